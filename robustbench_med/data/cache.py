@@ -1,0 +1,60 @@
+"""Decodes a source once, into a uint8 memory map."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import filelock
+import numpy as np
+from numpy.typing import NDArray
+
+from robustbench_med.console import progress
+from robustbench_med.data.source import Source
+from robustbench_med.storage import atomic_write, cache_dir, digest
+
+DECODER_REVISION = 1  # raise it when a change to decoding changes any pixel
+
+
+@dataclass(frozen=True)
+class CachedImages:
+    pixels: NDArray[np.uint8]  # N×C×size×size, mapped; C is 1 if every image is grey
+    content: NDArray[np.uint64]  # see `Decoded`
+    stored: NDArray[np.uint64]
+
+
+def cached_images(source: Source, size: int) -> CachedImages:
+    """The source's images at `size`. An entry whose files have changed since is replaced."""
+    folder = cache_dir() / "images" / digest(source.location, size)
+    folder.mkdir(parents=True, exist_ok=True)
+    stamp = digest(DECODER_REVISION, source.images.stamp())
+    shape = (len(source.ids), source.images.channels, size, size)
+    with filelock.FileLock(folder / "lock"):
+        try:
+            return _open(folder, stamp, shape)
+        except (OSError, ValueError, KeyError, EOFError, BadZipFile):
+            _build(folder, stamp, source, size)
+        return _open(folder, stamp, shape)
+
+
+def _open(folder: Path, stamp: str, shape: tuple[int, ...]) -> CachedImages:
+    with np.load(folder / "index.npz") as index:
+        if index["stamp"] != stamp:
+            raise ValueError("the images have changed")
+        pixels = np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape)
+        return CachedImages(pixels[:, :1] if index["grey"] else pixels, index["content"], index["stored"])
+
+
+def _build(folder: Path, stamp: str, source: Source, size: int) -> None:
+    """The index vouches for the pixels, so it goes first and comes back last."""
+    (folder / "index.npz").unlink(missing_ok=True)
+    count = len(source.ids)
+    content, stored = np.empty((2, count), np.uint64)
+    grey = True
+    with atomic_write(folder / "pixels.u8") as file, progress(f"Decoding {source.name}", count) as advance:
+        for row, image in enumerate(source.images.decode(size)):
+            file.write(image.pixels.tobytes())
+            content[row], stored[row] = image.content, image.stored
+            grey = grey and bool((image.pixels == image.pixels[0]).all())
+            advance(1)
+    with atomic_write(folder / "index.npz") as file:
+        np.savez(file, stamp=stamp, content=content, stored=stored, grey=grey)

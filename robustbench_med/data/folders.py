@@ -1,0 +1,43 @@
+"""Class folders: `CLASS/image`, or `train|val|test/CLASS/image`."""
+
+from pathlib import Path
+
+from robustbench_med.data.images import ImageFiles, find_images
+from robustbench_med.data.source import SPLIT_NAMES, Source
+from robustbench_med.data.spec import DataSpec
+from robustbench_med.errors import InputError, listing, warn
+
+
+def read(spec: DataSpec) -> Source | None:
+    """One folder of images per class, with or without train, val and test folders above them."""
+    root = Path(spec.location).resolve()
+    found = list(find_images(root))
+    tops = sorted({path.split("/")[0] for path in found if "/" in path})
+    others = [top for top in tops if top.lower() not in SPLIT_NAMES]
+    if others and others != tops:
+        raise InputError(
+            f"{root} has both split folders and other folders of images ({listing(others)}). "
+            "Move those away, or give --data one split's folder."
+        )
+    depth = 0 if others else 1
+    paths = [path for path in found if path.count("/") > depth]
+    labels = [path.split("/")[depth] for path in paths]
+    if not paths:
+        return None
+    if len(set(labels)) == 1:
+        raise InputError(
+            f"All the images of {root} are in one folder, '{labels[0]}', so they have one class. "
+            "Give --data the folder that holds the class folders, or a label table."
+        )
+    if nested := [path for path in paths if path.split("/")[depth + 1].lower() in SPLIT_NAMES]:
+        raise InputError(f"{root / nested[0]} has its split below its class. Put the split folders on top.")
+    if loose := [path for path in found if path.count("/") <= depth]:
+        warn(f"Left out {len(loose):,} image(s) in no class folder: {listing(loose, 3)}.")
+    return Source(
+        name=root.name,
+        location=str(root),
+        ids=paths,
+        labels=labels,
+        images=ImageFiles(root, paths),
+        splits=[SPLIT_NAMES[path.split("/")[0].lower()] for path in paths] if depth else None,
+    )

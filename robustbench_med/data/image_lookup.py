@@ -1,0 +1,54 @@
+"""Finds the file that each id of a label table stands for."""
+
+import filecmp
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from robustbench_med.data.images import SUFFIXES, find_images
+from robustbench_med.errors import InputError, listing
+
+
+def without_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name
+
+
+def locate(names: Sequence[str], root: Path, table: Path) -> list[str]:
+    """Each name's file, relative to `root`. A name is a path or a path's end, with or without its suffix."""
+    by_stem = defaultdict(list)
+    for path in find_images(root):
+        by_stem[without_suffix(path).rpartition("/")[2]].append(path)
+
+    def candidates(name: str) -> list[str]:
+        if name != without_suffix(name) and (root / name).is_file():
+            return [name]
+        return [
+            path
+            for path in by_stem.get(without_suffix(name).rpartition("/")[2], [])
+            if f"/{path}".endswith(f"/{name}") or f"/{without_suffix(path)}".endswith(f"/{name}")
+        ]
+
+    paths, missing = [], []
+    for name in names:
+        if not (found := candidates(name)):
+            missing.append(name)
+        elif all(_is_copy(root / found[0], root / other) for other in found[1:]):
+            paths.append(found[0])
+        else:
+            raise InputError(
+                f"The id '{name}' of {table} fits different files: {listing(found)}. "
+                "Write paths in the table, or name the images' folder with --images."
+            )
+    if missing:
+        raise InputError(
+            f"{len(missing):,} of the {len(names):,} images in {table} are not below {root}: "
+            f"{listing(missing)}. Unpack or add them, or name their folder with --images."
+        )
+    return paths
+
+
+def _is_copy(first: Path, second: Path) -> bool:
+    """Kaggle's HAM10000 has each folder again in lower case; those gigabytes are compared by size alone."""
+    if str(first).lower() == str(second).lower():
+        return first.stat().st_size == second.stat().st_size
+    return filecmp.cmp(first, second, shallow=False)

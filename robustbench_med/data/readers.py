@@ -1,0 +1,34 @@
+"""The registry of data layouts."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from robustbench_med.data import folders, label_table, layouts, medmnist, synthetic
+from robustbench_med.data.source import Source
+from robustbench_med.data.spec import DataSpec
+from robustbench_med.errors import InputError
+
+# A reader returns None for data that is not in its layout. The first that answers is used.
+READERS: dict[str, Callable[[DataSpec], Source | None]] = {
+    "synthetic": synthetic.read,
+    "medmnist": medmnist.read,
+    "ham10000": layouts.read_ham10000,
+    "aptos2019": layouts.read_aptos2019,
+    "label table": label_table.read,
+    "class folders": folders.read,
+}
+
+
+def read_source(spec: DataSpec) -> Source:
+    for reader in READERS.values():
+        if source := reader(spec):
+            return source
+    if not Path(spec.location).exists():
+        raise InputError(
+            f"The data '{spec.location}' does not exist. Give --data a folder, a label table, an .npz file, "
+            "or a name from `robustmed list datasets`."
+        )
+    raise InputError(
+        f"Found no labelled images in {spec.location}. It needs a label table beside the images, or one "
+        "folder of images per class; archives must be unpacked."
+    )

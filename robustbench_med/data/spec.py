@@ -1,0 +1,33 @@
+"""How a dataset is named and prepared. Checkpoints store these records."""
+
+from typing import Literal
+
+from robustbench_med.storage import Record
+
+DEFAULT_SIZE = 224
+MIN_SIZE = 8
+MAX_SIZE = 2048
+
+
+class DataSpec(Record):
+    """All that the user says about a dataset."""
+
+    location: str
+    size: int | None = None
+    split_seed: int = 0
+    split_by: Literal["group", "image"] = "group"
+    ordinal: bool = False
+    classes: tuple[str, ...] | None = None
+    images: str | None = None
+    id_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+
+
+class DataRecord(Record):
+    """Enough to open a dataset again, and to tell whether it is still the same."""
+
+    name: str
+    spec: DataSpec
+    fingerprint: str  # of ids, labels, groups, own split and image contents
+    split_digest: str  # of which image is in which split

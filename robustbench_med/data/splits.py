@@ -1,0 +1,69 @@
+"""Stratified splits that keep groups whole.
+
+Groups are ordered by a hash, not by a library's generator, so a split is the same on every machine, in every
+version and for any order of the rows. A changed split would test a checkpoint on its own training images.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from robustbench_med.storage import digest
+
+TEST_SHARE = 0.3
+VAL_SHARE = 0.1  # of what is not test
+
+
+def merge_groups(ids: Sequence[str], columns: Iterable[Sequence[object]]) -> list[str]:
+    """Join images that share a value, other than "", in any column. A group is named by its smallest id."""
+    count = len(ids)
+    links = []
+    for column in columns:
+        first: dict[object, int] = {}
+        links.append([row if key == "" else first.setdefault(key, row) for row, key in enumerate(column)])
+    ends = np.tile(np.arange(count), len(links)), np.concatenate(links)
+    _, components = connected_components(coo_array((np.ones(len(ends[0])), ends), (count, count)), False)
+    names: dict[int, str] = {}
+    for component, image_id in zip(components, ids, strict=True):
+        names[component] = min(names.get(component, image_id), image_id)
+    return [names[component] for component in components]
+
+
+def make_splits(
+    labels: Sequence[str], groups: Sequence[str], seed: int, own: Sequence[str] | None = None
+) -> NDArray[np.str_]:
+    """Each image's split. Of the data's `own` split, only a missing validation part is made here."""
+    splits = np.array(["train"] * len(labels) if own is None else own, dtype="U5")
+    if "val" in splits:
+        return splits
+    rows = np.flatnonzero(splits == "train")
+    places = _places([labels[row] for row in rows], [groups[row] for row in rows], seed)
+    test = TEST_SHARE if own is None else 0.0
+    splits[rows[places < test + (1 - test) * VAL_SHARE]] = "val"
+    splits[rows[places < test]] = "test"
+    return splits
+
+
+def _places(labels: Sequence[str], groups: Sequence[str], seed: int) -> NDArray[np.float64]:
+    """Line up each class's groups in a seeded order; an image's place, 0 to 1, is its group's middle.
+
+    A group with several labels counts under its rarest, which most needs to reach every split.
+    """
+    frequency = dict(zip(*np.unique(labels, return_counts=True), strict=True))
+    members = defaultdict(list)
+    for row, group in enumerate(groups):
+        members[group].append(row)
+    strata = defaultdict(list)
+    for group in sorted(members, key=lambda name: digest(seed, name)):
+        _, rarest = min((frequency[labels[row]], labels[row]) for row in members[group])
+        strata[rarest].append(members[group])
+    places = np.empty(len(labels))
+    for stratum in strata.values():
+        sizes = np.array([len(rows) for rows in stratum])
+        middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
+        places[np.concatenate(stratum)] = np.repeat(middles, sizes)
+    return places

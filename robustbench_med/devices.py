@@ -1,0 +1,67 @@
+"""The device and the arithmetic that a network runs on."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from robustbench_med.errors import InputError, unknown
+
+PRECISIONS = ("fp32", "bf16")
+
+
+def pick_device(name: str) -> torch.device:
+    """Resolve `auto` (CUDA, then MPS, then CPU), `cpu`, `mps`, `cuda` or `cuda:N`."""
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = [
+        *(["cuda"] if gpus else []),
+        *(f"cuda:{index}" for index in range(gpus)),
+        *(["mps"] if torch.backends.mps.is_available() else []),
+        "cpu",
+    ]
+    if name != "auto" and name not in present:
+        raise InputError(f"Device '{name}' is not available here. Choose from: auto, {', '.join(present)}.")
+    return torch.device(present[0] if name == "auto" else name)
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{device.type} ({platform.machine()})"
+
+
+def check_precision(precision: str, device: torch.device) -> None:
+    if precision not in PRECISIONS:
+        raise unknown("precision", precision, PRECISIONS)
+    if precision == "bf16" and device.type == "cuda" and not torch.cuda.is_bf16_supported():
+        raise InputError(f"{device_name(device)} has no bf16. Use --precision fp32.")
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    """float64, except on MPS, which lacks it."""
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """Send an array to the device; on CUDA through pinned memory, so that the host does not wait."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@contextmanager
+def inference(device: torch.device, precision: str) -> Iterator[None]:
+    """Run networks without gradients, at `precision`.
+
+    cuDNN's default, TF32, keeps 10 bits of mantissa and would let predictions move with the batch size.
+    """
+    with (
+        torch.no_grad(),
+        torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+        torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"),
+    ):
+        yield

@@ -1,0 +1,33 @@
+"""The error and the warning that users see, and helpers that word them."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Unusable input. The message names the cause and the fix; the command line exits with 2."""
+
+
+class RobustmedWarning(UserWarning):
+    """The work goes on, but its result may not mean what the user expects."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, RobustmedWarning, stacklevel=2)
+
+
+def listing(items: Iterable[object], most: int = 10) -> str:
+    """Join items with commas, and count those past the first `most`."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def unknown(kind: str, name: str, known: Iterable[str], see: str | None = None) -> InputError:
+    """The error for a name that is not among `known`, with the nearest one as a suggestion."""
+    choices = list(known)
+    near = difflib.get_close_matches(name.lower(), choices, n=1)
+    suggestion = f" Did you mean '{near[0]}'?" if near else ""
+    rest = see or f"Choose from: {listing(choices, 20)}."
+    return InputError(f"Unknown {kind} '{name}'.{suggestion} {rest}")

@@ -1,0 +1,84 @@
+"""What every stored file shares: atomic writes, locks, digests and versioned records."""
+
+import hashlib
+import json
+import os
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import filelock
+import platformdirs
+from pydantic import BaseModel, ConfigDict
+
+from robustbench_med.errors import InputError
+
+
+class Record(BaseModel):
+    """An immutable part of a stored format."""
+
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
+
+
+R = TypeVar("R", bound=Record)
+
+
+def parse_record(kind: type[R], text: str | bytes, newest: int, path: Path) -> R:
+    """Read JSON that has a `format_version` of at most `newest`."""
+    try:
+        fields = json.loads(text)
+        version = int(fields["format_version"])
+        if version <= newest:
+            return kind.model_validate(fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged or was not written by robustmed.") from error
+    raise InputError(f"{path} has format version {version}; this robustmed reads up to {newest}. Upgrade it.")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Check the path.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+
+
+def digest(*parts: object) -> str:
+    """32 hex digits that identify JSON values, the same on every machine."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def cache_dir() -> Path:
+    return Path(os.environ.get("ROBUSTMED_CACHE") or platformdirs.user_cache_path("robustmed"))
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that appears whole or not at all. The caller holds a lock that covers `path`."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a full disk names no file
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def exclusive(lock_file: Path, what: Path) -> Iterator[None]:
+    """Be the only writer of `what`. The system frees the lock of a process that dies."""
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(lock_file).acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"Another process is writing {what}. Wait for it, or choose another --out.") from None
+    with held:
+        yield

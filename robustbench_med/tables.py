@@ -1,0 +1,87 @@
+"""Reads users' tables (label tables, predictions files) as they are saved."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from robustbench_med.errors import InputError, listing
+
+SUFFIXES = (".csv", ".tsv", ".tab", ".parquet")
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 30  # lines
+
+
+def column_key(name: str) -> str:
+    """The form in which column names are compared: `Image ID` is `image_id`."""
+    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+def plain_integer(text: str) -> str:
+    """`2` for the `2.0` or `2,0` that a spreadsheet makes of it; other text stays as it is."""
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text)
+
+
+def read_table(path: Path, is_header: Callable[[Sequence[str]], bool]) -> pd.DataFrame:
+    """The table with trimmed text in every cell, indexed by the row numbers that the user sees.
+
+    `is_header` gets a line's cells as `column_key`s. It finds the separator, and the header below a title.
+    """
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Check the path.")
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path} is a spreadsheet. Save it as CSV UTF-8.")
+    try:
+        table = _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_text(path, is_header)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as CSV UTF-8.") from error
+    except (pd.errors.ParserError, pd.errors.EmptyDataError, csv.Error, pa.ArrowException) as error:
+        raise InputError(f"{path} cannot be read as a table: {str(error).strip()}") from error
+    table = table.rename(columns=str.strip)
+    table = table.loc[:, table.columns != ""]
+    if repeated := [name for name, count in Counter(map(column_key, table.columns)).items() if count > 1]:
+        raise InputError(f"{path} has more than one column named {listing(repeated)}. Keep one.")
+    table = table.apply(lambda column: column.str.strip())
+    table = table[(table != "").any(axis=1)]
+    if table.empty:
+        raise InputError(f"{path} has no rows below its header.")
+    return table
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    table = pd.read_parquet(path, dtype_backend="pyarrow")
+    table = table.reset_index(drop=table.index.names == [None])
+    table.index += 1
+    return table.rename(columns=str).astype("string").fillna("")
+
+
+def _read_text(path: Path, is_header: Callable[[Sequence[str]], bool]) -> pd.DataFrame:
+    text = path.read_text(encoding="utf-8-sig")
+    lines = list(islice(io.StringIO(text), _HEADER_WITHIN))
+
+    def fitness(candidate: tuple[int, str]) -> tuple[bool, int, int]:
+        number, separator = candidate
+        row = next(csv.reader([lines[number]], delimiter=separator, skipinitialspace=True), [])
+        cells = [column_key(cell) for cell in row if cell.strip()]
+        return len(cells) > 1 and is_header(cells), len(cells), -number
+
+    candidates = [(number, separator) for number in range(len(lines)) for separator in _SEPARATORS]
+    above, separator = max(candidates, key=fitness, default=(0, ","))
+    table = pd.read_csv(
+        io.StringIO(text),
+        sep=separator,
+        skiprows=above,
+        header=None,  # so that a row longer than the header is an error, not an index
+        dtype="string",
+        keep_default_na=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+    ).fillna("")
+    table.index += above + 1
+    return table.iloc[1:].set_axis(list(table.iloc[0]), axis=1)
