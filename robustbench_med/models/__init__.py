@@ -1,0 +1,1 @@
+"""Classifiers, their networks, and the checkpoints that store them."""

@@ -1,0 +1,103 @@
+"""The checkpoint: one safetensors file that holds all that evaluation needs."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from robustbench_med.data.spec import DataRecord
+from robustbench_med.devices import pick_device
+from robustbench_med.errors import InputError
+from robustbench_med.models.classifier import Classifier, NetworkClassifier, Preprocessing
+from robustbench_med.models.networks import Architecture
+from robustbench_med.storage import Record, atomic_write, digest, parse_record
+
+FORMAT_VERSION = 1
+_KEY = "robustmed"
+_TRAINED_ON = "robustmed/trained_on"
+
+
+class Header(Record):
+    """The checkpoint's metadata."""
+
+    format_version: int = FORMAT_VERSION
+    method: str
+    recipe: dict[str, Any]
+    seed: int
+    architecture: Architecture
+    preprocessing: Preprocessing
+    classes: tuple[str, ...]
+    ordinal: bool
+    data: DataRecord
+    epoch: int  # whose weights these are, from 1
+    history: list[dict[str, float | int | None]]
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    header: Header
+    weights: Mapping[str, Tensor]
+    trained_on: NDArray[np.uint64]  # content hashes of the training images, to catch leaks
+
+    def save(self, path: Path) -> None:
+        tensors = {name: tensor.contiguous() for name, tensor in self.weights.items()}
+        tensors[_TRAINED_ON] = torch.from_numpy(np.unique(self.trained_on).view(np.int64))
+        with atomic_write(path) as file:
+            file.write(safetensors.torch.save(tensors, {_KEY: self.header.model_dump_json()}))
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        if not path.is_file():
+            state = "is a folder" if path.is_dir() else "does not exist"
+            raise InputError(f"The checkpoint {path} {state}. Give the file that `robustmed train` wrote.")
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                header = parse_record(Header, (file.metadata() or {}).get(_KEY, ""), FORMAT_VERSION, path)
+                weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except safetensors.SafetensorError as error:
+            raise InputError(
+                f"{path} is damaged or is not a robustmed checkpoint ({error}). "
+                "A model trained elsewhere can be given to robustbench_med.evaluate as an nn.Module."
+            ) from error
+        trained_on = weights.pop(_TRAINED_ON).numpy().view(np.uint64)
+        return cls(header, weights, trained_on)
+
+    def classifier(self) -> NetworkClassifier:
+        with torch.random.fork_rng(devices=[]):  # building draws initial weights
+            network = self.header.architecture.build()
+        try:
+            network.load_state_dict(self.weights)
+        except RuntimeError as error:
+            raise InputError(
+                f"The checkpoint's weights do not fit this timm's {self.header.architecture.backbone}. "
+                f"Install the timm that wrote it, {self.header.versions['timm']}."
+            ) from error
+        return NetworkClassifier(network, self.header.preprocessing, list(self.header.classes))
+
+    def identity(self) -> str:
+        """A digest of all that determines the predictions."""
+        described = self.header.model_dump(mode="json", include={"architecture", "preprocessing", "classes"})
+        return digest(described, weights_digest(self.weights))
+
+
+def weights_digest(weights: Mapping[str, Tensor]) -> str:
+    hasher = hashlib.sha256()
+    for name in sorted(weights):
+        hasher.update(name.encode())
+        hasher.update(weights[name].detach().cpu().reshape(-1).view(torch.uint8).numpy().tobytes())
+    return hasher.hexdigest()
+
+
+def load_model(path: str | os.PathLike[str], *, device: str = "cpu") -> Classifier:
+    """The classifier in a checkpoint, with `.classes` and `.predict(images)`. Needs no network access."""
+    return Checkpoint.load(Path(path)).classifier().to(pick_device(device))

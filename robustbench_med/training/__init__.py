@@ -1,0 +1,1 @@
+"""Recipes, methods, and the one loop that trains them all."""

@@ -1,0 +1,35 @@
+"""The keys that every recipe has."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from robustbench_med.data.spec import MAX_SIZE, MIN_SIZE
+from robustbench_med.errors import unknown
+from robustbench_med.metrics import METRICS
+
+
+class Recipe(BaseModel):
+    """A method with further keys subclasses this."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    method: str
+    backbone: str = "resnet18"
+    pretrained: bool = True
+    input_size: int | None = Field(default=None, ge=MIN_SIZE, le=MAX_SIZE)  # the protocol size if unset
+    epochs: int = Field(default=20, ge=1)
+    batch_size: int = Field(default=64, ge=2)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=1e-4, ge=0)
+    warmup: float = Field(default=0.1, ge=0, lt=1)  # share of the steps
+    flips: Literal["both", "horizontal", "none"] = "both"
+    rotation: float = Field(default=10.0, ge=0, le=180)  # degrees either way
+    select: str | None = None  # the validation metric that picks the epoch; kappa or QWK if unset
+
+    @field_validator("select")
+    @classmethod
+    def _is_a_metric(cls, name: str | None) -> str | None:
+        if name is not None and name not in METRICS:
+            raise unknown("metric", name, METRICS)
+        return name

@@ -1,0 +1,46 @@
+"""Makes a checked recipe from a method's name or a TOML file, and the user's overrides."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from robustbench_med.errors import InputError, unknown
+from robustbench_med.models.networks import check_backbone
+from robustbench_med.storage import read_toml
+from robustbench_med.training.methods import METHODS
+from robustbench_med.training.recipe import Recipe
+
+
+def load_recipe(method_or_file: str, overrides: Mapping[str, Any]) -> Recipe:
+    is_file = method_or_file.lower().endswith(".toml")
+    keys = {**(read_toml(Path(method_or_file)) if is_file else {"method": method_or_file}), **overrides}
+    if "method" not in keys:
+        raise InputError(f'{method_or_file} names no method. Add a line such as: method = "baseline"')
+    if str(keys["method"]) not in METHODS:
+        raise unknown("method", str(keys["method"]), METHODS)
+    recipe_type = METHODS[keys["method"]].recipe_type
+    for key in keys:
+        if key not in recipe_type.model_fields:
+            raise unknown("recipe key", key, recipe_type.model_fields)
+    try:
+        recipe = recipe_type.model_validate(keys)
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ").rstrip(".")
+        raise InputError(f"The recipe's {first['loc'][0]} cannot be {first['input']!r}. {reason}.") from error
+    check_backbone(recipe.backbone)
+    return recipe
+
+
+def parse_setting(setting: str) -> tuple[str, Any]:
+    """`KEY=VALUE`, where the value is TOML or, failing that, text."""
+    key, equals, value = (part.strip() for part in setting.partition("="))
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, not '{setting}'.")
+    try:
+        return key, tomllib.loads(f"value = {value.lower() if value in ('True', 'False') else value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value

@@ -1,0 +1,45 @@
+"""The state of an unfinished training, kept beside the checkpoint so that it can resume."""
+
+import pickle
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robustbench_med.errors import InputError
+from robustbench_med.storage import atomic_write
+
+
+@dataclass
+class State:
+    job: str  # a digest of the recipe, seed and data
+    step: int = 0  # steps done
+    epoch_loss: float = 0.0  # summed over the current epoch's steps
+    epoch_seconds: float = 0.0
+    history: list[dict[str, float | int | None]] = field(default_factory=list)
+    best_epoch: int = 0
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+    method: dict[str, Any] = field(default_factory=dict)
+    optimiser: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        with atomic_write(path) as file:
+            torch.save(vars(self), file)
+
+    @classmethod
+    def resume(cls, path: Path, job: str) -> "State":
+        """The saved state of `job`, or a fresh one if there is no file."""
+        if not path.exists():
+            return cls(job)
+        try:
+            state = cls(**torch.load(path, map_location="cpu", weights_only=True))
+        except (RuntimeError, pickle.UnpicklingError, EOFError, OSError, TypeError) as error:
+            raise InputError(f"{path} is damaged. Start again with --overwrite.") from error
+        if state.job != job:
+            raise InputError(
+                f"{path} is an unfinished training with another recipe, seed or data. "
+                "Repeat its command to finish it, choose another --out, or discard it with --overwrite."
+            )
+        return state
