@@ -1,0 +1,40 @@
+"""`robustbench_med.corrupt`."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from robustbench_med.corruptions.conditions import condition
+from robustbench_med.errors import InputError
+from robustbench_med.pixels import check_images
+
+
+def corrupt(
+    images: Tensor, name: str, severity: float, *, seed: int = 0, ids: Sequence[str] | None = None
+) -> Tensor:
+    """Corrupt a batch on its device, uint8 N×C×H×W to the same, with 1 or 3 channels.
+
+    Args:
+        name: one of `robustmed list corruptions`; `shot` is short for `shot_noise`.
+        severity: 1 to 5, or σ for `gaussian_sweep`.
+        seed: with the name, the severity and an image's id, it fixes that image's random draws.
+        ids: one per image. A sweep's ids give a sweep's pixels. Without them an image's pixels are its id,
+            which costs a copy from the GPU; copies of one image in a batch still get different draws.
+    """
+    check_images(images)
+    chosen = condition(name, severity)
+    if ids is not None and len(ids) != len(images):
+        raise InputError(f"There are {len(images)} images but {len(ids)} ids.")
+    return chosen.apply(images, _content_ids(images) if ids is None else [str(i) for i in ids], int(seed))
+
+
+def _content_ids(images: Tensor) -> list[str]:
+    copies: Counter[str] = Counter()
+    ids = []
+    for image in images.cpu().contiguous().numpy():
+        content = hashlib.sha256(image).hexdigest()
+        copies[content] += 1
+        ids.append(f"{content}/{copies[content]}")
+    return ids

@@ -1,0 +1,37 @@
+"""Changes of exposure and colour."""
+
+import torch
+from torch import Tensor
+
+from robustbench_med.corruptions.arithmetic import truncate
+from robustbench_med.corruptions.draws import Draws
+from robustbench_med.corruptions.registry import corruption
+
+
+@corruption([0.1, 0.2, 0.3, 0.4, 0.5])
+def brightness(images: Tensor, rise: float, draws: Draws) -> Tensor:
+    """Raises HSV's value."""
+    # Hue and saturation stay, so the channels scale alike. Black turns grey: give it a trace of white.
+    pixels = images.float().clamp_(min=1e-9)
+    value = pixels.amax(1, keepdim=True)
+    return truncate(pixels.mul_((value + 255 * rise).clamp_(max=255).div_(value)))
+
+
+@corruption([0.4, 0.3, 0.2, 0.1, 0.05])
+def contrast(images: Tensor, factor: float, draws: Draws) -> Tensor:
+    """Pulls each channel towards its mean."""
+    means = images.sum((2, 3), keepdim=True) / (images.shape[2] * images.shape[3])
+    return truncate(images.float().mul_(factor).add_(means * (1 - factor)))
+
+
+@corruption([(0.3, 0), (0.1, 0), (2, 0), (5, 0.1), (20, 0.2)])
+def saturate(images: Tensor, level: tuple[float, float], draws: Draws) -> Tensor:
+    """Scales HSV's saturation: down at severities 1 and 2, up from 3."""
+    factor, offset = level
+    pixels = images.float()
+    value = pixels.amax(1, keepdim=True)
+    below = torch.sub(value, pixels, out=pixels)
+    chroma = below.amax(1, keepdim=True)
+    new_chroma = torch.minimum(chroma * factor + value * offset, value)
+    below[:, 1:] += chroma == 0  # HSV gives grey the hue of red
+    return truncate(below.mul_(new_chroma.div_(chroma.clamp_(min=1))).neg_().add_(value))

@@ -1,0 +1,46 @@
+"""Sensor noise."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from scipy.special import pdtr
+from torch import Tensor
+
+from robustbench_med.corruptions.arithmetic import truncate
+from robustbench_med.corruptions.draws import Draws
+from robustbench_med.corruptions.registry import corruption
+from robustbench_med.devices import to_device
+
+_QUANTILES = 4096
+
+
+@corruption([0.08, 0.12, 0.18, 0.26, 0.38])
+def gaussian_noise(images: Tensor, sigma: float, draws: Draws) -> Tensor:
+    """Additive normal noise."""
+    return truncate(_add_normal(images, sigma, draws))
+
+
+def gaussian_sweep(images: Tensor, sigma: float, draws: Draws) -> Tensor:
+    """Additive normal noise of any σ. It rounds, since truncating would darken the image at a small σ."""
+    return truncate(_add_normal(images, sigma, draws).round_())
+
+
+def _add_normal(images: Tensor, sigma: float, draws: Draws) -> Tensor:
+    return draws.normal(*images.shape[1:]).mul_(255 * sigma).add_(images)
+
+
+@corruption([60, 25, 12, 5, 3])
+def shot_noise(images: Tensor, photons: float, draws: Draws) -> Tensor:
+    """Poisson noise, as from too few photons."""
+    index = draws.uniform(*images.shape[1:]).mul_(_QUANTILES).int().add_(images.int(), alpha=_QUANTILES)
+    return _poisson_table(photons, images.device).index_select(0, index.view(-1)).view_as(images)
+
+
+@lru_cache(maxsize=16)
+def _poisson_table(photons: float, device: torch.device) -> Tensor:
+    """The noisy grey level for each clean level and quantile, with `photons` expected at white."""
+    counts = np.arange(np.ceil(photons))
+    quantiles = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    drawn = np.stack([pdtr(counts, photons * level / 255).searchsorted(quantiles) for level in range(256)])
+    return to_device((np.minimum(drawn / photons, 1) * 255).astype(np.uint8).ravel(), device)
