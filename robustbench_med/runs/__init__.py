@@ -1,0 +1,1 @@
+"""Per-image predictions: the run folder that stores them, and files from elsewhere."""

@@ -1,0 +1,127 @@
+"""The run folder: a manifest, and one file per finished cell."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from robustbench_med.errors import InputError, listing, warn
+from robustbench_med.runs.cell_file import file_name, read_cell, write_cell
+from robustbench_med.runs.schema import FORMAT_VERSION, Cell, Manifest, Slot
+from robustbench_med.storage import atomic_write, exclusive, parse_record
+
+
+class ConflictError(InputError):
+    """The folder holds results that the new ones must not be mixed with."""
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @property
+    def manifest_path(self) -> Path:
+        return self.path / "manifest.json"
+
+    def manifest(self) -> Manifest:
+        if not self.manifest_path.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no manifest.json.")
+        return parse_record(Manifest, self.manifest_path.read_bytes(), FORMAT_VERSION, self.manifest_path)
+
+    def cell_path(self, slot: Slot) -> Path:
+        return self.path / "cells" / file_name(slot)
+
+    def cell_paths(self) -> list[Path]:
+        return sorted((self.path / "cells").glob("[!.]*.parquet"))
+
+    def cells(self) -> Iterator[Cell]:
+        """Every finished cell, one at a time."""
+        for path in self.cell_paths():
+            try:
+                yield read_cell(path)[0]
+            except InputError as error:
+                raise InputError(f"{error} Repeat the command that made the run, to replace it.") from error
+
+
+@dataclass(frozen=True)
+class RunWriter:
+    run: Run
+    keys: Mapping[Slot, str]
+
+    def finished(self, slot: Slot) -> bool:
+        return self.run.cell_path(slot).exists()
+
+    def read(self, slot: Slot) -> Cell:
+        return read_cell(self.run.cell_path(slot))[0]
+
+    def write(self, cell: Cell) -> None:
+        write_cell(self.run.cell_path(cell.slot), cell, self.keys[cell.slot])
+
+
+@contextmanager
+def open_run(
+    path: Path, manifest: Manifest, keys: Mapping[Slot, str], *, overwrite: bool = False
+) -> Iterator[RunWriter]:
+    """Create or extend a run with the slots in `keys`, each with a digest of all that determines its cell.
+
+    Inside, a slot that is finished is sure to hold its key's predictions.
+    """
+    if path.is_file():
+        raise InputError(f"{path} is a file, but a run is a folder. Choose another --out.")
+    run = Run(path)
+    with exclusive(path / ".lock", path):
+        if run.manifest_path.exists():
+            manifest = _reconcile(run, manifest, keys, overwrite)
+        elif run.cell_paths():
+            raise InputError(f"{path} has cells but no manifest.json. Choose another --out.")
+        (path / "cells").mkdir(exist_ok=True)
+        with atomic_write(run.manifest_path) as file:
+            file.write(manifest.model_dump_json(indent=2).encode())
+        yield RunWriter(run, keys)
+
+
+def _reconcile(run: Run, new: Manifest, keys: Mapping[Slot, str], overwrite: bool) -> Manifest:
+    """Refuse or remove the cells that conflict with `new`, and give the manifest of old and new together."""
+    old = run.manifest()
+
+    def discard(paths: list[Path], what: str) -> None:
+        if paths and not overwrite:
+            raise ConflictError(f"{run.path} holds {what}. Choose another --out, or pass --overwrite.")
+        for path in paths:
+            path.unlink()
+
+    if old.protocol != new.protocol:
+        pairs = zip(old.protocol, new.protocol, strict=True)
+        changes = [_change(name, there, here) for (name, there), (_, here) in pairs if there != here]
+        discard(run.cell_paths(), f"results of another protocol ({'; '.join(changes)})")
+        return new
+
+    models = {(model.name, model.seed): model for model in old.models}
+    for model in new.models:
+        if models.get((model.name, model.seed), model).weights != model.weights:
+            paths = [run.cell_path(cell.slot) for cell in run.cells() if _is_of(cell, model.name, model.seed)]
+            discard(paths, f"results of other weights under the name '{model.name}'")
+        models[model.name, model.seed] = model
+    stale = [slot for slot, key in keys.items() if _stored_key(run.cell_path(slot)) not in (None, key)]
+    discard([run.cell_path(slot) for slot in stale], f"other predictions for {listing(stale, 3)}")
+    return new.model_copy(update={"models": tuple(models.values())})
+
+
+def _is_of(cell: Cell, name: str, seed: int | None) -> bool:
+    return (cell.slot.model, cell.slot.seed) == (name, seed)
+
+
+def _change(field: str, there: object, here: object) -> str:
+    digests = {"fingerprint": "another dataset", "images": "other images or labels"}
+    return digests.get(field, f"{field} is {there} there and {here} here")
+
+
+def _stored_key(path: Path) -> str | None:
+    if not path.exists():
+        return None
+    try:
+        return read_cell(path)[1]
+    except InputError as error:
+        warn(f"{error} It is computed again.")
+        path.unlink()
+        return None

@@ -1,0 +1,128 @@
+"""Reads predictions files: `label`, `prob_<class>` or `logit_<class>`, and optional columns."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from robustbench_med import tables
+from robustbench_med.errors import InputError, listing, warn
+from robustbench_med.metrics.scoring import improper_rows
+from robustbench_med.runs.schema import Cell, Slot
+
+_SCORE_COLUMN = re.compile(r"(prob|logit)[_ ](.+)", re.IGNORECASE)
+_SLOT_COLUMNS = ("model", "seed", "corruption", "severity")
+
+
+def read_predictions(path: Path) -> list[Cell]:
+    """A cell per model, seed, corruption and severity, in the file's order."""
+    table = tables.read_table(path, lambda cells: "label" in cells)
+    scores = {name: match for name in table.columns if (match := _SCORE_COLUMN.fullmatch(name))}
+    table = table.rename(columns=lambda name: name if name in scores else tables.column_key(name))
+    kinds = {match[1].lower() for match in scores.values()}
+    if "label" not in table or len(scores) < 2 or len(kinds) != 1:
+        raise InputError(
+            f"{path} needs a `label` column and one column per class, either all prob_<class> or all "
+            f"logit_<class> (two columns for two classes). It has: {listing(table.columns, 20)}."
+        )
+    for column in ("label", "id", "model", "corruption"):
+        if column in table and (empty := table.index[table[column] == ""].tolist()):
+            raise InputError(
+                f"{path}: '{column}' is empty in row {listing(empty)}. Fill or delete those rows."
+            )
+    classes = tuple(match[2] for match in scores.values())
+    numbers = np.stack([_numbers(table[name], path) for name in scores], axis=1)
+    probabilities = _softmax(numbers, path) if kinds == {"logit"} else numbers
+    if len(bad := improper_rows(probabilities)):
+        raise InputError(
+            f"{path}: row {listing(table.index[bad])} is not probabilities from 0 to 1 that sum to 1: "
+            f"{numbers[bad[0]].tolist()}. Keep three decimals or more, and name logits logit_<class>."
+        )
+    labels = _label_indices(table["label"], classes, path)
+
+    cells = []
+    for slot, rows in _slots(table, path):
+        part = table.iloc[rows]
+        ids = part["id"].tolist() if "id" in table else [str(number) for number in range(len(rows))]
+        if repeats := part.index[pd.Series(ids).duplicated(keep=False)].tolist():
+            raise InputError(
+                f"{path} has the same id in rows {listing(repeats)}, for {slot}. Keep one row per image, "
+                f"or tell the rows apart with the columns {listing(_SLOT_COLUMNS)}."
+            )
+        given = part["group"].tolist() if "group" in table else ids
+        groups = [group or f"image {image_id}" for group, image_id in zip(given, ids, strict=True)]
+        cells.append(Cell(slot, classes, ids, groups, labels[rows], probabilities[rows]))
+    return cells
+
+
+def _numbers(column: "pd.Series[str]", path: Path) -> NDArray[np.float64]:
+    """A comma in these columns can only be a decimal one: none of them reaches the thousands."""
+    values = np.empty(len(column))
+    for index, text in enumerate(column.tolist()):
+        try:
+            values[index] = float(text.replace(",", ".").replace("−", "-"))
+        except ValueError:
+            values[index] = np.nan
+    if len(bad := np.flatnonzero(np.isnan(values))):
+        raise InputError(
+            f"{path}: {column.name} is not a number in row {listing(column.index[bad])}: "
+            f"'{column.iloc[bad[0]]}'."
+        )
+    return values
+
+
+def _softmax(logits: NDArray[np.float64], path: Path) -> NDArray[np.float64]:
+    if not len(improper_rows(logits)):
+        warn(f"The logits in {path} look like probabilities. If they are, name the columns prob_<class>.")
+    with np.errstate(invalid="ignore"):  # an infinite logit gives NaN, which the caller refuses by row
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def _label_indices(column: "pd.Series[str]", classes: Sequence[str], path: Path) -> NDArray[np.int64]:
+    """A label is a class's name or, failing that, its index."""
+    by_name = {tables.plain_integer(name).casefold(): index for index, name in enumerate(classes)}
+    by_index = {str(index): index for index in range(len(classes))}
+    keys = {text: tables.plain_integer(text).casefold() for text in column.unique()}
+    known = by_index | by_name
+    if strangers := [text for text, key in keys.items() if key not in known]:
+        raise InputError(
+            f"{path}, row {column.index[column == strangers[0]][0]}: the label '{strangers[0]}' is neither "
+            f"one of the classes ({listing(classes)}) nor an index from 0 to {len(classes) - 1}."
+        )
+    if not set(keys.values()) <= set(by_name):
+        if set(keys.values()) <= set(by_index):
+            known = by_index  # with classes 1, 2, 3, a label 0 shows that 1 and 2 are indices too
+        elif any(by_name.get(key, index) != index for key, index in by_index.items()):
+            raise InputError(
+                f"{path} mixes class names and indices, which mean different things for the classes "
+                f"{listing(classes)}. Its labels are {listing(sorted(keys))}. Use names throughout."
+            )
+    return column.map({text: known[key] for text, key in keys.items()}).to_numpy(np.int64)
+
+
+def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, NDArray[np.intp]]]:
+    """Each slot with the positions of its rows."""
+    defaults = {"model": path.stem, "seed": "", "corruption": "clean", "severity": ""}
+    frame = pd.DataFrame({name: table.get(name, defaults[name]) for name in defaults}, table.index)
+    for name in ("seed", "severity"):
+        frame[name] = _numbers(frame[name].replace("", "-inf" if name == "seed" else "0"), path)
+    for _, part in frame.groupby(list(_SLOT_COLUMNS), sort=False):
+        model, seed, corruption, severity = part.iloc[0]
+        if not (seed.is_integer() or seed == -np.inf) or not 0 <= severity < np.inf:
+            raise InputError(
+                f"{path}, row {part.index[0]}: a seed is an integer, and a severity is 0 or more."
+            )
+        if corruption == "clean" and severity:
+            raise InputError(f"{path}, row {part.index[0]}: severity {severity:g} needs a `corruption`.")
+        whole = severity.is_integer() and corruption != "gaussian_sweep"
+        slot = Slot(
+            model=model,
+            seed=int(seed) if seed.is_integer() else None,
+            corruption=corruption,
+            severity=int(severity) if whole else float(severity),
+        )
+        yield slot, table.index.get_indexer(part.index)

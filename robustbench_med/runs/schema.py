@@ -1,0 +1,81 @@
+"""What a run folder holds. docs/formats.md describes it for users."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustbench_med.storage import Record, digest
+
+FORMAT_VERSION = 1
+
+
+class Protocol(Record):
+    """What all cells of a run share. Fields that imported predictions cannot know are None."""
+
+    origin: Literal["sweep", "import"]
+    fingerprint: str | None = None  # of the whole dataset
+    images: str  # a digest of the ids, labels and groups that were scored
+    n: int
+    classes: tuple[str, ...]
+    ordinal: bool
+    size: int | None = None
+    split: str | None = None
+    seed: int | None = None  # of the corruptions
+    device_type: str | None = None
+    precision: str | None = None
+
+
+class ModelRecord(Record):
+    """A run knows a model by its name and training seed."""
+
+    name: str
+    seed: int | None = None
+    weights: str | None = None  # a digest of all that determines its predictions
+    details: dict[str, Any] = {}  # noqa: RUF012 - the checkpoint's header, or a module's preprocessing
+
+
+class Manifest(Record):
+    format_version: int = FORMAT_VERSION
+    protocol: Protocol
+    data: dict[str, Any]  # where the images or the predictions came from
+    models: tuple[ModelRecord, ...]
+    versions: dict[str, str]
+    device: str | None = None
+
+
+class Slot(Record):
+    """One model under one condition."""
+
+    model: str
+    seed: int | None
+    corruption: str
+    severity: int | float
+
+    def __str__(self) -> str:
+        model = self.model if self.seed is None else f"{self.model} (seed {self.seed})"
+        clean = self.corruption == "clean"
+        return f"{model} on clean images" if clean else f"{model} under {self.corruption} {self.severity:g}"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A slot's predictions."""
+
+    slot: Slot
+    classes: tuple[str, ...]
+    ids: list[str]
+    groups: list[str]
+    labels: NDArray[np.int64]  # indices into `classes`
+    probabilities: NDArray[np.float64]
+
+    def sorted_by_id(self) -> "Cell":
+        order = sorted(range(len(self.ids)), key=self.ids.__getitem__)
+        ids, groups = [self.ids[row] for row in order], [self.groups[row] for row in order]
+        return Cell(self.slot, self.classes, ids, groups, self.labels[order], self.probabilities[order])
+
+
+def images_digest(ids: Sequence[str], labels: NDArray[np.int64], groups: Sequence[str]) -> str:
+    return digest(ids, labels.tolist(), groups)
