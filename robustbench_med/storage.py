@@ -79,6 +79,8 @@ def exclusive(lock_file: Path, what: Path) -> Iterator[None]:
     try:
         held = filelock.FileLock(lock_file).acquire(timeout=0)
     except filelock.Timeout:
-        raise InputError(f"Another process is writing {what}. Wait for it, or choose another --out.") from None
+        raise InputError(
+            f"Another process is writing {what}. Wait for it, or choose another --out."
+        ) from None
     with held:
         yield

@@ -48,10 +48,10 @@ def read_table(path: Path, is_header: Callable[[Sequence[str]], bool]) -> pd.Dat
     if repeated := [name for name, count in Counter(map(column_key, table.columns)).items() if count > 1]:
         raise InputError(f"{path} has more than one column named {listing(repeated)}. Keep one.")
     table = table.apply(lambda column: column.str.strip())
-    table = table[(table != "").any(axis=1)]
-    if table.empty:
+    filled: pd.DataFrame = table[(table != "").any(axis=1)]
+    if filled.empty:
         raise InputError(f"{path} has no rows below its header.")
-    return table
+    return filled
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:

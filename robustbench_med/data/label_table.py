@@ -54,7 +54,9 @@ def read_file(path: Path, spec: DataSpec) -> Source:
     id_column, label_column = _id_and_label(table, path, spec)
     for column in (id_column, label_column):
         if empty := table.index[table[column] == ""].tolist():
-            raise InputError(f"{path}: '{column}' is empty in row {listing(empty)}. Fill or delete those rows.")
+            raise InputError(
+                f"{path}: '{column}' is empty in row {listing(empty)}. Fill or delete those rows."
+            )
     names = [name.replace("\\", "/").removeprefix("./") for name in table[id_column]]
     root = Path(spec.images).resolve() if spec.images else path.parent
     paths = locate(names, root, path)
@@ -88,7 +90,9 @@ def _id_and_label(table: pd.DataFrame, path: Path, spec: DataSpec) -> tuple[str,
             )
         return matches[0]
 
-    return choose("id", spec.id_column, _ID_COLUMNS, ["id"]), choose("label", spec.label_column, _LABEL_COLUMNS)
+    return choose("id", spec.id_column, _ID_COLUMNS, ["id"]), choose(
+        "label", spec.label_column, _LABEL_COLUMNS
+    )
 
 
 def _named(table: pd.DataFrame, name: str, path: Path) -> str:

@@ -113,9 +113,13 @@ def _image_shape(file: IO[bytes], path: Path) -> tuple[int, ...]:
     read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
     shape, column_major, dtype = read_header(file)
     if len(shape) < 3 or shape[3:] not in ((), (1,), (3,)):
-        raise InputError(f"{path} holds arrays of shape {shape}. Only 2-D images, N×H×W or N×H×W×3, are read.")
+        raise InputError(
+            f"{path} holds arrays of shape {shape}. Only 2-D images, N×H×W or N×H×W×3, are read."
+        )
     if dtype != np.uint8 or column_major:
-        raise InputError(f"{path}: save the images as numpy.ascontiguousarray(images, dtype='uint8'), 0 to 255.")
+        raise InputError(
+            f"{path}: save the images as numpy.ascontiguousarray(images, dtype='uint8'), 0 to 255."
+        )
     if max(shape[1:3]) > MAX_SIZE:
         raise InputError(f"{path} holds images of {shape[1]}×{shape[2]}; the limit is {MAX_SIZE} a side.")
     return shape[:3] if shape[3:] == (1,) else shape

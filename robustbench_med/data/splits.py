@@ -41,7 +41,7 @@ def make_splits(
     if "val" in splits:
         return splits
     rows = np.flatnonzero(splits == "train")
-    places = _places([labels[row] for row in rows], [groups[row] for row in rows], seed)
+    places = _places(np.array(labels)[rows].tolist(), np.array(groups)[rows].tolist(), seed)
     test = TEST_SHARE if own is None else 0.0
     splits[rows[places < test + (1 - test) * VAL_SHARE]] = "val"
     splits[rows[places < test]] = "test"

@@ -28,8 +28,8 @@ class Preprocessing(Record):
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
-    def resize(self, images: Tensor) -> Tensor:
-        """uint8 images → their central squares at the input size, from 0 to 1."""
+    def __call__(self, images: Tensor) -> Tensor:
+        """uint8 images → their central squares at the input size, normalised."""
         height, width = images.shape[-2:]
         side = min(height, width)
         square = images.narrow(2, (height - side) // 2, side).narrow(3, (width - side) // 2, side)
@@ -38,9 +38,6 @@ class Preprocessing(Record):
         pixels = square.float().div_(255)
         if side != self.input_size:
             pixels = functional.interpolate(pixels, self.input_size, mode="bilinear", antialias=True)
-        return pixels
-
-    def normalise(self, pixels: Tensor) -> Tensor:
         # Python numbers, not tensors: sending those to a GPU would make the host wait on every batch.
         channels = pixels.expand(-1, len(self.mean), -1, -1).unbind(1)
         return torch.stack([(c - m) / s for c, m, s in zip(channels, self.mean, self.std, strict=True)], 1)
@@ -63,7 +60,7 @@ class NetworkClassifier:
         """uint8 N×C×H×W, with 1 or 3 channels → N×classes probabilities, on the images' device."""
         check_images(images)
         device = next(self.network.parameters()).device
-        inputs = self.preprocessing.normalise(self.preprocessing.resize(images.to(device)))
+        inputs = self.preprocessing(images.to(device))
         logits: Tensor = self.network(inputs.contiguous(memory_format=memory_format(device)))
         return logits.to(images.device).to(widest_float(images.device)).softmax(dim=1)
 

@@ -107,6 +107,8 @@ def _check_trainable(data: Dataset) -> None:
     present = np.unique(data.labels[data.rows("train")])
     if len(present) < 2:
         only = data.classes[present[0]]
-        raise InputError(f"Every training image of {data.record.name} is '{only}'. Training needs two classes.")
+        raise InputError(
+            f"Every training image of {data.record.name} is '{only}'. Training needs two classes."
+        )
     if absent := [name for index, name in enumerate(data.classes) if index not in present]:
         warn(f"No training image has the class {listing(absent)}, so the model cannot learn it.")

@@ -87,9 +87,8 @@ class Loop:
         rng = np.random.default_rng([self.seed, 1, step])
         torch.manual_seed(int(rng.integers(2**32)))  # dropout draws from torch's global generator
         rows, preprocessing = self._batch(step), self.classifier.preprocessing
-        pixels = preprocessing.resize(to_device(self.data.images(rows), self.device))
-        inputs = preprocessing.normalise(augment(pixels, self.recipe, rng))
-        inputs = inputs.contiguous(memory_format=memory_format(self.device))
+        images = augment(to_device(self.data.images(rows), self.device), self.recipe, rng)
+        inputs = preprocessing(images).contiguous(memory_format=memory_format(self.device))
         for group in self.optimiser.param_groups:
             group["lr"] = self.recipe.learning_rate * rate_factor(step, self.total_steps, self.recipe.warmup)
         self.objective.train()

@@ -41,6 +41,8 @@ def parse_setting(setting: str) -> tuple[str, Any]:
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, not '{setting}'.")
     try:
-        return key, tomllib.loads(f"value = {value.lower() if value in ('True', 'False') else value}")["value"]
+        return key, tomllib.loads(f"value = {value.lower() if value in ('True', 'False') else value}")[
+            "value"
+        ]
     except tomllib.TOMLDecodeError:
         return key, value

@@ -1,0 +1,53 @@
+"""The `robustmed` command. Commands import the library late, which keeps `--help` quick."""
+
+import traceback
+import warnings
+from typing import Any, NoReturn
+
+import click
+
+from robustbench_med.cli import demo, evaluate, listing, score, train
+from robustbench_med.errors import InputError, RobustmedWarning
+from robustbench_med.version import __version__
+
+
+class _Commands(click.Group):
+    """Turns errors into messages and exit codes. Code 1 is kept for a failed gate."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("always", RobustmedWarning)
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except InputError as error:
+            _stop(f"Error: {error}", 2)
+        except OSError as error:
+            _stop(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}", 2)
+        except KeyboardInterrupt:
+            _stop("Interrupted. Finished work is kept: run the same command to resume.", 130)
+        except Exception:
+            _stop(f"{traceback.format_exc()}Error: this is a fault in robustmed, not in your input.", 70)
+
+
+def _stop(message: str, code: int) -> NoReturn:
+    click.echo(message, err=True)
+    raise click.exceptions.Exit(code)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    from robustbench_med.console import note
+
+    note(f"Warning: {message}", "yellow")
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__, prog_name="robustmed")
+def main() -> None:
+    """Does a medical image classifier stay accurate and calibrated when the images get worse?"""
+
+
+for _module in (demo, train, evaluate, score, listing):
+    main.add_command(_module.command)

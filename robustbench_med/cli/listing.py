@@ -1,0 +1,60 @@
+"""`robustmed list`."""
+
+from collections.abc import Callable
+
+import click
+
+from robustbench_med.cli.options import json_option
+from robustbench_med.cli.output import print_json, print_table
+
+
+def _summary(documented: object) -> str:
+    return (documented.__doc__ or "").strip().partition("\n")[0]
+
+
+def _corruptions() -> dict[str, str]:
+    from robustbench_med.corruptions.registry import CORRUPTIONS
+
+    return {name: _summary(each.operation) for name, each in sorted(CORRUPTIONS.items())}
+
+
+def _methods() -> dict[str, str]:
+    from robustbench_med.training.methods import METHODS
+
+    return {name: _summary(method) for name, method in METHODS.items()}
+
+
+def _metrics() -> dict[str, str]:
+    from robustbench_med.metrics import METRICS
+
+    return {name: _summary(metric.function) for name, metric in METRICS.items()}
+
+
+def _datasets() -> dict[str, str]:
+    from robustbench_med.data import medmnist_catalog, synthetic
+
+    return {synthetic.NAME: _summary(synthetic)} | {
+        entry.name: f"MedMNIST, {len(entry.classes)} classes, 28 px; or add _64, _128 or _224. Downloaded."
+        for entry in medmnist_catalog.entries()
+    }
+
+
+_KINDS: dict[str, Callable[[], dict[str, str]]] = {
+    "corruptions": _corruptions,
+    "methods": _methods,
+    "metrics": _metrics,
+    "datasets": _datasets,
+}
+
+
+@click.command("list")
+@click.argument("kind", required=False, type=click.Choice(list(_KINDS)))
+@json_option
+def command(kind: str | None, as_json: bool) -> None:
+    """List the built-in corruptions, methods, metrics and datasets."""
+    listed = {name: gather() for name, gather in _KINDS.items() if kind in (None, name)}
+    if as_json:
+        print_json(listed)
+        return
+    for name, entries in listed.items():
+        print_table(name.capitalize(), ["Name", "Description"], list(entries.items()), left=2)

@@ -1,0 +1,54 @@
+"""Prints results on stdout, as tables or as JSON."""
+
+import json
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from robustbench_med.stats.results import Row
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], left: int) -> None:
+    """The first `left` columns are text, the rest numbers. No cell is ever cut to fit the terminal."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = [Column(name, justify="left" if index < left else "right") for index, name in enumerate(header)]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for row in rows:
+        table.add_row(*row)
+    console = Console(width=10_000, markup=False, highlight=False, emoji=False)
+    console.print(title, style="bold")
+    console.print(table)
+    console.print()
+
+
+def print_results(rows: Sequence["Row"], *, ordinal: bool, as_json: bool) -> None:
+    from robustbench_med.console import format_value
+    from robustbench_med.metrics import METRICS, headline_kappa
+
+    if as_json:
+        print_json(rows)
+        return
+    shown = ["accuracy", "macro_f1", headline_kappa(ordinal), "auroc", "ece", "nll", "brier"]
+    header = ["Corruption", "Sev", "n", *(METRICS[name].title for name in shown), ""]
+    for (model, seed), group in groupby(rows, lambda row: (row["model"], row["seed"])):
+        lines = [
+            [
+                row["corruption"],
+                f"{row['severity']:g}",
+                str(row["n"]),
+                *(format_value(row[name]) for name in shown),
+                "collapsed" if row["collapsed"] else "",
+            ]
+            for row in group
+        ]
+        print_table(model if seed is None else f"{model} (seed {seed})", header, lines, left=1)

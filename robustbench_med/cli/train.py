@@ -1,0 +1,53 @@
+"""`robustmed train`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from robustbench_med.cli.options import comma_list, compute_options, data_options, given, overwrite_option
+
+
+@click.command("train")
+@click.argument("method", metavar="METHOD|RECIPE.toml")
+@click.option("--data", "location", required=True, metavar="PATH", help="Folder, label table, .npz or name.")
+@click.option("--out", required=True, type=Path, metavar="CKPT", help="The checkpoint file to write.")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=42, help="The training seed.")
+@click.option("--epochs", type=int, help="Overrides the recipe.")
+@click.option("--input-size", type=int, help="The network's input in pixels. Overrides the recipe.")
+@click.option("--backbone", metavar="NAME", help="A timm model. Overrides the recipe.")
+@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override any recipe key.")
+@click.option("--split-seed", type=int, default=0, help="The seed of the split, apart from --seed.")
+@click.option(
+    "--split-by",
+    type=click.Choice(["group", "image"]),
+    default="group",
+    help="Keep each lesion or patient in one split, or let them leak.",
+)
+@click.option("--classes", metavar="A,B,C", help="All the classes, in order.", **comma_list(click.STRING))
+@data_options
+@compute_options
+@overwrite_option
+def command(
+    method: str,
+    out: Path,
+    seed: int,
+    epochs: int | None,
+    input_size: int | None,
+    backbone: str | None,
+    settings: tuple[str, ...],
+    device: str,
+    precision: str,
+    overwrite: bool,
+    **data: Any,
+) -> None:
+    """Train a classifier. The same command resumes an interrupted training."""
+    from robustbench_med.data.spec import DataSpec
+    from robustbench_med.training.job import train
+    from robustbench_med.training.recipe_file import load_recipe, parse_setting
+
+    overrides = dict(map(parse_setting, settings)) | given(
+        epochs=epochs, input_size=input_size, backbone=backbone
+    )
+    recipe, spec = load_recipe(method, overrides), DataSpec(**given(**data))
+    train(recipe, spec, out, seed=seed, device=device, precision=precision, overwrite=overwrite)

@@ -1,0 +1,112 @@
+"""One evaluation: from models, data and conditions to a run folder and its results."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import torch
+
+from robustbench_med.console import note
+from robustbench_med.corruptions.conditions import Condition
+from robustbench_med.data.dataset import Dataset
+from robustbench_med.devices import check_precision, device_name
+from robustbench_med.errors import InputError, warn
+from robustbench_med.evaluation.pairing import Named, check_leaks
+from robustbench_med.evaluation.sweep import Entrant, Sweep
+from robustbench_med.runs.folder import ConflictError, RunWriter, open_run
+from robustbench_med.runs.schema import Manifest, ModelRecord
+from robustbench_med.stats.results import Row, result_rows
+from robustbench_med.storage import digest
+from robustbench_med.version import versions
+
+_SMALLEST_FOR_BLUR = 64
+
+
+@dataclass(frozen=True)
+class Job:
+    """The settings of an evaluation, checked when it is made."""
+
+    conditions: Sequence[Condition]
+    device: torch.device
+    split: str = "test"
+    seed: int = 0
+    limit: int | None = None
+    batch_size: int = 64
+    precision: str = "fp32"
+    out: Path | None = None  # a folder under runs/ if None
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        check_precision(self.precision, self.device)
+        if self.batch_size < 1 or (self.limit is not None and self.limit < 1):
+            raise InputError("The batch size and the limit must be at least 1.")
+
+    def run_checkpoints(self, checkpoints: Named, data: Dataset) -> tuple[list[Row], Path]:
+        check_leaks(checkpoints, data, self.split, data.rows(self.split, self.limit))
+        entrants = [
+            Entrant(
+                ModelRecord(
+                    name=name,
+                    seed=checkpoint.header.seed,
+                    weights=checkpoint.identity(),
+                    details=checkpoint.header.model_dump(mode="json"),
+                ),
+                checkpoint.classifier().to(self.device),
+            )
+            for name, checkpoint in checkpoints
+        ]
+        return self.run(entrants, data)
+
+    def run(self, entrants: Sequence[Entrant], data: Dataset) -> tuple[list[Row], Path]:
+        """The results of these models under these conditions, and the run folder that holds them."""
+        rows = data.rows(self.split, self.limit)
+        sweep = Sweep(
+            data=data,
+            split=self.split,
+            rows=rows,
+            entrants=entrants,
+            conditions=self.conditions,
+            seed=self.seed,
+            batch_size=self.batch_size,
+            device=self.device,
+            precision=self.precision,
+        )
+        manifest = Manifest(
+            protocol=sweep.protocol,
+            data=data.record.model_dump(mode="json"),
+            models=tuple(entrant.record for entrant in entrants),
+            versions=versions("torch", "timm", "numpy", "pillow"),
+            device=device_name(self.device),
+        )
+        with self._open(manifest, sweep) as writer:
+            if data.size < _SMALLEST_FOR_BLUR and any("blur" in c.corruption for c in self.conditions):
+                warn(
+                    f"Blurs are sized for 224 px, so at {data.size} px they are far stronger than published. "
+                    "Use larger images, or --size 224."
+                )
+            note(
+                f"{data.record.name}, split {self.split}: {len(rows):,} of {len(data.ids):,} images "
+                f"at {data.size} px, on {manifest.device}."
+            )
+            sweep.run(writer)
+            return result_rows(map(writer.read, writer.keys)), writer.run.path
+
+    @contextmanager
+    def _open(self, manifest: Manifest, sweep: Sweep) -> Iterator[RunWriter]:
+        """With no `out`, the protocol names the folder, and a conflict there moves on to NAME-2, NAME-3."""
+        name = re.sub(r"\W+", "_", sweep.data.record.name)
+        name += f"-{self.split}-{digest(sweep.protocol.model_dump(exclude_defaults=True))[:8]}"
+        with ExitStack() as stack:
+            for number in count(1):
+                path = self.out or Path("runs", name if number == 1 else f"{name}-{number}")
+                try:
+                    opening = open_run(path, manifest, sweep.keys(), overwrite=self.overwrite)
+                    writer = stack.enter_context(opening)
+                    break
+                except ConflictError:
+                    if self.out:
+                        raise
+            yield writer

@@ -1,0 +1,119 @@
+"""The sweep: each batch is corrupted once and shown to every model that still needs it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from robustbench_med.console import note, progress
+from robustbench_med.corruptions.conditions import Condition
+from robustbench_med.data.dataset import Dataset
+from robustbench_med.devices import inference, to_device, widest_float
+from robustbench_med.errors import InputError, listing
+from robustbench_med.models.classifier import Classifier
+from robustbench_med.runs.folder import RunWriter
+from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest
+from robustbench_med.storage import digest
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A model in a sweep."""
+
+    record: ModelRecord
+    classifier: Classifier
+
+    def slot(self, condition: Condition) -> Slot:
+        return Slot(
+            model=self.record.name,
+            seed=self.record.seed,
+            corruption=condition.corruption,
+            severity=condition.severity,
+        )
+
+
+@dataclass(frozen=True)
+class Sweep:
+    data: Dataset
+    split: str
+    rows: NDArray[np.int64]
+    entrants: Sequence[Entrant]
+    conditions: Sequence[Condition]
+    seed: int
+    batch_size: int
+    device: torch.device
+    precision: str
+
+    @cached_property
+    def _ids(self) -> list[str]:
+        return [self.data.ids[row] for row in self.rows]
+
+    @cached_property
+    def _groups(self) -> list[str]:
+        return [self.data.groups[row] for row in self.rows]
+
+    @cached_property
+    def protocol(self) -> Protocol:
+        return Protocol(
+            origin="sweep",
+            fingerprint=self.data.record.fingerprint,
+            images=images_digest(self._ids, self.data.labels[self.rows], self._groups),
+            n=len(self.rows),
+            classes=self.data.classes,
+            ordinal=self.data.ordinal,
+            size=self.data.size,
+            split=self.split,
+            seed=self.seed,
+            device_type=self.device.type,
+            precision=self.precision,
+        )
+
+    def keys(self) -> dict[Slot, str]:
+        """For each slot, by model and then condition, a digest of all that determines its predictions."""
+        protocol = self.protocol.model_dump(exclude_defaults=True)  # so that a later field keeps old keys
+        return {
+            entrant.slot(condition): digest(protocol, entrant.record.weights, condition.identity())
+            for entrant in self.entrants
+            for condition in self.conditions
+        }
+
+    def run(self, writer: RunWriter) -> None:
+        """Compute and store the cells that are not finished."""
+        work = [(c, [e for e in self.entrants if not writer.finished(e.slot(c))]) for c in self.conditions]
+        missing, total = sum(len(entrants) for _, entrants in work), len(self.conditions) * len(self.entrants)
+        note(
+            f"Computing {missing} of {total} cells"
+            + (f"; {total - missing} reused." if missing < total else ".")
+        )
+        with progress("Evaluating", missing * len(self.rows)) as advance:
+            for condition, entrants in work:
+                for cell in self._predict(condition, entrants, advance) if entrants else ():
+                    writer.write(cell)
+
+    def _predict(
+        self, condition: Condition, entrants: Sequence[Entrant], advance: Callable[[int], None]
+    ) -> Iterator[Cell]:
+        """Outputs stay on the device until the condition ends, so the host never waits for a batch."""
+        shape = (len(entrants), len(self.rows), len(self.data.classes))
+        outputs = torch.empty(shape, dtype=widest_float(self.device), device=self.device)
+        for start in range(0, len(self.rows), self.batch_size):
+            part = slice(start, start + self.batch_size)
+            clean = to_device(self.data.images(self.rows[part]), self.device)
+            images = condition.apply(clean, self._ids[part], self.seed)
+            with inference(self.device, self.precision):
+                for output, entrant in zip(outputs, entrants, strict=True):
+                    output[part] = entrant.classifier.predict(images)
+            advance(len(images) * len(entrants))
+        for output, entrant in zip(outputs.cpu().double().numpy(), entrants, strict=True):
+            slot = entrant.slot(condition)
+            if len(bad := np.flatnonzero(~np.isfinite(output).all(axis=1))):
+                raise InputError(
+                    f"The output of {slot} is NaN or infinite for image "
+                    f"{listing((self._ids[row] for row in bad), 5)}. Check its weights and its precision."
+                )
+            columns = [entrant.classifier.classes.index(name) for name in self.data.classes]
+            labels = self.data.labels[self.rows]
+            yield Cell(slot, self.data.classes, self._ids, self._groups, labels, output[:, columns])
