@@ -1,0 +1,49 @@
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+from helpers import TINY, make_class_folders, robustmed
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROBUSTMED_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("ROBUSTMED_TEST_DATA"):
+        pytest.skip("ROBUSTMED_TEST_DATA is not set; see docs/development.md")
+    return Path(os.environ["ROBUSTMED_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def ham10000(real_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("HAM10000")
+    for archive in (real_data / "ham10000").glob("*.zip"):
+        with zipfile.ZipFile(archive) as file:
+            file.extractall(folder)
+    shutil.copy(real_data / "ham10000" / "HAM10000_metadata.csv", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def folders(tmp_path_factory):
+    """240 synthetic images in the class folders healthy, mild and severe. Do not change them."""
+    return make_class_folders(tmp_path_factory.mktemp("eyes"), 80)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(folders, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "tiny"
+    robustmed("train", *TINY, "--data", folders, "--epochs", 6, "--out", path)
+    return path

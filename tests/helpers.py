@@ -1,0 +1,61 @@
+import json
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+from PIL import Image
+
+from robustbench_med.cli import main
+from robustbench_med.data.dataset import open_dataset
+from robustbench_med.data.spec import DataSpec
+from robustbench_med.data.synthetic import draw_fundus
+from robustbench_med.runs.folder import Run
+
+ROOT = Path(__file__).parents[1]
+TINY = ["baseline", "--backbone", "test_resnet", "--size", "64", "--device", "cpu"]
+TINY += ["--set", "pretrained=false", "--set", "batch_size=16", "--set", "learning_rate=0.003"]
+
+
+def robustmed(*args, code=0):
+    result = CliRunner().invoke(main, [str(arg) for arg in args])
+    assert result.exit_code == code, result.output
+    return result
+
+
+def results(*args):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not strict JSON")
+
+    return json.loads(robustmed(*args, "--json").stdout, parse_constant=refuse)
+
+
+def refusal(*args):
+    """The one message of a command that must exit with 2."""
+    result = robustmed(*args, code=2)
+    assert result.stdout == ""
+    assert "Traceback" not in result.stderr
+    assert result.stderr.count("Error:") == 1
+    return result.stderr[result.stderr.index("Error:") :]
+
+
+def dataset(location, **options):
+    return open_dataset(DataSpec(location=str(location), **{"size": 32, **options}))
+
+
+def save_image(path, seed, grade=0, side=32):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(draw_fundus(grade, np.random.default_rng(seed), side)).save(path)
+
+
+def make_class_folders(root, each, grades=(("healthy", 0), ("mild", 2), ("severe", 4)), seed=0):
+    for name, grade in grades:
+        for index in range(each):
+            save_image(Path(root, name, f"{index}.png"), [seed, grade, index], grade, 64)
+    return Path(root)
+
+
+def stored(run):
+    """A run's probabilities by model, corruption and severity."""
+    cells = Run(Path(run)).cells()
+    return {(c.slot.model, c.slot.corruption, c.slot.severity): c.probabilities for c in cells}

@@ -1,0 +1,163 @@
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, TINY, dataset, make_class_folders, refusal, results, robustmed
+
+from robustbench_med import load_model, score
+from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.training import loop
+from robustbench_med.training.augment import augment
+from robustbench_med.training.recipe import Recipe
+from robustbench_med.training.recipe_file import load_recipe
+
+
+def saved(path):
+    return Checkpoint.load(Path(path))
+
+
+def test_the_model_learns(checkpoint):
+    assert results("evaluate", "--model", checkpoint)[0]["accuracy"] > 0.8
+
+
+def test_the_saved_weights_are_the_chosen_epochs(folders, monkeypatch):
+    monkeypatch.setattr(loop, "best_epoch", lambda history, metric: min(2, len(history)))
+    robustmed("train", *TINY, "--data", folders, "--epochs", 3, "--out", "model")
+    header, data = saved("model").header, dataset(folders, size=64)
+    rows = data.rows("val")
+    nll = score(load_model("model").predict(torch.from_numpy(data.images(rows))), data.labels[rows])["nll"]
+    assert header.epoch == 2
+    assert [entry["val_nll"] == pytest.approx(nll, abs=1e-5) for entry in header.history] == [
+        False,
+        True,
+        False,
+    ]
+
+
+def test_the_best_epoch_follows_the_metrics_direction():
+    figures = [(None, 0.1, 0.1), (0.5, 0.3, 0.9), (0.5, 0.2, 0.8), (0.4, 0.4, 0.2)]
+    history = [dict(zip(["val_kappa", "val_ece", "val_nll"], row, strict=True)) for row in figures]
+    assert (loop.best_epoch(history, "kappa"), loop.best_epoch(history, "ece")) == (3, 1)
+
+
+def test_the_test_split_has_no_influence():
+    for root, seed in (("a", 1), ("b", 2)):
+        make_class_folders(f"{root}/train", 12)
+        make_class_folders(f"{root}/test", 4, seed=seed)
+        robustmed("train", *TINY, "--data", root, "--epochs", 2, "--out", f"{root}.ckpt")
+    assert saved("a.ckpt").identity() == saved("b.ckpt").identity()
+
+
+def test_the_seed_changes_the_weights_but_not_the_split(folders):
+    for seed in (1, 2):
+        robustmed("train", *TINY, "--data", folders, "--epochs", 1, "--seed", seed, "--out", seed)
+    assert saved("1").identity() != saved("2").identity()
+    assert np.array_equal(saved("1").trained_on, saved("2").trained_on)
+
+
+def test_a_training_interrupted_within_an_epoch_ends_the_same(folders, checkpoint, monkeypatch):
+    command = ["train", *TINY, "--data", folders, "--epochs", 6, "--out", "model"]
+    step = loop.Loop._step
+
+    def interrupted(self, number):
+        if number == 13:
+            raise KeyboardInterrupt
+        return step(self, number)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "SAVE_EVERY", 0)
+        patch.setattr(loop.Loop, "_step", interrupted)
+        assert "same command to resume" in robustmed(*command, code=130).stderr
+    assert "unfinished training" in refusal(*command, "--seed", 7)
+    assert "Resuming at step 13 " in robustmed(*command).stderr
+    assert saved("model").identity() == saved(checkpoint).identity()
+    assert [e["loss"] for e in saved("model").header.history] == [
+        e["loss"] for e in saved(checkpoint).header.history
+    ]
+    assert not Path("model.resume").exists()
+
+
+def test_a_killed_training_ends_the_same(folders, checkpoint):
+    command = ["train", *TINY, "--data", str(folders), "--epochs", "6", "--out", "model"]
+    with subprocess.Popen([sys.executable, "-m", "robustbench_med", *command]) as process:
+        while process.poll() is None and not Path("model.resume").exists():
+            time.sleep(0.005)
+        process.kill()
+    assert "Resuming" in robustmed(*command).stderr
+    assert saved("model").identity() == saved(checkpoint).identity()
+
+
+def test_a_checkpoint_is_replaced_only_on_request(folders):
+    command = ["train", *TINY, "--data", folders, "--out", "model", "--epochs"]
+    robustmed(*command, 1)
+    assert "already trained" in robustmed(*command, 1).stderr
+    assert "--overwrite" in refusal(*command, 2)
+    assert len(saved("model").header.history) == 1
+    robustmed(*command, 2, "--overwrite")
+    assert len(saved("model").header.history) == 2
+
+
+def test_a_transformer_trains_on_grey_arrays(real_data):
+    data = real_data / "medmnist" / "breastmnist.npz"
+    robustmed(
+        "train", *TINY, "--backbone", "test_vit", "--size", 32, "--data", data, "--epochs", 1, "--out", "vit"
+    )
+    assert results("evaluate", "--model", "vit")[0]["n"] == 156
+
+
+def test_divergence_is_an_error(folders):
+    assert "diverged" in refusal(
+        "train", *TINY, "--data", folders, "--set", "learning_rate=1e30", "--out", "model"
+    )
+
+
+def test_the_rate_rises_and_then_falls_by_a_cosine():
+    factors = [loop.rate_factor(step, 110, 10 / 110) for step in (0, 9, 10, 60, 109)]
+    assert factors == pytest.approx([0.1, 1, 1, 0.5, 0], abs=1e-3)
+
+
+def test_flips_are_exact_and_follow_the_recipe():
+    image = torch.arange(64, dtype=torch.uint8).view(1, 1, 8, 8)
+    for flips, axes in {"none": [[]], "horizontal": [[], [3]], "both": [[], [2], [3], [2, 3]]}.items():
+        recipe = Recipe(method="baseline", flips=flips, rotation=0)
+        seen = augment(image.expand(40, -1, -1, -1), recipe, np.random.default_rng(0))
+        assert {each.numpy().tobytes() for each in seen} == {image.flip(a).numpy().tobytes() for a in axes}
+
+
+def test_rotations_reach_ten_degrees_either_way():
+    images = torch.zeros(200, 1, 101, 101, dtype=torch.uint8)
+    images[..., 49:52, 89:92] = 255
+    turned = augment(images, Recipe(method="baseline", flips="none"), np.random.default_rng(0))
+    degrees = [np.degrees(np.arctan2(*(np.argwhere(each[0].numpy()).mean(0) - 50))) for each in turned]
+    assert (min(degrees), max(degrees)) == pytest.approx((-10, 10), abs=1)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("models/*.toml")), ids=lambda path: path.name)
+def test_the_shipped_recipes_load_and_can_be_overridden(path):
+    recipe = load_recipe(str(path), {"epochs": 3})
+    assert (recipe.method, recipe.epochs) == (path.stem.split("-")[0], 3)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "options", "message"),
+    [
+        ('method = "baseline"\nlearning_rte = 0.1', [], "Did you mean 'learning_rate'?"),
+        ('method = "baseline"\nepochs = "many"', [], "epochs cannot be 'many'"),
+        ('method = "baselin"', [], "Did you mean 'baseline'?"),
+        ("epochs = 3", [], "names no method"),
+        ("method = baseline", [], "not valid TOML"),
+        ('method = "baseline"', ["--set", "pretraned=false"], "Did you mean 'pretrained'?"),
+        ('method = "baseline"', ["--set", "pretrained"], "KEY=VALUE"),
+        ('method = "baseline"', ["--set", "select=acuracy"], "Did you mean 'accuracy'?"),
+        ('method = "baseline"', ["--epochs", "0"], "epochs cannot be 0"),
+        ('method = "baseline"', ["--backbone", "resnet-18"], "Did you mean 'resnet18'?"),
+        ('method = "baseline"', ["--backbone", "resnet18.a1"], "Unknown backbone"),
+    ],
+)
+def test_a_bad_recipe_is_refused_before_the_data_is_read(recipe, options, message):
+    Path("recipe.toml").write_text(recipe)
+    assert message in refusal("train", "recipe.toml", *options, "--data", "nowhere", "--out", "model")
