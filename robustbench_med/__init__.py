@@ -10,10 +10,20 @@ from typing import TYPE_CHECKING
 from robustbench_med.errors import InputError, RobustmedWarning
 from robustbench_med.version import __version__
 
-__all__ = ["InputError", "RobustmedWarning", "__version__", "corrupt", "evaluate", "load_model", "score"]
+__all__ = [
+    "InputError",
+    "RobustmedWarning",
+    "__version__",
+    "corrupt",
+    "evaluate",
+    "load_model",
+    "register_corruption",
+    "score",
+]
 
 if TYPE_CHECKING:
     from robustbench_med.corruptions.apply import corrupt
+    from robustbench_med.corruptions.custom import register_corruption
     from robustbench_med.evaluation.api import evaluate
     from robustbench_med.metrics import score
     from robustbench_med.models.checkpoint import load_model
@@ -22,6 +32,7 @@ _HOMES = {
     "corrupt": "corruptions.apply",
     "evaluate": "evaluation.api",
     "load_model": "models.checkpoint",
+    "register_corruption": "corruptions.custom",
     "score": "metrics",
 }
 

@@ -4,16 +4,17 @@ import hashlib
 import json
 import os
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import filelock
 import platformdirs
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-from robustbench_med.errors import InputError
+from robustbench_med.errors import InputError, unknown
 
 
 class Record(BaseModel):
@@ -22,6 +23,7 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
 
+M = TypeVar("M", bound=BaseModel)
 R = TypeVar("R", bound=Record)
 
 
@@ -44,6 +46,26 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+
+
+def package_toml(package: str | None, name: str) -> dict[str, Any]:
+    """A data file that is installed with the code."""
+    return tomllib.loads(files(package or "").joinpath(name).read_text(encoding="utf-8"))
+
+
+def validated(kind: type[M], keys: Mapping[str, Any], what: str) -> M:
+    """A user's settings as a model. The first fault is the error; a mistyped key gets a suggestion."""
+    for key in keys:
+        if key not in kind.model_fields:
+            raise unknown(f"{what} key", key, kind.model_fields)
+    try:
+        return kind.model_validate(keys)
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ").rstrip(".")
+        if first["type"] == "missing":
+            raise InputError(f"The {what} has no {first['loc'][0]}.") from error
+        raise InputError(f"The {what}'s {first['loc'][0]} cannot be {first['input']!r}. {reason}.") from error
 
 
 def digest(*parts: object) -> str:

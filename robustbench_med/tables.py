@@ -1,4 +1,4 @@
-"""Reads users' tables (label tables, predictions files) as they are saved."""
+"""Reads users' tables (label tables, predictions files) as they are saved, and writes CSV for them."""
 
 import csv
 import io
@@ -15,6 +15,7 @@ from robustbench_med.errors import InputError, listing
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".parquet")
 _SEPARATORS = ",;\t|"
+_FORMULA = r"'*[=+\-@\t\r]"
 _HEADER_WITHIN = 30  # lines
 
 
@@ -54,6 +55,16 @@ def read_table(path: Path, is_header: Callable[[Sequence[str]], bool]) -> pd.Dat
     return filled
 
 
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """A CSV file in which no text is a formula to a spreadsheet. `read_table` takes the guards off again."""
+
+    def guard(value: object) -> object:
+        return f"'{value}" if isinstance(value, str) and re.match(_FORMULA, value) else value
+
+    guarded = table.astype(object).map(guard).rename(columns=guard)
+    return guarded.to_csv(index=False, lineterminator="\n").encode("utf-8-sig")
+
+
 def _read_parquet(path: Path) -> pd.DataFrame:
     table = pd.read_parquet(path, dtype_backend="pyarrow")
     table = table.reset_index(drop=table.index.names == [None])
@@ -83,5 +94,6 @@ def _read_text(path: Path, is_header: Callable[[Sequence[str]], bool]) -> pd.Dat
         skip_blank_lines=False,
         skipinitialspace=True,
     ).fillna("")
+    table = table.replace(f"^'({_FORMULA})", r"\1", regex=True)
     table.index += above + 1
     return table.iloc[1:].set_axis(list(table.iloc[0]), axis=1)

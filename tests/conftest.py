@@ -4,7 +4,17 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import TINY, make_class_folders, robustmed
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where the corruption tests run, such as cuda")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return torch.device(request.config.getoption("--device"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,7 +32,8 @@ def _own_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("ROBUSTMED_TEST_DATA"):
-        pytest.skip("ROBUSTMED_TEST_DATA is not set; see docs/development.md")
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("ROBUSTMED_TEST_DATA is not set; see docs/development.md")
     return Path(os.environ["ROBUSTMED_TEST_DATA"])
 
 

@@ -6,9 +6,7 @@ from typing import Any
 import click
 
 from robustbench_med.cli import options
-from robustbench_med.cli.options import comma_list
-from robustbench_med.cli.output import print_results
-from robustbench_med.errors import warn
+from robustbench_med.cli.output import print_results, print_summary
 
 
 class _ManyModels(click.Command):
@@ -28,14 +26,9 @@ class _ManyModels(click.Command):
     "--model", "models", required=True, multiple=True, type=Path, metavar="CKPT...", help="Checkpoints."
 )
 @click.option("--data", metavar="PATH", help="Folder, label table, .npz or name. Default: the checkpoint's.")
-@click.option("--split", type=click.Choice(["test", "val", "train", "all"]), default="test")
-@click.option("--corruption", metavar="A,B", help="See `robustmed list`.", **comma_list(click.STRING))
-@click.option("--severity", metavar="1,3,5", help="Default: 1 to 5.", **comma_list(click.INT))
-@click.option(
-    "--sigma", metavar="0.05,0.1", help="Gaussian noise, on the 0-1 scale.", **comma_list(click.FLOAT)
-)
-@click.option("--seed", type=int, default=0, help="The seed of the corruptions.")
-@click.option("--limit", type=click.IntRange(1), metavar="N", help="Use a fixed sample of N images.")
+@options.split_option
+@options.condition_options
+@options.limit_option
 @click.option("--batch-size", type=click.IntRange(1), default=64, metavar="N")
 @click.option("--out", type=Path, metavar="RUN", help="The run folder. Default: one under runs/.")
 @options.data_options
@@ -46,9 +39,6 @@ def command(
     models: tuple[Path, ...],
     data: str | None,
     split: str,
-    corruption: tuple[str, ...] | None,
-    severity: tuple[int, ...] | None,
-    sigma: tuple[float, ...] | None,
     seed: int,
     limit: int | None,
     batch_size: int,
@@ -57,17 +47,18 @@ def command(
     precision: str,
     overwrite: bool,
     as_json: bool,
-    **data_options: Any,
+    **settings: Any,
 ) -> None:
     """Evaluate models on clean and corrupted images. Finished cells are reused."""
     from robustbench_med.console import note
-    from robustbench_med.corruptions.conditions import plan_conditions
     from robustbench_med.devices import pick_device
     from robustbench_med.evaluation.job import Job
     from robustbench_med.evaluation.pairing import dataset_for, load_checkpoints
+    from robustbench_med.runs.folder import Run
+    from robustbench_med.stats.summaries import official_dataset, summarise
 
     job = Job(
-        conditions=plan_conditions(corruption or (), severity, sigma or ()),
+        plan=options.take_plan(settings),
         device=pick_device(device),
         split=split,
         seed=seed,
@@ -77,10 +68,11 @@ def command(
         out=out,
         overwrite=overwrite,
     )
-    if severity and not corruption:
-        warn("--severity does nothing without --corruption.")
     checkpoints = load_checkpoints(models)
-    dataset = dataset_for(checkpoints, data, options.given(**data_options))
+    dataset = dataset_for(checkpoints, data, options.given(**settings))
     rows, run = job.run_checkpoints(checkpoints, dataset)
     print_results(rows, ordinal=dataset.ordinal, as_json=as_json)
+    if not as_json and sum(row["severity"] > 0 for row in rows) > len(checkpoints):
+        summary = summarise(rows, official=official_dataset(Run(run).manifest()))
+        print_summary(summary, ordinal=dataset.ordinal)
     note(f"Predictions are in {run}.")

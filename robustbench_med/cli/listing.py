@@ -15,7 +15,16 @@ def _summary(documented: object) -> str:
 def _corruptions() -> dict[str, str]:
     from robustbench_med.corruptions.registry import CORRUPTIONS
 
-    return {name: _summary(each.operation) for name, each in sorted(CORRUPTIONS.items())}
+    return {
+        name: _summary(each.operation) + " Needs the `reference` extra." * bool(each.needs)
+        for name, each in sorted(CORRUPTIONS.items(), key=lambda item: item[0].rpartition("/"))
+    }
+
+
+def _suites() -> dict[str, str]:
+    from robustbench_med.corruptions.suites import SUITES
+
+    return {name: suite.description for name, suite in SUITES.items()}
 
 
 def _methods() -> dict[str, str]:
@@ -41,6 +50,7 @@ def _datasets() -> dict[str, str]:
 
 _KINDS: dict[str, Callable[[], dict[str, str]]] = {
     "corruptions": _corruptions,
+    "suites": _suites,
     "methods": _methods,
     "metrics": _metrics,
     "datasets": _datasets,
@@ -51,7 +61,7 @@ _KINDS: dict[str, Callable[[], dict[str, str]]] = {
 @click.argument("kind", required=False, type=click.Choice(list(_KINDS)))
 @json_option
 def command(kind: str | None, as_json: bool) -> None:
-    """List the built-in corruptions, methods, metrics and datasets."""
+    """List the built-in corruptions, suites, methods, metrics and datasets."""
     listed = {name: gather() for name, gather in _KINDS.items() if kind in (None, name)}
     if as_json:
         print_json(listed)

@@ -32,23 +32,41 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
 
 
 def print_results(rows: Sequence["Row"], *, ordinal: bool, as_json: bool) -> None:
-    from robustbench_med.console import format_value
-    from robustbench_med.metrics import METRICS, headline_kappa
-
     if as_json:
         print_json(rows)
-        return
+    else:
+        _print_by_model(rows, "", {"severity": "Sev", "n": "n"}, _headlines(ordinal), "collapsed")
+
+
+def print_summary(rows: Sequence["Row"], *, ordinal: bool) -> None:
+    ratios = {"corruption_error": "CE", "relative_corruption_error": "RelCE", "be": "BE", "rbe": "rBE"}
+    known = {key: title for key, title in ratios.items() if any(row[key] is not None for row in rows)}
+    suffix = ", mean over severities"
+    _print_by_model(rows, suffix, {"cells": "Cells"}, _headlines(ordinal) | known, "rbe_unstable")
+
+
+def _headlines(ordinal: bool) -> dict[str, str]:
+    from robustbench_med.metrics import METRICS, headline_kappa
+
     shown = ["accuracy", "macro_f1", headline_kappa(ordinal), "auroc", "ece", "nll", "brier"]
-    header = ["Corruption", "Sev", "n", *(METRICS[name].title for name in shown), ""]
+    return {name: METRICS[name].title for name in shown}
+
+
+def _print_by_model(
+    rows: Sequence["Row"], suffix: str, counts: dict[str, str], figures: dict[str, str], flag: str
+) -> None:
+    """`counts` and `figures` map keys to titles. The key `flag` is written beside a row where it is true."""
+    from robustbench_med.console import format_value
+
+    header = ["Corruption", *counts.values(), *figures.values(), ""]
     for (model, seed), group in groupby(rows, lambda row: (row["model"], row["seed"])):
         lines = [
             [
                 row["corruption"],
-                f"{row['severity']:g}",
-                str(row["n"]),
-                *(format_value(row[name]) for name in shown),
-                "collapsed" if row["collapsed"] else "",
+                *(f"{row[key]:.10g}" for key in counts),
+                *(format_value(row[key]) for key in figures),
+                flag if row[flag] else "",
             ]
             for row in group
         ]
-        print_table(model if seed is None else f"{model} (seed {seed})", header, lines, left=1)
+        print_table((model if seed is None else f"{model} (seed {seed})") + suffix, header, lines, left=1)

@@ -6,13 +6,19 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from robustbench_med.corruptions.conditions import condition
+from robustbench_med.corruptions.conditions import check_size, condition
 from robustbench_med.errors import InputError
 from robustbench_med.pixels import check_images
 
 
 def corrupt(
-    images: Tensor, name: str, severity: float, *, seed: int = 0, ids: Sequence[str] | None = None
+    images: Tensor,
+    name: str,
+    severity: float,
+    *,
+    seed: int = 0,
+    ids: Sequence[str] | None = None,
+    backend: str = "torch",
 ) -> Tensor:
     """Corrupt a batch on its device, uint8 N×C×H×W to the same, with 1 or 3 channels.
 
@@ -22,9 +28,11 @@ def corrupt(
         seed: with the name, the severity and an image's id, it fixes that image's random draws.
         ids: one per image. A sweep's ids give a sweep's pixels. Without them an image's pixels are its id,
             which costs a copy from the GPU; copies of one image in a batch still get different draws.
+        backend: `reference` runs the published packages, one image at a time on the CPU.
     """
     check_images(images)
-    chosen = condition(name, severity)
+    chosen = condition(name, severity, backend)
+    check_size([chosen], min(images.shape[2:]))
     if ids is not None and len(ids) != len(images):
         raise InputError(f"There are {len(images)} images but {len(ids)} ids.")
     return chosen.apply(images, _content_ids(images) if ids is None else [str(i) for i in ids], int(seed))

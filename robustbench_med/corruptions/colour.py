@@ -1,11 +1,14 @@
 """Changes of exposure and colour."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from robustbench_med.corruptions.arithmetic import truncate
+from robustbench_med.corruptions.arithmetic import look_up, truncate
 from robustbench_med.corruptions.draws import Draws
 from robustbench_med.corruptions.registry import corruption
+from robustbench_med.devices import to_device
+from robustbench_med.pixels import luminance
 
 
 @corruption([0.1, 0.2, 0.3, 0.4, 0.5])
@@ -20,8 +23,7 @@ def brightness(images: Tensor, rise: float, draws: Draws) -> Tensor:
 @corruption([0.4, 0.3, 0.2, 0.1, 0.05])
 def contrast(images: Tensor, factor: float, draws: Draws) -> Tensor:
     """Pulls each channel towards its mean."""
-    means = images.sum((2, 3), keepdim=True) / (images.shape[2] * images.shape[3])
-    return truncate(images.float().mul_(factor).add_(means * (1 - factor)))
+    return truncate(images.float().mul_(factor).add_(_means(images) * (1 - factor)))
 
 
 @corruption([(0.3, 0), (0.1, 0), (2, 0), (5, 0.1), (20, 0.2)])
@@ -35,3 +37,30 @@ def saturate(images: Tensor, level: tuple[float, float], draws: Draws) -> Tensor
     new_chroma = torch.minimum(chroma * factor + value * offset, value)
     below[:, 1:] += chroma == 0  # HSV gives grey the hue of red
     return truncate(below.mul_(new_chroma.div_(chroma.clamp_(min=1))).neg_().add_(value))
+
+
+def raise_saturation(images: Tensor, offset: float, draws: Draws) -> Tensor:
+    """Adds to HSV's saturation."""
+    return saturate(images, (1, offset), draws)
+
+
+def scale_brightness(images: Tensor, factor: float, draws: Draws) -> Tensor:
+    """Multiplies every channel."""
+    return truncate(images.float().mul_(factor))
+
+
+def scale_contrast(images: Tensor, factor: float, draws: Draws) -> Tensor:
+    """Scales each channel's distance from the mean grey."""
+    grey = _means(luminance(images)).add_(0.5).floor_()
+    return truncate(images.float().mul_(factor).add_(grey * (1 - factor)))
+
+
+def gamma(images: Tensor, exponent: float, draws: Draws) -> Tensor:
+    """Gamma correction."""
+    table = (255.999 * (np.arange(256) / 255) ** exponent).astype(np.uint8)
+    return look_up(to_device(table, images.device), images.int())
+
+
+def _means(images: Tensor) -> Tensor:
+    totals = images.sum(3, keepdim=True, dtype=torch.int32).sum(2, keepdim=True)
+    return totals / (images.shape[2] * images.shape[3])

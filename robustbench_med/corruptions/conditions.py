@@ -1,6 +1,6 @@
 """A condition is what happens to the images before a model sees them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -8,15 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robustbench_med.corruptions import noise
+from robustbench_med.corruptions import noise, reference
+from robustbench_med.corruptions.custom import behaviour
 from robustbench_med.corruptions.draws import Draws
+from robustbench_med.corruptions.extra import require
 from robustbench_med.corruptions.registry import REVISION, SEVERITIES, Operation, find
-from robustbench_med.errors import InputError
+from robustbench_med.errors import InputError, unknown, warn
 from robustbench_med.pixels import luminance
 
 SWEEP = "gaussian_sweep"
+BACKENDS = ("torch", "reference")
 _CPU_CHUNK = 4 * 224 * 224  # pixels at a time, so that intermediate results stay in the processor's cache
 _GPU_CHUNK = 128 * 224 * 224
+_SMALLEST_FOR_BLUR = 64
 
 
 @dataclass(frozen=True)
@@ -25,13 +29,15 @@ class Condition:
     severity: int | float  # 1 to 5; σ for the Gaussian sweep; 0 for clean
     operation: Operation | None = None
     level: Any = None
-
-    def __str__(self) -> str:
-        return self.corruption if self.operation is None else f"{self.corruption} {self.severity:g}"
+    versions: tuple[tuple[str, str], ...] = ()  # of other packages that have a hand in the pixels
+    custom: bool = False
 
     def identity(self) -> list[object]:
         """All that determines the pixels, beside the images, their ids, the seed and the device type."""
-        return [] if self.operation is None else [REVISION, self.corruption, self.severity, repr(self.level)]
+        if self.operation is None:
+            return []
+        level = behaviour(self.operation, self.level) if self.custom else repr(self.level)
+        return [REVISION, self.corruption, self.severity, level, *self.versions]
 
     def apply(self, images: Tensor, ids: Sequence[str], seed: int) -> Tensor:
         """Corrupt uint8 N×C×H×W images. Grey ones are corrupted as RGB and converted back."""
@@ -51,32 +57,37 @@ class Condition:
 CLEAN = Condition("clean", 0)
 
 
-def condition(name: str, severity: float) -> Condition:
+def condition(name: str, severity: float, backend: str = "torch") -> Condition:
+    """Only published corruptions have a reference; the others are the same under both back ends."""
+    if backend not in BACKENDS:
+        raise unknown("back end", backend, BACKENDS)
     if name == SWEEP:
         if not (isinstance(severity, Real) and 0 < severity <= 1):
             raise InputError(f"σ must be above 0 and at most 1, on the 0–1 pixel scale, not {severity!r}.")
         return Condition(SWEEP, float(severity), noise.gaussian_sweep, float(severity))
-    found = find(name)
-    level = found.levels[_checked(severity) - 1]
-    return Condition(found.name, int(severity), found.operation, level)
+    found, step = find(name), checked_severity(severity)
+    if backend == "reference" and found.published:
+        versions = require(reference.modules_for(found.name), "--backend reference")
+        return Condition(found.name, step, reference.Published(found.name, step), None, tuple(versions))
+    versions = require(found.needs, f"The corruption {found.name}")
+    level = found.levels[step - 1]
+    return Condition(found.name, step, found.operation, level, tuple(versions), custom=not found.published)
 
 
-def _checked(severity: float) -> int:
+def checked_severity(severity: float) -> int:
     if severity not in SEVERITIES:
         raise InputError(f"Severity must be 1, 2, 3, 4 or 5, not {severity!r}.")
     return int(severity)
 
 
-def plan_conditions(
-    corruptions: Iterable[str], severities: Iterable[int] | None, sigmas: Iterable[float]
-) -> list[Condition]:
-    """Clean, each corruption at each severity, then the Gaussian sweep; each of them once."""
-    levels = [_checked(severity) for severity in (SEVERITIES if severities is None else severities)]
-    names = [name for name in corruptions if name != CLEAN.corruption]
-    if SWEEP in names:
-        raise InputError(f"{SWEEP} has no severities. Give its σ values with --sigma, such as 0.05,0.1.")
-    if names and not levels:
-        raise InputError("The list of severities is empty.")
-    wanted = [(name, level) for name in names for level in levels] + [(SWEEP, sigma) for sigma in sigmas]
-    conditions = [CLEAN, *(condition(*pair) for pair in wanted)]
-    return list({(each.corruption, each.severity): each for each in conditions}.values())
+def check_size(conditions: Sequence[Condition], side: int) -> None:
+    """Refuse a size that the reference cannot take, and warn of one that makes blurs too strong."""
+    for each in conditions:
+        if isinstance(each.operation, reference.Published):
+            reference.check_size(each.corruption, side)
+    blurs = (each.corruption.endswith("_blur") and "zoom" not in each.corruption for each in conditions)
+    if side < _SMALLEST_FOR_BLUR and any(blurs):
+        warn(
+            f"Blurs are sized for 224 px, so at {side} px they are far stronger than published. "
+            "Use larger images, or --size 224."
+        )

@@ -1,21 +1,19 @@
 """Random numbers that belong to an image, not to its batch."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from robustbench_med.storage import digest
-
 
 class Draws:
     """One stream per image of a batch, seeded by the image's id and by `key` (seed, corruption, severity)."""
 
     def __init__(self, key: Sequence[object], ids: Sequence[str], device: torch.device) -> None:
-        self._seeds = [int(digest(*key, image_id), 16) for image_id in ids]
-        self._device = device
-        self._fields = 0
+        self._key, self._ids, self._device = key, ids, device
+        self._calls = 0
 
     def uniform(self, *shape: int) -> Tensor:
         """N×shape float32 values in [0, 1), on the images' device."""
@@ -40,5 +38,7 @@ class Draws:
         return torch.empty(len(generators), *shape, dtype=torch.float32, device=self._device), generators
 
     def _next_seeds(self) -> list[int]:
-        self._fields += 1
-        return [int(digest(seed, self._fields)[:15], 16) for seed in self._seeds]
+        self._calls += 1
+        prefix = "/".join(map(str, (*self._key, self._calls)))
+        texts = (f"{prefix}/{image_id}".encode(errors="surrogatepass") for image_id in self._ids)
+        return [int.from_bytes(hashlib.sha256(text).digest()[:8]) for text in texts]

@@ -7,7 +7,7 @@ import torch
 from scipy.special import pdtr
 from torch import Tensor
 
-from robustbench_med.corruptions.arithmetic import truncate
+from robustbench_med.corruptions.arithmetic import look_up, truncate
 from robustbench_med.corruptions.draws import Draws
 from robustbench_med.corruptions.registry import corruption
 from robustbench_med.devices import to_device
@@ -34,7 +34,21 @@ def _add_normal(images: Tensor, sigma: float, draws: Draws) -> Tensor:
 def shot_noise(images: Tensor, photons: float, draws: Draws) -> Tensor:
     """Poisson noise, as from too few photons."""
     index = draws.uniform(*images.shape[1:]).mul_(_QUANTILES).int().add_(images.int(), alpha=_QUANTILES)
-    return _poisson_table(photons, images.device).index_select(0, index.view(-1)).view_as(images)
+    return look_up(_poisson_table(photons, images.device), index)
+
+
+@corruption([0.03, 0.06, 0.09, 0.17, 0.27])
+def impulse_noise(images: Tensor, share: float, draws: Draws) -> Tensor:
+    """Salt and pepper, in each channel apart."""
+    chance = draws.uniform(*images.shape[1:])
+    hit, salt = (chance < share).view(torch.uint8), (chance < share / 2).view(torch.uint8)
+    return hit.sub_(1).bitwise_and_(images).sub_(salt)  # 0 − 1 is 255 in uint8
+
+
+@corruption([0.15, 0.2, 0.35, 0.45, 0.6])
+def speckle_noise(images: Tensor, sigma: float, draws: Draws) -> Tensor:
+    """Multiplicative normal noise."""
+    return truncate(draws.normal(*images.shape[1:]).mul_(sigma).add_(1).mul_(images))
 
 
 @lru_cache(maxsize=16)

@@ -22,25 +22,29 @@ class Corruption:
     name: str
     operation: Operation
     levels: tuple[Any, ...]  # the parameters of each severity
+    needs: tuple[str, ...] = ()  # modules of the `reference` extra
+    published: bool = True  # False for a user's own
 
 
 CORRUPTIONS: dict[str, Corruption] = {}
 
 
-def corruption(levels: Sequence[Any]) -> Callable[[Op], Op]:
-    """Register an operation under its function's name."""
+def corruption(levels: Sequence[Any], *, needs: tuple[str, ...] = ()) -> Callable[[Op], Op]:
+    """Register one of ImageNet-C's corruptions under its function's name."""
 
     def register(operation: Op) -> Op:
-        CORRUPTIONS[operation.__name__] = Corruption(operation.__name__, operation, tuple(levels))
+        CORRUPTIONS[operation.__name__] = Corruption(operation.__name__, operation, tuple(levels), needs)
         return operation
 
     return register
 
 
 def find(name: str) -> Corruption:
-    """A corruption by its name, in which `_noise` or `_blur` may be left out."""
+    """A corruption by its name, whose last word may be left out: `shot`, `dermamnist/defocus`."""
     key = name.strip().lower().replace("-", "_")
-    matches = [key] if key in CORRUPTIONS else [n for n in CORRUPTIONS if n.rpartition("_")[0] == key]
-    if len(matches) != 1:
-        raise unknown("corruption", name, matches or CORRUPTIONS)
+    matches = [key] if key in CORRUPTIONS else [n for n in CORRUPTIONS if n.rpartition("_")[0] == key != ""]
+    if len(matches) > 1:
+        raise unknown("corruption", name, matches)
+    if not matches:
+        raise unknown("corruption", name, CORRUPTIONS, "`robustmed list corruptions` gives the names.")
     return CORRUPTIONS[matches[0]]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustbench_med.console import progress
+from robustbench_med.data.images import is_grey
 from robustbench_med.data.source import Source
 from robustbench_med.storage import atomic_write, cache_dir, digest
 
@@ -54,7 +55,7 @@ def _build(folder: Path, stamp: str, source: Source, size: int) -> None:
         for row, image in enumerate(source.images.decode(size)):
             file.write(image.pixels.tobytes())
             content[row], stored[row] = image.content, image.stored
-            grey = grey and bool((image.pixels == image.pixels[0]).all())
+            grey = grey and is_grey(image.pixels)
             advance(1)
     with atomic_write(folder / "index.npz") as file:
         np.savez(file, stamp=stamp, content=content, stored=stored, grey=grey)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from robustbench_med.data.cache import cached_images
 from robustbench_med.data.classes import settle_classes
 from robustbench_med.data.readers import read_source
-from robustbench_med.data.spec import DEFAULT_SIZE, MAX_SIZE, MIN_SIZE, DataRecord, DataSpec
+from robustbench_med.data.spec import DEFAULT_SIZE, DataRecord, DataSpec, checked_size
 from robustbench_med.data.splits import make_splits, merge_groups
 from robustbench_med.errors import InputError, listing, unknown, warn
 from robustbench_med.storage import digest
@@ -55,11 +55,9 @@ class Dataset:
 
 
 def open_dataset(spec: DataSpec) -> Dataset:
-    if spec.size is not None and not MIN_SIZE <= spec.size <= MAX_SIZE:
-        raise InputError(f"The size must be from {MIN_SIZE} to {MAX_SIZE} pixels, not {spec.size}.")
     source = read_source(spec)
     classes = settle_classes(source, spec.classes, spec.ordinal)
-    size = spec.size or source.images.stored_size or DEFAULT_SIZE
+    size = checked_size((source.images.stored_size or DEFAULT_SIZE) if spec.size is None else spec.size)
     cached = cached_images(source, size)
 
     groups = merge_groups(source.ids, [*source.groups, cached.content.tolist()])
@@ -79,6 +77,7 @@ def open_dataset(spec: DataSpec) -> Dataset:
             name=source.name,
             spec=spec.model_copy(update=settled),
             fingerprint=digest([digest([column[row] for row in order]) for column in facts]),
+            official=source.official,
             split_digest=digest(splits[order].tolist()),
         ),
         classes=classes,

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from robustbench_med.data.spec import checked_size
 from robustbench_med.errors import InputError, listing
 from robustbench_med.storage import digest
 
@@ -74,6 +75,18 @@ def decode_array(array: NDArray[np.uint8], size: int) -> Decoded:
     image = Image.fromarray(array)
     content = _hash64(image.convert("RGB").tobytes())
     return Decoded(fit(image, size), content, content)
+
+
+def decode_file(path: Path, size: int) -> NDArray[np.uint8]:
+    """One image under the protocol, with one channel if it is grey."""
+    if not path.is_file():
+        raise InputError(f"The image {path} is not a file. Check the path.")
+    (image,) = ImageFiles(path.parent, [path.name]).decode(checked_size(size))
+    return image.pixels[:1] if is_grey(image.pixels) else image.pixels
+
+
+def is_grey(pixels: NDArray[np.uint8]) -> bool:
+    return bool((pixels == pixels[0]).all())
 
 
 def _hash64(data: bytes) -> int:

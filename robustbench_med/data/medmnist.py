@@ -54,6 +54,7 @@ def read(spec: DataSpec) -> Source | None:
         labels=[entry.classes[number] if entry else str(number) for number in numbers],
         images=_Arrays(path, {part: len(labels[part]) for part in parts}, shapes.pop()),
         classes=entry.classes if entry else None,
+        official=medmnist_catalog.official_name(path) if entry else None,
         ordinal=bool(entry and entry.ordinal),
         splits=[part for part in parts for _ in labels[part]],
     )

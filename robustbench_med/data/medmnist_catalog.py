@@ -1,14 +1,14 @@
 """The official MedMNIST files: their classes, checksums and download."""
 
+import hashlib
 import os
-import tomllib
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 
 from robustbench_med.console import note
+from robustbench_med.data.images import file_stamp
 from robustbench_med.errors import InputError
-from robustbench_med.storage import Record, cache_dir
+from robustbench_med.storage import Record, cache_dir, digest, package_toml
 
 _HOME = "https://zenodo.org/records/10519652/files"
 
@@ -23,8 +23,7 @@ class Entry(Record):
 
 @cache
 def entries() -> list[Entry]:
-    text = files(__package__).joinpath("medmnist.toml").read_text(encoding="utf-8")
-    return [Entry(name=name, **fields) for name, fields in tomllib.loads(text).items()]
+    return [Entry(name=name, **fields) for name, fields in package_toml(__package__, "medmnist.toml").items()]
 
 
 def checksums() -> dict[str, str]:
@@ -40,6 +39,17 @@ def identify(stem: str, counts: list[int], highest_label: int) -> Entry | None:
     return None
 
 
+def official_name(path: Path) -> str | None:
+    """Which official file this is, by its MD5. That is remembered, since the files reach gigabytes."""
+    memo = cache_dir() / "md5" / digest(file_stamp(path))
+    if not (memo.exists() and (md5 := memo.read_text(encoding="ascii"))):
+        with path.open("rb") as file:
+            md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_text(md5, encoding="ascii")
+    return next((name for name, known in checksums().items() if known == md5), None)
+
+
 def download(name: str) -> Path:
     """The official file `name`.npz, from the cache if it is there and its MD5 is right."""
     import pooch
@@ -47,8 +57,9 @@ def download(name: str) -> Path:
     url = f"{os.environ.get('ROBUSTMED_MEDMNIST_URL', _HOME).rstrip('/')}/{name}.npz"
     folder = cache_dir() / "medmnist"
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / f"{name}.npz").exists():
-        note(f"Downloading {url}")
+    if (path := folder / f"{name}.npz").exists() and official_name(path) == name:
+        return path
+    note(f"Downloading {url}")
     pooch.get_logger().setLevel("WARNING")
     by_hand = f"Try again, or get {name}.npz from medmnist.com and give --data its path."
     try:

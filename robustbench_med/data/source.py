@@ -33,6 +33,7 @@ class Source:
     images: ImageStore
     classes: tuple[str, ...] | None = None  # where the layout declares them
     ordinal: bool = False
+    official: str | None = None  # see `DataRecord`
     groups: Sequence[Sequence[str]] = ()  # a column per kind (lesion, patient); "" is unknown
     splits: Sequence[str] | None = None  # where the data brings its own
 

@@ -2,11 +2,18 @@
 
 from typing import Literal
 
+from robustbench_med.errors import InputError
 from robustbench_med.storage import Record
 
 DEFAULT_SIZE = 224
 MIN_SIZE = 8
 MAX_SIZE = 2048
+
+
+def checked_size(size: int) -> int:
+    if not MIN_SIZE <= size <= MAX_SIZE:
+        raise InputError(f"The size must be from {MIN_SIZE} to {MAX_SIZE} pixels, not {size}.")
+    return size
 
 
 class DataSpec(Record):
@@ -31,3 +38,4 @@ class DataRecord(Record):
     spec: DataSpec
     fingerprint: str  # of ids, labels, groups, own split and image contents
     split_digest: str  # of which image is in which split
+    official: str | None = None  # the official MedMNIST file that it is, such as `dermamnist_224`

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from robustbench_med.corruptions.conditions import plan_conditions
+from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import open_dataset
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.devices import pick_device
@@ -32,6 +32,8 @@ def evaluate(
     corruption: str | Iterable[str] = (),
     severity: int | Iterable[int] | None = None,
     sigma: float | Iterable[float] = (),
+    suite: PathLike | Iterable[PathLike] = (),
+    backend: str = "torch",
     split: str = "test",
     seed: int = 0,
     limit: int | None = None,
@@ -67,8 +69,12 @@ def evaluate(
     options = {key: value for key, value in {"size": size, "ordinal": ordinal or None}.items() if value}
     with tempfile.TemporaryDirectory() as scratch:
         job = Job(
-            conditions=plan_conditions(
-                _many(corruption), None if severity is None else _many(severity), _many(sigma)
+            plan=Plan(
+                corruptions=_many(corruption),
+                severities=None if severity is None else _many(severity),
+                sigmas=_many(sigma),
+                suites=[os.fspath(each) for each in _many(suite)],
+                backend=backend,
             ),
             device=pick_device(str(device)),
             split=split,

@@ -10,10 +10,11 @@ from pathlib import Path
 import torch
 
 from robustbench_med.console import note
-from robustbench_med.corruptions.conditions import Condition
+from robustbench_med.corruptions.conditions import check_size
+from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.devices import check_precision, device_name
-from robustbench_med.errors import InputError, warn
+from robustbench_med.errors import InputError
 from robustbench_med.evaluation.pairing import Named, check_leaks
 from robustbench_med.evaluation.sweep import Entrant, Sweep
 from robustbench_med.runs.folder import ConflictError, RunWriter, open_run
@@ -22,14 +23,12 @@ from robustbench_med.stats.results import Row, result_rows
 from robustbench_med.storage import digest
 from robustbench_med.version import versions
 
-_SMALLEST_FOR_BLUR = 64
-
 
 @dataclass(frozen=True)
 class Job:
     """The settings of an evaluation, checked when it is made."""
 
-    conditions: Sequence[Condition]
+    plan: Plan
     device: torch.device
     split: str = "test"
     seed: int = 0
@@ -62,13 +61,15 @@ class Job:
 
     def run(self, entrants: Sequence[Entrant], data: Dataset) -> tuple[list[Row], Path]:
         """The results of these models under these conditions, and the run folder that holds them."""
-        rows = data.rows(self.split, self.limit)
+        conditions = self.plan.conditions(data.record.name)
+        check_size(conditions, data.size)
         sweep = Sweep(
             data=data,
             split=self.split,
-            rows=rows,
+            limit=self.limit,
             entrants=entrants,
-            conditions=self.conditions,
+            conditions=conditions,
+            backend=self.plan.backend,
             seed=self.seed,
             batch_size=self.batch_size,
             device=self.device,
@@ -78,17 +79,13 @@ class Job:
             protocol=sweep.protocol,
             data=data.record.model_dump(mode="json"),
             models=tuple(entrant.record for entrant in entrants),
-            versions=versions("torch", "timm", "numpy", "pillow"),
+            versions=versions("torch", "timm", "numpy", "pillow")
+            | {name: version for c in conditions for name, version in c.versions},
             device=device_name(self.device),
         )
         with self._open(manifest, sweep) as writer:
-            if data.size < _SMALLEST_FOR_BLUR and any("blur" in c.corruption for c in self.conditions):
-                warn(
-                    f"Blurs are sized for 224 px, so at {data.size} px they are far stronger than published. "
-                    "Use larger images, or --size 224."
-                )
             note(
-                f"{data.record.name}, split {self.split}: {len(rows):,} of {len(data.ids):,} images "
+                f"{data.record.name}, split {self.split}: {len(sweep.rows):,} of {len(data.ids):,} images "
                 f"at {data.size} px, on {manifest.device}."
             )
             sweep.run(writer)

@@ -39,13 +39,18 @@ class Entrant:
 class Sweep:
     data: Dataset
     split: str
-    rows: NDArray[np.int64]
+    limit: int | None
     entrants: Sequence[Entrant]
     conditions: Sequence[Condition]
     seed: int
+    backend: str
     batch_size: int
     device: torch.device
     precision: str
+
+    @cached_property
+    def rows(self) -> NDArray[np.int64]:
+        return self.data.rows(self.split, self.limit)
 
     @cached_property
     def _ids(self) -> list[str]:
@@ -66,7 +71,9 @@ class Sweep:
             ordinal=self.data.ordinal,
             size=self.data.size,
             split=self.split,
+            limit=self.limit,
             seed=self.seed,
+            backend=self.backend,
             device_type=self.device.type,
             precision=self.precision,
         )
@@ -74,10 +81,11 @@ class Sweep:
     def keys(self) -> dict[Slot, str]:
         """For each slot, by model and then condition, a digest of all that determines its predictions."""
         protocol = self.protocol.model_dump(exclude_defaults=True)  # so that a later field keeps old keys
+        identities = [condition.identity() for condition in self.conditions]
         return {
-            entrant.slot(condition): digest(protocol, entrant.record.weights, condition.identity())
+            entrant.slot(condition): digest(protocol, entrant.record.weights, identity)
             for entrant in self.entrants
-            for condition in self.conditions
+            for condition, identity in zip(self.conditions, identities, strict=True)
         }
 
     def run(self, writer: RunWriter) -> None:

@@ -23,7 +23,9 @@ class Protocol(Record):
     ordinal: bool
     size: int | None = None
     split: str | None = None
+    limit: int | None = None
     seed: int | None = None  # of the corruptions
+    backend: str | None = None
     device_type: str | None = None
     precision: str | None = None
 

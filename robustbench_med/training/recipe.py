@@ -20,7 +20,7 @@ class Recipe(BaseModel):
     input_size: int | None = Field(default=None, ge=MIN_SIZE, le=MAX_SIZE)  # the protocol size if unset
     epochs: int = Field(default=20, ge=1)
     batch_size: int = Field(default=64, ge=2)
-    learning_rate: float = Field(default=1e-3, gt=0)
+    learning_rate: float = Field(default=2e-3, gt=0)
     weight_decay: float = Field(default=1e-4, ge=0)
     warmup: float = Field(default=0.1, ge=0, lt=1)  # share of the steps
     flips: Literal["both", "horizontal", "none"] = "both"

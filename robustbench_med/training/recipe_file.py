@@ -5,11 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from robustbench_med.errors import InputError, unknown
 from robustbench_med.models.networks import check_backbone
-from robustbench_med.storage import read_toml
+from robustbench_med.storage import read_toml, validated
 from robustbench_med.training.methods import METHODS
 from robustbench_med.training.recipe import Recipe
 
@@ -21,16 +19,7 @@ def load_recipe(method_or_file: str, overrides: Mapping[str, Any]) -> Recipe:
         raise InputError(f'{method_or_file} names no method. Add a line such as: method = "baseline"')
     if str(keys["method"]) not in METHODS:
         raise unknown("method", str(keys["method"]), METHODS)
-    recipe_type = METHODS[keys["method"]].recipe_type
-    for key in keys:
-        if key not in recipe_type.model_fields:
-            raise unknown("recipe key", key, recipe_type.model_fields)
-    try:
-        recipe = recipe_type.model_validate(keys)
-    except ValidationError as error:
-        first = error.errors()[0]
-        reason = first["msg"].removeprefix("Value error, ").rstrip(".")
-        raise InputError(f"The recipe's {first['loc'][0]} cannot be {first['input']!r}. {reason}.") from error
+    recipe = validated(METHODS[keys["method"]].recipe_type, keys, "recipe")
     check_backbone(recipe.backbone)
     return recipe
 

@@ -1,0 +1,77 @@
+"""`robustmed corrupt`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from robustbench_med.cli import options
+from robustbench_med.errors import InputError
+
+if TYPE_CHECKING:
+    from robustbench_med.corruptions.suites import Plan
+
+
+@click.command("corrupt")
+@click.argument("image", required=False, type=Path)
+@click.option("--data", metavar="PATH", help="Export a split of this data, in place of IMAGE's sheet.")
+@click.option("--out", required=True, type=Path, help="The sheet (.png), or the export's folder.")
+@options.split_option
+@click.option("--split-seed", type=int, help="As it was given to `train`.")
+@click.option("--split-by", type=click.Choice(["group", "image"]), help="As it was given to `train`.")
+@options.limit_option
+@options.condition_options
+@options.data_options
+@options.device_option
+@options.overwrite_option
+def command(
+    image: Path | None,
+    data: str | None,
+    out: Path,
+    split: str,
+    limit: int | None,
+    seed: int,
+    device: str,
+    overwrite: bool,
+    **settings: Any,
+) -> None:
+    """Draw a contact sheet of one IMAGE, or export a corrupted split as PNG files."""
+    from robustbench_med.console import note
+    from robustbench_med.corruptions.conditions import check_size
+    from robustbench_med.data.dataset import open_dataset
+    from robustbench_med.data.spec import DataSpec
+    from robustbench_med.devices import pick_device
+    from robustbench_med.evaluation.pictures import export_split
+
+    if (image is None) == (data is None):
+        raise InputError("Give either an IMAGE, for a contact sheet, or --data, for an export.")
+    plan = options.take_plan(settings)
+    if not (plan.corruptions or plan.suites or plan.sigmas):
+        raise InputError("Say how to corrupt, with --corruption, --suite or --sigma.")
+    if not overwrite and (out.is_file() or any(out.glob("*"))):
+        raise InputError(f"{out} exists. Choose another --out, or pass --overwrite.")
+    if image is not None:
+        _draw_sheet(image, plan, settings["size"], seed, out)
+    else:
+        target = pick_device(device)
+        dataset = open_dataset(DataSpec(**options.given(location=data, **settings)))
+        conditions = plan.conditions(dataset.record.name)
+        check_size(conditions, dataset.size)
+        export_split(dataset, dataset.rows(split, limit), conditions, seed, target, out)
+    note(f"Wrote {out}.")
+
+
+def _draw_sheet(image: Path, plan: "Plan", size: int | None, seed: int, out: Path) -> None:
+    from robustbench_med.corruptions.conditions import check_size
+    from robustbench_med.data.images import decode_file
+    from robustbench_med.data.spec import DEFAULT_SIZE
+    from robustbench_med.evaluation.pictures import contact_sheet
+
+    if out.suffix.lower() != ".png" or out.resolve() == image.resolve():
+        raise InputError(f"The sheet must be a new .png file, not {out}.")
+    conditions = plan.conditions("a single image")
+    pixels = decode_file(image, DEFAULT_SIZE if size is None else size)
+    check_size(conditions, pixels.shape[-1])
+    sheet = contact_sheet(pixels, image.stem, conditions, seed)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    sheet.save(out)

@@ -1,0 +1,122 @@
+"""Every published corruption and severity against its own package, on real images and the same draws."""
+
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from replay import ours, published, within_one_level
+
+from robustbench_med import corrupt
+from robustbench_med.corruptions.reference import Published
+from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES
+
+NAMES = list(CORRUPTIONS)
+IMAGENET_C = [name for name in NAMES if "/" not in name]
+# Severities that are published with the next one's parameters, or with a streak that is longer only beyond 4σ.
+TWINS = {
+    ("bloodmnist/stain_deposit", 3),
+    ("dermamnist/motion_blur", 1),
+    ("pathmnist/motion_blur", 2),
+    ("retinamnist/motion_blur", 1),
+}
+
+
+def bound(name):
+    """The share of pixels that must be within one level: all, for corruptions that touch few."""
+    return 1 if name.endswith(("characters", "stain_deposit")) else 0.999
+
+
+@pytest.fixture(scope="session")
+def pictures(real_data):
+    """At 224 px: skin, a fundus with its black surround, and a grey ultrasound. Then skin at 600×450."""
+    with zipfile.ZipFile(real_data / "ham10000" / "HAM10000_images_part_1.zip") as archive:
+        skin = Image.open(archive.open("ISIC_0024310.jpg")).convert("RGB")
+    small = [
+        np.load(real_data / "medmnist" / f"{n}mnist.npz")["test_images"][0] for n in ("retina", "breast")
+    ]
+    enlarged = [Image.fromarray(image).convert("RGB").resize((224, 224)) for image in small]
+    full = [Image.open(path) for path in sorted((real_data / "full-size").glob("*.jpg"))]
+    return [np.array(p) for p in (skin, *enlarged)], [np.array(p) for p in full]
+
+
+def test_the_registry_is_the_published_lists():
+    import imagecorruptions
+    from medmnistc.corruptions.registry import CORRUPTIONS_DS
+
+    pairs = [f"{dataset}/{name}" for dataset, table in CORRUPTIONS_DS.items() for name in table]
+    assert sorted(NAMES) == sorted(imagecorruptions.get_corruption_names("all") + pairs)
+    assert (len(IMAGENET_C), len(pairs)) == (19, 131)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_severity_matches_the_published_one(name, pictures, device):
+    at_224, full_size = pictures
+    for severity in SEVERITIES:
+        turn = NAMES.index(name) + severity
+        full = full_size[turn % 4]
+        if name == "dermamnist/zoom_blur":  # the package takes squares only
+            full = full[:, 75:525].copy()
+        for picture in (at_224[turn % 3], full):
+            result, draws = ours(picture, name, severity, device)
+            share = within_one_level(result, expected := published(picture, name, severity, draws))
+            assert share >= bound(name), (severity, picture.shape)
+            assert abs(result.mean() - expected.mean()) < 0.3, "rounded where the reference truncates, or so"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_neighbouring_severity_does_not_match(name, pictures, device):
+    def matches(picture, severity, image_id):
+        result, draws = ours(picture, name, severity, device, image_id)
+        return within_one_level(result, published(picture, name, severity + 1, draws)) >= bound(name)
+
+    for severity in SEVERITIES[:-1]:
+        trials = (matches(pictures[0][turn % 3], severity, str(turn)) for turn in range(6))
+        assert (name, severity) in TWINS or not all(trials), severity
+
+
+@pytest.mark.parametrize("name", IMAGENET_C)
+def test_small_odd_shapes_match_too(name, pictures, device):
+    picture = pictures[0][0][90:123, 80:127].copy()
+    for severity in SEVERITIES:
+        result, draws = ours(picture, name, severity, device)
+        assert within_one_level(result, published(picture, name, severity, draws)) >= bound(name), severity
+
+
+@pytest.mark.parametrize("name", ["shot_noise", "impulse_noise", "pneumoniamnist/shot_noise"])
+def test_noise_drawn_another_way_has_the_published_distribution(name, pictures, device):
+    """Replaying these goes through a stand-in for the sampler, so compare them with the real one as well."""
+    skin = pictures[0][0]
+
+    def moments(result):
+        change = result.astype(float) - skin
+        return change.mean(), change.std(), np.corrcoef(change[1:].ravel(), change[:-1].ravel())[0, 1]
+
+    images = torch.tensor(skin, device=device).permute(2, 0, 1)[None]
+    for severity in SEVERITIES:
+        theirs = np.array(
+            [
+                moments(
+                    corrupt(images, name, severity, seed=s, backend="reference")[0]
+                    .permute(1, 2, 0)
+                    .cpu()
+                    .numpy()
+                )
+                for s in range(20)
+            ]
+        )
+        for tried in {severity, severity % 5 + 1}:
+            mine = moments(corrupt(images, name, tried)[0].permute(1, 2, 0).cpu().numpy())
+            agrees = (np.abs(mine - theirs.mean(0)) < 4 * theirs.std(0)).all()
+            assert agrees == (tried == severity), (severity, tried)
+
+
+def test_grey_is_corrupted_as_rgb_and_converted_back(pictures, device):
+    grey = pictures[0][2]
+    for name in ("saturate", "breastmnist/contrast_down", "jpeg_compression"):
+        expected = Image.fromarray(Published(name, 5).run(grey, 0)).convert("L")
+        result = corrupt(torch.tensor(grey[None, None, :, :, 0], device=device), name, 5)
+        assert within_one_level(result[0, 0, ..., None].cpu().numpy(), np.array(expected)[..., None]) == 1
+    noisy = corrupt(torch.full((1, 1, 224, 224), 128, dtype=torch.uint8, device=device), "gaussian_noise", 1)
+    assert noisy.float().std().item() / 255 == pytest.approx(0.054, abs=0.001)
