@@ -17,7 +17,7 @@ from robustbench_med.corruptions.reference import Published
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES
 from robustbench_med.corruptions.suites import SUITES
 from robustbench_med.data.images import decode_file
-from robustbench_med.devices import device_name, inference, pick_device, to_device
+from robustbench_med.devices import device_name, inference, keep_freed_memory, pick_device, to_device
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.networks import Architecture
 
@@ -75,6 +75,7 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--only", default="", help="time just the names that contain this")
     options = parser.parse_args()
+    keep_freed_memory()
     torch.set_num_threads(options.threads)
     cv2.setNumThreads(options.threads)
     threadpool_limits(options.threads)

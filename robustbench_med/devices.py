@@ -1,5 +1,6 @@
 """The device and the arithmetic that a network runs on."""
 
+import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,6 +39,16 @@ def check_precision(precision: str, device: torch.device) -> None:
         raise unknown("precision", precision, PRECISIONS)
     if precision == "bf16" and device.type == "cuda" and not torch.cuda.is_bf16_supported():
         raise InputError(f"{device_name(device)} has no bf16. Use --precision fp32.")
+
+
+def keep_freed_memory() -> None:
+    """Ask glibc to reuse large blocks instead of mapping and zeroing them anew for every batch.
+
+    It affects the whole process, so it is for the command line and never for the Python API.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for option in (-1, -3):  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD
+            ctypes.CDLL(None).mallopt(option, 2**31 - 1)
 
 
 def widest_float(device: torch.device) -> torch.dtype:

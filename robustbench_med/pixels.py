@@ -19,4 +19,4 @@ def luminance(images: Tensor) -> Tensor:
     """RGB → one channel, by ITU-R 601 in the integer arithmetic of Pillow's `convert("L")`."""
     red, green, blue = torch.chunk(images.int(), 3, dim=1)
     total = (red * 19595).add_(green, alpha=38470).add_(blue, alpha=7471)
-    return total.add_(1 << 15).bitwise_right_shift_(16).to(torch.uint8)
+    return total.add_(1 << 15).bitwise_right_shift_(16).byte()

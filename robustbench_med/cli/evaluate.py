@@ -51,12 +51,13 @@ def command(
 ) -> None:
     """Evaluate models on clean and corrupted images. Finished cells are reused."""
     from robustbench_med.console import note
-    from robustbench_med.devices import pick_device
+    from robustbench_med.devices import keep_freed_memory, pick_device
     from robustbench_med.evaluation.job import Job
     from robustbench_med.evaluation.pairing import dataset_for, load_checkpoints
     from robustbench_med.runs.folder import Run
     from robustbench_med.stats.summaries import official_dataset, summarise
 
+    keep_freed_memory()
     job = Job(
         plan=options.take_plan(settings),
         device=pick_device(device),

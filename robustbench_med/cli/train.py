@@ -43,9 +43,11 @@ def command(
 ) -> None:
     """Train a classifier. The same command resumes an interrupted training."""
     from robustbench_med.data.spec import DataSpec
+    from robustbench_med.devices import keep_freed_memory
     from robustbench_med.training.job import train
     from robustbench_med.training.recipe_file import load_recipe, parse_setting
 
+    keep_freed_memory()
     overrides = dict(map(parse_setting, settings)) | given(
         epochs=epochs, input_size=input_size, backbone=backbone
     )

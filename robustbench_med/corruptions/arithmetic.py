@@ -1,10 +1,9 @@
 """Arithmetic that corruptions share.
 
-A pixel must not depend on its batch, yet a library may sum in another order for another batch size. So every
-sum over pixels is either in integers or in float64, whose error is far too small to cross a grey level.
+A pixel must not depend on its batch, yet a library may sum in another order for another batch size. So a sum
+over pixels is in integers, in a fixed order, or in float64, whose error is far too small to cross a level.
 """
 
-import torch
 from torch import Tensor
 
 from robustbench_med.devices import widest_float
@@ -15,7 +14,7 @@ def truncate(values: Tensor) -> Tensor:
 
     The small offset keeps a whole number that came out as 199.99999 from losing a level.
     """
-    return values.add_(1e-4).clamp_(0, 255).to(torch.uint8)
+    return values.add_(1e-4).clamp_(0, 255).short().byte()  # a quarter of the time of float to uint8
 
 
 def look_up(table: Tensor, index: Tensor) -> Tensor:

@@ -78,7 +78,7 @@ def bubble(images: Tensor, level: tuple[int, int], draws: Draws) -> Tensor:
                 pen.ellipse((x - reach, y - reach, x + reach, y + reach), fill=opacity)
         covers.append(np.asarray(cover))
     opacities = to_device(np.stack(covers)[:, None], images.device).float().div_(255)
-    return (~images).float().mul_(opacities).add_(0.5).byte().add_(images)
+    return (~images).float().mul_(opacities).add_(0.5).short().byte().add_(images)
 
 
 def characters(images: Tensor, level: tuple[int, int, float], draws: Draws) -> Tensor:
@@ -92,8 +92,12 @@ def characters(images: Tensor, level: tuple[int, int, float], draws: Draws) -> T
         for _ in range(_between(rng, 1, most_words)):
             length, scale = _between(rng, 3, most_letters), _between(rng, 14, int(largest * 100)) / 100
             word = "".join(string.ascii_lowercase[_between(rng, 0, 25)] for _ in range(length))
-            corner = _place(rng, _MARGIN, 8 * length, width), _place(rng, _MARGIN, _MARGIN, height)
-            for plane in planes:
-                shade = _between(rng, 0, 255)
-                cv2.putText(plane, word, corner, cv2.FONT_HERSHEY_DUPLEX, scale, (shade,), 1, cv2.LINE_AA)
+            x, y = _place(rng, _MARGIN, 8 * length, width), _place(rng, _MARGIN, _MARGIN, height)
+            colour = [_between(rng, 0, 255) for _ in planes]
+            left, top = max(0, x - _MARGIN), max(0, y - _MARGIN)
+            around = planes[:, top : y + _MARGIN, left : x + 8 * length].transpose(1, 2, 0)
+            place = x - left, y - top
+            around[:] = cv2.putText(
+                around.copy(), word, place, cv2.FONT_HERSHEY_DUPLEX, scale, colour, 1, cv2.LINE_AA
+            )
     return to_device(result, images.device)

@@ -2,25 +2,19 @@
 
 import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
 
 from robustbench_med.corruptions.arithmetic import truncate
 from robustbench_med.corruptions.draws import Draws
-from robustbench_med.corruptions.filters import correlate, gaussian, streak, zoom
+from robustbench_med.corruptions.filters import defocus, streak
 from robustbench_med.corruptions.registry import corruption
+from robustbench_med.corruptions.separable import gaussian, zoom_taps
 
 
 @corruption([(3, 0.1), (4, 0.5), (6, 0.5), (8, 0.5), (10, 0.5)])
 def defocus_blur(images: Tensor, level: tuple[float, float], draws: Draws) -> Tensor:
     """An out-of-focus lens: a disc with a soft edge."""
-    radius, softness = level
-    # The published kernel is softened within its own square, so from radius 8 it sums to a little over 1.
-    half, reach = (8, 1) if radius <= 8 else (int(radius), 2)
-    y, x = np.ogrid[-half : half + 1, -half : half + 1]
-    disc = x**2 + y**2 <= radius**2
-    kernel = ndimage.gaussian_filter(disc / disc.sum(), softness, mode="mirror", radius=reach)
-    return truncate(correlate(images, kernel[None], (half, half), "reflect"))
+    return truncate(defocus(images, *level))
 
 
 @corruption([(10, 3), (15, 5), (15, 8), (15, 12), (20, 15)])
@@ -43,23 +37,22 @@ def windowed_gaussian_blur(images: Tensor, width: int, draws: Draws) -> Tensor:
 @corruption([(1.11, 0.01), (1.16, 0.01), (1.21, 0.02), (1.26, 0.02), (1.31, 0.03)])
 def zoom_blur(images: Tensor, level: tuple[float, float], draws: Draws) -> Tensor:
     """The mean of ever closer views of the centre."""
-    return _mean_of_zooms(images, level, centred=False)
+    return _mean_of_zooms(images, level, "end")
 
 
 def centred_zoom_blur(images: Tensor, level: tuple[float, float], draws: Draws) -> Tensor:
     """The mean of ever closer views of the centre, each trimmed on all sides."""
-    return _mean_of_zooms(images, level, centred=True)
+    return _mean_of_zooms(images, level, "both")
 
 
-def _mean_of_zooms(images: Tensor, level: tuple[float, float], *, centred: bool) -> Tensor:
-    height, width = images.shape[2:]
+def _mean_of_zooms(images: Tensor, level: tuple[float, float], trim: str) -> Tensor:
     factors = np.arange(1, *level).tolist()  # as published: rounding lets 1.11 itself in
-    pixels = images.to(torch.float32, memory_format=torch.channels_last)
-    total = pixels * 2  # the image, and its zoom by 1
+    total = images.float()
+    columns = total.mT.contiguous()
+    total *= 2  # the image, and its zoom by 1
     for factor in factors[1:]:
-        view = zoom(pixels, factor)
-        top, left = ((view.shape[2] - height) // 2, (view.shape[3] - width) // 2) if centred else (0, 0)
-        total += view[:, :, top : top + height, left : left + width]
+        down, across = (zoom_taps(side, factor, trim, images.device) for side in images.shape[2:])
+        total += down(across(columns).mT)
     return truncate(total.div_(len(factors) + 1))
 
 

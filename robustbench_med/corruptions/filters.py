@@ -1,6 +1,6 @@
-"""Linear filters and resampling over N×C×H×W, with the borders of the libraries that the references use.
+"""Two-dimensional filters over N×C×H×W, with the borders of the libraries that the references use.
 
-A `mode` is `numpy.pad`'s: `edge` repeats the last pixel, `reflect` mirrors about it, `symmetric` beyond it.
+A `mode` is `numpy.pad`'s: `edge` repeats the last pixel, and `reflect` mirrors about it.
 """
 
 from collections.abc import Sequence
@@ -9,57 +9,33 @@ from functools import lru_cache
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
 from scipy.fft import next_fast_len
 from torch import Tensor
-from torch.nn import functional
 
 from robustbench_med.corruptions.arithmetic import widen
-from robustbench_med.devices import to_device
+from robustbench_med.devices import to_device, widest_float
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 
-def pad(images: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
-    """Unlike torch's padding, this can reflect by more than the image's size."""
-    first, last = _border(images.shape[axis], before, after, mode, images.device)
-    return torch.cat([images.index_select(axis, first), images, images.index_select(axis, last)], axis)
+def defocus(images: Tensor, radius: float, softness: float) -> Tensor:
+    """The mean over a disc with a soft edge."""
+    spectrum, half = _disc_spectrum(radius, softness, *images.shape[2:], device=images.device)
+    return _correlate(images, spectrum, half, "reflect")
 
 
-@lru_cache(maxsize=256)
-def _border(size: int, before: int, after: int, mode: str, device: torch.device) -> tuple[Tensor, Tensor]:
-    index = to_device(np.pad(np.arange(size), (before, after), mode), device)  # type: ignore[call-overload]
-    return index[:before], index[before + size :]
-
-
-def correlate(images: Tensor, kernels: Floats, origin: tuple[int, int], mode: str) -> Tensor:
-    """Filter by FFT with one kernel, 1×h×w, or one per image. `origin` is the kernel's place for a pixel."""
-    height, width = images.shape[2:]
-    size = [
-        next_fast_len(n + k - 1, real=True) for n, k in zip((height, width), kernels.shape[1:], strict=True)
-    ]
-    for axis, before, total in zip((2, 3), origin, size, strict=True):
-        images = pad(images, axis, before, total - images.shape[axis] - before, mode)
-    padded = widen(images)
-    weights = to_device(torch.from_numpy(kernels).to(padded.dtype).numpy(), images.device)
-    spectrum = torch.fft.rfft2(padded).mul_(torch.fft.rfft2(weights[:, None], s=size).conj())
-    filtered: Tensor = torch.fft.irfft2(spectrum, s=size)
-    return filtered[:, :, :height, :width]
-
-
-def gaussian(images: Tensor, sigma: float, radius: int | None = None, mode: str = "edge") -> Tensor:
-    """A Gaussian blur that reaches 4σ by default, as scikit-image's does."""
-    radius = int(4 * sigma + 0.5) if radius is None else radius
-    return gaussian_along(gaussian_along(images, 3, sigma, radius, mode), 2, sigma, radius, mode)
-
-
-def gaussian_along(images: Tensor, axis: int, sigma: float, radius: int, mode: str) -> Tensor:
-    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
-    weights /= weights.sum()
-    padded, size = widen(pad(images, axis, radius, radius, mode)), images.shape[axis]
-    total: Tensor = padded.narrow(axis, 0, size) * weights[0]
-    for shift, weight in enumerate(weights[1:].tolist(), 1):
-        total.add_(padded.narrow(axis, shift, size), alpha=weight)
-    return total
+@lru_cache(maxsize=8)
+def _disc_spectrum(
+    radius: float, softness: float, height: int, width: int, *, device: torch.device
+) -> tuple[Tensor, int]:
+    # The published kernel is softened within its own square, so from radius 8 it sums to a little over 1.
+    half, reach = (8, 1) if radius <= 8 else (int(radius), 2)
+    y, x = np.ogrid[-half : half + 1, -half : half + 1]
+    disc = x**2 + y**2 <= radius**2
+    kernel = ndimage.gaussian_filter(disc / disc.sum(), softness, mode="mirror", radius=reach)
+    return _spectrum(kernel[None], (height, width), device), half
 
 
 def streak(images: Tensor, radius: int, sigma: float, degrees: Sequence[float]) -> Tensor:
@@ -70,25 +46,60 @@ def streak(images: Tensor, radius: int, sigma: float, degrees: Sequence[float]) 
     steps = np.arange(2 * radius + 1)
     weights = np.exp(-0.5 * (steps / sigma) ** 2)
     angles = np.deg2rad(degrees)[:, None]
-    down, right = (np.ceil(steps * part(angles) - 0.5).astype(int) for part in (np.sin, np.cos))
+    down, right = (np.ceil(steps * part(angles) - 0.5).astype(np.int64) for part in (np.sin, np.cos))
     inside = (abs(down) < images.shape[2]) & (abs(right) < images.shape[3])
+    add_up = sum_of_shifts if images.device.type == "cpu" else sum_of_shifts_by_fft
+    return add_up(images, down, right, inside * weights / weights.sum())
+
+
+def sum_of_shifts(images: Tensor, down: Integers, right: Integers, weights: Floats) -> Tensor:
+    """Σ weight × the pixel at (down, right) from each pixel. The three arrays are N×steps."""
+    height, width = images.shape[2:]
     up, left = -int(down.min()), -int(right.min())
-    kernels = np.zeros((len(images), down.max() + up + 1, right.max() + left + 1))
-    places = np.arange(len(images))[:, None], down + up, right + left
-    np.add.at(kernels, places, inside * weights / weights.sum())
-    return correlate(images, kernels, (up, left), "edge")
+    padded = _pad(_pad(images, 2, up, int(down.max()), "edge"), 3, left, int(right.max()), "edge").float()
+    totals = torch.zeros(images.shape, dtype=torch.float32)
+    for total, image, *steps in zip(
+        totals, padded, (down + up).tolist(), (right + left).tolist(), weights.tolist(), strict=True
+    ):
+        for y, x, weight in zip(*steps, strict=True):
+            total.add_(image[:, y : y + height, x : x + width], alpha=weight)
+    return totals
 
 
-def zoom(images: Tensor, factor: float) -> Tensor:
-    """Enlarge the centre of float images, as `scipy.ndimage.zoom` does, to their size or a little more."""
-    size = []
-    for axis in (2, 3):
-        kept = int(np.ceil(images.shape[axis] / factor))
-        images = images.narrow(axis, (images.shape[axis] - kept) // 2, kept)
-        size.append(round(kept * factor))
-    zoomed: Tensor = functional.interpolate(images, size, mode="bilinear", align_corners=True)
-    for axis in (2, 3):
-        last, source = zoomed.shape[axis] - 1, images.shape[axis] - 1
-        if last and last * (source / last) > source:  # SciPy rounds past the edge here, and gives black
-            zoomed.select(axis, last).zero_()
-    return zoomed
+def sum_of_shifts_by_fft(images: Tensor, down: Integers, right: Integers, weights: Floats) -> Tensor:
+    """The same in a few calls for the whole batch, which suits a GPU."""
+    reach = down.shape[1] - 1
+    kernels = np.zeros((len(images), 2 * reach + 1, 2 * reach + 1))
+    np.add.at(kernels, (np.arange(len(images))[:, None], down + reach, right + reach), weights)
+    return _correlate(images, _spectrum(kernels, images.shape[2:], images.device), reach, "edge")
+
+
+def _fft_size(image: Sequence[int], reach: int) -> list[int]:
+    return [next_fast_len(side + 2 * reach, real=True) for side in image]
+
+
+def _spectrum(kernels: Floats, image: Sequence[int], device: torch.device) -> Tensor:
+    weights = to_device(torch.from_numpy(kernels).to(widest_float(device)).numpy(), device)
+    spectrum: Tensor = torch.fft.rfft2(weights[:, None], s=_fft_size(image, kernels.shape[1] // 2))
+    return spectrum.conj_physical()
+
+
+def _correlate(images: Tensor, spectrum: Tensor, reach: int, mode: str) -> Tensor:
+    height, width = images.shape[2:]
+    size = _fft_size((height, width), reach)
+    for axis, total in zip((2, 3), size, strict=True):
+        images = _pad(images, axis, reach, total - images.shape[axis] - reach, mode)
+    filtered: Tensor = torch.fft.irfft2(torch.fft.rfft2(widen(images)).mul_(spectrum), s=size)
+    return filtered[:, :, :height, :width]
+
+
+def _pad(images: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    """Unlike torch's padding, this can reflect by more than the image's size."""
+    first, last = _border(images.shape[axis], before, after, mode, images.device)
+    return torch.cat([images.index_select(axis, first), images, images.index_select(axis, last)], axis)
+
+
+@lru_cache(maxsize=256)
+def _border(size: int, before: int, after: int, mode: str, device: torch.device) -> tuple[Tensor, Tensor]:
+    index = to_device(np.pad(np.arange(size), (before, after), mode), device)  # type: ignore[call-overload]
+    return index[:before], index[before + size :]

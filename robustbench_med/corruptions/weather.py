@@ -7,11 +7,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from robustbench_med.corruptions.arithmetic import truncate, widen
+from robustbench_med.corruptions.arithmetic import truncate
 from robustbench_med.corruptions.draws import Draws
 from robustbench_med.corruptions.extra import package_folder
-from robustbench_med.corruptions.filters import gaussian, streak, zoom
+from robustbench_med.corruptions.filters import streak
 from robustbench_med.corruptions.registry import corruption
+from robustbench_med.corruptions.separable import gaussian, zoom_taps
 from robustbench_med.devices import to_device
 
 _WATER, _MUD = (175, 238, 238), (63, 42, 20)
@@ -30,7 +31,8 @@ def snow(images: Tensor, level: tuple[float, float, float, int, float, float], d
     """Falling flakes over a whitened image."""
     mean, size, threshold, radius, sigma, kept = level
     height, width = images.shape[2:]
-    flakes = zoom(widen(draws.normal(1, height, width)).mul_(0.3).add_(mean), size)
+    down, across = (zoom_taps(side, size, None, images.device) for side in (height, width))
+    flakes = down(across(draws.normal(1, height, width).mul_(0.3).add_(mean).mT).mT)
     flakes = flakes.mul_(flakes >= threshold).clamp_(max=1)
     flakes = streak(flakes, radius, sigma, [rng.uniform(-135, -45) for rng in draws.generators()])
     flakes = flakes[:, :, :height, :width].mul_(255).round_().float()
