@@ -19,7 +19,7 @@ from robustbench_med.corruptions.suites import SUITES
 from robustbench_med.data.images import decode_file
 from robustbench_med.devices import device_name, inference, keep_freed_memory, pick_device, to_device
 from robustbench_med.models.classifier import NetworkClassifier
-from robustbench_med.models.networks import Architecture
+from robustbench_med.models.networks import PlainArchitecture
 
 
 def milliseconds(work: Callable[[], object], device: torch.device, repeats: int = 3) -> float:
@@ -47,7 +47,7 @@ def compare(name: str, pixels: np.ndarray, images: torch.Tensor) -> tuple[float,
 
 def sweep_share(images: torch.Tensor) -> None:
     """ResNet-50 alone, and behind the transfer and each common corruption at severity 3."""
-    architecture = Architecture(backbone="resnet50", input_size=224, outputs=7)
+    architecture = PlainArchitecture(backbone="resnet50", input_size=224, outputs=7)
     device, host, ids = images.device, images.cpu().numpy(), [str(index) for index in range(len(images))]
     model = NetworkClassifier(architecture.build(), architecture.preprocessing(), list("0123456")).to(device)
     conditions = [condition(name, 3) for name in SUITES["imagenet-c"].corruptions]

@@ -11,6 +11,7 @@ from robustbench_med.errors import InputError, RobustmedWarning
 from robustbench_med.version import __version__
 
 __all__ = [
+    "BGDBLoss",
     "InputError",
     "RobustmedWarning",
     "__version__",
@@ -27,8 +28,10 @@ if TYPE_CHECKING:
     from robustbench_med.evaluation.api import evaluate
     from robustbench_med.metrics import score
     from robustbench_med.models.checkpoint import load_model
+    from robustbench_med.training.bgdb import BGDBLoss
 
 _HOMES = {
+    "BGDBLoss": "training.bgdb",
     "corrupt": "corruptions.apply",
     "evaluate": "evaluation.api",
     "load_model": "models.checkpoint",

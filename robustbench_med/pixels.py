@@ -1,5 +1,7 @@
 """Batches of images as the package passes them around: uint8 tensors, N×C×H×W."""
 
+import hashlib
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,11 @@ def check_images(images: object) -> None:
         raise InputError(f"Images must be uint8, from 0 to 255, not {images.dtype}.")
     if images.ndim != 4 or images.shape[1] not in (1, 3):
         raise InputError(f"Images must be N×C×H×W with 1 or 3 channels, not {tuple(images.shape)}.")
+
+
+def content_ids(images: Tensor) -> list[str]:
+    """Ids for images that have none."""
+    return [hashlib.sha256(image).hexdigest() for image in images.cpu().contiguous().numpy()]
 
 
 def luminance(images: Tensor) -> Tensor:

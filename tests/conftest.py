@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, make_class_folders, robustmed
+from helpers import TINY, TINY_HEAD, make_class_folders, robustmed
 
 
 def pytest_addoption(parser):
@@ -57,4 +57,18 @@ def folders(tmp_path_factory):
 def checkpoint(folders, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "tiny"
     robustmed("train", *TINY, "--data", folders, "--epochs", 6, "--out", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def simplex(folders, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "simplex"
+    robustmed("train", "simplex", *TINY_HEAD, "--data", folders, "--epochs", 6, "--out", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def diffmic(folders, simplex):
+    path = simplex.with_name("diffmic")
+    robustmed("train", "diffmic", *TINY_HEAD, "--data", folders, "--encoder", simplex, "--out", path)
     return path

@@ -14,6 +14,8 @@ from robustbench_med.runs.folder import Run
 ROOT = Path(__file__).parents[1]
 TINY = ["baseline", "--backbone", "test_resnet", "--size", "64", "--device", "cpu"]
 TINY += ["--set", "pretrained=false", "--set", "batch_size=16", "--set", "learning_rate=0.003"]
+TINY_HEAD = [*TINY[1:], "--set", "local_backbone=test_resnet", "--set", "fusion_width=32"]
+TINY_HEAD += ["--set", "denoiser_width=32", "--set", "head_epochs=6", "--set", "head_learning_rate=0.005"]
 
 
 def robustmed(*args, code=0):

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from scipy import stats
 
-from robustbench_med.corruptions.draws import Draws
 from robustbench_med.corruptions.reference import Published
 from robustbench_med.corruptions.registry import CORRUPTIONS
+from robustbench_med.draws import Draws
 
 SEED = 7
 

@@ -27,10 +27,10 @@ def evaluate(checkpoint):
 def work(monkeypatch):
     """Counts the images that are corrupted and predicted."""
     counts = Counter()
-    for owner, name in ((Condition, "apply"), (NetworkClassifier, "predict")):
+    for owner, name in ((Condition, "apply"), (NetworkClassifier, "infer")):
 
         def counting(self, images, *args, _name=name, _real=getattr(owner, name)):  # noqa: B008
-            counts[_name] += len(images)
+            counts[_name] += len(getattr(images, "images", images))
             return _real(self, images, *args)
 
         monkeypatch.setattr(owner, name, counting)
@@ -88,17 +88,17 @@ def test_the_seed_changes_the_noise_alone(evaluate):
 
 def test_only_new_cells_are_computed(evaluate, work):
     first = results(*evaluate, "--corruption", "shot", "--severity", "1,3")
-    assert work["predict"] == 3 * 72
+    assert work["infer"] == 3 * 72
     assert results(*evaluate, "--corruption", "shot", "--severity", "1,3") == first
-    assert work["predict"] == 3 * 72
+    assert work["infer"] == 3 * 72
     assert results(*evaluate, "--corruption", "shot", "--severity", "1,3,5")[:3] == first
-    assert work["predict"] == 4 * 72
+    assert work["infer"] == 4 * 72
 
 
 def test_models_share_each_corrupted_batch_and_match_classes_by_name(checkpoint, work):
     other = altered(checkpoint, "reversed", lambda w: w.flip(0), classes=("severe", "mild", "healthy"))
     robustmed("evaluate", "--model", checkpoint, other, "--sigma", 0.05, "--out", "run")
-    assert work == {"apply": 2 * 72, "predict": 4 * 72}
+    assert work == {"apply": 2 * 72, "infer": 4 * 72}
     cells = stored("run")
     np.testing.assert_allclose(
         cells["reversed", "gaussian_sweep", 0.05], cells["tiny", "gaussian_sweep", 0.05], atol=1e-6
@@ -182,15 +182,15 @@ def test_bf16_is_close_to_fp32_but_not_equal(evaluate):
 
 
 def test_nan_names_the_model_condition_and_image(evaluate, monkeypatch):
-    predict, calls = NetworkClassifier.predict, []
+    predict, calls = NetworkClassifier.infer, []
 
     def failing(self, images):
         calls.append(predict(self, images))
         if len(calls) == 2:
-            calls[-1][3, 0] = torch.nan
+            calls[-1].probabilities[3, 0] = torch.nan
         return calls[-1]
 
-    monkeypatch.setattr(NetworkClassifier, "predict", failing)
+    monkeypatch.setattr(NetworkClassifier, "infer", failing)
     message = refusal(*evaluate, "--corruption", "shot", "--severity", 3, "--batch-size", 100, "--out", "run")
     (clean,) = Run(Path("run")).cells()
     assert f"tiny (seed 42) under shot_noise 3 is NaN or infinite for image {clean.ids[3]}." in message

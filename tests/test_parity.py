@@ -14,7 +14,7 @@ from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES
 
 NAMES = list(CORRUPTIONS)
 IMAGENET_C = [name for name in NAMES if "/" not in name]
-# Severities that are published with the next one's parameters, or with a streak that is longer only beyond 4σ.
+# Severities that are published like the next one: the same, or with a streak that differs only beyond 3σ.
 TWINS = {
     ("bloodmnist/stain_deposit", 3),
     ("dermamnist/motion_blur", 1),

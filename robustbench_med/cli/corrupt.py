@@ -48,8 +48,7 @@ def command(
     plan = options.take_plan(settings)
     if not (plan.corruptions or plan.suites or plan.sigmas):
         raise InputError("Say how to corrupt, with --corruption, --suite or --sigma.")
-    if not overwrite and (out.is_file() or any(out.glob("*"))):
-        raise InputError(f"{out} exists. Choose another --out, or pass --overwrite.")
+    options.check_free(out, overwrite)
     if image is not None:
         _draw_sheet(image, plan, settings["size"], seed, out)
     else:

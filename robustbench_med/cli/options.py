@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from robustbench_med.errors import InputError
+
 if TYPE_CHECKING:
     from robustbench_med.corruptions.suites import Plan
+    from robustbench_med.evaluation.job import Job
+    from robustbench_med.models.diffusion_classifier import Sampling
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -93,3 +97,70 @@ overwrite_option = click.option("--overwrite", is_flag=True, help="Replace what 
 def given(**options: Any) -> dict[str, Any]:
     """The options that the user set."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def check_free(out: Path, overwrite: bool) -> None:
+    if not overwrite and (out.is_file() or any(out.glob("*"))):
+        raise InputError(f"{out} exists. Choose another --out, or pass --overwrite.")
+
+
+class ManyModels(click.Command):
+    """Reads `--model a b` as `--model a --model b`, so that a shell pattern can name the models."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for arg in args:
+            if spread[-2:-1] == ["--model"] and not arg.startswith("-"):
+                spread.append("--model")
+            spread.append(arg)
+        return super().parse_args(ctx, spread)
+
+
+model_options = _together(
+    click.option("--model", "models", required=True, multiple=True, type=Path, metavar="CKPT..."),
+    click.option(
+        "--readout",
+        type=click.Choice(["mean", "logit-mean", "single", "encoder"]),
+        default="mean",
+        help="How a diffusion model's draws become probabilities.",
+    ),
+    click.option(
+        "--sampler", type=click.Choice(["ddim", "ddpm"]), default="ddim", help="Its reverse process."
+    ),
+    click.option("--draws", type=int, metavar="N", help="Its draws per image. Default: 36."),
+    click.option("--steps", type=int, metavar="N", help="Its steps. Default: 10 for ddim, 1000 for ddpm."),
+)
+
+sweep_options = _together(
+    click.option(
+        "--data", metavar="PATH", help="Folder, label table, .npz or name. Default: the checkpoint's."
+    ),
+    split_option,
+    condition_options,
+    limit_option,
+    click.option("--batch-size", type=click.IntRange(1), default=64, metavar="N"),
+    data_options,
+    compute_options,
+)
+
+
+def take_sampling(settings: dict[str, Any]) -> "Sampling":
+    """Take the sampling values of `model_options` out of a command's settings."""
+    from robustbench_med.models.diffusion_classifier import Sampling
+    from robustbench_med.storage import validated
+
+    return validated(Sampling, given(**{key: settings.pop(key) for key in Sampling.model_fields}), "sampling")
+
+
+def take_job(settings: dict[str, Any]) -> "Job":
+    """Take an evaluation out of the values of `model_options` and `sweep_options`, leaving the data's."""
+    from robustbench_med.devices import keep_freed_memory, pick_device
+    from robustbench_med.evaluation.job import Job
+
+    keep_freed_memory()
+    return Job(
+        plan=take_plan(settings),
+        sampling=take_sampling(settings),
+        device=pick_device(settings.pop("device")),
+        **{key: settings.pop(key) for key in ("split", "seed", "limit", "batch_size", "precision")},
+    )

@@ -35,14 +35,14 @@ def print_results(rows: Sequence["Row"], *, ordinal: bool, as_json: bool) -> Non
     if as_json:
         print_json(rows)
     else:
-        _print_by_model(rows, "", {"severity": "Sev", "n": "n"}, _headlines(ordinal), "collapsed")
+        print_by_model(rows, "", {"severity": "Sev", "n": "n"}, _headlines(ordinal), "collapsed")
 
 
 def print_summary(rows: Sequence["Row"], *, ordinal: bool) -> None:
     ratios = {"corruption_error": "CE", "relative_corruption_error": "RelCE", "be": "BE", "rbe": "rBE"}
     known = {key: title for key, title in ratios.items() if any(row[key] is not None for row in rows)}
     suffix = ", mean over severities"
-    _print_by_model(rows, suffix, {"cells": "Cells"}, _headlines(ordinal) | known, "rbe_unstable")
+    print_by_model(rows, suffix, {"cells": "Cells"}, _headlines(ordinal) | known, "rbe_unstable")
 
 
 def _headlines(ordinal: bool) -> dict[str, str]:
@@ -52,8 +52,8 @@ def _headlines(ordinal: bool) -> dict[str, str]:
     return {name: METRICS[name].title for name in shown}
 
 
-def _print_by_model(
-    rows: Sequence["Row"], suffix: str, counts: dict[str, str], figures: dict[str, str], flag: str
+def print_by_model(
+    rows: Sequence["Row"], suffix: str, counts: dict[str, str], figures: dict[str, str], flag: str = ""
 ) -> None:
     """`counts` and `figures` map keys to titles. The key `flag` is written beside a row where it is true."""
     from robustbench_med.console import format_value
@@ -65,7 +65,7 @@ def _print_by_model(
                 row["corruption"],
                 *(f"{row[key]:.10g}" for key in counts),
                 *(format_value(row[key]) for key in figures),
-                flag if row[flag] else "",
+                flag if row.get(flag) else "",
             ]
             for row in group
         ]

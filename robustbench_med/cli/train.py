@@ -16,6 +16,7 @@ from robustbench_med.cli.options import comma_list, compute_options, data_option
 @click.option("--epochs", type=int, help="Overrides the recipe.")
 @click.option("--input-size", type=int, help="The network's input in pixels. Overrides the recipe.")
 @click.option("--backbone", metavar="NAME", help="A timm model. Overrides the recipe.")
+@click.option("--encoder", metavar="CKPT", help="Reuse this diffusion checkpoint's encoder; train the head.")
 @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override any recipe key.")
 @click.option("--split-seed", type=int, default=0, help="The seed of the split, apart from --seed.")
 @click.option(
@@ -35,6 +36,7 @@ def command(
     epochs: int | None,
     input_size: int | None,
     backbone: str | None,
+    encoder: str | None,
     settings: tuple[str, ...],
     device: str,
     precision: str,
@@ -49,7 +51,7 @@ def command(
 
     keep_freed_memory()
     overrides = dict(map(parse_setting, settings)) | given(
-        epochs=epochs, input_size=input_size, backbone=backbone
+        epochs=epochs, input_size=input_size, backbone=backbone, encoder=encoder
     )
     recipe, spec = load_recipe(method, overrides), DataSpec(**given(**data))
     train(recipe, spec, out, seed=seed, device=device, precision=precision, overwrite=overwrite)

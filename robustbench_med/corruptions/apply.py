@@ -1,6 +1,5 @@
 """`robustbench_med.corrupt`."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,7 +7,7 @@ from torch import Tensor
 
 from robustbench_med.corruptions.conditions import check_size, condition
 from robustbench_med.errors import InputError
-from robustbench_med.pixels import check_images
+from robustbench_med.pixels import check_images, content_ids
 
 
 def corrupt(
@@ -35,14 +34,13 @@ def corrupt(
     check_size([chosen], min(images.shape[2:]))
     if ids is not None and len(ids) != len(images):
         raise InputError(f"There are {len(images)} images but {len(ids)} ids.")
-    return chosen.apply(images, _content_ids(images) if ids is None else [str(i) for i in ids], int(seed))
+    return chosen.apply(images, _distinct_ids(images) if ids is None else [str(i) for i in ids], int(seed))
 
 
-def _content_ids(images: Tensor) -> list[str]:
+def _distinct_ids(images: Tensor) -> list[str]:
     copies: Counter[str] = Counter()
     ids = []
-    for image in images.cpu().contiguous().numpy():
-        content = hashlib.sha256(image).hexdigest()
+    for content in content_ids(images):
         copies[content] += 1
         ids.append(f"{content}/{copies[content]}")
     return ids

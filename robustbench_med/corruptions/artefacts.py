@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from robustbench_med.corruptions.draws import Draws
 from robustbench_med.corruptions.extra import package_folder
 from robustbench_med.devices import to_device
+from robustbench_med.draws import Draws
 
 _MARGIN = 10
 

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from robustbench_med.corruptions.arithmetic import truncate
-from robustbench_med.corruptions.draws import Draws
 from robustbench_med.corruptions.filters import defocus, streak
 from robustbench_med.corruptions.registry import corruption
 from robustbench_med.corruptions.separable import gaussian, zoom_taps
+from robustbench_med.draws import Draws
 
 
 @corruption([(3, 0.1), (4, 0.5), (6, 0.5), (8, 0.5), (10, 0.5)])

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from robustbench_med.corruptions.arithmetic import look_up, truncate
-from robustbench_med.corruptions.draws import Draws
 from robustbench_med.corruptions.registry import corruption
 from robustbench_med.devices import to_device
+from robustbench_med.draws import Draws
 from robustbench_med.pixels import luminance
 
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from robustbench_med.corruptions import noise, reference
 from robustbench_med.corruptions.custom import behaviour
-from robustbench_med.corruptions.draws import Draws
 from robustbench_med.corruptions.extra import require
 from robustbench_med.corruptions.registry import REVISION, SEVERITIES, Operation, find
+from robustbench_med.draws import Draws
 from robustbench_med.errors import InputError, unknown, warn
 from robustbench_med.pixels import luminance
 

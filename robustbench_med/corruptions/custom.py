@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robustbench_med.corruptions.draws import Draws
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES, Corruption, Op, Operation
+from robustbench_med.draws import Draws
 from robustbench_med.errors import InputError
 
 _RESERVED = ("clean", "gaussian_sweep", "mean")

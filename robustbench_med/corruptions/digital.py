@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from robustbench_med.corruptions.arithmetic import truncate
-from robustbench_med.corruptions.draws import Draws
 from robustbench_med.corruptions.registry import corruption
 from robustbench_med.corruptions.separable import block_taps, gaussian_taps
 from robustbench_med.devices import to_device
+from robustbench_med.draws import Draws
 
 
 @corruption([25, 18, 15, 10, 7])

@@ -8,9 +8,9 @@ from scipy.special import pdtr
 from torch import Tensor
 
 from robustbench_med.corruptions.arithmetic import look_up, truncate
-from robustbench_med.corruptions.draws import Draws
 from robustbench_med.corruptions.registry import corruption
 from robustbench_med.devices import to_device
+from robustbench_med.draws import Draws
 
 _QUANTILES = 4096
 

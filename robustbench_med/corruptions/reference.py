@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from robustbench_med.corruptions.draws import Draws
+from robustbench_med.draws import Draws
 from robustbench_med.errors import InputError
 
 Picture = NDArray[np.uint8]  # H×W×3

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from robustbench_med.corruptions.draws import Draws
+from robustbench_med.draws import Draws
 from robustbench_med.errors import unknown
 
 # (uint8 N×3×H×W, one severity's parameters, draws) → new uint8 N×3×H×W. The input is left as it is.

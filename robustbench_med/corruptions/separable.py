@@ -60,7 +60,7 @@ def gaussian_taps(side: int, sigma: float, radius: int, mode: str, device: torch
 
 @lru_cache(maxsize=256)
 def zoom_taps(side: int, factor: float, trim: str | None, device: torch.device) -> Taps:
-    """Enlarge the middle as `scipy.ndimage.zoom` does. The few rows over `side` go at the `end`, or `both`."""
+    """Enlarge the middle as `scipy.ndimage.zoom` does. Spare rows are trimmed at the `end` or `both`."""
     kept = int(np.ceil(side / factor))
     length = round(kept * factor)
     places = np.arange(length) * ((kept - 1) / max(length - 1, 1))

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robustbench_med.corruptions.arithmetic import truncate
-from robustbench_med.corruptions.draws import Draws
 from robustbench_med.corruptions.extra import package_folder
 from robustbench_med.corruptions.filters import streak
 from robustbench_med.corruptions.registry import corruption
 from robustbench_med.corruptions.separable import gaussian, zoom_taps
 from robustbench_med.devices import to_device
+from robustbench_med.draws import Draws
 
 _WATER, _MUD = (175, 238, 238), (63, 42, 20)
 

@@ -39,3 +39,7 @@ class DataRecord(Record):
     fingerprint: str  # of ids, labels, groups, own split and image contents
     split_digest: str  # of which image is in which split
     official: str | None = None  # the official MedMNIST file that it is, such as `dermamnist_224`
+
+    def identity(self) -> tuple[object, ...]:
+        """Equal for the same images, labels, split and size, wherever they are."""
+        return self.fingerprint, self.split_digest, self.spec.size

@@ -18,9 +18,12 @@ from robustbench_med.evaluation.job import Job
 from robustbench_med.evaluation.pairing import dataset_for, load_checkpoints
 from robustbench_med.evaluation.sweep import Entrant
 from robustbench_med.metrics import METRICS
+from robustbench_med.models.diffusion_classifier import Sampling
+from robustbench_med.models.diffusion_head import DEFAULT_DRAWS
 from robustbench_med.models.foreign import ModuleClassifier, borrowed, preprocessing_for
 from robustbench_med.runs.schema import ModelRecord
 from robustbench_med.stats.results import Row
+from robustbench_med.storage import validated
 
 PathLike = str | os.PathLike[str]
 
@@ -39,6 +42,10 @@ def evaluate(
     limit: int | None = None,
     size: int | None = None,
     ordinal: bool = False,
+    readout: str = "mean",
+    sampler: str = "ddim",
+    draws: int = DEFAULT_DRAWS,
+    steps: int | None = None,
     batch_size: int = 64,
     device: str = "auto",
     precision: str = "fp32",
@@ -77,6 +84,9 @@ def evaluate(
                 backend=backend,
             ),
             device=pick_device(str(device)),
+            sampling=validated(
+                Sampling, {"readout": readout, "sampler": sampler, "draws": draws, "steps": steps}, "sampling"
+            ),
             split=split,
             seed=int(seed),
             limit=limit,
@@ -98,7 +108,8 @@ def evaluate(
             if not (paths and all(isinstance(path, str | os.PathLike) for path in paths)):
                 raise InputError("model must be a checkpoint's path, a list of them, or an nn.Module.")
             checkpoints = load_checkpoints([Path(path) for path in paths])
-            rows, _ = job.run_checkpoints(checkpoints, dataset_for(checkpoints, location, options))
+            dataset = dataset_for(checkpoints, location, options)
+            rows, _ = job.run(job.entrants(checkpoints, dataset), dataset)
     table = pd.DataFrame(rows)
     return table.astype({key: float for key in table.columns if key in METRICS or key.startswith("recall_")})
 

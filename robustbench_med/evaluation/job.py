@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
@@ -15,10 +15,11 @@ from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.devices import check_precision, device_name
 from robustbench_med.errors import InputError
-from robustbench_med.evaluation.pairing import Named, check_leaks
+from robustbench_med.evaluation.pairing import Named, check_leaks, enter
 from robustbench_med.evaluation.sweep import Entrant, Sweep
+from robustbench_med.models.diffusion_classifier import Sampling
 from robustbench_med.runs.folder import ConflictError, RunWriter, open_run
-from robustbench_med.runs.schema import Manifest, ModelRecord
+from robustbench_med.runs.schema import Manifest
 from robustbench_med.stats.results import Row, result_rows
 from robustbench_med.storage import digest
 from robustbench_med.version import versions
@@ -30,6 +31,7 @@ class Job:
 
     plan: Plan
     device: torch.device
+    sampling: Sampling = field(default_factory=Sampling)
     split: str = "test"
     seed: int = 0
     limit: int | None = None
@@ -43,27 +45,14 @@ class Job:
         if self.batch_size < 1 or (self.limit is not None and self.limit < 1):
             raise InputError("The batch size and the limit must be at least 1.")
 
-    def run_checkpoints(self, checkpoints: Named, data: Dataset) -> tuple[list[Row], Path]:
+    def entrants(self, checkpoints: Named, data: Dataset) -> list[Entrant]:
         check_leaks(checkpoints, data, self.split, data.rows(self.split, self.limit))
-        entrants = [
-            Entrant(
-                ModelRecord(
-                    name=name,
-                    seed=checkpoint.header.seed,
-                    weights=checkpoint.identity(),
-                    details=checkpoint.header.model_dump(mode="json"),
-                ),
-                checkpoint.classifier().to(self.device),
-            )
-            for name, checkpoint in checkpoints
-        ]
-        return self.run(entrants, data)
+        return enter(checkpoints, self.sampling, self.device)
 
-    def run(self, entrants: Sequence[Entrant], data: Dataset) -> tuple[list[Row], Path]:
-        """The results of these models under these conditions, and the run folder that holds them."""
+    def sweep(self, entrants: Sequence[Entrant], data: Dataset) -> Sweep:
         conditions = self.plan.conditions(data.record.name)
         check_size(conditions, data.size)
-        sweep = Sweep(
+        return Sweep(
             data=data,
             split=self.split,
             limit=self.limit,
@@ -75,12 +64,16 @@ class Job:
             device=self.device,
             precision=self.precision,
         )
+
+    def run(self, entrants: Sequence[Entrant], data: Dataset) -> tuple[list[Row], Path]:
+        """The results of these models under these conditions, and the run folder that holds them."""
+        sweep = self.sweep(entrants, data)
         manifest = Manifest(
             protocol=sweep.protocol,
             data=data.record.model_dump(mode="json"),
             models=tuple(entrant.record for entrant in entrants),
             versions=versions("torch", "timm", "numpy", "pillow")
-            | {name: version for c in conditions for name, version in c.versions},
+            | {name: version for c in sweep.conditions for name, version in c.versions},
             device=device_name(self.device),
         )
         with self._open(manifest, sweep) as writer:

@@ -6,12 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from robustbench_med.data.dataset import Dataset, open_dataset
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.errors import InputError, listing, warn
+from robustbench_med.evaluation.sweep import Entrant
 from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.models.diffusion_classifier import Sampling
+from robustbench_med.runs.schema import ModelRecord
+from robustbench_med.storage import digest
 
 Named = Sequence[tuple[str, Checkpoint]]
 
@@ -26,6 +31,26 @@ def load_checkpoints(paths: Sequence[Path]) -> Named:
         (name if uses[name, each.header.seed] == 1 else path.as_posix(), each)
         for name, path, each in zip(names, paths, loaded, strict=True)
     ]
+
+
+def enter(checkpoints: Named, sampling: Sampling, device: torch.device) -> list[Entrant]:
+    """Sampling settings apply to the diffusion models. Those that are not the default show in their names."""
+    if sampling.changes() and not any(each.header.encoder for _, each in checkpoints):
+        raise InputError(f"{listing(sampling.changes())} is for diffusion models, and none of these is one.")
+    entrants = []
+    for name, checkpoint in checkpoints:
+        details, changes = checkpoint.header.model_dump(mode="json"), {}
+        if checkpoint.header.encoder:
+            details["sampling"] = sampling.model_dump() | {"steps": sampling.step_count}
+            changes = sampling.changes()
+        record = ModelRecord(
+            name=f"{name} [{', '.join(f'{k}={v}' for k, v in changes.items())}]" if changes else name,
+            seed=checkpoint.header.seed,
+            weights=digest(checkpoint.identity(), changes),
+            details=details,
+        )
+        entrants.append(Entrant(record, checkpoint.classifier(sampling).to(device)))
+    return entrants
 
 
 def dataset_for(checkpoints: Named, location: str | None, options: Mapping[str, Any]) -> Dataset:

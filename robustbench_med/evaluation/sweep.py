@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from robustbench_med.console import note, progress
 from robustbench_med.corruptions.conditions import Condition
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.devices import inference, to_device, widest_float
+from robustbench_med.devices import inference, to_device
 from robustbench_med.errors import InputError, listing
-from robustbench_med.models.classifier import Classifier
+from robustbench_med.models.classifier import Batch, Model
 from robustbench_med.runs.folder import RunWriter
 from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest
 from robustbench_med.storage import digest
@@ -24,7 +25,7 @@ class Entrant:
     """A model in a sweep."""
 
     record: ModelRecord
-    classifier: Classifier
+    classifier: Model
 
     def slot(self, condition: Condition) -> Slot:
         return Slot(
@@ -53,7 +54,7 @@ class Sweep:
         return self.data.rows(self.split, self.limit)
 
     @cached_property
-    def _ids(self) -> list[str]:
+    def ids(self) -> list[str]:
         return [self.data.ids[row] for row in self.rows]
 
     @cached_property
@@ -65,7 +66,7 @@ class Sweep:
         return Protocol(
             origin="sweep",
             fingerprint=self.data.record.fingerprint,
-            images=images_digest(self._ids, self.data.labels[self.rows], self._groups),
+            images=images_digest(self.ids, self.data.labels[self.rows], self._groups),
             n=len(self.rows),
             classes=self.data.classes,
             ordinal=self.data.ordinal,
@@ -105,23 +106,39 @@ class Sweep:
         self, condition: Condition, entrants: Sequence[Entrant], advance: Callable[[int], None]
     ) -> Iterator[Cell]:
         """Outputs stay on the device until the condition ends, so the host never waits for a batch."""
-        shape = (len(entrants), len(self.rows), len(self.data.classes))
-        outputs = torch.empty(shape, dtype=widest_float(self.device), device=self.device)
+        key = (self.seed, condition.corruption, condition.severity)
+        columns: list[dict[str, Tensor]] = [{} for _ in entrants]
+        for part, images in self.batches(condition):
+            batch = Batch(images, self.ids[part], key)
+            with inference(self.device, self.precision):
+                for kept, entrant in zip(columns, entrants, strict=True):
+                    output = entrant.classifier.infer(batch)
+                    for name, values in {"": output.probabilities, **output.extras}.items():
+                        if name not in kept:
+                            kept[name] = values.new_empty(len(self.rows), *values.shape[1:])
+                        kept[name][part] = values
+            advance(len(images) * len(entrants))
+        for kept, entrant in zip(columns, entrants, strict=True):
+            extras = {name: values.cpu().double().numpy() for name, values in kept.items()}
+            slot, probabilities = entrant.slot(condition), extras.pop("")
+            check_finite(probabilities, slot, self.ids)
+            order = [entrant.classifier.classes.index(name) for name in self.data.classes]
+            labels = self.data.labels[self.rows]
+            yield Cell(
+                slot, self.data.classes, self.ids, self._groups, labels, probabilities[:, order], extras
+            )
+
+    def batches(self, condition: Condition) -> Iterator[tuple[slice, Tensor]]:
+        """The corrupted images on the device, with their places in `rows`."""
         for start in range(0, len(self.rows), self.batch_size):
             part = slice(start, start + self.batch_size)
             clean = to_device(self.data.images(self.rows[part]), self.device)
-            images = condition.apply(clean, self._ids[part], self.seed)
-            with inference(self.device, self.precision):
-                for output, entrant in zip(outputs, entrants, strict=True):
-                    output[part] = entrant.classifier.predict(images)
-            advance(len(images) * len(entrants))
-        for output, entrant in zip(outputs.cpu().double().numpy(), entrants, strict=True):
-            slot = entrant.slot(condition)
-            if len(bad := np.flatnonzero(~np.isfinite(output).all(axis=1))):
-                raise InputError(
-                    f"The output of {slot} is NaN or infinite for image "
-                    f"{listing((self._ids[row] for row in bad), 5)}. Check its weights and its precision."
-                )
-            columns = [entrant.classifier.classes.index(name) for name in self.data.classes]
-            labels = self.data.labels[self.rows]
-            yield Cell(slot, self.data.classes, self._ids, self._groups, labels, output[:, columns])
+            yield part, condition.apply(clean, self.ids[part], self.seed)
+
+
+def check_finite(probabilities: NDArray[np.float64], slot: Slot, ids: Sequence[str]) -> None:
+    if len(bad := np.flatnonzero(~np.isfinite(probabilities).all(axis=1))):
+        raise InputError(
+            f"The output of {slot} is NaN or infinite for image {listing(np.array(ids)[bad], 5)}. "
+            "Check its weights and its precision."
+        )

@@ -18,6 +18,7 @@ from robustbench_med.data.spec import DataRecord
 from robustbench_med.devices import pick_device
 from robustbench_med.errors import InputError
 from robustbench_med.models.classifier import Classifier, NetworkClassifier, Preprocessing
+from robustbench_med.models.diffusion_classifier import DiffusionClassifier, Sampling
 from robustbench_med.models.networks import Architecture
 from robustbench_med.storage import Record, atomic_write, digest, parse_record
 
@@ -26,20 +27,30 @@ _KEY = "robustmed"
 _TRAINED_ON = "robustmed/trained_on"
 
 
+class EncoderRecord(Record):
+    """Which encoder a diffusion classifier holds."""
+
+    digest: str  # equal for checkpoints that hold the same one
+    taken_from: str | None  # the file name of the checkpoint given as --encoder
+    val_accuracy: float  # of its global prior
+
+
 class Header(Record):
     """The checkpoint's metadata."""
 
     format_version: int = FORMAT_VERSION
     method: str
     recipe: dict[str, Any]
+    job: str  # a digest of the recipe, seed and data, by which a repeated command knows its checkpoint
     seed: int
     architecture: Architecture
     preprocessing: Preprocessing
     classes: tuple[str, ...]
     ordinal: bool
     data: DataRecord
-    epoch: int  # whose weights these are, from 1
-    history: list[dict[str, float | int | None]]
+    epoch: int  # of the last stage, whose weights these are; from 1
+    history: list[dict[str, Any]]
+    encoder: EncoderRecord | None = None
     versions: dict[str, str]
 
 
@@ -72,7 +83,7 @@ class Checkpoint:
         trained_on = weights.pop(_TRAINED_ON).numpy().view(np.uint64)
         return cls(header, weights, trained_on)
 
-    def classifier(self) -> NetworkClassifier:
+    def classifier(self, sampling: Sampling | None = None) -> NetworkClassifier:
         with torch.random.fork_rng(devices=[]):  # building draws initial weights
             network = self.header.architecture.build()
         try:
@@ -82,7 +93,24 @@ class Checkpoint:
                 f"The checkpoint's weights do not fit this timm's {self.header.architecture.backbone}. "
                 f"Install the timm that wrote it, {self.header.versions['timm']}."
             ) from error
-        return NetworkClassifier(network, self.header.preprocessing, list(self.header.classes))
+        header = self.header
+        classifier = header.architecture.classifier(
+            network, header.preprocessing, list(header.classes), sampling or Sampling()
+        )
+        if isinstance(classifier, DiffusionClassifier):
+            classifier.encoder_key = self.encoder_digest()
+        return classifier
+
+    def encoder_weights(self) -> dict[str, Tensor]:
+        prefix = "encoder."
+        return {name.removeprefix(prefix): w for name, w in self.weights.items() if name.startswith(prefix)}
+
+    def encoder_digest(self) -> str:
+        """Of all that determines a dual-stream encoder's output."""
+        described = self.header.architecture.model_dump(exclude={"head"})
+        return digest(
+            described, self.header.preprocessing.model_dump(), weights_digest(self.encoder_weights())
+        )
 
     def identity(self) -> str:
         """A digest of all that determines the predictions."""

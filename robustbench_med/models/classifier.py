@@ -1,14 +1,17 @@
 """The classifier that a sweep sees: uint8 images in, probabilities out."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from robustbench_med.devices import widest_float
-from robustbench_med.pixels import check_images, luminance
+from robustbench_med.draws import Draws
+from robustbench_med.pixels import check_images, content_ids, luminance
 from robustbench_med.storage import Record
 
 
@@ -43,26 +46,67 @@ class Preprocessing(Record):
         return torch.stack([(c - m) / s for c, m, s in zip(channels, self.mean, self.std, strict=True)], 1)
 
 
+@dataclass(frozen=True)
+class Batch:
+    """Images as all the models of a sweep get them."""
+
+    images: Tensor
+    ids: Sequence[str] | None = None  # without them, an image is known by its pixels
+    key: Sequence[object] = ()  # the seed, corruption and severity
+    shared: dict[object, Any] = field(default_factory=dict)  # work that one model leaves for another
+
+    def draws(self, device: torch.device) -> Draws:
+        """For a model that samples. They are apart from the corruption's."""
+        return Draws(["model", *self.key], content_ids(self.images) if self.ids is None else self.ids, device)
+
+
+class Output(NamedTuple):
+    probabilities: Tensor  # N×classes
+    extras: dict[str, Tensor]  # a value per image, stored beside its probabilities
+
+    @classmethod
+    def of_logits(cls, logits: Tensor) -> "Output":
+        wide = logits.to(widest_float(logits.device))
+        return cls(wide.softmax(dim=1), {"variance_of_logits": wide.var(1, correction=0)})
+
+
+class Model(ABC):
+    """The base of our classifiers. A sweep calls `infer`."""
+
+    classes: list[str]
+
+    @abstractmethod
+    def infer(self, batch: Batch) -> Output: ...
+
+    def predict(self, images: Tensor) -> Tensor:
+        """uint8 N×C×H×W, with 1 or 3 channels → N×classes probabilities, on the images' device."""
+        check_images(images)
+        return self.infer(Batch(images)).probabilities.to(images.device)
+
+
 @dataclass
-class NetworkClassifier:
-    """A `Classifier` made of preprocessing and a network, in eval mode, that gives logits."""
+class NetworkClassifier(Model):
+    """Preprocessing, and a network in eval mode that gives logits."""
 
     network: nn.Module
     preprocessing: Preprocessing
     classes: list[str]
 
-    def to(self, device: torch.device) -> "NetworkClassifier":
+    @property
+    def backbone(self) -> nn.Module:
+        return self.network
+
+    def to(self, device: torch.device) -> Self:
         self.network.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
         return self
 
-    @torch.no_grad()
-    def predict(self, images: Tensor) -> Tensor:
-        """uint8 N×C×H×W, with 1 or 3 channels → N×classes probabilities, on the images' device."""
-        check_images(images)
+    def inputs(self, images: Tensor) -> Tensor:
         device = next(self.network.parameters()).device
-        inputs = self.preprocessing(images.to(device))
-        logits: Tensor = self.network(inputs.contiguous(memory_format=memory_format(device)))
-        return logits.to(images.device).to(widest_float(images.device)).softmax(dim=1)
+        return self.preprocessing(images.to(device)).contiguous(memory_format=memory_format(device))
+
+    @torch.no_grad()
+    def infer(self, batch: Batch) -> Output:
+        return Output.of_logits(self.network(self.inputs(batch.images)))
 
 
 def memory_format(device: torch.device) -> torch.memory_format:

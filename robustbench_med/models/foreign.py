@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from robustbench_med.devices import widest_float
 from robustbench_med.errors import InputError, listing, warn
 from robustbench_med.models.checkpoint import weights_digest
-from robustbench_med.models.classifier import Preprocessing
+from robustbench_med.models.classifier import Batch, Model, Output, Preprocessing
 from robustbench_med.storage import digest
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -59,7 +59,7 @@ def _first_float(module: nn.Module) -> Tensor:
     return next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(0))
 
 
-class ModuleClassifier:
+class ModuleClassifier(Model):
     """Wraps a borrowed module. A trial on made-up images shows if it gives logits or probabilities."""
 
     def __init__(
@@ -97,9 +97,11 @@ class ModuleClassifier:
             raise InputError(f"{type(self.module).__name__} must return a tensor of logits or probabilities.")
         return logits
 
-    def predict(self, images: Tensor) -> Tensor:
-        outputs = self._outputs(images).to(widest_float(images.device))
-        return outputs / outputs.sum(1, keepdim=True) if self.gives_probabilities else outputs.softmax(dim=1)
+    def infer(self, batch: Batch) -> Output:
+        outputs = self._outputs(batch.images).to(widest_float(batch.images.device))
+        if self.gives_probabilities:
+            return Output(outputs / outputs.sum(1, keepdim=True), {})
+        return Output.of_logits(outputs)
 
     def identity(self) -> str:
         """The trial's outputs are part of it, since code can change while the weights do not."""

@@ -19,6 +19,7 @@ class _Footer(Record):
     key: str  # a digest of all that determines the predictions
     slot: Slot
     classes: tuple[str, ...]
+    extras: tuple[str, ...]
 
 
 def file_name(slot: Slot) -> str:
@@ -34,9 +35,10 @@ def write_cell(path: Path, cell: Cell, key: str) -> None:
         "group": cell.groups,
         "label": pa.array(cell.classes).take(cell.labels),
         **{f"prob_{name}": cell.probabilities[:, index] for index, name in enumerate(cell.classes)},
+        **cell.extras,
         **{name: pa.repeat(value, len(cell.ids)) for name, value in cell.slot if value is not None},
     }
-    footer = _Footer(key=key, slot=cell.slot, classes=cell.classes)
+    footer = _Footer(key=key, slot=cell.slot, classes=cell.classes, extras=tuple(cell.extras))
     with atomic_write(path) as file:
         table = pa.table(columns, metadata={_KEY: footer.model_dump_json()})
         pq.write_table(table, file, write_page_checksum=True)
@@ -56,6 +58,7 @@ def read_cell(path: Path) -> tuple[Cell, str]:
             groups=table["group"].to_pylist(),
             labels=np.array([index[label] for label in table["label"].to_pylist()], dtype=np.int64),
             probabilities=np.stack([table[f"prob_{name}"].to_numpy() for name in footer.classes], axis=1),
+            extras={name: table[name].to_numpy() for name in footer.extras},
         )
     except (pa.ArrowException, OSError, KeyError, TypeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged.") from error

@@ -23,6 +23,10 @@ class Run:
     def manifest_path(self) -> Path:
         return self.path / "manifest.json"
 
+    @property
+    def profile_path(self) -> Path:
+        return self.path / "profile.json"
+
     def manifest(self) -> Manifest:
         if not self.manifest_path.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no manifest.json.")

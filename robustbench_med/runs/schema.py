@@ -1,7 +1,7 @@
 """What a run folder holds. docs/formats.md describes it for users."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -72,11 +72,15 @@ class Cell:
     groups: list[str]
     labels: NDArray[np.int64]  # indices into `classes`
     probabilities: NDArray[np.float64]
+    extras: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # a value per image
 
     def sorted_by_id(self) -> "Cell":
         order = sorted(range(len(self.ids)), key=self.ids.__getitem__)
         ids, groups = [self.ids[row] for row in order], [self.groups[row] for row in order]
-        return Cell(self.slot, self.classes, ids, groups, self.labels[order], self.probabilities[order])
+        extras = {name: values[order] for name, values in self.extras.items()}
+        return Cell(
+            self.slot, self.classes, ids, groups, self.labels[order], self.probabilities[order], extras
+        )
 
 
 def images_digest(ids: Sequence[str], labels: NDArray[np.int64], groups: Sequence[str]) -> str:

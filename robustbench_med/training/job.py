@@ -2,18 +2,18 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from robustbench_med.console import note
 from robustbench_med.data.dataset import Dataset, open_dataset
-from robustbench_med.data.spec import DataRecord, DataSpec
+from robustbench_med.data.spec import DataSpec
 from robustbench_med.devices import check_precision, device_name, pick_device
 from robustbench_med.errors import InputError, listing, warn
 from robustbench_med.models.checkpoint import Checkpoint, Header
 from robustbench_med.storage import digest, exclusive
+from robustbench_med.training.feed import Feed
 from robustbench_med.training.loop import Loop
 from robustbench_med.training.methods import METHODS
 from robustbench_med.training.recipe import Recipe
@@ -40,7 +40,14 @@ def train(
     check_precision(precision, target)
     data = open_dataset(spec)
     _check_trainable(data)
-    job = _job(recipe.model_dump(mode="json"), seed, data.record, data.classes, data.ordinal)
+    job = digest(
+        recipe.model_dump(mode="json"),
+        recipe.sources(),
+        seed,
+        data.record.identity(),
+        data.classes,
+        data.ordinal,
+    )
     state_path = out.with_name(f"{out.name}.resume")
 
     with exclusive(out.with_name(f".{out.name}.lock"), out):
@@ -48,20 +55,24 @@ def train(
             return _finished(out, job)
         state = _starting_state(state_path, job, overwrite)
         torch.manual_seed(seed)
-        method = METHODS[recipe.method](recipe, recipe.input_size or data.size, len(data.classes))
-        loop = Loop(method, recipe, data, seed, target, precision)
+        method = METHODS[recipe.method](recipe, data)
+        architecture, feed = method.architecture, Feed(data, recipe, seed, target, precision)
         note(
-            f"Training {recipe.method} ({recipe.backbone}, {method.architecture.input_size} px) on "
-            f"{data.record.name}: {len(loop.train_rows):,} training and {len(loop.val_rows):,} validation "
-            f"images, {len(data.classes)} classes, on {device_name(target)}."
+            f"Training {recipe.method} ({architecture.backbone}, {architecture.input_size} px) on "
+            f"{data.record.name}: {len(data.rows('train')):,} training and {len(data.rows('val')):,} "
+            f"validation images, {len(data.classes)} classes, on {device_name(target)}."
         )
-        loop.run(state, state_path)
+        for index in range(state.stage, len(method.stages)):
+            if index > state.stage:
+                state.stage, state.step = index, 0
+            Loop(method.network, method.stages[index], feed).run(state, state_path)
         header = Header(
             method=recipe.method,
             recipe=recipe.model_dump(mode="json"),
+            job=job,
             seed=seed,
-            architecture=method.architecture,
-            preprocessing=loop.classifier.preprocessing,
+            architecture=architecture,
+            preprocessing=architecture.preprocessing(),
             classes=data.classes,
             ordinal=data.ordinal,
             data=data.record,
@@ -69,14 +80,13 @@ def train(
             history=state.history,
             versions=versions("torch", "timm"),
         )
-        Checkpoint(header, state.best_weights, data.content[loop.train_rows]).save(out)
+        checkpoint = method.finish(
+            Checkpoint(header, state.best_weights, data.content[data.rows("train")]), feed
+        )
+        checkpoint.save(out)
         state_path.unlink()
-    note(f"Saved epoch {header.epoch}, the best by validation {loop.select}, as {out}.")
-    return header
-
-
-def _job(recipe: dict[str, Any], seed: int, data: DataRecord, classes: tuple[str, ...], ordinal: bool) -> str:
-    return digest(recipe, seed, data.fingerprint, data.split_digest, data.spec.size, classes, ordinal)
+    note(f"Saved {out}.")
+    return checkpoint.header
 
 
 def _finished(out: Path, job: str) -> Header:
@@ -87,7 +97,7 @@ def _finished(out: Path, job: str) -> Header:
         header = Checkpoint.load(out).header
     except InputError:
         raise refusal from None
-    if _job(header.recipe, header.seed, header.data, header.classes, header.ordinal) != job:
+    if header.job != job:
         raise refusal
     note(f"{out} is already trained with this recipe, seed and data.")
     return header

@@ -27,6 +27,10 @@ class Recipe(BaseModel):
     rotation: float = Field(default=10.0, ge=0, le=180)  # degrees either way
     select: str | None = None  # the validation metric that picks the epoch; kappa or QWK if unset
 
+    def sources(self) -> list[str]:
+        """Digests of the files that the recipe names, so that a changed file makes it another training."""
+        return []
+
     @field_validator("select")
     @classmethod
     def _is_a_metric(cls, name: str | None) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from robustbench_med.errors import InputError, unknown
-from robustbench_med.models.networks import check_backbone
+from robustbench_med.models.backbones import backbone_config
 from robustbench_med.storage import read_toml, validated
 from robustbench_med.training.methods import METHODS
 from robustbench_med.training.recipe import Recipe
@@ -20,7 +20,7 @@ def load_recipe(method_or_file: str, overrides: Mapping[str, Any]) -> Recipe:
     if str(keys["method"]) not in METHODS:
         raise unknown("method", str(keys["method"]), METHODS)
     recipe = validated(METHODS[keys["method"]].recipe_type, keys, "recipe")
-    check_backbone(recipe.backbone)
+    backbone_config(recipe.backbone)
     return recipe
 
 

@@ -15,13 +15,14 @@ from robustbench_med.storage import atomic_write
 @dataclass
 class State:
     job: str  # a digest of the recipe, seed and data
-    step: int = 0  # steps done
+    stage: int = 0
+    step: int = 0  # done in this stage
     epoch_loss: float = 0.0  # summed over the current epoch's steps
     epoch_seconds: float = 0.0
-    history: list[dict[str, float | int | None]] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
-    method: dict[str, Any] = field(default_factory=dict)
+    modules: dict[str, Any] = field(default_factory=dict)
     optimiser: dict[str, Any] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:

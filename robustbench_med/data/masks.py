@@ -1,0 +1,45 @@
+"""Lesion masks, cropped and resized as their images are."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from robustbench_med.data.image_lookup import without_suffix
+from robustbench_med.data.images import find_images, fit, open_image
+from robustbench_med.errors import InputError, listing
+
+_ENDINGS = ("_segmentation", "_mask", "")  # by preference, so that masks may lie beside their images
+
+
+class Masks:
+    """The masks of `ids`: image files below `root` named ID_segmentation, ID_mask or ID."""
+
+    def __init__(self, root: Path, ids: Sequence[str], size: int) -> None:
+        files = {f"/{without_suffix(path)}": root / path for path in find_images(root)}
+        names = [f"/{without_suffix(image_id)}" for image_id in ids]
+        if len({key[key.rfind("/") :] for key in files}) == len(files):  # the folders are not needed
+            files = {key[key.rfind("/") :]: path for key, path in files.items()}
+            if len(short := [name[name.rfind("/") :] for name in names]) == len(set(short)):
+                names = short
+        ending = next((end for end in _ENDINGS if any(name + end in files for name in names)), "")
+        if missing := [name[1:] for name in names if name + ending not in files]:
+            raise InputError(
+                f"{root} has no mask for {listing(missing)}. Name masks ID_segmentation, ID_mask or ID, "
+                "with any image suffix."
+            )
+        self._paths, self._size = [files[name + ending] for name in names], size
+
+    def load(self, index: int) -> NDArray[np.bool_]:
+        """True inside the lesion. A mask may be 0 and 1, or 0 and 255."""
+        path = self._paths[index]
+        try:
+            grey = np.asarray(open_image(path.read_bytes()).convert("L"))
+        except (OSError, ValueError) as error:
+            raise InputError(f"The mask {path} cannot be read: {error}") from error
+        levels = grey / max(1, grey.max())
+        if ((levels > 0.25) & (levels < 0.75)).mean() > 0.1:
+            raise InputError(f"{path} is not a black and white mask. Check --masks.")
+        return np.asarray(fit(Image.fromarray((levels > 0.5) * np.uint8(255)), self._size)[0] > 127)

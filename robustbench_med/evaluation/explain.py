@@ -1,0 +1,135 @@
+"""Where models look under corruption: Grad-CAM figures, and the share of each map inside the lesion."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from robustbench_med.console import progress
+from robustbench_med.corruptions.conditions import Condition
+from robustbench_med.data.masks import Masks
+from robustbench_med.devices import inference
+from robustbench_med.evaluation.grad_cam import differentiated_score, grad_cam
+from robustbench_med.evaluation.sweep import Entrant, Sweep, check_finite
+from robustbench_med.models.classifier import Batch, NetworkClassifier
+from robustbench_med.stats.results import Row
+
+
+@dataclass(frozen=True)
+class _Look:
+    """One model's view of one image."""
+
+    heat: NDArray[np.float32]
+    predicted: str
+    confidence: float
+    variance: float
+    layer: str
+
+
+def explain(sweep: Sweep, masks: Masks | None, shown: int, out: Path) -> list[Row]:
+    """Write a figure per condition of the first `shown` images, and give a row per model and condition."""
+    rows: dict[tuple[int, int], Row] = {}
+    labels = [sweep.data.classes[label] for label in sweep.data.labels[sweep.rows]]
+    with progress("Explaining", len(sweep.conditions) * len(sweep.rows)) as advance:
+        for number, condition in enumerate(sweep.conditions):
+            panels, areas = [], []
+            measures: list[list[tuple[float, bool]]] = [[] for _ in sweep.entrants]
+            for index, (image, looks) in enumerate(_looks(sweep, condition)):
+                if index < shown:
+                    panels.append((image, looks))
+                mask = masks.load(index) if masks else np.zeros(image.shape[1:], bool)
+                areas.append(mask.mean())
+                for kept, look in zip(measures, looks, strict=True):
+                    kept.append((share_inside(look.heat, mask), look.predicted == labels[index]))
+                advance(1)
+            name = f"{condition.corruption.replace('/', '-')}-{condition.severity:g}.png"
+            _draw(sweep, condition, panels, labels, masks).savefig(out / name, dpi=130)
+            for place, (entrant, kept) in enumerate(zip(sweep.entrants, measures, strict=True)):
+                shares, right = (np.array(column) for column in zip(*kept, strict=True))
+                known = ~np.isnan(shares) & (masks is not None)
+                rows[place, number] = {
+                    **dict(entrant.slot(condition)),
+                    "n": len(shares),
+                    "accuracy": float(right.mean()),
+                    "in_lesion": _mean(shares[known]),
+                    "in_lesion_when_wrong": _mean(shares[known & ~right]),
+                    "lesion_area": _mean(np.array(areas)[known]),
+                    "lesion_area_when_wrong": _mean(np.array(areas)[known & ~right]),
+                    "empty_maps": int(np.isnan(shares).sum()),
+                    "score": differentiated_score(_classifier(entrant)),
+                    "layer": panels[0][1][place].layer,
+                    "figure": name,
+                }
+    return [rows[key] for key in sorted(rows)]
+
+
+def share_inside(heat: NDArray[np.float32], mask: NDArray[np.bool_]) -> float:
+    """NaN for a map that is zero everywhere."""
+    return float(heat[mask].sum() / heat.sum()) if heat.any() else float("nan")
+
+
+def _mean(values: NDArray[np.float64]) -> float | None:
+    return float(values.mean()) if len(values) else None
+
+
+def _classifier(entrant: Entrant) -> NetworkClassifier:
+    assert isinstance(entrant.classifier, NetworkClassifier)
+    return entrant.classifier
+
+
+def _looks(sweep: Sweep, condition: Condition) -> Iterator[tuple[NDArray[np.uint8], Sequence[_Look]]]:
+    """Each corrupted image with every model's look at it. The predictions are those of `evaluate`."""
+    for part, images in sweep.batches(condition):
+        batch = Batch(images, sweep.ids[part], (sweep.seed, condition.corruption, condition.severity))
+        by_model = []
+        for entrant in sweep.entrants:
+            classifier = _classifier(entrant)
+            with inference(sweep.device, sweep.precision):
+                output = classifier.infer(batch)
+            check_finite(output.probabilities.cpu().numpy(), entrant.slot(condition), sweep.ids[part])
+            confidence, predicted = torch.max(output.probabilities, dim=1)
+            maps = grad_cam(classifier, images, predicted)
+            facts = predicted.tolist(), confidence.tolist(), output.extras["variance_of_logits"].tolist()
+            by_model.append(
+                [
+                    _Look(heat.copy(), classifier.classes[index], sure, variance, maps.layer)
+                    for heat, index, sure, variance in zip(maps.values.cpu().numpy(), *facts, strict=True)
+                ]
+            )
+        yield from zip(images.cpu().numpy(), zip(*by_model, strict=True), strict=True)
+
+
+def _draw(
+    sweep: Sweep,
+    condition: Condition,
+    panels: Sequence[tuple[NDArray[np.uint8], Sequence[_Look]]],
+    labels: Sequence[str],
+    masks: Masks | None,
+) -> Figure:
+    columns = 2 + len(sweep.entrants)
+    figure = Figure(figsize=(2.3 * columns, 2.65 * len(panels)), layout="constrained")
+    for index, (axes, (image, looks)) in enumerate(
+        zip(figure.subplots(len(panels), columns, squeeze=False), panels, strict=True)
+    ):
+        titles = [
+            f"{sweep.ids[index]}\nlabel: {labels[index]}",
+            f"{condition.corruption} {condition.severity:g}",
+        ]
+        titles += [
+            f"{entrant.record.name}\n{look.predicted}, {look.confidence:.2f}; Var {look.variance:.2f}"
+            for entrant, look in zip(sweep.entrants, looks, strict=True)
+        ]
+        pictures = [sweep.data.pixels[sweep.rows[index]], *[image] * (columns - 1)]
+        for axis, title, picture in zip(axes, titles, pictures, strict=True):
+            axis.imshow(np.broadcast_to(picture, (3, *picture.shape[1:])).transpose(1, 2, 0))
+            axis.set_title(title, fontsize=9, parse_math=False)
+            axis.set_axis_off()
+        for axis, look in zip(axes[2:], looks, strict=True):
+            axis.imshow(look.heat, cmap="inferno", alpha=0.55, vmin=0)
+            if masks and 0 < (mask := masks.load(index)).mean() < 1:
+                axis.contour(mask, [0.5], colors="white", linewidths=0.8)
+    return figure

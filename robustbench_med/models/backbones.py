@@ -1,0 +1,61 @@
+"""timm's backbones: their names, weights and feature maps."""
+
+import math
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from robustbench_med.errors import InputError, unknown
+from robustbench_med.models.classifier import Preprocessing
+
+
+def backbone_config(name: str) -> Any:
+    """timm's settings for a backbone. An unknown name is an error."""
+    if not timm.is_model(name):
+        raise unknown("backbone", name, timm.list_models(), "`timm.list_models()` gives the names.")
+    try:
+        return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    except RuntimeError:
+        raise unknown("backbone", name, timm.list_pretrained(f"{name.partition('.')[0]}.*")) from None
+
+
+def backbone_preprocessing(name: str, input_size: int) -> Preprocessing:
+    config = backbone_config(name)
+    return Preprocessing(input_size=input_size, mean=config.mean, std=config.std)
+
+
+def create_backbone(name: str, input_size: int, *, pretrained: bool, **options: Any) -> nn.Module:
+    """A timm model in eval mode, tried at `input_size` before any weights are downloaded."""
+    config = backbone_config(name)
+    if config.fixed_input_size:
+        options["img_size"] = input_size
+    try:
+        network: nn.Module = timm.create_model(name, **options)
+        with torch.no_grad():
+            network.eval()(torch.zeros(1, 3, input_size, input_size))
+    except (RuntimeError, AssertionError, TypeError, ValueError, IndexError) as error:
+        raise InputError(
+            f"The backbone {name} does not run at {input_size} px ({error}). "
+            f"Try another, or --input-size {config.input_size[-1]}."
+        ) from error
+    if not pretrained:
+        return network
+    try:
+        network = timm.create_model(name, pretrained=True, **options)
+    except Exception as error:  # the hub's client and its HTTP library share no base class
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"Could not get pretrained weights for {name} ({cause}). "
+            "Check the connection to huggingface.co, or train without them: --set pretrained=false."
+        ) from error
+    return network.eval()
+
+
+def as_map(features: Tensor, backbone: nn.Module) -> Tensor:
+    """A backbone's features as N×C×H×W, whether it gives that, N×H×W×C or tokens."""
+    if features.ndim == 3:
+        side = math.isqrt(features.shape[1] - getattr(backbone, "num_prefix_tokens", 0))
+        return features[:, -side * side :].mT.reshape(len(features), -1, side, side)
+    return features.permute(0, 3, 1, 2) if getattr(backbone, "output_fmt", "") == "NHWC" else features

@@ -1,0 +1,150 @@
+"""The diffusion methods: stage 1 trains the encoder, stage 2 the head."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robustbench_med.console import note, progress
+from robustbench_med.data.dataset import Dataset
+from robustbench_med.devices import inference, to_device
+from robustbench_med.models.checkpoint import Checkpoint, EncoderRecord
+from robustbench_med.models.classifier import Batch
+from robustbench_med.models.diffusion_classifier import DiffusionClassifier, Sampling
+from robustbench_med.models.dual_stream import Encoding
+from robustbench_med.storage import cache_dir
+from robustbench_med.training.diffusion_recipe import DiffmicRecipe, SimplexRecipe
+from robustbench_med.training.feed import Feed, Rows
+from robustbench_med.training.stage import Method, Stage
+
+
+class _EncoderStage(Stage):
+    name = "encoder"
+
+    def __init__(self, classifier: DiffusionClassifier, recipe: SimplexRecipe) -> None:
+        super().__init__(replace(classifier, sampling=Sampling(readout="encoder")), recipe)
+        self.encoder = classifier.network.encoder
+
+    def forward(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        return _prior_loss(self.encoder(inputs), labels)
+
+
+class _HeadStage(Stage):
+    """The head on a frozen encoder, which runs at every step."""
+
+    name = "head"
+    classifier: DiffusionClassifier
+
+    def __init__(self, classifier: DiffusionClassifier, recipe: SimplexRecipe) -> None:
+        super().__init__(classifier, recipe)
+        self.head, self.recipe = classifier.network.head, recipe
+        self.epochs, self.learning_rate, self.select = recipe.head_epochs, recipe.head_learning_rate, "nll"
+
+    def encode(self, feed: Feed, images: Tensor) -> Encoding:
+        with inference(feed.device, feed.precision):
+            encoding: Encoding = self.classifier.network.encoder(self.classifier.inputs(images))
+        return encoding
+
+    def inputs(self, feed: Feed, rows: Rows, rng: np.random.Generator) -> Any:
+        return self.encode(feed, feed.augmented(rows, rng))
+
+    def forward(self, inputs: Any, labels: Tensor) -> Tensor:
+        with torch.autocast(labels.device.type, enabled=False):  # as when it samples
+            return self.head.loss(inputs, labels, self.recipe.focal_alpha, self.recipe.focal_gamma)
+
+
+class _CachedHeadStage(_HeadStage):
+    """The head on a frozen encoder's output for a few augmented views of each image, kept on disk."""
+
+    def begin(self, feed: Feed) -> None:
+        rows, views = feed.data.rows("train"), self.recipe.cached_views
+        self._validation = [
+            (self.encode(feed, batch.images), Batch(batch.images[:0].clone(), batch.ids, batch.key))
+            for batch in feed.validation()
+        ]
+        self._cache = []
+        for part in self._validation[0][0]:
+            with tempfile.TemporaryFile(dir=cache_dir()) as file:
+                shape = (views, len(feed.data.ids), *part.shape[1:])
+                self._cache.append(np.memmap(file, np.float32, "w+", shape=shape))
+        rng = np.random.default_rng([feed.seed, 2**32 - 1])
+        with progress("Encoding", views * len(rows)) as advance:
+            for view in range(views):
+                for batch in feed.in_batches(rows):
+                    for kept, part in zip(self._cache, super().inputs(feed, batch, rng), strict=True):
+                        kept[view, batch] = part.cpu().numpy()
+                    advance(len(batch))
+
+    def inputs(self, feed: Feed, rows: Rows, rng: np.random.Generator) -> Encoding:
+        views = rng.integers(self.recipe.cached_views, size=len(rows))
+        return Encoding(*(to_device(np.asarray(kept[views, rows]), feed.device) for kept in self._cache))
+
+    def validate(self, feed: Feed) -> Tensor:
+        return torch.cat([self.classifier.read_out(*pair).probabilities for pair in self._validation])
+
+
+class _FinetuningStage(_HeadStage):
+    """Head and encoder together. The priors keep their cross-entropy, or they would lose their meaning."""
+
+    def __init__(self, classifier: DiffusionClassifier, recipe: SimplexRecipe) -> None:
+        super().__init__(classifier, recipe)
+        self.encoder = classifier.network.encoder
+
+    def inputs(self, feed: Feed, rows: Rows, rng: np.random.Generator) -> Tensor:
+        return self.classifier.inputs(feed.augmented(rows, rng))
+
+    def forward(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        encoding = self.encoder(inputs)
+        return super().forward(encoding, labels) + _prior_loss(encoding, labels)
+
+
+def _prior_loss(encoding: Encoding, labels: Tensor) -> Tensor:
+    priors = encoding.global_prior, encoding.local_prior
+    return torch.stack([functional.cross_entropy(prior, labels) for prior in priors]).sum()
+
+
+class Simplex(Method):
+    """Simplex-aligned diffusion (Wu and Gao, MIDL 2026): CLR labels and a Transformer interaction layer."""
+
+    recipe_type = SimplexRecipe
+
+    def __init__(self, recipe: SimplexRecipe, data: Dataset) -> None:
+        donor = Checkpoint.load(Path(recipe.encoder)) if recipe.encoder else None
+        self.architecture = recipe.architecture(data, donor)
+        self.network = network = self.architecture.build(pretrained=recipe.pretrained and donor is None)
+        classifier = DiffusionClassifier(
+            network, self.architecture.preprocessing(), list(data.classes), Sampling()
+        )
+        head = (
+            _FinetuningStage if recipe.finetune else _CachedHeadStage if recipe.cached_views else _HeadStage
+        )
+        self._encoder_stage = _EncoderStage(classifier, recipe)
+        self._taken_from = Path(recipe.encoder).name if recipe.encoder else None
+        self.stages = [head(classifier, recipe)]
+        if donor:
+            network.encoder.load_state_dict(donor.encoder_weights())
+        else:
+            self.stages.insert(0, self._encoder_stage)
+
+    def finish(self, checkpoint: Checkpoint, feed: Feed) -> Checkpoint:
+        with inference(feed.device, feed.precision):
+            predicted = self._encoder_stage.validate(feed).argmax(1).cpu().numpy()
+        accuracy = float((predicted == feed.data.labels[feed.data.rows("val")]).mean())
+        header = checkpoint.header
+        head = next(e for e in header.history if (e["stage"], e["epoch"]) == ("head", header.epoch))
+        note(f"Validation accuracy: {accuracy:.3f} encoder alone, {head['val_accuracy']:.3f} with the head.")
+        record = EncoderRecord(
+            digest=checkpoint.encoder_digest(), taken_from=self._taken_from, val_accuracy=accuracy
+        )
+        return replace(checkpoint, header=header.model_copy(update={"encoder": record}))
+
+
+class Diffmic(Simplex):
+    """The DiffMIC-v2 baseline of that paper: one-hot labels and a static mix of the tokens."""
+
+    recipe_type = DiffmicRecipe

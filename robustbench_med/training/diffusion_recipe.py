@@ -1,0 +1,83 @@
+"""The recipe of the diffusion methods, and the architecture that it describes."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from robustbench_med.data.dataset import Dataset
+from robustbench_med.errors import InputError
+from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.models.diffusion_head import HeadSpec
+from robustbench_med.models.dual_stream import EncoderSpec
+from robustbench_med.models.networks import DiffusionArchitecture
+from robustbench_med.training.recipe import Recipe
+
+_FULL_SCALE_FROM = 160  # pixels; below this the local stream is scaled down to cost less than the global one
+
+
+class SimplexRecipe(Recipe):
+    """`epochs`, `learning_rate` and `select` are the encoder's."""
+
+    label_space: Literal["one-hot", "clr"] = "clr"
+    fusion: Literal["static", "transformer"] = "transformer"
+    scale: float = Field(default=1.5, gt=0)  # λ = scale · ln C
+    smoothing: float = Field(default=1e-3, gt=0, lt=1)  # ε
+    focal_alpha: float = Field(default=0.0, ge=0)
+    focal_gamma: float = Field(default=1.0, ge=0)
+    fusion_width: int = Field(default=512, ge=8, multiple_of=8)
+    denoiser_width: int = Field(default=128, ge=8)
+    head_epochs: int = Field(default=15, ge=1)
+    head_learning_rate: float = Field(default=1e-3, gt=0)
+    cached_views: int = Field(default=2, ge=0, le=64)  # 0 runs the encoder at every step of the head
+    finetune: bool = False
+    encoder: str | None = None  # a checkpoint whose encoder is taken, not trained
+    patches: int | None = Field(default=None, ge=1, le=36)
+    patch_size: int | None = Field(default=None, ge=4)
+    local_backbone: str = "resnet18"
+    local_stages: int | None = Field(default=None, ge=1, le=5)
+
+    def sources(self) -> list[str]:
+        return [Checkpoint.load(Path(self.encoder)).encoder_digest()] if self.encoder else []
+
+    def architecture(self, data: Dataset, donor: Checkpoint | None) -> DiffusionArchitecture:
+        head = HeadSpec(**self.model_dump(include=set(HeadSpec.model_fields)))
+        if donor:
+            return self._borrowed(donor, data).model_copy(update={"head": head})
+        side = self.input_size or data.size
+        full = side >= _FULL_SCALE_FROM
+        encoder = EncoderSpec(
+            patches=self.patches or (6 if full else 3),
+            patch_size=self.patch_size or (round(side / 7) if full else max(4, side // 4)),
+            local_backbone=self.local_backbone,
+            local_stages=self.local_stages or (5 if full else 3),
+        )
+        if encoder.patch_size > side:
+            raise InputError(f"patch_size {encoder.patch_size} is more than the input size, {side}.")
+        return DiffusionArchitecture(
+            backbone=self.backbone, input_size=side, outputs=len(data.classes), encoder=encoder, head=head
+        )
+
+    def _borrowed(self, donor: Checkpoint, data: Dataset) -> DiffusionArchitecture:
+        header, theirs = donor.header, donor.header.architecture
+        if not isinstance(theirs, DiffusionArchitecture):
+            raise InputError(
+                f"{self.encoder} has no dual-stream encoder. Give a simplex or diffmic checkpoint."
+            )
+        if header.classes != data.classes or header.data.identity() != data.record.identity():
+            raise InputError(
+                f"The encoder of {self.encoder} was trained on other data, classes, size or split, so it may "
+                "have seen these test images. Give the data options that it was trained with."
+            )
+        fixed = theirs.model_dump(include={"backbone", "input_size"}) | theirs.encoder.model_dump()
+        for key in self.model_fields_set & set(fixed):
+            if getattr(self, key) not in (None, fixed[key]):
+                raise InputError(
+                    f"The encoder of {self.encoder} has {key} {fixed[key]}, not {getattr(self, key)}."
+                )
+        return theirs
+
+
+class DiffmicRecipe(SimplexRecipe):
+    label_space: Literal["one-hot", "clr"] = "one-hot"
+    fusion: Literal["static", "transformer"] = "static"
