@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from robustbench_med.errors import InputError, listing
 
@@ -53,6 +55,26 @@ def read_table(path: Path, is_header: Callable[[Sequence[str]], bool]) -> pd.Dat
     if filled.empty:
         raise InputError(f"{path} has no rows below its header.")
     return filled
+
+
+def numbers(
+    column: "pd.Series[str]", path: Path, *, optional: bool = False, counts: bool = False
+) -> NDArray[np.float64]:
+    """A comma is a decimal one, except between the thousands of `counts`. Empty is NaN if `optional`."""
+    if counts:
+        column = column.str.replace(r"[,. ](\d{3})", r"\1", regex=True)
+    values = np.empty(len(column))
+    for index, text in enumerate(column.tolist()):
+        try:
+            values[index] = float(text.replace(",", ".").replace("−", "-"))
+        except ValueError:
+            values[index] = np.nan
+    if len(bad := np.flatnonzero(np.isnan(values) & ~(optional & (column == "").to_numpy(bool)))):
+        raise InputError(
+            f"{path}: {column.name} is not a number in row {listing(column.index[bad])}: "
+            f"'{column.iloc[bad[0]]}'."
+        )
+    return values
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:

@@ -76,7 +76,7 @@ def test_the_draws_of_this_revision_are_pinned():
     """If these change, stored cells are stale: raise REVISION."""
     images = batch(2, 3, 32, 32)
     pixels = b"".join(corrupt(images, name, 3).numpy().tobytes() for name in ("impulse", "shot"))
-    assert (REVISION, hashlib.sha256(pixels).hexdigest()[:16]) == (1, "PINNED")
+    assert (REVISION, hashlib.sha256(pixels).hexdigest()[:16]) == (1, "a704469b357527e6")
 
 
 @pytest.mark.parametrize("sigma", [0.004, 0.1])

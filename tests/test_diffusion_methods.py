@@ -74,7 +74,7 @@ def test_a_training_interrupted_in_the_head_ends_the_same(train, simplex, monkey
 @pytest.mark.parametrize("backbone", ["test_vit", "test_convnext"])
 def test_other_backbones_train_and_explain(train, backbone):
     robustmed(*train, "--backbone", backbone, "--epochs", 1, "--set", "head_epochs=1")
-    assert results("explain", "--model", "model", "--out", "maps")[0]["layer"] in ("blocks.4", "stages.2")
+    assert results("explain", "--model", "model", "--out", "maps")[0]["layer"] in ("blocks.5", "stages.2")
 
 
 @pytest.mark.parametrize("sampling", [[], ["--sampler", "ddpm", "--steps", 20]])

@@ -107,6 +107,8 @@ def test_a_transformer_trains_on_grey_arrays(real_data):
         "train", *TINY, "--backbone", "test_vit", "--size", 32, "--data", data, "--epochs", 1, "--out", "vit"
     )
     assert results("evaluate", "--model", "vit")[0]["n"] == 156
+    # Only the class token of its last block reaches the output, so Grad-CAM takes the block before.
+    assert results("explain", "--model", "vit", "--out", "maps")[0]["layer"] == "blocks.4"
 
 
 def test_divergence_is_an_error(folders):

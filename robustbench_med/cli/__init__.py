@@ -6,7 +6,21 @@ from typing import Any, NoReturn
 
 import click
 
-from robustbench_med.cli import corrupt, demo, evaluate, explain, listing, profile, score, summary, train
+from robustbench_med.cli import (
+    calibrate,
+    compare,
+    corrupt,
+    demo,
+    evaluate,
+    explain,
+    gate,
+    listing,
+    profile,
+    report,
+    score,
+    summary,
+    train,
+)
 from robustbench_med.errors import InputError, RobustmedWarning
 from robustbench_med.version import __version__
 
@@ -49,5 +63,19 @@ def main() -> None:
     """Does a medical image classifier stay accurate and calibrated when the images get worse?"""
 
 
-for _module in (demo, train, evaluate, score, summary, corrupt, explain, profile, listing):
+for _module in (
+    demo,
+    train,
+    evaluate,
+    score,
+    summary,
+    compare,
+    gate,
+    report,
+    calibrate,
+    corrupt,
+    explain,
+    profile,
+    listing,
+):
     main.add_command(_module.command)

@@ -131,14 +131,16 @@ model_options = _together(
     click.option("--steps", type=int, metavar="N", help="Its steps. Default: 10 for ddim, 1000 for ddpm."),
 )
 
+own_data_option = click.option(
+    "--data", metavar="PATH", help="Folder, table, .npz or name. Default: the model's."
+)
+batch_size_option = click.option("--batch-size", type=click.IntRange(1), default=64, metavar="N")
 sweep_options = _together(
-    click.option(
-        "--data", metavar="PATH", help="Folder, label table, .npz or name. Default: the checkpoint's."
-    ),
+    own_data_option,
     split_option,
     condition_options,
     limit_option,
-    click.option("--batch-size", type=click.IntRange(1), default=64, metavar="N"),
+    batch_size_option,
     data_options,
     compute_options,
 )
@@ -149,7 +151,9 @@ def take_sampling(settings: dict[str, Any]) -> "Sampling":
     from robustbench_med.models.diffusion_classifier import Sampling
     from robustbench_med.storage import validated
 
-    return validated(Sampling, given(**{key: settings.pop(key) for key in Sampling.model_fields}), "sampling")
+    return validated(
+        Sampling, given(**{key: settings.pop(key, None) for key in Sampling.model_fields}), "sampling"
+    )
 
 
 def take_job(settings: dict[str, Any]) -> "Job":
@@ -162,5 +166,5 @@ def take_job(settings: dict[str, Any]) -> "Job":
         plan=take_plan(settings),
         sampling=take_sampling(settings),
         device=pick_device(settings.pop("device")),
-        **{key: settings.pop(key) for key in ("split", "seed", "limit", "batch_size", "precision")},
+        **{key: settings.pop(key, None) for key in ("split", "seed", "limit", "batch_size", "precision")},
     )

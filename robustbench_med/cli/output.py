@@ -35,7 +35,10 @@ def print_results(rows: Sequence["Row"], *, ordinal: bool, as_json: bool) -> Non
     if as_json:
         print_json(rows)
     else:
-        print_by_model(rows, "", {"severity": "Sev", "n": "n"}, _headlines(ordinal), "collapsed")
+        figures: dict[str, str] = {}
+        for name, title in _headlines(ordinal).items():
+            figures |= {name: title} | ({"ece_floor": "floor"} if name == "ece" else {})
+        print_by_model(rows, "", {"severity": "Sev", "n": "n"}, figures, "collapsed")
 
 
 def print_summary(rows: Sequence["Row"], *, ordinal: bool) -> None:

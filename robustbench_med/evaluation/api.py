@@ -111,7 +111,7 @@ def evaluate(
             dataset = dataset_for(checkpoints, location, options)
             rows, _ = job.run(job.entrants(checkpoints, dataset), dataset)
     table = pd.DataFrame(rows)
-    return table.astype({key: float for key in table.columns if key in METRICS or key.startswith("recall_")})
+    return table.astype({key: float for key in table.columns if key.startswith((*METRICS, "recall_"))})
 
 
 def _many(value: Any) -> list[Any]:

@@ -81,7 +81,8 @@ class Job:
                 f"{data.record.name}, split {self.split}: {len(sweep.rows):,} of {len(data.ids):,} images "
                 f"at {data.size} px, on {manifest.device}."
             )
-            sweep.run(writer)
+            for cell in sweep.cells(writer.finished):
+                writer.write(cell)
             return result_rows(map(writer.read, writer.keys)), writer.run.path
 
     @contextmanager

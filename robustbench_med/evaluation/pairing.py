@@ -43,6 +43,10 @@ def enter(checkpoints: Named, sampling: Sampling, device: torch.device) -> list[
         if checkpoint.header.encoder:
             details["sampling"] = sampling.model_dump() | {"steps": sampling.step_count}
             changes = sampling.changes()
+        if changes and checkpoint.header.calibration:
+            raise InputError(
+                f"{name} was calibrated for the default sampling, so {listing(changes)} cannot change."
+            )
         record = ModelRecord(
             name=f"{name} [{', '.join(f'{k}={v}' for k, v in changes.items())}]" if changes else name,
             seed=checkpoint.header.seed,

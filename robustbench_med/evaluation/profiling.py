@@ -1,6 +1,7 @@
 """What a model costs: latency, throughput, FLOPs, parameters and peak memory."""
 
 import json
+import os
 import statistics
 import tempfile
 import time
@@ -58,6 +59,7 @@ def profile(
             {
                 "model": entrant.record.name,
                 "seed": entrant.record.seed,
+                "weights": entrant.record.weights,
                 "latency_ms": 1000 * statistics.median(single[1:]),
                 "images_per_second": batch_size / statistics.median(whole[1:]),
                 "gflops": count_flops(partial(run, entrant, 1)) / 1e9,
@@ -103,6 +105,7 @@ def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
         before = torch.cuda.memory_allocated(device)
         work()
         return torch.cuda.max_memory_allocated(device) - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler writes to stderr
     with torch.profiler.profile(
         activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
     ) as trace:

@@ -15,7 +15,6 @@ from robustbench_med.data.dataset import Dataset
 from robustbench_med.devices import inference, to_device
 from robustbench_med.errors import InputError, listing
 from robustbench_med.models.classifier import Batch, Model
-from robustbench_med.runs.folder import RunWriter
 from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest
 from robustbench_med.storage import digest
 
@@ -89,9 +88,9 @@ class Sweep:
             for condition, identity in zip(self.conditions, identities, strict=True)
         }
 
-    def run(self, writer: RunWriter) -> None:
-        """Compute and store the cells that are not finished."""
-        work = [(c, [e for e in self.entrants if not writer.finished(e.slot(c))]) for c in self.conditions]
+    def cells(self, finished: Callable[[Slot], bool]) -> Iterator[Cell]:
+        """Compute the cells that are not finished."""
+        work = [(c, [e for e in self.entrants if not finished(e.slot(c))]) for c in self.conditions]
         missing, total = sum(len(entrants) for _, entrants in work), len(self.conditions) * len(self.entrants)
         note(
             f"Computing {missing} of {total} cells"
@@ -99,8 +98,8 @@ class Sweep:
         )
         with progress("Evaluating", missing * len(self.rows)) as advance:
             for condition, entrants in work:
-                for cell in self._predict(condition, entrants, advance) if entrants else ():
-                    writer.write(cell)
+                if entrants:
+                    yield from self._predict(condition, entrants, advance)
 
     def _predict(
         self, condition: Condition, entrants: Sequence[Entrant], advance: Callable[[int], None]

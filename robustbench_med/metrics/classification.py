@@ -60,13 +60,21 @@ def auroc(sample: Sample) -> float | None:
 
     A tie counts as half. Undefined where the labels are all one class.
     """
-    areas = []
-    for scores, member in zip(sample.probabilities.T, sample.one_hot.T, strict=True):
-        positives, negatives = scores[member], np.sort(scores[~member])
-        if len(positives) and len(negatives):
-            beaten = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
-            areas.append(beaten.mean() / (2 * len(negatives)))
+    ranks = placements(sample)
+    areas = [ranks[member, k].mean() for k, member in enumerate(sample.one_hot.T) if 0 < member.mean() < 1]
     return float(np.mean(areas)) if areas else None
+
+
+def placements(sample: Sample) -> NDArray[np.float64]:
+    """N×C: per class, the share of the other side that an image is ranked rightly against."""
+    ranks = np.zeros(sample.probabilities.shape)
+    for column, scores, member in zip(ranks.T, sample.probabilities.T, sample.one_hot.T, strict=True):
+        for side, sign in ((member, 1), (~member, -1)):
+            ours, others = sign * scores[side], np.sort(sign * scores[~side])
+            column[side] = (others.searchsorted(ours) + others.searchsorted(ours, "right")) / max(
+                1, 2 * len(others)
+            )
+    return ranks
 
 
 def collapsed_class(sample: Sample) -> int | None:

@@ -8,7 +8,8 @@ from robustbench_med.metrics.registry import Sample, metric
 Floats = NDArray[np.float64]
 
 
-def _equal_width(bins: int) -> Floats:
+def equal_width(bins: int) -> Floats:
+    """The inner edges of the bins."""
     return np.arange(1, bins, dtype=np.float64) / bins
 
 
@@ -31,7 +32,7 @@ def ece(sample: Sample) -> float:
 
     Bins are (lo, hi]. With two classes it is still the predicted class's, not the positive class's.
     """
-    return _expected_gap(sample.confidence, sample.correct, _equal_width(sample.bins))
+    return _expected_gap(sample.confidence, sample.correct, equal_width(sample.bins))
 
 
 @metric("ECE-mass", higher_is_better=False)
@@ -46,21 +47,24 @@ def equal_mass_ece(sample: Sample) -> float:
 def classwise_ece(sample: Sample) -> float:
     """The mean, over the declared classes, of the ECE of each class's probability."""
     columns = zip(sample.probabilities.T, sample.one_hot.T, strict=True)
-    return float(np.mean([_expected_gap(*column, _equal_width(sample.bins)) for column in columns]))
+    return float(np.mean([_expected_gap(*column, equal_width(sample.bins)) for column in columns]))
 
 
 @metric("MCE", higher_is_better=False)
 def mce(sample: Sample) -> float:
     """Maximum calibration error: the largest |accuracy − confidence| among ECE's bins."""
-    gaps, _ = _gaps(sample.confidence, sample.correct, _equal_width(sample.bins))
+    gaps, _ = _gaps(sample.confidence, sample.correct, equal_width(sample.bins))
     return float(gaps.max())
 
 
 @metric("NLL", higher_is_better=False)
 def nll(sample: Sample) -> float:
     """The mean of −ln p(label). A probability under 2.2e-16 counts as that, as in scikit-learn."""
-    stated = sample.probabilities[sample.one_hot].clip(np.finfo(np.float64).eps, 1)
-    return float(abs(np.log(stated).mean()))
+    return float(surprises(sample).mean())
+
+
+def surprises(sample: Sample) -> Floats:
+    return np.asarray(np.abs(np.log(sample.probabilities[sample.one_hot].clip(np.finfo(np.float64).eps, 1))))
 
 
 @metric("Brier", higher_is_better=False)
@@ -75,6 +79,18 @@ def aurc(sample: Sample) -> float:
 
     Images of equal confidence share their errors, which gives the mean over all their orders.
     """
+    return float(selective_risks(sample).mean())
+
+
+def selective_risks(sample: Sample) -> Floats:
+    """For each k, the error of the k most confident images."""
     _, level, counts = np.unique(-sample.confidence, return_inverse=True, return_counts=True)
     errors = np.repeat(np.bincount(level, ~sample.correct) / counts, counts)
-    return float(np.mean(errors.cumsum() / np.arange(1, len(errors) + 1)))
+    return np.asarray(errors.cumsum() / np.arange(1, len(errors) + 1), dtype=np.float64)
+
+
+def reliability(sample: Sample) -> Floats:
+    """3×bins: each bin's number of images, and its sums of confidences and of right answers."""
+    bins = equal_width(sample.bins).searchsorted(sample.confidence)
+    columns = (None, sample.confidence, sample.correct)
+    return np.array([np.bincount(bins, weights, sample.bins) for weights in columns], dtype=np.float64)

@@ -17,6 +17,7 @@ from torch import Tensor
 from robustbench_med.data.spec import DataRecord
 from robustbench_med.devices import pick_device
 from robustbench_med.errors import InputError
+from robustbench_med.models.calibration import Calibration
 from robustbench_med.models.classifier import Classifier, NetworkClassifier, Preprocessing
 from robustbench_med.models.diffusion_classifier import DiffusionClassifier, Sampling
 from robustbench_med.models.networks import Architecture
@@ -32,6 +33,7 @@ class EncoderRecord(Record):
 
     digest: str  # equal for checkpoints that hold the same one
     taken_from: str | None  # the file name of the checkpoint given as --encoder
+    recipe: dict[str, Any]  # the keys that only its training used
     val_accuracy: float  # of its global prior
 
 
@@ -51,6 +53,7 @@ class Header(Record):
     epoch: int  # of the last stage, whose weights these are; from 1
     history: list[dict[str, Any]]
     encoder: EncoderRecord | None = None
+    calibration: Calibration | None = None
     versions: dict[str, str]
 
 
@@ -97,6 +100,7 @@ class Checkpoint:
         classifier = header.architecture.classifier(
             network, header.preprocessing, list(header.classes), sampling or Sampling()
         )
+        classifier.calibration = header.calibration
         if isinstance(classifier, DiffusionClassifier):
             classifier.encoder_key = self.encoder_digest()
         return classifier
@@ -114,7 +118,11 @@ class Checkpoint:
 
     def identity(self) -> str:
         """A digest of all that determines the predictions."""
-        described = self.header.model_dump(mode="json", include={"architecture", "preprocessing", "classes"})
+        described = self.header.model_dump(
+            mode="json",
+            include={"architecture", "preprocessing", "classes", "calibration"},
+            exclude_defaults=True,
+        )
         return digest(described, weights_digest(self.weights))
 
 

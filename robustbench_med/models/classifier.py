@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from robustbench_med.devices import widest_float
 from robustbench_med.draws import Draws
+from robustbench_med.models.calibration import Calibration
 from robustbench_med.pixels import check_images, content_ids, luminance
 from robustbench_med.storage import Record
 
@@ -91,6 +92,7 @@ class NetworkClassifier(Model):
     network: nn.Module
     preprocessing: Preprocessing
     classes: list[str]
+    calibration: Calibration | None = field(default=None, kw_only=True)
 
     @property
     def backbone(self) -> nn.Module:
@@ -106,6 +108,14 @@ class NetworkClassifier(Model):
 
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
+        output = self.uncalibrated(batch)
+        return (
+            output._replace(probabilities=self.calibration(output.probabilities))
+            if self.calibration
+            else output
+        )
+
+    def uncalibrated(self, batch: Batch) -> Output:
         return Output.of_logits(self.network(self.inputs(batch.images)))
 
 

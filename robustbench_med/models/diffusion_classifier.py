@@ -60,8 +60,7 @@ class DiffusionClassifier(NetworkClassifier):
     def backbone(self) -> nn.Module:
         return self.network.encoder.backbone
 
-    @torch.no_grad()
-    def infer(self, batch: Batch) -> Output:
+    def uncalibrated(self, batch: Batch) -> Output:
         key = self.encoder_key or id(self)
         if key not in batch.shared:
             batch.shared[key] = self.network.encoder(self.inputs(batch.images))

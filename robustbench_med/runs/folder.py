@@ -7,7 +7,7 @@ from pathlib import Path
 
 from robustbench_med.errors import InputError, listing, warn
 from robustbench_med.runs.cell_file import file_name, read_cell, write_cell
-from robustbench_med.runs.schema import FORMAT_VERSION, Cell, Manifest, Slot
+from robustbench_med.runs.schema import FORMAT_VERSION, Cell, Manifest, ModelRecord, Protocol, Slot
 from robustbench_med.storage import atomic_write, exclusive, parse_record
 
 
@@ -72,7 +72,7 @@ def open_run(
     """
     if path.is_file():
         raise InputError(f"{path} is a file, but a run is a folder. Choose another --out.")
-    run = Run(path)
+    run, manifest = Run(path), manifest.model_copy(update={"planned": tuple(keys)})
     with exclusive(path / ".lock", path):
         if run.manifest_path.exists():
             manifest = _reconcile(run, manifest, keys, overwrite)
@@ -95,29 +95,37 @@ def _reconcile(run: Run, new: Manifest, keys: Mapping[Slot, str], overwrite: boo
             path.unlink()
 
     if old.protocol != new.protocol:
-        pairs = zip(old.protocol, new.protocol, strict=True)
-        changes = [_change(name, there, here) for (name, there), (_, here) in pairs if there != here]
+        changes = protocol_changes(old.protocol, new.protocol, strict=True)
         discard(run.cell_paths(), f"results of another protocol ({'; '.join(changes)})")
         return new
 
+    planned = dict.fromkeys(old.planned)
     models = {(model.name, model.seed): model for model in old.models}
     for model in new.models:
         if models.get((model.name, model.seed), model).weights != model.weights:
-            paths = [run.cell_path(cell.slot) for cell in run.cells() if _is_of(cell, model.name, model.seed)]
+            paths = [run.cell_path(cell.slot) for cell in run.cells() if _is_of(cell.slot, model)]
             discard(paths, f"results of other weights under the name '{model.name}'")
+            planned = {slot: None for slot in planned if not _is_of(slot, model)}
         models[model.name, model.seed] = model
     stale = [slot for slot, key in keys.items() if _stored_key(run.cell_path(slot)) not in (None, key)]
     discard([run.cell_path(slot) for slot in stale], f"other predictions for {listing(stale, 3)}")
-    return new.model_copy(update={"models": tuple(models.values())})
+    return new.model_copy(
+        update={"models": tuple(models.values()), "planned": tuple(planned | dict.fromkeys(keys))}
+    )
 
 
-def _is_of(cell: Cell, name: str, seed: int | None) -> bool:
-    return (cell.slot.model, cell.slot.seed) == (name, seed)
+def _is_of(slot: Slot, model: ModelRecord) -> bool:
+    return (slot.model, slot.seed) == (model.name, model.seed)
 
 
-def _change(field: str, there: object, here: object) -> str:
-    digests = {"fingerprint": "another dataset", "images": "other images or labels"}
-    return digests.get(field, f"{field} is {there} there and {here} here")
+def protocol_changes(there: Protocol, here: Protocol, *, strict: bool) -> list[str]:
+    """How two protocols differ. Unless `strict`, only in what both know and what bears on the predictions."""
+    digests = {"fingerprint": "the datasets differ", "images": "the images, labels or groups differ"}
+    return [
+        digests.get(name, f"{name} is {old} there and {new} here")
+        for (name, old), (_, new) in zip(there, here, strict=True)
+        if old != new and (strict or not (old is None or new is None or name in ("origin", "ordinal")))
+    ]
 
 
 def _stored_key(path: Path) -> str | None:

@@ -34,7 +34,7 @@ def read_predictions(path: Path) -> list[Cell]:
                 f"{path}: '{column}' is empty in row {listing(empty)}. Fill or delete those rows."
             )
     classes = tuple(match[2] for match in scores.values())
-    numbers = np.stack([_numbers(table[name], path) for name in scores], axis=1)
+    numbers = np.stack([tables.numbers(table[name], path) for name in scores], axis=1)
     probabilities = _softmax(numbers, path) if kinds == {"logit"} else numbers
     if len(bad := improper_rows(probabilities)):
         raise InputError(
@@ -56,22 +56,6 @@ def read_predictions(path: Path) -> list[Cell]:
         groups = [group or f"image {image_id}" for group, image_id in zip(given, ids, strict=True)]
         cells.append(Cell(slot, classes, ids, groups, labels[rows], probabilities[rows]))
     return cells
-
-
-def _numbers(column: "pd.Series[str]", path: Path) -> NDArray[np.float64]:
-    """A comma in these columns can only be a decimal one: none of them reaches the thousands."""
-    values = np.empty(len(column))
-    for index, text in enumerate(column.tolist()):
-        try:
-            values[index] = float(text.replace(",", ".").replace("−", "-"))
-        except ValueError:
-            values[index] = np.nan
-    if len(bad := np.flatnonzero(np.isnan(values))):
-        raise InputError(
-            f"{path}: {column.name} is not a number in row {listing(column.index[bad])}: "
-            f"'{column.iloc[bad[0]]}'."
-        )
-    return values
 
 
 def _softmax(logits: NDArray[np.float64], path: Path) -> NDArray[np.float64]:
@@ -109,7 +93,7 @@ def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, NDArray[np.i
     defaults = {"model": path.stem, "seed": "", "corruption": "clean", "severity": ""}
     frame = pd.DataFrame({name: table.get(name, defaults[name]) for name in defaults}, table.index)
     for name in ("seed", "severity"):
-        frame[name] = _numbers(frame[name].replace("", "-inf" if name == "seed" else "0"), path)
+        frame[name] = tables.numbers(frame[name].replace("", "-inf" if name == "seed" else "0"), path)
     for _, part in frame.groupby(list(_SLOT_COLUMNS), sort=False):
         model, seed, corruption, severity = part.iloc[0]
         if not (seed.is_integer() or seed == -np.inf) or not 0 <= severity < np.inf:

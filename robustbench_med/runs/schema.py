@@ -39,15 +39,6 @@ class ModelRecord(Record):
     details: dict[str, Any] = {}  # noqa: RUF012 - the checkpoint's header, or a module's preprocessing
 
 
-class Manifest(Record):
-    format_version: int = FORMAT_VERSION
-    protocol: Protocol
-    data: dict[str, Any]  # where the images or the predictions came from
-    models: tuple[ModelRecord, ...]
-    versions: dict[str, str]
-    device: str | None = None
-
-
 class Slot(Record):
     """One model under one condition."""
 
@@ -60,6 +51,16 @@ class Slot(Record):
         model = self.model if self.seed is None else f"{self.model} (seed {self.seed})"
         clean = self.corruption == "clean"
         return f"{model} on clean images" if clean else f"{model} under {self.corruption} {self.severity:g}"
+
+
+class Manifest(Record):
+    format_version: int = FORMAT_VERSION
+    protocol: Protocol
+    data: dict[str, Any]  # where the images or the predictions came from
+    models: tuple[ModelRecord, ...]
+    planned: tuple[Slot, ...] = ()  # every slot ever asked for, so that an unfinished run shows
+    versions: dict[str, str]
+    device: str | None = None
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def summarise(rows: Sequence[Row], against: str | None = None, official: str | N
                 "seed": seed,
                 "corruption": name,
                 "cells": len(group),
-                **{metric: _mean(row[metric] for row in group) for metric in METRICS},
+                **{metric: mean_of_all(row[metric] for row in group) for metric in METRICS},
                 **_against_model(group, clean, normaliser),
                 **_against_alexnet(group, clean, official),
             }
@@ -58,7 +58,8 @@ def summarise(rows: Sequence[Row], against: str | None = None, official: str | N
     return summary
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
+def mean_of_all(values: Iterable[float | None]) -> float | None:
+    """None if there are no values, or if any is None."""
     given = list(values)
     known = [value for value in given if value is not None]
     return fmean(known) if known and len(known) == len(given) else None
@@ -75,7 +76,7 @@ def _errors(rows: Iterable[Row]) -> dict[tuple[str, float], float]:
 def _against_model(group: list[Row], clean: list[Row], normaliser: dict[tuple[str, float], float]) -> Row:
     """ImageNet-C's CE and relative CE, over the severities that the model has."""
     ours = fmean(1 - row["accuracy"] for row in group)
-    theirs = _mean(normaliser.get((row["corruption"], row["severity"])) for row in group)
+    theirs = mean_of_all(normaliser.get((row["corruption"], row["severity"])) for row in group)
     their_clean = normaliser.get(("clean", 0))
     relative = None
     if theirs is not None and their_clean is not None and clean and theirs - their_clean > 1e-12:
@@ -101,7 +102,7 @@ def _overall(prefix: str, entries: list[Row]) -> Row:
     overall = entries[0] | {
         "corruption": prefix + MEAN,
         "cells": sum(entry["cells"] for entry in entries),
-        **{key: _mean(entry[key] for entry in entries) for key in (*METRICS, *_RATIOS)},
+        **{key: mean_of_all(entry[key] for entry in entries) for key in (*METRICS, *_RATIOS)},
         "rbe_unstable": any(entry["rbe_unstable"] for entry in entries),
     }
     if (

@@ -125,6 +125,9 @@ class Simplex(Method):
         )
         self._encoder_stage = _EncoderStage(classifier, recipe)
         self._taken_from = Path(recipe.encoder).name if recipe.encoder else None
+        self._encoder_recipe = recipe.model_dump(include={"pretrained", "epochs", "learning_rate", "select"})
+        if donor and donor.header.encoder:
+            self._encoder_recipe = donor.header.encoder.recipe
         self.stages = [head(classifier, recipe)]
         if donor:
             network.encoder.load_state_dict(donor.encoder_weights())
@@ -139,7 +142,10 @@ class Simplex(Method):
         head = next(e for e in header.history if (e["stage"], e["epoch"]) == ("head", header.epoch))
         note(f"Validation accuracy: {accuracy:.3f} encoder alone, {head['val_accuracy']:.3f} with the head.")
         record = EncoderRecord(
-            digest=checkpoint.encoder_digest(), taken_from=self._taken_from, val_accuracy=accuracy
+            digest=checkpoint.encoder_digest(),
+            taken_from=self._taken_from,
+            recipe=self._encoder_recipe,
+            val_accuracy=accuracy,
         )
         return replace(checkpoint, header=header.model_copy(update={"encoder": record}))
 

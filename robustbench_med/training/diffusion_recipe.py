@@ -27,7 +27,7 @@ class SimplexRecipe(Recipe):
     focal_gamma: float = Field(default=1.0, ge=0)
     fusion_width: int = Field(default=512, ge=8, multiple_of=8)
     denoiser_width: int = Field(default=128, ge=8)
-    head_epochs: int = Field(default=15, ge=1)
+    head_epochs: int = Field(default=6, ge=1)
     head_learning_rate: float = Field(default=1e-3, gt=0)
     cached_views: int = Field(default=2, ge=0, le=64)  # 0 runs the encoder at every step of the head
     finetune: bool = False
