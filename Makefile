@@ -3,11 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DATA ?= synthetic
 OUT ?= demo/$(notdir $(patsubst %/,%,$(lastword $(DATA))))
+RUNS ?= $(or $(wildcard reports/reference/results.csv),$(OUT)/run)
+REPORT ?= build/report
 
-.PHONY: demo test lint install
+.PHONY: demo tables gate test lint install
 
 demo: $(VENV)/.installed
 	$(BIN)/robustmed demo --data "$(DATA)" --out "$(OUT)"
+
+tables: $(VENV)/.installed
+	$(BIN)/robustmed report $(RUNS) --out "$(REPORT)"
+
+gate: $(VENV)/.installed
+	rm -rf build/gate
+	$(BIN)/robustmed evaluate --model reports/gate/model.safetensors --suite reports/gate/suite.toml \
+		--device cpu --out build/gate/run
+	$(BIN)/robustmed gate build/gate/run --baseline reports/gate/baseline --tolerance accuracy=0.01 \
+		--junit build/gate/junit.xml --markdown build/gate/summary.md
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest

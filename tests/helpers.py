@@ -1,14 +1,21 @@
 import json
+import subprocess
+import sys
+import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from click.testing import CliRunner
 from PIL import Image
+from simulation import CLASSES, World
 
 from robustbench_med.cli import main
 from robustbench_med.data.dataset import open_dataset
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.data.synthetic import draw_fundus
+from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.runs.folder import Run
 
 ROOT = Path(__file__).parents[1]
@@ -61,3 +68,43 @@ def stored(run):
     """A run's probabilities by model, corruption and severity."""
     cells = Run(Path(run)).cells()
     return {(c.slot.model, c.slot.corruption, c.slot.severity): c.probabilities for c in cells}
+
+
+def make_run(path, models, conditions=(("clean", 0),), count=600, classes=CLASSES):
+    """A run of simulated predictions. `models` maps (name, seed) to a function of (logits, severity)."""
+    world = World(np.random.default_rng(0), count, grouped=True)
+    parts = []
+    for (name, seed), change in models.items():
+        for corruption, severity in conditions:
+            world.rng = np.random.default_rng([zlib.crc32(f"{seed}{corruption}{severity}".encode())])
+            part = pd.DataFrame(change(world.logits(0.95), severity), columns=[f"logit_{c}" for c in classes])
+            about = {"model": name, "seed": seed, "corruption": corruption, "severity": severity}
+            parts.append(part.assign(label=np.array(classes)[world.labels], group=world.groups, **about))
+    pd.concat(parts, ignore_index=True).to_parquet(f"{path}.parquet")
+    robustmed("score", f"{path}.parquet", "--out", path)
+    return path
+
+
+def calibrated(logits, severity):
+    return logits
+
+
+def sharpened(logits, severity):
+    return 3 * logits
+
+
+def altered(checkpoint, path, change, **header):
+    """Save a copy of a checkpoint whose head is `change`d."""
+    old = Checkpoint.load(checkpoint)
+    weights = {name: change(w) if name.startswith("fc.") else w for name, w in old.weights.items()}
+    replace(old, weights=weights, header=old.header.model_copy(update=header)).save(Path(path))
+    return path
+
+
+def imported_by(*args):
+    """The modules that a command loads in a process of its own."""
+    command = [sys.executable, "-X", "importtime", "-m", "robustbench_med", *map(str, args)]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "click" in imported
+    return imported

@@ -1,16 +1,14 @@
 import json
 import shutil
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, make_class_folders, refusal, results, robustmed, save_image, stored
+from helpers import TINY, altered, make_class_folders, refusal, results, robustmed, save_image, stored
 
 from robustbench_med.corruptions.conditions import Condition
-from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.runs.folder import Run
 from robustbench_med.storage import exclusive
@@ -35,14 +33,6 @@ def work(monkeypatch):
 
         monkeypatch.setattr(owner, name, counting)
     return counts
-
-
-def altered(checkpoint, path, change, **header):
-    """Save a copy of a checkpoint whose head is `change`d."""
-    old = Checkpoint.load(checkpoint)
-    weights = {name: change(w) if name.startswith("fc.") else w for name, w in old.weights.items()}
-    replace(old, weights=weights, header=old.header.model_copy(update=header)).save(Path(path))
-    return path
 
 
 def test_json_has_a_row_per_condition(evaluate):

@@ -1,11 +1,9 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import refusal, results, robustmed
+from helpers import imported_by, refusal, results, robustmed
 
 from robustbench_med import score
 from robustbench_med.runs.folder import Run
@@ -142,11 +140,7 @@ def test_a_bad_file_is_refused_with_its_cause(text, message):
 )
 def test_heavy_packages_are_not_imported(table, args, unwanted):
     table.to_csv("p.csv", index=False)
-    command = [sys.executable, "-X", "importtime", "-m", "robustbench_med", *args]
-    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "click" in imported
-    assert not imported & unwanted
+    assert not imported_by(*args) & unwanted
 
 
 def test_list_names_what_is_built_in():

@@ -37,7 +37,7 @@ def text(value: str) -> str:
 def _has_glyph(character: str) -> bool:
     """Latin, Greek and common signs. The encoder also knows others, but by commands of further packages."""
     code = ord(character)
-    common = code < 0x180 or "Α" <= character <= "ω" or character in "–—‘’“”…↑↓→≤≥−"  # noqa: RUF001
+    common = (code < 0x180 and character.isprintable()) or "Α" <= character <= "ω" or character in "–—‘’“”…↑↓→≤≥−"  # noqa: RUF001
     return common and character not in "«»ÐðÞþĄąĘęĮįŲųĐđĦħĸŉŊŋŦŧ"
 
 

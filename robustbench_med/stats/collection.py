@@ -132,15 +132,17 @@ def settings(record: ModelRecord) -> dict[str, Any]:
 
 def method_names(records: Sequence[ModelRecord], origins: Sequence[Path]) -> list[str]:
     """Models with the same settings, or failing those the same name, and different seeds are one method."""
-    kinds = [digest(settings(record) or _without_seed(record)) for record in records]
+    seeds_of = Counter(name for name, _ in {(record.name, record.seed) for record in records})
+    stems = [record.name if seeds_of[record.name] > 1 else _without_seed(record) for record in records]
+    kinds = [digest(settings(record) or stem) for record, stem in zip(records, stems, strict=True)]
     repeated = {
         kind
         for (kind, _), count in Counter(zip(kinds, (r.seed for r in records), strict=True)).items()
         if count > 1
     }
     methods: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for index, (kind, record) in enumerate(zip(kinds, records, strict=True)):
-        methods[(kind, _without_seed(record), str(origins[index])) if kind in repeated else (kind,)].append(
+    for index, kind in enumerate(kinds):
+        methods[(kind, stems[index], str(origins[index])) if kind in repeated else (kind,)].append(
             index
         )
 
@@ -148,8 +150,8 @@ def method_names(records: Sequence[ModelRecord], origins: Sequence[Path]) -> lis
         first = records[members[0]]
         if len(members) == 1:
             return first.name
-        stems = {_without_seed(records[index]) for index in members}
-        return stems.pop() if len(stems) == 1 and "" not in stems else first.details.get("method", first.name)
+        shared = {stems[index] for index in members}
+        return shared.pop() if len(shared) == 1 and "" not in shared else first.details.get("method", first.name)
 
     labels = [label(members) for members in methods.values()]
     names, used = [""] * len(records), Counter[str]()
@@ -163,6 +165,6 @@ def method_names(records: Sequence[ModelRecord], origins: Sequence[Path]) -> lis
 
 def _without_seed(record: ModelRecord) -> str:
     """`simplex` for `simplex-seed42` or `simplex_42`."""
-    return re.sub(rf"([-_. ]s|[-_. ]?seed[-_=]?|[-_. ]?)(?<!\d){record.seed}(?!\d)", "", record.name).strip(
+    return re.sub(rf"([-_. /]s?|[-_. ]?seed[-_=]?|^){record.seed}(?!\d)", "", record.name).strip(
         "-_/"
     )

@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import TINY, altered, make_class_folders, refusal, results, robustmed
+from netcal.binning import HistogramBinning, IsotonicRegression
+from netcal.scaling import LogisticCalibration
+from scipy.special import softmax
+from simulation import World
+
+from robustbench_med import load_model, score
+from robustbench_med.evaluation.calibrate import FITTERS
+from robustbench_med.models.checkpoint import Checkpoint
+
+
+@pytest.mark.parametrize("factor", [0.3, 1, 3])
+def test_temperature_undoes_a_factor_and_never_worsens_nll(factor):
+    world = World(np.random.default_rng(0), 5000)
+    probabilities = softmax(factor * world.logits(), axis=1).astype(np.float32).astype(np.float64)
+    fitted = FITTERS["temperature"](probabilities, world.labels)
+    assert 1 / fitted.scales[0] == pytest.approx(factor, rel=0.05)
+    assert (
+        score(fitted(torch.tensor(probabilities)), world.labels)["nll"]
+        <= score(probabilities, world.labels)["nll"] + 1e-7
+    )
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize(
+    ("method", "netcal"),
+    [
+        ("logistic", LogisticCalibration),
+        ("isotonic", IsotonicRegression),
+        ("histogram", lambda: HistogramBinning(15)),
+    ],
+)
+def test_a_stored_calibration_is_netcals(method, netcal, classes):
+    world = World(np.random.default_rng(0), 3000)
+    kept = world.labels < classes
+    probabilities, labels = softmax(1.5 * world.logits()[kept, :classes], axis=1), world.labels[kept]
+    expected = netcal().fit(probabilities[300:], labels[300:]).transform(probabilities[:300])
+    stored = FITTERS[method](probabilities[300:], labels[300:])
+    ours = (
+        type(stored).model_validate_json(stored.model_dump_json())(torch.tensor(probabilities[:300])).numpy()
+    )
+    np.testing.assert_allclose(ours[:, 1] if classes == 2 else ours, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", FITTERS)
+def test_a_calibrated_model_evaluates_like_any_other(checkpoint, method):
+    robustmed(
+        "calibrate",
+        "--model",
+        altered(checkpoint, "flat", lambda w: w / 5),
+        "--method",
+        method,
+        "--out",
+        "fixed",
+    )
+    before, after = results("evaluate", "--model", "flat", "fixed", "--split", "val")
+    assert after["nll"] < before["nll"]
+    assert load_model("fixed").predict(torch.zeros(1, 3, 8, 8, dtype=torch.uint8)).sum() == pytest.approx(1)
+    assert "calibrated already" in refusal("calibrate", "--model", "fixed", "--out", "again")
+
+
+def test_a_suite_adds_corrupted_validation_images(simplex):
+    robustmed("calibrate", "--model", simplex, "--out", "clean")
+    robustmed("calibrate", "--model", simplex, "--suite", "gaussian-stress", "--out", "noisy")
+    clean, noisy = (Checkpoint.load(Path(name)).header.calibration for name in ("clean", "noisy"))
+    assert (len(clean.fitted_on), len(noisy.fitted_on)) == (1, 7)
+    assert noisy.scales[0] < clean.scales[0]
+    assert "default sampling" in refusal("evaluate", "--model", "noisy", "--readout", "single")
+    assert "--overwrite" in refusal("calibrate", "--model", simplex, "--out", "noisy")
+
+
+def test_the_test_split_has_no_influence_on_a_calibration():
+    for root, seed in (("a", 1), ("b", 2)):
+        make_class_folders(f"{root}/train", 20)
+        make_class_folders(f"{root}/test", 4, seed=seed)
+    robustmed("train", *TINY, "--data", "a", "--epochs", 1, "--out", "model")
+    for root in "ab":
+        robustmed("calibrate", "--model", "model", "--data", root, "--out", f"{root}.ckpt")
+    assert Checkpoint.load(Path("a.ckpt")).identity() == Checkpoint.load(Path("b.ckpt")).identity()
