@@ -113,9 +113,7 @@ def main() -> None:
                     flush=True,
                 )
     false_alarms, caught = gate_rates(trials // 5)
-    print(
-        f"\nGate: {false_alarms:.1%} false alarms; {caught:.1%} of rises caught."
-    )
+    print(f"\nGate: {false_alarms:.1%} false alarms; {caught:.1%} of rises caught.")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from robustbench_med.errors import InputError, unknown
+from robustbench_med.errors import InputError, unknown, warn
 
 PRECISIONS = ("fp32", "bf16")
 
@@ -49,6 +49,16 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option in (-1, -3):  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD
             ctypes.CDLL(None).mallopt(option, 2**31 - 1)
+
+
+def halved(batch_size: int, error: torch.OutOfMemoryError) -> int:
+    """The batch size to go on with after the device's memory has run out."""
+    if batch_size == 1:
+        raise InputError(
+            "The device runs out of memory on a single image. Free it, or use --device cpu."
+        ) from error
+    warn(f"Out of device memory: going on with {batch_size // 2} images at a time.")
+    return batch_size // 2
 
 
 def widest_float(device: torch.device) -> torch.dtype:

@@ -2,7 +2,8 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -31,3 +32,20 @@ def unknown(kind: str, name: str, known: Iterable[str], see: str | None = None) 
     suggestion = f" Did you mean '{near[0]}'?" if near else ""
     rest = see or f"Choose from: {listing(choices, 20)}."
     return InputError(f"Unknown {kind} '{name}'.{suggestion} {rest}")
+
+
+def first_line(error: BaseException) -> str:
+    """Of another library's message, which may run to a page."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of an optional package."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{purpose} needs the `{extra}` extra, which is missing. "
+            f"In robustmed's checkout, run: pip install '.[{extra}]'"
+        ) from error

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -11,11 +12,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from robustbench_med.errors import InputError, listing
 
-SUFFIXES = (".csv", ".tsv", ".tab", ".parquet")
+IsHeader = Callable[[Sequence[str]], bool]
+
+SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".xlsx")
+MAX_BYTES = 2**30
 _SEPARATORS = ",;\t|"
 _FORMULA = r"'*[=+\-@\t\r]"
 _HEADER_WITHIN = 30  # lines
@@ -31,20 +36,29 @@ def plain_integer(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text)
 
 
-def read_table(path: Path, is_header: Callable[[Sequence[str]], bool]) -> pd.DataFrame:
+def read_table(path: Path, is_header: IsHeader) -> pd.DataFrame:
     """The table with trimmed text in every cell, indexed by the row numbers that the user sees.
 
     `is_header` gets a line's cells as `column_key`s. It finds the separator, and the header below a title.
     """
     if not path.is_file():
         raise InputError(f"{path} is not a file. Check the path.")
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path} is a spreadsheet. Save it as CSV UTF-8.")
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or as CSV UTF-8.")
+    _check_bytes(path.stat().st_size, path)
+    read = {".parquet": _read_parquet, ".xlsx": _read_workbook}.get(path.suffix.lower(), _read_text)
     try:
-        table = _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_text(path, is_header)
+        table = read(path, is_header)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as CSV UTF-8.") from error
-    except (pd.errors.ParserError, pd.errors.EmptyDataError, csv.Error, pa.ArrowException) as error:
+    except (
+        pd.errors.ParserError,
+        pd.errors.EmptyDataError,
+        csv.Error,
+        pa.ArrowException,
+        zipfile.BadZipFile,
+        KeyError,
+    ) as error:
         raise InputError(f"{path} cannot be read as a table: {str(error).strip()}") from error
     table = table.rename(columns=str.strip)
     table = table.loc[:, table.columns != ""]
@@ -87,22 +101,54 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
     return guarded.to_csv(index=False, lineterminator="\n").encode("utf-8-sig")
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _check_bytes(size: int, path: Path) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{path} holds {size / 1e9:.1f} GB; the limit for a table is 1 GiB. Split it.")
+
+
+def _fitness(row: Sequence[str], is_header: IsHeader) -> tuple[bool, int]:
+    cells = [column_key(cell) for cell in row if cell.strip()]
+    return len(cells) > 1 and is_header(cells), len(cells)
+
+
+def _below_header(table: pd.DataFrame, above: int) -> pd.DataFrame:
+    """Of cells whose first row is the header, with `above` rows before it in the file."""
+    table = table.set_axis(range(above + 1, above + 1 + len(table)))
+    return table.iloc[1:].set_axis(list(table.iloc[0]), axis=1)
+
+
+def _read_workbook(path: Path, is_header: IsHeader) -> pd.DataFrame:
+    with zipfile.ZipFile(path) as archive:
+        _check_bytes(sum(member.file_size for member in archive.infolist()), path)
+    sheets = pd.read_excel(path, None, header=None, dtype="string", keep_default_na=False, engine="openpyxl")
+    found = {}
+    for name, sheet in ((name, sheet.fillna("")) for name, sheet in sheets.items() if len(sheet)):
+        fitness = [_fitness(row, is_header) for row in sheet.head(_HEADER_WITHIN).to_numpy().tolist()]
+        above = fitness.index(max(fitness))
+        found[name] = fitness[above][0], _below_header(sheet.iloc[above:], above)
+    fitting = [name for name, (fits, _) in found.items() if fits] or list(found)
+    if len(fitting) != 1:
+        raise InputError(f"{path} must have one sheet with the table; it has: {listing(fitting) or 'none'}.")
+    return found[fitting[0]][1]
+
+
+def _read_parquet(path: Path, _: IsHeader) -> pd.DataFrame:
+    metadata = pq.read_metadata(path)
+    _check_bytes(8 * metadata.num_rows * metadata.num_columns, path)
     table = pd.read_parquet(path, dtype_backend="pyarrow")
     table = table.reset_index(drop=table.index.names == [None])
     table.index += 1
     return table.rename(columns=str).astype("string").fillna("")
 
 
-def _read_text(path: Path, is_header: Callable[[Sequence[str]], bool]) -> pd.DataFrame:
+def _read_text(path: Path, is_header: IsHeader) -> pd.DataFrame:
     text = path.read_text(encoding="utf-8-sig")
     lines = list(islice(io.StringIO(text), _HEADER_WITHIN))
 
     def fitness(candidate: tuple[int, str]) -> tuple[bool, int, int]:
         number, separator = candidate
         row = next(csv.reader([lines[number]], delimiter=separator, skipinitialspace=True), [])
-        cells = [column_key(cell) for cell in row if cell.strip()]
-        return len(cells) > 1 and is_header(cells), len(cells), -number
+        return *_fitness(row, is_header), -number
 
     candidates = [(number, separator) for number in range(len(lines)) for separator in _SEPARATORS]
     above, separator = max(candidates, key=fitness, default=(0, ","))
@@ -116,6 +162,4 @@ def _read_text(path: Path, is_header: Callable[[Sequence[str]], bool]) -> pd.Dat
         skip_blank_lines=False,
         skipinitialspace=True,
     ).fillna("")
-    table = table.replace(f"^'({_FORMULA})", r"\1", regex=True)
-    table.index += above + 1
-    return table.iloc[1:].set_axis(list(table.iloc[0]), axis=1)
+    return _below_header(table.replace(f"^'({_FORMULA})", r"\1", regex=True), above)

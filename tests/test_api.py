@@ -69,7 +69,7 @@ def test_a_modules_classes_can_be_in_any_order(folders):
     reverse.weight.data = torch.eye(3).flip(0)
     table = evaluate(small_module(reverse), folders, size=32, classes=["severe", "mild", "healthy"])
     expected = evaluate(small_module(), folders, size=32)
-    pd.testing.assert_frame_equal(table, expected, check_like=True)
+    pd.testing.assert_frame_equal(table, expected)
 
 
 def test_a_one_channel_module_needs_one_mean(folders):
@@ -87,7 +87,7 @@ def test_what_is_assumed_of_a_module_is_said(folders):
     with pytest.warns(RobustmedWarning) as caught:
         evaluate(small_module(), folders, size=32)
     said = " ".join(str(warning.message) for warning in caught)
-    assert "input_size=32, mean=(0.485" in said
+    assert "input_size 32; mean 0.485" in said
     assert "may have been trained on" in said
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, altered, make_class_folders, refusal, results, robustmed, save_image, stored
+from helpers import ROOT, TINY, altered, make_class_folders, refusal, results, robustmed, save_image, stored
 
 from robustbench_med.corruptions.conditions import Condition
 from robustbench_med.models.classifier import NetworkClassifier
@@ -210,7 +210,7 @@ def test_a_blur_on_small_images_warns(evaluate):
         (["--sigma", "25"], "0–1 pixel scale"),
         (["--sigma", "nan"], "not nan"),
         (["--model", "gone"], "gone does not exist"),
-        (["--model", __file__], "not a robustmed checkpoint"),
+        (["--model", ROOT / "README.md"], "not a model in a format"),
         (["--data", "gone"], "'gone' does not exist"),
         (["--data", "synthetic"], "Class mismatch"),
         (["--device", "cuda:99"], "not available"),

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import pytest
 from helpers import dataset, make_class_folders, save_image
 from PIL import Image
@@ -49,7 +50,7 @@ def test_unreadable_images_are_listed_together():
     Path("data/mild/0.png").write_text("<html>")
     os.truncate("data/severe/1.png", 200)
     Image.fromarray(PICTURE[..., 0].astype(np.float32)).save("data/severe/2.tif")
-    with pytest.raises(InputError, match=r"3 image.*mild/0\.png.*severe/1\.png.*severe/2\.tif"):
+    with pytest.raises(InputError, match=r"(?s)3 of the 7 images.*mild/0\.png.*severe/1\.png.*severe/2\.tif"):
         dataset("data")
 
 
@@ -74,3 +75,57 @@ def test_a_damaged_cache_is_rebuilt(name):
     expected = np.array(dataset(make_class_folders("data", 2)).pixels)
     os.truncate(cache_dir() / "images" / digest(str(Path("data").resolve()), 32) / name, 50)
     assert np.array_equal(dataset("data").pixels, expected)
+
+
+@pytest.mark.parametrize(
+    ("mode", "name"), [("P", "a.png"), ("CMYK", "a.tiff"), ("LA", "a.png"), ("1", "a.bmp")]
+)
+def test_other_colour_modes_give_their_colours(mode, name):
+    image = Image.fromarray(PICTURE[:, :32]).convert(mode)
+    assert (decoded(image, name) == np.asarray(image.convert("RGB"))).all()
+
+
+def test_a_huge_image_is_refused_from_its_header():
+    Image.new("1", (9000, 9000)).save("a.png")
+    assert "limit is 80,000,000" in next(images.ImageFiles(Path(), ["a.png"]).decode(32))
+
+
+RAMP = np.arange(32 * 32).reshape(32, 32) * 4
+
+
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [
+        ({}, RAMP / RAMP.max()),
+        ({"PhotometricInterpretation": "MONOCHROME1"}, 1 - RAMP / RAMP.max()),
+        ({"WindowCenter": 1000, "WindowWidth": 1001}, (RAMP - 999.5) / 1000 + 0.5),
+        (
+            {
+                "RescaleSlope": 2,
+                "RescaleIntercept": -1024,
+                "WindowCenter": [40, 500],
+                "WindowWidth": [401, 2000],
+            },
+            (2 * RAMP - 1024 - 39.5) / 400 + 0.5,
+        ),
+        (
+            {"VOILUTSequence": [{"LUTDescriptor": [4096, 0, 12], "LUTData": list(range(4095, -1, -1))}]},
+            1 - RAMP / 4095,
+        ),
+    ],
+)
+def test_dicom_is_shown_as_its_tags_say(tags, expected):
+    def header(values):
+        made = pydicom.Dataset()
+        for key, value in values.items():
+            setattr(made, key, [header(item) for item in value] if key.endswith("Sequence") else value)
+        return made
+
+    file = header({"SOPClassUID": pydicom.uid.SecondaryCaptureImageStorage})
+    file.set_pixel_data(RAMP.astype(np.uint16), "MONOCHROME2", 12)
+    file.update(header(tags))
+    for table in file.get("VOILUTSequence", []):
+        table["LUTDescriptor"].VR = table["LUTData"].VR = "US"
+    file.save_as("a.DCM", enforce_file_format=True)
+    assert list(images.find_images(Path())) == ["a.DCM"]
+    np.testing.assert_allclose(images.decode_file(Path("a.DCM"), 32)[0], 255 * expected.clip(0, 1), atol=0.51)

@@ -58,7 +58,11 @@ def test_columns_and_images_can_be_named(images):
     [
         (["image", "label", "grade"], [(*row, "1") for row in ROWS], "label, grade.*--label-column"),
         (["scan", "label"], ROWS, "--id-column"),
-        (["image", "label"], [*ROWS, ("gone", "NA"), ("lost", "NA")], "2 of the 6 images.*gone, lost"),
+        (
+            ["image", "label"],
+            [*ROWS, ("gone", "NA"), ("lost", "NA")],
+            r"(?s)2 of the 6 images.*gone \(missing\).*lost",
+        ),
         (["image", "label"], [*ROWS, ("007.png", "mel")], "rows 2, 6"),
         (["image", "label"], [ROWS[0], (), (IDS[1], "")], "empty in row 4"),
         (["image", "label"], [*ROWS[1:], ("007", "Mel")], "letter case"),
@@ -183,3 +187,30 @@ def test_a_limit_samples_all_classes(folders):
     few, more = data.rows("all", 20), data.rows("all", 40)
     assert set(data.labels[few]) == {0, 1, 2}
     assert set(few) < set(more)
+
+
+def test_a_workbook_reads_like_a_csv(images):
+    with pd.ExcelWriter("data/labels.xlsx") as book:
+        pd.DataFrame({"notes": ["graded twice"]}).to_excel(book, sheet_name="Read me", index=False)
+        pd.DataFrame([*ROWS[:2], (None, None), *ROWS[2:]], columns=["Image", "Label"]).to_excel(
+            book, startrow=2, index=False
+        )
+        book.sheets["Sheet1"]["A1"] = "Labels, final"
+    Path("data/~$labels.xlsx").write_text("Excel's lock")
+    assert labelled(dataset("data")) == ROWS
+
+
+def test_one_hot_columns_are_classes(images):
+    marks = [("1.0", "0.0"), ("0.0", "1.0"), ("0.0", "1.0"), ("1.0", "0.0")]
+    write_table(["image", "MEL", "NV"], [(name, *row) for name, row in zip(IDS, marks, strict=True)])
+    assert [label for _, label in labelled(dataset("data"))] == ["MEL", "NV", "NV", "MEL"]
+    assert dataset("data", classes=("nv", "mel")).labels.tolist() == [1, 0, 0, 1]
+    write_table(["image", "MEL", "NV"], [(IDS[0], "1", "0"), (IDS[1], "1", "1")])
+    with pytest.raises(InputError, match="row 3 does not mark exactly one class"):
+        dataset("data/labels.csv")
+
+
+def test_masks_are_not_images_of_the_set():
+    for name in ("benign/b (1)", "benign/b (1)_mask", "benign/b (1)_mask_1", "normal/n", "normal/masks/n"):
+        save_image(f"data/{name}.png", 0)
+    assert dataset("data").ids == ["benign/b (1).png", "normal/n.png"]

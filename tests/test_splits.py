@@ -60,5 +60,5 @@ def test_ham10000_is_split_by_lesion(ham10000):
 
 
 def test_splitting_ham10000_by_image_warns_of_the_leak(ham10000):
-    with pytest.warns(RobustmedWarning, match="999 of 3,004 test images have another image"):
+    with pytest.warns(RobustmedWarning, match=r"LEAK: splitting by image gives 1,0\d\d of 3,004"):
         dataset(ham10000, split_by="image")

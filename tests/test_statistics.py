@@ -142,7 +142,10 @@ def record(name, seed, **recipe):
     [
         ([record("net-seed1", 1), record("net_s2", 2), record("other", 1)], ["net", "net", "other"]),
         ([record("resnet18", 1), record("resnet18", 8)], ["resnet18"] * 2),
-        ([record("net-1", 1), record("net-1", 2), record("v1", 1), record("v2", 2)], ["net-1", "net-1", "v1", "v2"]),
+        (
+            [record("net-1", 1), record("net-1", 2), record("v1", 1), record("v2", 2)],
+            ["net-1", "net-1", "v1", "v2"],
+        ),
         ([record("a", 1, lr=1), record("b", 2, lr=1)], ["baseline"] * 2),
         ([record("m", 1, lr=1), record("m", 2, lr=2)], ["m (0)", "m (1)"]),
         ([record("old", 1, lr=1), record("new", 1, lr=1)], ["old", "new"]),

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import click
 
 from robustbench_med.cli import (
+    audit,
     calibrate,
     compare,
     corrupt,
@@ -65,6 +66,7 @@ def main() -> None:
 
 for _module in (
     demo,
+    audit,
     train,
     evaluate,
     score,

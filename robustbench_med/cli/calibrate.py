@@ -24,14 +24,17 @@ def command(model: Path, out: Path, method: str, data: str | None, overwrite: bo
     """Fit a calibration on the validation split: clean, and under any conditions that are given."""
     from robustbench_med.console import note
     from robustbench_med.evaluation.calibrate import calibrate
-    from robustbench_med.evaluation.pairing import dataset_for, load_checkpoints
+    from robustbench_med.evaluation.pairing import dataset_for
+    from robustbench_med.evaluation.roster import checkpoints_of, load_roster
 
     settings["split"] = "val"
     job = options.take_job(settings)
     options.check_free(out, overwrite)
-    checkpoints = load_checkpoints([model])
-    dataset = dataset_for(checkpoints, data, options.given(**settings))
-    calibrated = calibrate(checkpoints[0][1], job.sweep(job.entrants(checkpoints, dataset), dataset), method)
+    roster = load_roster([str(model)])
+    dataset = dataset_for(roster, data, options.given(**settings))
+    calibrated = calibrate(
+        checkpoints_of(roster)[0][1], job.sweep(job.entrants(roster, dataset), dataset), method
+    )
     out.parent.mkdir(parents=True, exist_ok=True)
     calibrated.save(out)
     note(f"Saved {out}.")

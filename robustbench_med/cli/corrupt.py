@@ -17,8 +17,7 @@ if TYPE_CHECKING:
 @click.option("--data", metavar="PATH", help="Export a split of this data, in place of IMAGE's sheet.")
 @click.option("--out", required=True, type=Path, help="The sheet (.png), or the export's folder.")
 @options.split_option
-@click.option("--split-seed", type=int, help="As it was given to `train`.")
-@click.option("--split-by", type=click.Choice(["group", "image"]), help="As it was given to `train`.")
+@options.splitting_options
 @options.limit_option
 @options.condition_options
 @options.data_options

@@ -20,7 +20,7 @@ from robustbench_med.cli.output import print_by_model, print_json
 @options.overwrite_option
 @options.json_option
 def command(
-    models: tuple[Path, ...],
+    models: tuple[str, ...],
     data: str | None,
     masks: Path | None,
     show: int,
@@ -33,15 +33,16 @@ def command(
     from robustbench_med.console import note
     from robustbench_med.data.masks import Masks
     from robustbench_med.evaluation.explain import explain
-    from robustbench_med.evaluation.pairing import dataset_for, load_checkpoints
+    from robustbench_med.evaluation.pairing import dataset_for
+    from robustbench_med.evaluation.roster import load_roster
 
     job = options.take_job(settings)
     if masks is None and job.limit is None:
         job = replace(job, limit=show)
     options.check_free(out, overwrite)
-    checkpoints = load_checkpoints(models)
-    dataset = dataset_for(checkpoints, data, options.given(**settings))
-    sweep = job.sweep(job.entrants(checkpoints, dataset), dataset)
+    roster = load_roster(models)
+    dataset = dataset_for(roster, data, options.given(**settings))
+    sweep = job.sweep(job.entrants(roster, dataset), dataset)
     lesions = Masks(masks, sweep.ids, dataset.size) if masks else None
     out.mkdir(parents=True, exist_ok=True)
     rows = explain(sweep, lesions, show, out)

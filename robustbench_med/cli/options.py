@@ -44,6 +44,17 @@ data_options = _together(
     click.option("--id-column", metavar="NAME", help="The label table's column of image ids."),
     click.option("--label-column", metavar="NAME", help="Its column of labels."),
     click.option("--group-column", metavar="NAME", help="Its column of lesions or patients."),
+    click.option("--skip-unreadable", is_flag=True, default=None, help="Leave out missing or broken images."),
+)
+
+splitting_options = _together(
+    click.option("--split-seed", type=int, help="The seed of the split, apart from --seed. Default: 0."),
+    click.option(
+        "--split-by",
+        type=click.Choice(["group", "image"]),
+        help="Keep each lesion or patient in one split (the default), or let them leak.",
+    ),
+    click.option("--classes", metavar="A,B,C", help="All the classes, in order.", **comma_list(click.STRING)),
 )
 
 condition_options = _together(
@@ -117,7 +128,7 @@ class ManyModels(click.Command):
 
 
 model_options = _together(
-    click.option("--model", "models", required=True, multiple=True, type=Path, metavar="CKPT..."),
+    click.option("--model", "models", required=True, multiple=True, metavar="CKPT..."),
     click.option(
         "--readout",
         type=click.Choice(["mean", "logit-mean", "single", "encoder"]),

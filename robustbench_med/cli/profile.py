@@ -21,7 +21,7 @@ from robustbench_med.errors import InputError
 @options.compute_options
 @options.json_option
 def command(
-    models: tuple[Path, ...],
+    models: tuple[str, ...],
     batch_size: int,
     rounds: int,
     out: Path | None,
@@ -32,15 +32,15 @@ def command(
 ) -> None:
     """Measure what models cost, in one run: latency, throughput, FLOPs, parameters and memory."""
     from robustbench_med.devices import check_precision, keep_freed_memory, pick_device
-    from robustbench_med.evaluation.pairing import enter, load_checkpoints
     from robustbench_med.evaluation.profiling import FLOP_CONVENTION, profile
+    from robustbench_med.evaluation.roster import enter, load_roster
     from robustbench_med.runs.folder import Run
     from robustbench_med.storage import atomic_write
 
     keep_freed_memory()
     target = pick_device(device)
     check_precision(precision, target)
-    entrants = enter(load_checkpoints(models), options.take_sampling(settings), target)
+    entrants = enter(load_roster(models), options.take_sampling(settings), target)
     if out:
         held = Run(out).manifest().models
         if strangers := [

@@ -5,7 +5,13 @@ from typing import Any
 
 import click
 
-from robustbench_med.cli.options import comma_list, compute_options, data_options, given, overwrite_option
+from robustbench_med.cli.options import (
+    compute_options,
+    data_options,
+    given,
+    overwrite_option,
+    splitting_options,
+)
 
 
 @click.command("train")
@@ -18,14 +24,7 @@ from robustbench_med.cli.options import comma_list, compute_options, data_option
 @click.option("--backbone", metavar="NAME", help="A timm model. Overrides the recipe.")
 @click.option("--encoder", metavar="CKPT", help="Reuse this diffusion checkpoint's encoder; train the head.")
 @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override any recipe key.")
-@click.option("--split-seed", type=int, default=0, help="The seed of the split, apart from --seed.")
-@click.option(
-    "--split-by",
-    type=click.Choice(["group", "image"]),
-    default="group",
-    help="Keep each lesion or patient in one split, or let them leak.",
-)
-@click.option("--classes", metavar="A,B,C", help="All the classes, in order.", **comma_list(click.STRING))
+@splitting_options
 @data_options
 @compute_options
 @overwrite_option

@@ -7,10 +7,9 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from robustbench_med.errors import InputError
+from robustbench_med.errors import InputError, first_line, needs_extra
 
 _DISTRIBUTIONS = {"imagecorruptions": "imagecorruptions-imaug", "medmnistc": "medmnistc"}
-_INSTALL = "In robustmed's checkout, run: pip install '.[reference]'"
 _SYSTEM = "On Debian or Ubuntu, run: apt-get install libgl1 libglib2.0-0 libmagickwand-dev"
 
 
@@ -23,18 +22,16 @@ def require(modules: Iterable[str], purpose: str) -> list[tuple[str, str]]:
     for module in modules:
         top = module.partition(".")[0]
         try:
-            if find_spec(top) is None:
-                raise ModuleNotFoundError(top)
-            if module not in _DISTRIBUTIONS:
-                import_module(module)
+            with needs_extra("reference", purpose):
+                if find_spec(top) is None:
+                    raise ModuleNotFoundError(top)
+                if module not in _DISTRIBUTIONS:
+                    import_module(module)
             found.append((top, _version(top)))
-        except ModuleNotFoundError as error:
-            raise InputError(
-                f"{purpose} needs the `reference` extra, which is missing. {_INSTALL}"
-            ) from error
         except ImportError as error:
-            cause = str(error).partition("\n")[0]
-            raise InputError(f"{purpose} needs {top}, which does not load ({cause}). {_SYSTEM}") from error
+            raise InputError(
+                f"{purpose} needs {top}, which does not load ({first_line(error)}). {_SYSTEM}"
+            ) from error
     return found
 
 

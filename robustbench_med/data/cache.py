@@ -1,5 +1,6 @@
 """Decodes a source once, into a uint8 memory map."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import BadZipFile
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from robustbench_med.console import progress
 from robustbench_med.data.images import is_grey
+from robustbench_med.data.limits import check_disk
 from robustbench_med.data.source import Source
 from robustbench_med.storage import atomic_write, cache_dir, digest
 
@@ -21,6 +23,7 @@ class CachedImages:
     pixels: NDArray[np.uint8]  # N×C×size×size, mapped; C is 1 if every image is grey
     content: NDArray[np.uint64]  # see `Decoded`
     stored: NDArray[np.uint64]
+    unreadable: dict[int, str]  # the reason by row; those rows are black
 
 
 def cached_images(source: Source, size: int) -> CachedImages:
@@ -33,7 +36,7 @@ def cached_images(source: Source, size: int) -> CachedImages:
         try:
             return _open(folder, stamp, shape)
         except (OSError, ValueError, KeyError, EOFError, BadZipFile):
-            _build(folder, stamp, source, size)
+            _build(folder, stamp, source, shape)
         return _open(folder, stamp, shape)
 
 
@@ -42,20 +45,31 @@ def _open(folder: Path, stamp: str, shape: tuple[int, ...]) -> CachedImages:
         if index["stamp"] != stamp:
             raise ValueError("the images have changed")
         pixels = np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape)
-        return CachedImages(pixels[:, :1] if index["grey"] else pixels, index["content"], index["stored"])
+        unreadable = dict(zip(index["bad_rows"].tolist(), index["reasons"].tolist(), strict=True))
+        return CachedImages(
+            pixels[:, :1] if index["grey"] else pixels, index["content"], index["stored"], unreadable
+        )
 
 
-def _build(folder: Path, stamp: str, source: Source, size: int) -> None:
+def _build(folder: Path, stamp: str, source: Source, shape: tuple[int, ...]) -> None:
     """The index vouches for the pixels, so it goes first and comes back last."""
-    (folder / "index.npz").unlink(missing_ok=True)
-    count = len(source.ids)
-    content, stored = np.empty((2, count), np.uint64)
-    grey = True
-    with atomic_write(folder / "pixels.u8") as file, progress(f"Decoding {source.name}", count) as advance:
-        for row, image in enumerate(source.images.decode(size)):
-            file.write(image.pixels.tobytes())
-            content[row], stored[row] = image.content, image.stored
-            grey = grey and is_grey(image.pixels)
+    for name in ("index.npz", "pixels.u8", ".pixels.u8.partial"):
+        (folder / name).unlink(missing_ok=True)
+    check_disk(folder, math.prod(shape))
+    content, stored = np.zeros((2, shape[0]), np.uint64)
+    grey, unreadable = True, {}
+    with atomic_write(folder / "pixels.u8") as file, progress(f"Decoding {source.name}", shape[0]) as advance:
+        for row, image in enumerate(source.images.decode(shape[-1])):
+            if isinstance(image, str):
+                unreadable[row] = image
+                file.write(bytes(math.prod(shape[1:])))
+            else:
+                file.write(image.pixels.tobytes())
+                content[row], stored[row] = image.content, image.stored
+                grey = grey and is_grey(image.pixels)
             advance(1)
     with atomic_write(folder / "index.npz") as file:
-        np.savez(file, stamp=stamp, content=content, stored=stored, grey=grey)
+        bad_rows, reasons = list(unreadable), list(unreadable.values())
+        np.savez(
+            file, stamp=stamp, content=content, stored=stored, grey=grey, bad_rows=bad_rows, reasons=reasons
+        )

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustbench_med.data.cache import cached_images
-from robustbench_med.data.classes import settle_classes
+from robustbench_med.data.classes import match_class, settle_classes
+from robustbench_med.data.limits import check_count
 from robustbench_med.data.readers import read_source
+from robustbench_med.data.source import Source
 from robustbench_med.data.spec import DEFAULT_SIZE, DataRecord, DataSpec, checked_size
 from robustbench_med.data.splits import make_splits, merge_groups
 from robustbench_med.errors import InputError, listing, unknown, warn
@@ -25,8 +27,9 @@ class Dataset:
     ordinal: bool
     ids: Sequence[str]
     labels: NDArray[np.int64]  # indices into `classes`
-    groups: Sequence[str]
-    splits: NDArray[np.str_]
+    stated_groups: Sequence[str]  # by lesion or patient alone
+    groups: Sequence[str]  # with identical images joined too
+    splits: NDArray[np.str_]  # "" for an image that is skipped
     own_split: bool  # the data says which images are for testing
     content: NDArray[np.uint64]  # equal for identical images
     pixels: NDArray[np.uint8]  # N×C×size×size, mapped from the cache
@@ -39,12 +42,12 @@ class Dataset:
         """A split's rows in the order of their ids. `limit` takes a fixed sample, not the first ones."""
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
-        rows = np.flatnonzero((self.splits == split) | (split == "all")).tolist()
+        rows = np.flatnonzero(self.splits != "" if split == "all" else self.splits == split).tolist()
         if not rows:
             cause = "Its own split has none" if self.own_split else "It has too few images or groups"
             raise InputError(
                 f"{self.record.name} has no {split} images. {cause}; "
-                f"it has {listing(np.unique(self.splits))} images only."
+                f"it has {listing(np.setdiff1d(self.splits, ['']))} images only."
             )
         if limit is not None:
             rows = sorted(rows, key=lambda row: digest("limit", self.ids[row]))[:limit]
@@ -54,36 +57,43 @@ class Dataset:
         return np.ascontiguousarray(self.pixels[rows])
 
 
-def open_dataset(spec: DataSpec) -> Dataset:
+def open_dataset(spec: DataSpec, modelled: tuple[str, ...] | None = None) -> Dataset:
+    """`modelled` is a foreign model's classes, where it names them."""
     source = read_source(spec)
-    classes = settle_classes(source, spec.classes, spec.ordinal)
+    check_count(len(source.ids), source.name)
+    classes = settle_classes(source, spec.classes, spec.ordinal, modelled)
     size = checked_size((source.images.stored_size or DEFAULT_SIZE) if spec.size is None else spec.size)
     cached = cached_images(source, size)
+    _report_unreadable(list(cached.unreadable.values()), source, spec.skip_unreadable)
 
-    groups = merge_groups(source.ids, [*source.groups, cached.content.tolist()])
+    contents = ["" if row in cached.unreadable else key for row, key in enumerate(cached.content.tolist())]
+    groups = merge_groups(source.ids, [*source.groups, contents])
     units = groups if spec.split_by == "group" else source.ids
     splits = make_splits(source.labels, units, spec.split_seed, source.splits)
-    if spec.split_by == "image":
-        _warn_of_leak(groups, splits)
-
     order = np.argsort(source.ids)
+    split_digest = digest(splits[order].tolist())  # skipping an image moves no other to another split
+    splits[list(cached.unreadable)] = ""
+    _warn_of_leak(groups, splits, source)
+
     facts = [source.ids, source.labels, groups, source.splits or [""] * len(order), cached.stored.tolist()]
     settled = {"location": source.location, "size": size}
     if spec.images:
         settled["images"] = str(Path(spec.images).resolve())
-    index = {name: number for number, name in enumerate(classes)}
+    index = {label: match_class(label, classes) for label in set(source.labels)}
     return Dataset(
         record=DataRecord(
             name=source.name,
             spec=spec.model_copy(update=settled),
             fingerprint=digest([digest([column[row] for row in order]) for column in facts]),
             official=source.official,
-            split_digest=digest(splits[order].tolist()),
+            split_digest=split_digest,
+            skipped={source.ids[row]: reason for row, reason in cached.unreadable.items()},
         ),
         classes=classes,
         ordinal=spec.ordinal or source.ordinal,
         ids=source.ids,
         labels=np.array([index[label] for label in source.labels], dtype=np.int64),
+        stated_groups=merge_groups(source.ids, [source.ids, *source.groups]),
         groups=groups,
         splits=splits,
         own_split=source.splits is not None,
@@ -92,10 +102,22 @@ def open_dataset(spec: DataSpec) -> Dataset:
     )
 
 
-def _warn_of_leak(groups: Sequence[str], splits: NDArray[np.str_]) -> None:
+def _report_unreadable(reasons: list[str], source: Source, skip: bool) -> None:
+    problem = f"{len(reasons):,} of the {len(source.ids):,} images of {source.name} cannot be read"
+    if reasons and skip:
+        warn(f"{problem}, and are left out: {listing(reasons, 3)}.")
+    elif reasons:
+        lines = "".join(f"\n  {reason}" for reason in reasons)
+        raise InputError(f"{problem}. Replace them, or leave them out with --skip-unreadable.{lines}")
+
+
+def _warn_of_leak(groups: Sequence[str], splits: NDArray[np.str_], source: Source) -> None:
     names = np.array(groups)
-    leaked = np.isin(names[splits == "test"], names[splits == "train"])
-    warn(
-        f"Splitting by image: {leaked.sum():,} of {len(leaked):,} test images have another image of their "
-        "lesion or patient in training. Such images make results look better than they are."
-    )
+    leaked = np.isin(names[splits == "test"], names[(splits == "train") | (splits == "val")])
+    if leaked.any():
+        split = "splitting by image" if source.splits is None else f"the split that {source.name} brings"
+        warn(
+            f"LEAK: {split} gives {leaked.sum():,} of {len(leaked):,} test images a copy, or another image "
+            "of their lesion or patient, in training or validation. That flatters results. "
+            "`robustmed audit` lists them."
+        )

@@ -1,17 +1,26 @@
 """Class folders: `CLASS/image`, or `train|val|test/CLASS/image`."""
 
+import re
 from pathlib import Path
 
+from robustbench_med.console import note
 from robustbench_med.data.images import ImageFiles, find_images
 from robustbench_med.data.source import SPLIT_NAMES, Source
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.errors import InputError, listing, warn
 
+_MASK = re.compile(
+    r"(^|/)(mask|segmentation)s?/|[-_ ](mask|segmentation|seg)([-_ ]?\d+)?\.\w+$", re.IGNORECASE
+)
+
 
 def read(spec: DataSpec) -> Source | None:
     """One folder of images per class, with or without train, val and test folders above them."""
     root = Path(spec.location).resolve()
-    found = list(find_images(root))
+    everything = list(find_images(root))
+    found = [path for path in everything if not _MASK.search(path)]
+    if masks := len(everything) - len(found):
+        note(f"Left out {masks:,} file(s) that are named as masks.")
     tops = sorted({path.split("/")[0] for path in found if "/" in path})
     others = [top for top in tops if top.lower() not in SPLIT_NAMES]
     if others and others != tops:

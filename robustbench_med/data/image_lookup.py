@@ -20,7 +20,7 @@ def locate(names: Sequence[str], root: Path, table: Path) -> list[str]:
         by_stem[without_suffix(path).rpartition("/")[2]].append(path)
 
     def candidates(name: str) -> list[str]:
-        if name != without_suffix(name) and (root / name).is_file():
+        if (root / name).is_file():
             return [name]
         return [
             path
@@ -28,10 +28,11 @@ def locate(names: Sequence[str], root: Path, table: Path) -> list[str]:
             if f"/{path}".endswith(f"/{name}") or f"/{without_suffix(path)}".endswith(f"/{name}")
         ]
 
-    paths, missing = [], []
+    paths, missing = [], 0
     for name in names:
         if not (found := candidates(name)):
-            missing.append(name)
+            paths.append(name)  # decoding reports it, together with those that are unreadable
+            missing += 1
         elif all(_is_copy(root / found[0], root / other) for other in found[1:]):
             paths.append(found[0])
         else:
@@ -39,10 +40,10 @@ def locate(names: Sequence[str], root: Path, table: Path) -> list[str]:
                 f"The id '{name}' of {table} fits different files: {listing(found)}. "
                 "Write paths in the table, or name the images' folder with --images."
             )
-    if missing:
+    if missing == len(names):
         raise InputError(
-            f"{len(missing):,} of the {len(names):,} images in {table} are not below {root}: "
-            f"{listing(missing)}. Unpack or add them, or name their folder with --images."
+            f"None of the images in {table} is below {root}: {listing(names, 3)}. "
+            "Unpack them, name their folder with --images, or check --id-column."
         )
     return paths
 

@@ -13,11 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from robustbench_med.data.dicom import open_dicom
+from robustbench_med.data.limits import check_pixels
 from robustbench_med.data.spec import checked_size
-from robustbench_med.errors import InputError, listing
+from robustbench_med.errors import InputError
 from robustbench_med.storage import digest
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
 _IN_FLIGHT = 64  # images decoded ahead of the writer
 
 
@@ -45,13 +47,18 @@ def _loops(folder: Path) -> bool:
 
 
 def file_stamp(path: Path) -> str:
+    if not path.is_file():
+        return f"{path} missing"
     status = path.stat()
     return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def open_image(data: bytes) -> Image.Image:
     """An image file's picture as 8-bit RGB, turned as its EXIF data says."""
+    if data[128:132] == b"DICM":
+        return open_dicom(data).convert("RGB")
     with Image.open(io.BytesIO(data)) as file:
+        check_pixels(*file.size)
         if file.format == "TIFF" and getattr(file, "n_frames", 1) > 1:
             raise ValueError("a TIFF of several pages; save one image per file")
         image = ImageOps.exif_transpose(file)
@@ -82,6 +89,8 @@ def decode_file(path: Path, size: int) -> NDArray[np.uint8]:
     if not path.is_file():
         raise InputError(f"The image {path} is not a file. Check the path.")
     (image,) = ImageFiles(path.parent, [path.name]).decode(checked_size(size))
+    if isinstance(image, str):
+        raise InputError(f"Cannot read the image {image}.")
     return image.pixels[:1] if is_grey(image.pixels) else image.pixels
 
 
@@ -105,27 +114,21 @@ class ImageFiles:
     def stamp(self) -> str:
         return digest([file_stamp(self.root / path) for path in self.paths])
 
-    def decode(self, size: int) -> Iterator[Decoded]:
+    def decode(self, size: int) -> Iterator[Decoded | str]:
         def attempt(path: str) -> Decoded | str:
             try:
                 data = (self.root / path).read_bytes()
                 image = open_image(data)
+            except InputError:
+                raise
+            except FileNotFoundError:
+                return f"{path} (missing)"
             except UnidentifiedImageError:
                 return f"{path} (not an image)"
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
                 return f"{path} ({error})"
             return Decoded(fit(image, size), _hash64(image.tobytes()), _hash64(data))
 
-        failures = []
         with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
             for start in range(0, len(self.paths), _IN_FLIGHT):
-                for result in pool.map(attempt, self.paths[start : start + _IN_FLIGHT]):
-                    if isinstance(result, str):
-                        failures.append(result)
-                    else:
-                        yield result
-        if failures:
-            raise InputError(
-                f"{len(failures):,} image(s) in {self.root} cannot be read: {listing(failures, 20)}. "
-                "Replace them, or take them out of the dataset."
-            )
+                yield from pool.map(attempt, self.paths[start : start + _IN_FLIGHT])

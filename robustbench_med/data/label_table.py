@@ -8,6 +8,7 @@ import pandas as pd
 from robustbench_med import tables
 from robustbench_med.data.image_lookup import locate, without_suffix
 from robustbench_med.data.images import ImageFiles, is_hidden
+from robustbench_med.data.limits import check_count
 from robustbench_med.data.source import SPLIT_NAMES, Source
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.errors import InputError, listing, unknown, warn
@@ -21,13 +22,13 @@ _GROUP_COLUMNS = ("group", "lesion", "patient", "subject", "case")  # also with 
 
 
 def read(spec: DataSpec) -> Source | None:
-    """A CSV or Parquet table of image ids and labels, or the folder that holds it and the images."""
+    """A CSV, Excel or Parquet table of image ids and labels, or the folder that holds it and the images."""
     location = Path(spec.location).resolve()
     if location.is_file():
         return read_file(location, spec)
     files = sorted(p for p in location.glob("*") if p.suffix.lower() in tables.SUFFIXES)
     usable, reasons = [], []
-    for file in (file for file in files if not is_hidden(file.name)):
+    for file in (file for file in files if not (is_hidden(file.name) or file.name.startswith("~$"))):
         try:
             _id_and_label(load(file, spec), file, spec)
             usable.append(file)
@@ -46,7 +47,31 @@ def read(spec: DataSpec) -> Source | None:
 def load(path: Path, spec: DataSpec) -> pd.DataFrame:
     named = [tables.column_key(name) for name in (spec.id_column, spec.label_column) if name]
     known = {*_ID_COLUMNS, *_LABEL_COLUMNS, "id", *named}
-    return tables.read_table(path, lambda cells: bool(known & set(cells))).rename(columns=tables.column_key)
+    table = tables.read_table(path, lambda cells: bool(known & set(cells)))
+    check_count(len(table), path)
+    if not (spec.label_column or set(map(tables.column_key, table.columns)) & set(_LABEL_COLUMNS)):
+        table = _from_one_hot(table, known, spec, path)
+    return table.rename(columns=tables.column_key)
+
+
+def _from_one_hot(table: pd.DataFrame, ids: set[str], spec: DataSpec, path: Path) -> pd.DataFrame:
+    """Add a label column if all the columns that have no other role hold only 0 and 1, as in ISIC 2018."""
+    roles = {*ids, "split", tables.column_key(spec.group_column or "")}
+    classes = [
+        c for c in table.columns if tables.column_key(c) not in roles and not _is_group(tables.column_key(c))
+    ]
+    marks = table[classes].map(tables.plain_integer)
+    if len(classes) < 2 or not marks.isin(["0", "1"]).all(axis=None):
+        return table
+    if several := table.index[(marks == "1").sum(axis=1) != 1].tolist():
+        raise InputError(
+            f"{path}: row {listing(several)} does not mark exactly one class. Multi-label is not read."
+        )
+    return table.drop(columns=classes).assign(label=(marks == "1").idxmax(axis=1))
+
+
+def _is_group(column: str) -> bool:
+    return column.removesuffix("id").rstrip("_") in _GROUP_COLUMNS
 
 
 def read_file(path: Path, spec: DataSpec) -> Source:
@@ -66,7 +91,7 @@ def read_file(path: Path, spec: DataSpec) -> Source:
     if spec.group_column:
         group_columns = [_named(table, spec.group_column, path)]
     else:
-        group_columns = [c for c in table.columns if c.removesuffix("id").rstrip("_") in _GROUP_COLUMNS]
+        group_columns = list(filter(_is_group, table.columns))
     return Source(
         name=path.parent.name,
         location=str(path),

@@ -1,19 +1,21 @@
 """MedMNIST .npz files, read as a stream so that no array is ever whole in memory."""
 
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robustbench_med.data import medmnist_catalog
 from robustbench_med.data.images import Decoded, decode_array, file_stamp
+from robustbench_med.data.limits import check_count
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import MAX_SIZE, DataSpec
 from robustbench_med.errors import InputError
@@ -25,6 +27,10 @@ def read(spec: DataSpec) -> Source | None:
     if not path.exists() and spec.location.lower() in medmnist_catalog.checksums():
         location = spec.location.lower()
         path = medmnist_catalog.download(location)
+    elif not path.exists() and re.fullmatch(r"chestmnist(_\d+)?|\w+mnist3d(_\d+)?", spec.location.lower()):
+        raise InputError(
+            f"{spec.location} is multi-label or 3-D. Only 2-D images with one label each are read."
+        )
     elif path.is_file() and path.suffix.lower() == ".npz":
         location = str(path)
     else:
@@ -100,19 +106,25 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
 
 def _labels(archive: zipfile.ZipFile, part: str, path: Path) -> NDArray[np.int64]:
     with archive.open(f"{part}_labels.npy") as file:
+        shape = _header(file)[0]
+        if not shape or math.prod(shape) != shape[0]:
+            raise InputError(f"{path} is multi-label ({part}_labels is {shape}). Use one label per image.")
+        check_count(shape[0], path)
+        file.seek(0)
         labels = np.lib.format.read_array(file)
-    if labels.ndim == 0 or labels.size != len(labels):
-        raise InputError(f"{path} is multi-label ({part}_labels is {labels.shape}). Use one label per image.")
     if labels.dtype.kind not in "biuf" or not labels.size or (labels % 1 != 0).any() or labels.min() < 0:
         raise InputError(f"{path}: {part}_labels must hold class indices, counted from 0.")
     return labels.astype(np.int64).ravel()
 
 
-def _image_shape(file: IO[bytes], path: Path) -> tuple[int, ...]:
-    """Read an .npy header, and leave the file at the first pixel."""
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """An .npy file's shape, order and type. It leaves the file at the first value."""
     major, _ = np.lib.format.read_magic(file)
-    read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    shape, column_major, dtype = read_header(file)
+    return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)
+
+
+def _image_shape(file: IO[bytes], path: Path) -> tuple[int, ...]:
+    shape, column_major, dtype = _header(file)
     if len(shape) < 3 or shape[3:] not in ((), (1,), (3,)):
         raise InputError(
             f"{path} holds arrays of shape {shape}. Only 2-D images, N×H×W or N×H×W×3, are read."

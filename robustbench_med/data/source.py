@@ -21,7 +21,8 @@ class ImageStore(Protocol):
     def stamp(self) -> str:
         """Cheap to get, and different whenever an image has changed."""
 
-    def decode(self, size: int) -> Iterator[Decoded]: ...
+    def decode(self, size: int) -> Iterator[Decoded | str]:
+        """Each image or, for one that cannot be read, the reason."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class DataSpec(Record):
     split_by: Literal["group", "image"] = "group"
     ordinal: bool = False
     classes: tuple[str, ...] | None = None
+    skip_unreadable: bool = False
     images: str | None = None
     id_column: str | None = None
     label_column: str | None = None
@@ -38,6 +39,7 @@ class DataRecord(Record):
     spec: DataSpec
     fingerprint: str  # of ids, labels, groups, own split and image contents
     split_digest: str  # of which image is in which split
+    skipped: dict[str, str] = {}  # noqa: RUF012 - why each image that was left out could not be read, by id
     official: str | None = None  # the official MedMNIST file that it is, such as `dermamnist_224`
 
     def identity(self) -> tuple[object, ...]:

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,16 @@ import pandas as pd
 from torch import nn
 
 from robustbench_med.corruptions.suites import Plan
-from robustbench_med.data.dataset import open_dataset
-from robustbench_med.data.spec import DataSpec
 from robustbench_med.devices import pick_device
-from robustbench_med.errors import InputError, warn
+from robustbench_med.errors import InputError
 from robustbench_med.evaluation.job import Job
-from robustbench_med.evaluation.pairing import dataset_for, load_checkpoints
-from robustbench_med.evaluation.sweep import Entrant
+from robustbench_med.evaluation.pairing import dataset_for
+from robustbench_med.evaluation.roster import Roster, load_roster
 from robustbench_med.metrics import METRICS
 from robustbench_med.models.diffusion_classifier import Sampling
 from robustbench_med.models.diffusion_head import DEFAULT_DRAWS
-from robustbench_med.models.foreign import ModuleClassifier, borrowed, preprocessing_for
-from robustbench_med.runs.schema import ModelRecord
-from robustbench_med.stats.results import Row
+from robustbench_med.models.foreign.classifier import borrowed
+from robustbench_med.models.foreign.spec import Foreign, ForeignOptions
 from robustbench_med.storage import validated
 
 PathLike = str | os.PathLike[str]
@@ -42,6 +40,7 @@ def evaluate(
     limit: int | None = None,
     size: int | None = None,
     ordinal: bool = False,
+    skip_unreadable: bool = False,
     readout: str = "mean",
     sampler: str = "ddim",
     draws: int = DEFAULT_DRAWS,
@@ -51,30 +50,29 @@ def evaluate(
     precision: str = "fp32",
     out: PathLike | None = None,
     overwrite: bool = False,
-    name: str | None = None,
+    arch: str | None = None,
     classes: Sequence[str] | None = None,
     input_size: int | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    outputs: str | None = None,
+    trust: bool = False,
+    name: str | None = None,
 ) -> pd.DataFrame:
     """Evaluate on clean and corrupted images: a row per model and condition, NaN for an undefined metric.
 
-    The keywords up to `overwrite` are the options of `robustmed evaluate`, but nothing is kept on disk
-    without `out`. The others describe a module.
+    The keywords are the options of `robustmed evaluate`, but nothing is kept on disk without `out`.
 
     Args:
-        model: a checkpoint, several, or a module that maps normalised float N×C×H×W images to N×classes
-            logits or probabilities. A module is left on its device and in its mode.
+        model: what `--model` takes, a list of those, or a module that maps normalised float N×C×H×W images
+            to N×classes logits or probabilities. A module is left on its device and in its mode.
         data: a folder, label table, .npz file or dataset name. A checkpoint's own data by default.
-        name: the module's name in the results; that of its class by default.
-        classes: the names of its outputs, in order; the data's classes by default.
-        input_size: the side of its input; the protocol size by default.
-        mean: a value per input channel, on the 0–1 scale; timm's or ImageNet's by default.
-        std: likewise.
+        name: a module's name in the results; that of its class by default.
     """
-    location = None if data is None else os.fspath(data)
-    options = {key: value for key, value in {"size": size, "ordinal": ordinal or None}.items() if value}
-    with tempfile.TemporaryDirectory() as scratch:
+    options = {"size": size, "ordinal": ordinal, "skip_unreadable": skip_unreadable}
+    options = {key: value for key, value in options.items() if value is not None and value is not False}
+    with ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory())
         job = Job(
             plan=Plan(
                 corruptions=_many(corruption),
@@ -95,47 +93,30 @@ def evaluate(
             out=Path(scratch if out is None else out),
             overwrite=overwrite,
         )
+        described: dict[str, Any] = {
+            "arch": arch,
+            "input_size": input_size,
+            "mean": mean,
+            "std": std,
+            "outputs": outputs,
+        }
+        described["classes"] = None if classes is None else [str(each) for each in classes]
+        foreign = validated(ForeignOptions, {**described, "trust": trust}, "model")
         if isinstance(model, nn.Module):
-            if location is None:
-                raise InputError("A module does not know its data. Pass data=...")
-            names = None if classes is None else tuple(map(str, classes))
-            spec = DataSpec(location=location, size=size, ordinal=ordinal, classes=names)
-            rows = _run_module(job, model, name or type(model).__name__, spec, input_size, mean, std)
+            stack.enter_context(borrowed(model))
+            roster: Roster = [(name or type(model).__name__, Foreign(model).told(foreign))]
         else:
-            if any(value is not None for value in (name, classes, input_size, mean, std)):
-                raise InputError("name, classes, input_size, mean and std are for modules, not checkpoints.")
-            paths = _many(model)
-            if not (paths and all(isinstance(path, str | os.PathLike) for path in paths)):
-                raise InputError("model must be a checkpoint's path, a list of them, or an nn.Module.")
-            checkpoints = load_checkpoints([Path(path) for path in paths])
-            dataset = dataset_for(checkpoints, location, options)
-            rows, _ = job.run(job.entrants(checkpoints, dataset), dataset)
+            sources = _many(model)
+            if name or not (sources and all(isinstance(each, str | os.PathLike) for each in sources)):
+                raise InputError(
+                    "model must be a path, a list of paths, or an nn.Module; only that takes a name."
+                )
+            roster = load_roster([os.fspath(each) for each in sources], foreign)
+        dataset = dataset_for(roster, None if data is None else os.fspath(data), options)
+        rows, _ = job.run(job.entrants(roster, dataset), dataset)
     table = pd.DataFrame(rows)
     return table.astype({key: float for key in table.columns if key.startswith((*METRICS, "recall_"))})
 
 
 def _many(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-
-
-def _run_module(
-    job: Job,
-    module: nn.Module,
-    name: str,
-    spec: DataSpec,
-    input_size: int | None,
-    mean: Sequence[float] | None,
-    std: Sequence[float] | None,
-) -> list[Row]:
-    data = open_dataset(spec)
-    preprocessing = preprocessing_for(module, data.size, input_size, mean, std)
-    if not data.own_split and job.split != "all":
-        warn(
-            f"robustmed made this {job.split} split, so {name} may have been trained on some of it. "
-            "Give the data its own split, or pass held-out images with split='all'."
-        )
-    with borrowed(module, job.device):
-        classifier = ModuleClassifier(module, preprocessing, spec.classes or data.classes, job.device)
-        details = {"preprocessing": preprocessing.model_dump(mode="json"), "classes": classifier.classes}
-        record = ModelRecord(name=name, weights=classifier.identity(), details=details)
-        return job.run([Entrant(record, classifier)], data)[0]

@@ -15,7 +15,7 @@ from robustbench_med.data.masks import Masks
 from robustbench_med.devices import inference
 from robustbench_med.evaluation.grad_cam import differentiated_score, grad_cam
 from robustbench_med.evaluation.sweep import Entrant, Sweep, check_finite
-from robustbench_med.models.classifier import Batch, NetworkClassifier
+from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.stats.results import Row
 
 
@@ -83,8 +83,10 @@ def _classifier(entrant: Entrant) -> NetworkClassifier:
 
 def _looks(sweep: Sweep, condition: Condition) -> Iterator[tuple[NDArray[np.uint8], Sequence[_Look]]]:
     """Each corrupted image with every model's look at it. The predictions are those of `evaluate`."""
-    for part, images in sweep.batches(condition):
-        batch = Batch(images, sweep.ids[part], (sweep.seed, condition.corruption, condition.severity))
+    for start in range(0, len(sweep.rows), sweep.batch_size):
+        part = slice(start, start + sweep.batch_size)
+        batch = sweep.batch(condition, part)
+        images = batch.images
         by_model = []
         for entrant in sweep.entrants:
             classifier = _classifier(entrant)

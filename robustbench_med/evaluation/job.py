@@ -15,7 +15,8 @@ from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.devices import check_precision, device_name
 from robustbench_med.errors import InputError
-from robustbench_med.evaluation.pairing import Named, check_leaks, enter
+from robustbench_med.evaluation.pairing import check_leaks
+from robustbench_med.evaluation.roster import Roster, enter
 from robustbench_med.evaluation.sweep import Entrant, Sweep
 from robustbench_med.models.diffusion_classifier import Sampling
 from robustbench_med.runs.folder import ConflictError, RunWriter, open_run
@@ -45,9 +46,9 @@ class Job:
         if self.batch_size < 1 or (self.limit is not None and self.limit < 1):
             raise InputError("The batch size and the limit must be at least 1.")
 
-    def entrants(self, checkpoints: Named, data: Dataset) -> list[Entrant]:
-        check_leaks(checkpoints, data, self.split, data.rows(self.split, self.limit))
-        return enter(checkpoints, self.sampling, self.device)
+    def entrants(self, roster: Roster, data: Dataset) -> list[Entrant]:
+        check_leaks(roster, data, self.split, data.rows(self.split, self.limit))
+        return enter(roster, self.sampling, self.device, data)
 
     def sweep(self, entrants: Sequence[Entrant], data: Dataset) -> Sweep:
         conditions = self.plan.conditions(data.record.name)

@@ -1,107 +1,97 @@
-"""Pairs checkpoints with the data to test them on, and refuses pairs that would give a wrong number."""
+"""Pairs models with the data to test them on, and refuses pairs that would give a wrong number."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from robustbench_med.console import note
 from robustbench_med.data.dataset import Dataset, open_dataset
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.errors import InputError, listing, warn
-from robustbench_med.evaluation.sweep import Entrant
-from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.models.diffusion_classifier import Sampling
-from robustbench_med.runs.schema import ModelRecord
-from robustbench_med.storage import digest
-
-Named = Sequence[tuple[str, Checkpoint]]
+from robustbench_med.evaluation.roster import Roster, checkpoints_of
+from robustbench_med.models.checkpoint import Checkpoint, Header
 
 
-def load_checkpoints(paths: Sequence[Path]) -> Named:
-    """Each checkpoint under its file's name or, where two would share a name and a seed, its path."""
-    paths = list({path.resolve(): path for path in paths}.values())
-    loaded = [Checkpoint.load(path) for path in paths]
-    names = [path.stem if path.suffix in (".safetensors", ".ckpt") else path.name for path in paths]
-    uses = Counter((name, each.header.seed) for name, each in zip(names, loaded, strict=True))
-    return [
-        (name if uses[name, each.header.seed] == 1 else path.as_posix(), each)
-        for name, path, each in zip(names, paths, loaded, strict=True)
-    ]
-
-
-def enter(checkpoints: Named, sampling: Sampling, device: torch.device) -> list[Entrant]:
-    """Sampling settings apply to the diffusion models. Those that are not the default show in their names."""
-    if sampling.changes() and not any(each.header.encoder for _, each in checkpoints):
-        raise InputError(f"{listing(sampling.changes())} is for diffusion models, and none of these is one.")
-    entrants = []
-    for name, checkpoint in checkpoints:
-        details, changes = checkpoint.header.model_dump(mode="json"), {}
-        if checkpoint.header.encoder:
-            details["sampling"] = sampling.model_dump() | {"steps": sampling.step_count}
-            changes = sampling.changes()
-        if changes and checkpoint.header.calibration:
-            raise InputError(
-                f"{name} was calibrated for the default sampling, so {listing(changes)} cannot change."
-            )
-        record = ModelRecord(
-            name=f"{name} [{', '.join(f'{k}={v}' for k, v in changes.items())}]" if changes else name,
-            seed=checkpoint.header.seed,
-            weights=digest(checkpoint.identity(), changes),
-            details=details,
-        )
-        entrants.append(Entrant(record, checkpoint.classifier(sampling).to(device)))
-    return entrants
-
-
-def dataset_for(checkpoints: Named, location: str | None, options: Mapping[str, Any]) -> Dataset:
+def dataset_for(roster: Roster, location: str | None, options: Mapping[str, Any]) -> Dataset:
     """The data that the checkpoints were trained on, or that at `location`, with their classes and split."""
+    named = [(name, m.header.classes if isinstance(m, Checkpoint) else m.facts.classes) for name, m in roster]
+    known = [(name, classes) for name, classes in named if classes]
+    for name, classes in known[1:]:
+        if {each.casefold() for each in classes} != {each.casefold() for each in known[0][1]}:
+            raise InputError(
+                f"Class mismatch: {known[0][0]} has the classes {listing(known[0][1])} but {name} has "
+                f"{listing(classes)}. Evaluate them apart."
+            )
+    if not (checkpoints := checkpoints_of(roster)):
+        if location is None:
+            raise InputError(
+                f"{roster[0][0]} was not trained here, so it does not know its data. Give --data."
+            )
+        return open_dataset(DataSpec(location=location, **options), known[0][1] if known else None)
+
     first_name, first = checkpoints[0][0], checkpoints[0][1].header
     for name, other in checkpoints[1:]:
-        header = other.header
-        if set(header.classes) != set(first.classes):
-            raise InputError(
-                f"Class mismatch: {first_name} has the classes {listing(first.classes)} but {name} has "
-                f"{listing(header.classes)}. Evaluate them apart."
-            )
-        if location is None and header.data.fingerprint != first.data.fingerprint:
+        if location is None and other.header.data.fingerprint != first.data.fingerprint:
             raise InputError(f"{first_name} and {name} were trained on different data. Choose with --data.")
-        if "size" not in options and header.data.spec.size != first.data.spec.size:
+        if "size" not in options and other.header.data.spec.size != first.data.spec.size:
             raise InputError(f"{first_name} and {name} have different protocol sizes. Choose with --size.")
-
-    trained = first.data.spec
     shared = {"classes": first.classes, "ordinal": first.ordinal, **options}
-    if location is None or str(Path(location).resolve()) in (
-        trained.location,
-        str(Path(trained.location).parent),
-    ):
-        if location is None and Path(trained.location).is_absolute() and not Path(trained.location).exists():
-            raise InputError(f"The data of {first_name} is no longer at {trained.location}. Give --data.")
-        spec = trained.model_copy(update=shared)
-    else:
-        kept = trained.model_dump(include={"size", "split_seed", "split_by"})
-        spec = DataSpec(location=location, **(kept | shared))
-    data = open_dataset(spec)
-    if location is None and data.record.fingerprint != first.data.fingerprint:
+    return (
+        _own_data(first_name, first, shared)
+        if location is None
+        else _named_data(first_name, first, location, shared)
+    )
+
+
+def _own_data(name: str, header: Header, options: Mapping[str, Any]) -> Dataset:
+    place = Path(header.data.spec.location)
+    if place.is_absolute() and not place.exists():
+        raise InputError(f"The data of {name} is no longer at {place}. Give --data.")
+    data = open_dataset(header.data.spec.model_copy(update=options))
+    if data.record.fingerprint != header.data.fingerprint and data.record.skipped == header.data.skipped:
         raise InputError(
-            f"The images or labels at {trained.location} have changed since {first_name} was trained. "
+            f"The images or labels at {place} have changed since {name} was trained. "
             "Restore them, or name them with --data to use them as they are."
         )
     return data
 
 
-def check_leaks(checkpoints: Named, data: Dataset, split: str, rows: NDArray[np.int64]) -> None:
+def _named_data(name: str, header: Header, location: str, options: Mapping[str, Any]) -> Dataset:
+    """It may be the training data, moved: the columns that were named then are tried first."""
+    trained, data = header.data.spec, None
+    kept = trained.model_dump(include={"size", "split_seed", "split_by"}) | {"location": location}
+    if reading := trained.model_dump(
+        include={"images", "id_column", "label_column", "group_column"}, exclude_none=True
+    ):
+        with suppress(InputError):
+            data = open_dataset(DataSpec(**{**kept, **reading, **options}))
+    data = data or open_dataset(DataSpec(**{**kept, **options}))
+    same = data.record.fingerprint == header.data.fingerprint
+    note(
+        f"By its fingerprint, {location} is {'the' if same else 'not the'} data that {name} was trained with."
+    )
+    return data
+
+
+def check_leaks(roster: Roster, data: Dataset, split: str, rows: NDArray[np.int64]) -> None:
     """Refuse a split of our making that tests a model on its training images; warn of other overlaps."""
-    for name, checkpoint in checkpoints:
-        seen = int(np.isin(data.content[rows], checkpoint.trained_on).sum())
+    for name, model in roster:
+        if not isinstance(model, Checkpoint):
+            if not data.own_split and split != "all":
+                warn(
+                    f"robustmed made this {split} split, so {name} may have been trained on some of it. "
+                    "Give the data a `split` column, or use held-out images with --split all."
+                )
+            continue
+        seen = int(np.isin(data.content[rows], model.trained_on).sum())
         if not seen or split == "train":
             continue
         problem = f"{name} was trained on {seen:,} of these {len(rows):,} images, or on identical ones"
-        same_split = checkpoint.header.data.split_digest == data.record.split_digest
-        if split == "all" or data.own_split or same_split:
+        if split == "all" or data.own_split or model.header.data.split_digest == data.record.split_digest:
             warn(f"{problem}. That flatters its results.")
         else:
             raise InputError(

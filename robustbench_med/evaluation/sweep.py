@@ -11,8 +11,9 @@ from torch import Tensor
 
 from robustbench_med.console import note, progress
 from robustbench_med.corruptions.conditions import Condition
+from robustbench_med.data.classes import match_class
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.devices import inference, to_device
+from robustbench_med.devices import halved, inference, to_device
 from robustbench_med.errors import InputError, listing
 from robustbench_med.models.classifier import Batch, Model
 from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest
@@ -35,7 +36,7 @@ class Entrant:
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sweep:
     data: Dataset
     split: str
@@ -105,34 +106,43 @@ class Sweep:
         self, condition: Condition, entrants: Sequence[Entrant], advance: Callable[[int], None]
     ) -> Iterator[Cell]:
         """Outputs stay on the device until the condition ends, so the host never waits for a batch."""
-        key = (self.seed, condition.corruption, condition.severity)
         columns: list[dict[str, Tensor]] = [{} for _ in entrants]
-        for part, images in self.batches(condition):
-            batch = Batch(images, self.ids[part], key)
-            with inference(self.device, self.precision):
-                for kept, entrant in zip(columns, entrants, strict=True):
-                    output = entrant.classifier.infer(batch)
-                    for name, values in {"": output.probabilities, **output.extras}.items():
-                        if name not in kept:
-                            kept[name] = values.new_empty(len(self.rows), *values.shape[1:])
-                        kept[name][part] = values
-            advance(len(images) * len(entrants))
+        start = 0
+        while start < len(self.rows):
+            part = slice(start, start + self.batch_size)
+            try:
+                self._fill(columns, entrants, self.batch(condition, part), part)
+            except torch.OutOfMemoryError as error:
+                self.batch_size = halved(self.batch_size, error)
+                continue
+            advance(len(self.rows[part]) * len(entrants))
+            start = part.stop
         for kept, entrant in zip(columns, entrants, strict=True):
             extras = {name: values.cpu().double().numpy() for name, values in kept.items()}
             slot, probabilities = entrant.slot(condition), extras.pop("")
             check_finite(probabilities, slot, self.ids)
-            order = [entrant.classifier.classes.index(name) for name in self.data.classes]
+            order = [match_class(name, entrant.classifier.classes) for name in self.data.classes]
             labels = self.data.labels[self.rows]
             yield Cell(
                 slot, self.data.classes, self.ids, self._groups, labels, probabilities[:, order], extras
             )
 
-    def batches(self, condition: Condition) -> Iterator[tuple[slice, Tensor]]:
-        """The corrupted images on the device, with their places in `rows`."""
-        for start in range(0, len(self.rows), self.batch_size):
-            part = slice(start, start + self.batch_size)
-            clean = to_device(self.data.images(self.rows[part]), self.device)
-            yield part, condition.apply(clean, self.ids[part], self.seed)
+    def _fill(
+        self, columns: list[dict[str, Tensor]], entrants: Sequence[Entrant], batch: Batch, part: slice
+    ) -> None:
+        with inference(self.device, self.precision):
+            for kept, entrant in zip(columns, entrants, strict=True):
+                output = entrant.classifier.infer(batch)
+                for name, values in {"": output.probabilities, **output.extras}.items():
+                    if name not in kept:
+                        kept[name] = values.new_empty(len(self.rows), *values.shape[1:])
+                    kept[name][part] = values
+
+    def batch(self, condition: Condition, part: slice) -> Batch:
+        """A part of `rows`, corrupted on the device."""
+        clean = to_device(self.data.images(self.rows[part]), self.device)
+        key = (self.seed, condition.corruption, condition.severity)
+        return Batch(condition.apply(clean, self.ids[part], self.seed), self.ids[part], key)
 
 
 def check_finite(probabilities: NDArray[np.float64], slot: Slot, ids: Sequence[str]) -> None:

@@ -9,7 +9,8 @@ from robustbench_med.errors import InputError, listing
 from robustbench_med.metrics.classification import recalls
 from robustbench_med.metrics.registry import DEFAULT_BINS, METRICS, Sample
 
-MAX_BINS = 10_000
+MAX_BINS = 1000
+MAX_CLASSES = 1000
 
 
 def score(
@@ -54,8 +55,8 @@ def checked_sample(probabilities: ArrayLike, labels: ArrayLike, bins: int = DEFA
         rows, indices = np.asarray(probabilities, np.float64), np.asarray(labels, np.float64)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"Probabilities and labels must be arrays of numbers on the CPU: {error}") from error
-    if rows.ndim != 2 or rows.shape[0] < 1 or rows.shape[1] < 2:
-        raise InputError(f"Probabilities must be N×C with N ≥ 1 and C ≥ 2, not of shape {rows.shape}.")
+    if rows.ndim != 2 or rows.shape[0] < 1 or not 2 <= rows.shape[1] <= MAX_CLASSES:
+        raise InputError(f"Probabilities must be N×C, with 2 to {MAX_CLASSES:,} classes, not {rows.shape}.")
     if indices.shape not in ((len(rows),), (len(rows), 1)):
         raise InputError(f"There are {len(rows)} rows of probabilities, but labels of shape {indices.shape}.")
     if len(bad := improper_rows(rows)):

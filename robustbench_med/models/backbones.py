@@ -7,7 +7,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from robustbench_med.errors import InputError, unknown
+from robustbench_med.errors import InputError, first_line, unknown
 from robustbench_med.models.classifier import Preprocessing
 
 
@@ -26,15 +26,19 @@ def backbone_preprocessing(name: str, input_size: int) -> Preprocessing:
     return Preprocessing(input_size=input_size, mean=config.mean, std=config.std)
 
 
-def create_backbone(name: str, input_size: int, *, pretrained: bool, **options: Any) -> nn.Module:
+def create_backbone(
+    name: str, input_size: int, *, pretrained: bool, channels: int = 3, **options: Any
+) -> nn.Module:
     """A timm model in eval mode, tried at `input_size` before any weights are downloaded."""
     config = backbone_config(name)
+    if channels != 3:
+        options["in_chans"] = channels
     if config.fixed_input_size:
         options["img_size"] = input_size
     try:
         network: nn.Module = timm.create_model(name, **options)
         with torch.no_grad():
-            network.eval()(torch.zeros(1, 3, input_size, input_size))
+            network.eval()(torch.zeros(1, channels, input_size, input_size))
     except (RuntimeError, AssertionError, TypeError, ValueError, IndexError) as error:
         raise InputError(
             f"The backbone {name} does not run at {input_size} px ({error}). "
@@ -45,9 +49,8 @@ def create_backbone(name: str, input_size: int, *, pretrained: bool, **options: 
     try:
         network = timm.create_model(name, pretrained=True, **options)
     except Exception as error:  # the hub's client and its HTTP library share no base class
-        cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Could not get pretrained weights for {name} ({cause}). "
+            f"Could not get pretrained weights for {name} ({first_line(error)}). "
             "Check the connection to huggingface.co, or train without them: --set pretrained=false."
         ) from error
     return network.eval()

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
@@ -21,6 +20,7 @@ from robustbench_med.models.calibration import Calibration
 from robustbench_med.models.classifier import Classifier, NetworkClassifier, Preprocessing
 from robustbench_med.models.diffusion_classifier import DiffusionClassifier, Sampling
 from robustbench_med.models.networks import Architecture
+from robustbench_med.models.weights_file import diagnose
 from robustbench_med.storage import Record, atomic_write, digest, parse_record
 
 FORMAT_VERSION = 1
@@ -71,18 +71,12 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
-        if not path.is_file():
-            state = "is a folder" if path.is_dir() else "does not exist"
-            raise InputError(f"The checkpoint {path} {state}. Give the file that `robustmed train` wrote.")
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                header = parse_record(Header, (file.metadata() or {}).get(_KEY, ""), FORMAT_VERSION, path)
-                weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except safetensors.SafetensorError as error:
+        if _KEY not in (metadata := diagnose(path)):
             raise InputError(
-                f"{path} is damaged or is not a robustmed checkpoint ({error}). "
-                "A model trained elsewhere can be given to robustbench_med.evaluate as an nn.Module."
-            ) from error
+                f"{path} is not a robustmed checkpoint. Only `evaluate` takes models trained elsewhere."
+            )
+        header = parse_record(Header, metadata[_KEY], FORMAT_VERSION, path)
+        weights = safetensors.torch.load_file(path)
         trained_on = weights.pop(_TRAINED_ON).numpy().view(np.uint64)
         return cls(header, weights, trained_on)
 
@@ -124,6 +118,10 @@ class Checkpoint:
             exclude_defaults=True,
         )
         return digest(described, weights_digest(self.weights))
+
+
+def is_checkpoint(path: Path) -> bool:
+    return path.is_file() and _KEY in diagnose(path)
 
 
 def weights_digest(weights: Mapping[str, Tensor]) -> str:

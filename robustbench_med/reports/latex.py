@@ -8,6 +8,7 @@ from robustbench_med.reports.view import Stat
 
 _LONGEST_FLOAT = 36  # rows; a longer table breaks across pages
 _WIDEST_NAME = 22  # characters; a column with a longer name wraps
+_SIGNS = "–—‘’“”…↑↓→≤≥−"  # noqa: RUF001
 _OURS = {
     "|": r"\textbar{}",
     "-": "-{}",
@@ -36,8 +37,8 @@ def text(value: str) -> str:
 
 def _has_glyph(character: str) -> bool:
     """Latin, Greek and common signs. The encoder also knows others, but by commands of further packages."""
-    code = ord(character)
-    common = (code < 0x180 and character.isprintable()) or "Α" <= character <= "ω" or character in "–—‘’“”…↑↓→≤≥−"  # noqa: RUF001
+    greek = 0x391 <= ord(character) <= 0x3C9
+    common = character.isprintable() and (ord(character) < 0x180 or greek or character in _SIGNS)
     return common and character not in "«»ÐðÞþĄąĘęĮįŲųĐđĦħĸŉŊŋŦŧ"
 
 

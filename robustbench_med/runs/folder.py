@@ -103,7 +103,11 @@ def _reconcile(run: Run, new: Manifest, keys: Mapping[Slot, str], overwrite: boo
     models = {(model.name, model.seed): model for model in old.models}
     for model in new.models:
         if models.get((model.name, model.seed), model).weights != model.weights:
-            paths = [run.cell_path(cell.slot) for cell in run.cells() if _is_of(cell.slot, model)]
+            paths = [
+                run.cell_path(slot)
+                for slot in planned
+                if _is_of(slot, model) and run.cell_path(slot).exists()
+            ]
             discard(paths, f"results of other weights under the name '{model.name}'")
             planned = {slot: None for slot in planned if not _is_of(slot, model)}
         models[model.name, model.seed] = model

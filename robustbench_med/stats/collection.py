@@ -142,16 +142,16 @@ def method_names(records: Sequence[ModelRecord], origins: Sequence[Path]) -> lis
     }
     methods: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for index, kind in enumerate(kinds):
-        methods[(kind, stems[index], str(origins[index])) if kind in repeated else (kind,)].append(
-            index
-        )
+        methods[(kind, stems[index], str(origins[index])) if kind in repeated else (kind,)].append(index)
 
     def label(members: list[int]) -> str:
         first = records[members[0]]
         if len(members) == 1:
             return first.name
         shared = {stems[index] for index in members}
-        return shared.pop() if len(shared) == 1 and "" not in shared else first.details.get("method", first.name)
+        return (
+            shared.pop() if len(shared) == 1 and "" not in shared else first.details.get("method", first.name)
+        )
 
     labels = [label(members) for members in methods.values()]
     names, used = [""] * len(records), Counter[str]()
@@ -165,6 +165,4 @@ def method_names(records: Sequence[ModelRecord], origins: Sequence[Path]) -> lis
 
 def _without_seed(record: ModelRecord) -> str:
     """`simplex` for `simplex-seed42` or `simplex_42`."""
-    return re.sub(rf"([-_. /]s?|[-_. ]?seed[-_=]?|^){record.seed}(?!\d)", "", record.name).strip(
-        "-_/"
-    )
+    return re.sub(rf"([-_. /]s?|[-_. ]?seed[-_=]?|^){record.seed}(?!\d)", "", record.name).strip("-_/")

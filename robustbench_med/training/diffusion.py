@@ -67,22 +67,27 @@ class _CachedHeadStage(_HeadStage):
             (self.encode(feed, batch.images), Batch(batch.images[:0].clone(), batch.ids, batch.key))
             for batch in feed.validation()
         ]
-        self._cache = []
-        for part in self._validation[0][0]:
-            with tempfile.TemporaryFile(dir=cache_dir()) as file:
-                shape = (views, len(feed.data.ids), *part.shape[1:])
-                self._cache.append(np.memmap(file, np.float32, "w+", shape=shape))
+        self._places = np.empty(len(feed.data.ids), np.int64)
+        self._places[rows] = np.arange(len(rows))
+        layout = np.dtype(
+            [(name, np.float32, part.shape[1:]) for name, part in self._validation[0][0]._asdict().items()]
+        )
         rng = np.random.default_rng([feed.seed, 2**32 - 1])
-        with progress("Encoding", views * len(rows)) as advance:
-            for view in range(views):
-                for batch in feed.in_batches(rows):
-                    for kept, part in zip(self._cache, super().inputs(feed, batch, rng), strict=True):
-                        kept[view, batch] = part.cpu().numpy()
-                    advance(len(batch))
+        # Written, not mapped: on a full disk that is an error, not a crash.
+        with (
+            tempfile.TemporaryFile(dir=cache_dir()) as file,
+            progress("Encoding", views * len(rows)) as advance,
+        ):
+            for batch in feed.in_batches(rows) * views:
+                parts = [part.flatten(1) for part in super().inputs(feed, batch, rng)]
+                file.write(torch.cat(parts, dim=1).cpu().numpy().tobytes())
+                advance(len(batch))
+            file.flush()
+            self._cache = np.memmap(file, layout, "r", shape=(views, len(rows)))
 
     def inputs(self, feed: Feed, rows: Rows, rng: np.random.Generator) -> Encoding:
-        views = rng.integers(self.recipe.cached_views, size=len(rows))
-        return Encoding(*(to_device(np.asarray(kept[views, rows]), feed.device) for kept in self._cache))
+        chosen = self._cache[rng.integers(self.recipe.cached_views, size=len(rows)), self._places[rows]]
+        return Encoding(*(to_device(np.array(chosen[name]), feed.device) for name in Encoding._fields))
 
     def validate(self, feed: Feed) -> Tensor:
         return torch.cat([self.classifier.read_out(*pair).probabilities for pair in self._validation])

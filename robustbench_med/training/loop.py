@@ -16,11 +16,11 @@ from accelerate import Accelerator
 from torch import nn
 
 from robustbench_med.console import format_value, note, progress
-from robustbench_med.devices import inference, to_device
+from robustbench_med.devices import halved, inference, to_device
 from robustbench_med.errors import InputError
 from robustbench_med.metrics import METRICS, headline_kappa, score
 from robustbench_med.models.classifier import memory_format
-from robustbench_med.training.feed import Feed
+from robustbench_med.training.feed import Feed, Rows
 from robustbench_med.training.stage import Stage
 from robustbench_med.training.state import State
 
@@ -54,6 +54,7 @@ class Loop:
         self.network, self.stage, self.feed = network, stage, feed
         self.rows = feed.data.rows("train")
         self.steps_per_epoch = max(1, len(self.rows) // feed.recipe.batch_size)
+        self.at_a_time = feed.recipe.batch_size
         self.total_steps = stage.epochs * self.steps_per_epoch
         self.select = stage.select or headline_kappa(feed.data.ordinal)
         self.modules = nn.ModuleList([network, stage])  # a loss may have parameters that the network lacks
@@ -102,15 +103,27 @@ class Loop:
         for group in self.optimiser.param_groups:
             group["lr"] = self.stage.learning_rate * rate_factor(step, self.total_steps, recipe.warmup)
         self.objective.train()
-        loss = self.objective(
-            self.stage.inputs(feed, rows, rng), to_device(feed.data.labels[rows], feed.device)
-        )
-        self.accelerator.backward(loss)
+        while True:
+            try:
+                value = self._gradients(rows, rng)
+                break
+            except torch.OutOfMemoryError as error:
+                self.at_a_time = halved(self.at_a_time, error)
         self.optimiser.step()
-        self.optimiser.zero_grad()
-        if not math.isfinite(value := float(loss.detach())):
+        if not math.isfinite(value):
             raise InputError(_DIVERGED)
         return value
+
+    def _gradients(self, rows: Rows, rng: np.random.Generator) -> float:
+        """Of one batch, which is taken in pieces if the device has run out of memory."""
+        self.optimiser.zero_grad()
+        total = 0.0
+        for piece in np.array_split(rows, math.ceil(len(rows) / self.at_a_time)):
+            labels = to_device(self.feed.data.labels[piece], self.feed.device)
+            loss = self.objective(self.stage.inputs(self.feed, piece, rng), labels) * (len(piece) / len(rows))
+            self.accelerator.backward(loss)
+            total += float(loss.detach())
+        return total
 
     def _validate(self) -> dict[str, float | None]:
         self.modules.eval()

@@ -1,5 +1,6 @@
 """The state of an unfinished training, kept beside the checkpoint so that it can resume."""
 
+import io
 import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,8 +27,9 @@ class State:
     optimiser: dict[str, Any] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
+        torch.save(vars(self), content := io.BytesIO())  # torch would hide a full disk behind another error
         with atomic_write(path) as file:
-            torch.save(vars(self), file)
+            file.write(content.getbuffer())
 
     @classmethod
     def resume(cls, path: Path, job: str) -> "State":

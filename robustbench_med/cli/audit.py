@@ -1,0 +1,45 @@
+"""`robustmed audit`."""
+
+from typing import Any
+
+import click
+
+from robustbench_med.cli import options
+from robustbench_med.cli.output import print_json, print_table
+from robustbench_med.errors import listing
+
+_FINDINGS = {
+    "groups_across_splits": "Groups that span splits",
+    "identical": "Sets of identical images",
+    "identical_across_splits": "  that span splits",
+    "identical_with_conflicting_labels": "  with conflicting labels",
+}
+
+
+@click.command("audit")
+@click.argument("location", metavar="PATH")
+@options.splitting_options
+@options.data_options
+@options.json_option
+def command(as_json: bool, **settings: Any) -> None:
+    """Count a dataset's classes, and find leaks, duplicates and unreadable files."""
+    from robustbench_med.data.audit import audit
+    from robustbench_med.data.dataset import open_dataset
+    from robustbench_med.data.spec import DataSpec
+
+    settings["skip_unreadable"] = True
+    found = audit(open_dataset(DataSpec(**options.given(**settings))))
+    if as_json:
+        print_json(found)
+        return
+    counts = found["counts"]
+    rows = [[name, *(str(split[name]) for split in counts.values())] for name in next(iter(counts.values()))]
+    split = "its own split" if found["own_split"] else "split by robustmed"
+    title = f"{found['name']}: {found['images']:,} images in {found['groups']:,} groups, {split}"
+    print_table(title, ["Class", *counts], rows, left=1)
+    for key, label in _FINDINGS.items():
+        shown = listing((f"({listing(ids, 4)})" for ids in found[key]), 5)
+        click.echo(f"{label}: {len(found[key]):,} {shown}".rstrip())
+    click.echo(f"Missing or unreadable images: {len(found['unreadable']):,}")
+    for problem in found["unreadable"].values():
+        click.echo(f"  {problem}")

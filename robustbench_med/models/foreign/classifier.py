@@ -1,0 +1,159 @@
+"""A foreign module as a classifier."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from robustbench_med.devices import inference, widest_float
+from robustbench_med.errors import InputError, first_line, listing, warn
+from robustbench_med.models.checkpoint import weights_digest
+from robustbench_med.models.classifier import Batch, Model, Output, Preprocessing
+from robustbench_med.models.foreign.spec import Foreign
+from robustbench_med.storage import digest
+
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+@contextmanager
+def borrowed(module: nn.Module) -> Iterator[None]:
+    """Give a module back on its device and in its mode."""
+    modes = [(part, part.training) for part in module.modules()]
+    home = _first_float(module).device
+    try:
+        yield
+    finally:
+        module.to(home)
+        for part, training in modes:
+            part.training = training
+
+
+def _first_float(module: nn.Module) -> Tensor:
+    tensors = chain(module.parameters(), module.buffers())
+    return next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(0))
+
+
+class ForeignClassifier(Model):
+    """What is not known of the model is assumed or found by a trial, and then printed and recorded."""
+
+    def __init__(
+        self, name: str, foreign: Foreign, size: int, classes: Sequence[str], device: torch.device
+    ) -> None:
+        facts = foreign.facts
+        self.name, self.module, self._digest = name, foreign.module.eval().to(device), foreign.digest
+        self._dtype = _first_float(self.module).dtype
+        if (facts.mean is None) != (facts.std is None):
+            raise InputError("Give both the mean and the std, or neither.")
+        usual = (
+            _IMAGENET | getattr(self.module, "pretrained_cfg", {})
+            if foreign.channels == 3
+            else {"mean": (0.5,), "std": (0.5,)}
+        )
+        guesses = {"input_size": size, "mean": usual["mean"], "std": usual["std"], "classes": tuple(classes)}
+        self.assumed: dict[str, Any] = {
+            key: value for key, value in guesses.items() if getattr(facts, key) is None
+        }
+        known = facts.model_dump() | self.assumed
+        self.classes, self.preprocessing = list(known["classes"]), Preprocessing(**known)
+        mean, std = self.preprocessing.mean, self.preprocessing.std
+        if len(mean) not in (1, 3) or len(std) != len(mean) or not min(std) > 0:
+            raise InputError(
+                "The mean and std need a value for each of the model's 1 or 3 channels, std above 0."
+            )
+
+        self._trial = self._try(device)
+        self.outputs = facts.outputs or (
+            "probabilities" if self._are_probabilities(self._trial).all() else "logits"
+        )
+        if facts.outputs is None:
+            self.assumed["outputs"] = self.outputs
+            if self.outputs == "logits" and ((self._trial > 0) & (self._trial <= 1)).all():
+                warn(f"The outputs of {name} look like a sigmoid per class, but are read as logits.")
+        if self.assumed:
+            said = "; ".join(
+                f"{key} {listing(v, 20) if isinstance(v, tuple) else v}" for key, v in self.assumed.items()
+            )
+            warn(f"Assuming for {name}: {said}. Give what it was trained with, if that differs.")
+
+    def _try(self, device: torch.device) -> Tensor:
+        """Outputs for made-up inputs. The extreme ones drive a logit out of 0 to 1, but no sigmoid."""
+        side, channels = self.preprocessing.input_size, len(self.preprocessing.mean)
+        noise = torch.randn(4, channels, side, side, generator=torch.Generator().manual_seed(0)) / 2
+        usual = (noise + torch.linspace(-1.5, 1.5, 4).view(4, 1, 1, 1)).to(device)
+        try:
+            with inference(device, "fp32"):
+                outputs, extreme, again = (self._run(inputs) for inputs in (usual, usual * 50, usual[:2]))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(
+                f"{self.name} does not run on N×{channels}×{side}×{side} images ({first_line(error)}). "
+                "Check the input size; for one channel, give the mean and std one value each."
+            ) from error
+        width = outputs.shape[1]
+        if width != len(self.classes) and (width, len(self.classes)) != (1, 2):
+            raise InputError(
+                f"Class mismatch: {self.name} has {width} outputs, but there are {len(self.classes)} classes "
+                f"({listing(self.classes)}). Name a class for each output with --classes."
+            )
+        self._tolerance = max(1e-4, 2 * torch.finfo(outputs.dtype).eps)
+        if not torch.allclose(outputs[:2], again, rtol=0.02, atol=0.02, equal_nan=True):
+            warn(
+                f"The output of {self.name} is random or depends on its batch. Was it saved in training mode?"
+            )
+        both = torch.cat([outputs, extreme]).cpu().double()
+        return both[both.isfinite().all(1)]
+
+    def _are_probabilities(self, outputs: Tensor) -> Tensor:
+        in_range = ((outputs >= 0) & (outputs <= 1 + self._tolerance)).all(1)
+        return (
+            in_range & ((outputs.sum(1) - 1).abs() < max(0.01, self._tolerance))
+            if outputs.shape[1] > 1
+            else in_range
+        )
+
+    def _run(self, inputs: Tensor) -> Tensor:
+        returned = self.module(inputs.to(self._dtype))
+        outputs = getattr(returned, "logits", returned)
+        if not (
+            isinstance(outputs, Tensor)
+            and outputs.is_floating_point()
+            and outputs.shape[:1] == inputs.shape[:1]
+        ):
+            raise InputError(
+                f"{self.name} must return one tensor of logits or probabilities, a row per image."
+            )
+        return outputs.reshape(len(inputs), -1)
+
+    @torch.no_grad()
+    def infer(self, batch: Batch) -> Output:
+        """A single output is that of the second of two classes."""
+        outputs = self._run(self.preprocessing(batch.images)).to(widest_float(batch.images.device))
+        single = outputs.shape[1] == 1
+        if self.outputs == "logits":
+            return Output.of_logits(torch.cat([torch.zeros_like(outputs), outputs], 1) if single else outputs)
+        if not (self._are_probabilities(outputs) | ~outputs.isfinite().all(1)).all():
+            raise InputError(
+                f"The outputs of {self.name} are not probabilities after all. Pass --outputs logits."
+            )
+        rows = torch.cat([(1 - outputs).clamp(min=0), outputs], 1) if single else outputs
+        return Output(rows / rows.sum(1, keepdim=True), {})
+
+    def details(self) -> dict[str, Any]:
+        used = {
+            **self.preprocessing.model_dump(mode="json"),
+            "classes": self.classes,
+            "outputs": self.outputs,
+        }
+        return used | {"assumed": list(self.assumed)}
+
+    def identity(self) -> str:
+        """For a module that is Python code, the trial is part of it: code can change while weights do not."""
+        used = {key: value for key, value in self.details().items() if key != "assumed"}
+        if self._digest:
+            return digest(self._digest, used)
+        weights = {name: w for name, w in self.module.state_dict().items() if isinstance(w, Tensor)}
+        return digest(weights_digest(weights), used, self._trial[:4].round(decimals=3).add(0.0).tolist())

@@ -1,0 +1,113 @@
+"""Models that are saved with their computation: ONNX, torch.export and TorchScript."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+
+from robustbench_med.errors import InputError, first_line, needs_extra
+from robustbench_med.models.foreign.spec import Facts, Foreign
+
+_ONNX_TYPES = {
+    "tensor(float)": torch.float32,
+    "tensor(float16)": torch.float16,
+    "tensor(double)": torch.float64,
+}
+
+
+class _Graph(nn.Module):
+    """Feeds a graph batches of the one size that it may have been exported with."""
+
+    def __init__(self, run: Callable[[Tensor], Tensor], batch: int | None, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.run, self.batch, self.dtype = run, batch, dtype
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs = []
+        for part in torch.split(inputs.to(self.dtype), self.batch or len(inputs)):
+            filler = part.new_zeros((self.batch or len(part)) - len(part), *part.shape[1:])
+            result = self.run(torch.cat([part, filler]))
+            outputs.append(getattr(result, "logits", result)[: len(part)])
+        return torch.cat(outputs).to(inputs.device)
+
+
+def _foreign(
+    run: Callable[[Tensor], Tensor], shape: Sequence[object], dtype: torch.dtype, path: Path
+) -> Foreign:
+    if len(shape) != 4:
+        raise InputError(f"{path} takes inputs of shape {list(shape)}, not batches of images.")
+    batch, channels, height, width = (size if isinstance(size, int) and size > 0 else None for size in shape)
+    if height != width:
+        raise InputError(f"{path} takes images of {height}×{width}, but the protocol's are square.")
+    return Foreign(_Graph(run, batch, dtype), Facts(input_size=height), channels or 3)
+
+
+def load_onnx(path: Path) -> Foreign:
+    with needs_extra("onnx", "An ONNX model"):
+        import onnxruntime
+
+    providers = [
+        p
+        for p in ("CUDAExecutionProvider", "CPUExecutionProvider")
+        if p in onnxruntime.get_available_providers()
+    ]
+    try:
+        session = onnxruntime.InferenceSession(path, providers=providers)
+    except Exception as error:  # its errors have no base class of their own
+        raise InputError(f"{path} is damaged, cut short or not ONNX: {first_line(error)}") from error
+    entry, *others = session.get_inputs()
+    if others or len(session.get_outputs()) != 1 or entry.type not in _ONNX_TYPES:
+        raise InputError(f"{path} must have one input, of floats, and one output. Export it so.")
+    channels_last = len(entry.shape) == 4 and entry.shape[3] in (1, 3) and entry.shape[1] not in (1, 3)
+
+    def run(inputs: Tensor) -> Tensor:
+        array = (inputs.permute(0, 2, 3, 1) if channels_last else inputs).contiguous().cpu().numpy()
+        try:
+            return torch.from_numpy(session.run(None, {entry.name: array})[0])
+        except Exception as error:
+            raise RuntimeError(first_line(error)) from error
+
+    shape = [entry.shape[axis] for axis in (0, 3, 1, 2)] if channels_last else entry.shape
+    return _foreign(run, shape, _ONNX_TYPES[entry.type], path)
+
+
+def load_exported(path: Path, *, trust: bool) -> Foreign:
+    from torch.export.passes import move_to_device_pass
+
+    try:
+        # torch.export.load falls back to full pickles unless this is set.
+        with (
+            mock.patch.dict(os.environ, {} if trust else {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}),
+            path.open("rb") as file,
+        ):
+            program = torch.export.load(file)
+    except Exception as error:
+        hint = "" if trust else " If it holds pickled objects and you trust its source, pass --trust."
+        raise InputError(f"{path} does not load with this torch: {first_line(error)}.{hint}") from error
+    name, *others = program.graph_signature.user_inputs
+    if others:
+        raise InputError(f"{path} must have one input. Export it so.")
+    example = next(node.meta["val"] for node in program.graph.nodes if node.name == name)
+    modules: dict[torch.device, nn.Module] = {}
+
+    def run(inputs: Tensor) -> Tensor:
+        if inputs.device not in modules:
+            modules[inputs.device] = move_to_device_pass(program, inputs.device).module()
+        outputs: Tensor = modules[inputs.device](inputs)
+        return outputs
+
+    return _foreign(run, example.shape, example.dtype, path)
+
+
+def load_torchscript(path: Path) -> Foreign:
+    try:
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # the format is deprecated, which its users cannot help
+            return Foreign(torch.jit.load(path, map_location="cpu"))
+    except RuntimeError as error:
+        raise InputError(f"{path} does not load with this torch: {first_line(error)}") from error

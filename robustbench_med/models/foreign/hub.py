@@ -1,0 +1,82 @@
+"""timm and transformers image classifiers, from the Hugging Face hub or a folder in its layout."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import timm
+from huggingface_hub import hf_hub_download
+
+from robustbench_med.errors import InputError, first_line, listing, needs_extra
+from robustbench_med.models.foreign.spec import Facts, Foreign
+
+
+def load(source: str) -> Foreign:
+    try:
+        config = _json(source, "config.json")
+        return _timm(source) if "architecture" in config else _transformers(source)
+    except InputError:
+        raise
+    except Exception as error:  # three libraries and the network, with no base class in common
+        raise InputError(f"Could not load the model {source}: {first_line(error)}") from error
+
+
+def _json(source: str, name: str) -> dict[str, Any]:
+    remote = source.startswith("hf-hub:")
+    repository, _, revision = source.removeprefix("hf-hub:").partition("@")
+    path = (
+        Path(hf_hub_download(repository, name, revision=revision or None)) if remote else Path(source, name)
+    )
+    if not path.is_file():
+        raise InputError(
+            f"{source} is a folder with no {name}. Give a model's file, or a timm or transformers folder."
+        )
+    return dict(json.loads(path.read_bytes()))
+
+
+def _timm(source: str) -> Foreign:
+    module = timm.create_model(
+        source if source.startswith("hf-hub:") else f"local-dir:{source}", pretrained=True
+    )
+    config: Any = module.pretrained_cfg
+    names = config.get("label_names")
+    facts = Facts(
+        input_size=config["input_size"][-1],
+        mean=config["mean"],
+        std=config["std"],
+        classes=[names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names,  # type: ignore[arg-type]
+        outputs="logits",
+    )
+    return Foreign(module, facts, config["input_size"][0])
+
+
+def _transformers(source: str) -> Foreign:
+    with needs_extra("transformers", "A transformers model"):
+        from transformers import AutoModelForImageClassification
+
+    name, _, revision = (
+        source.removeprefix("hf-hub:").partition("@") if source.startswith("hf-hub:") else (source, "", "")
+    )
+    module, report = AutoModelForImageClassification.from_pretrained(
+        name, revision=revision or "main", output_loading_info=True, trust_remote_code=False
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{source} is not a whole classifier. Keys missing: {listing(missing, 6)}.")
+    names = tuple(label for _, label in sorted(module.config.id2label.items()))
+    facts: dict[str, Any] = {"outputs": "logits", "classes": None if names[0] == "LABEL_0" else names}
+    if source.startswith("hf-hub:") or Path(source, "preprocessor_config.json").exists():
+        facts |= _preprocessing(_json(source, "preprocessor_config.json"))
+    return Foreign(module, Facts(**facts), getattr(module.config, "num_channels", 3))
+
+
+def _preprocessing(config: dict[str, Any]) -> dict[str, Any]:
+    """With the processor's rescaling folded into a mean and a deviation on the 0–1 scale."""
+    size = config.get("crop_size" if config.get("do_center_crop") else "size")
+    unit = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
+    normalises = config.get("do_normalize", True)
+    mean, std = (config.get("image_mean"), config.get("image_std")) if normalises else ([0] * 3, [1] * 3)
+    return {
+        "input_size": size.get("height", size.get("shortest_edge")) if isinstance(size, dict) else size,
+        "mean": mean and [value / unit for value in mean],
+        "std": std and [value / unit for value in std],
+    }

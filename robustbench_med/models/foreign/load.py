@@ -1,0 +1,109 @@
+"""Opens a model in any of the formats that `--model` takes."""
+
+import hashlib
+import importlib.util
+import pickle
+import re
+import sys
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from robustbench_med.errors import InputError, unknown
+from robustbench_med.models.foreign import graphs, hub, state_dict
+from robustbench_med.models.foreign.spec import Foreign, ForeignOptions
+from robustbench_med.models.weights_file import diagnose
+
+_FUNCTION = re.compile(r"(.+\.py):(\w+)")
+_SUFFIXES = (".safetensors", ".ckpt", ".pt", ".pth", ".pt2", ".onnx", ".ts", ".bin")
+
+
+def short_name(source: str) -> str:
+    if match := _FUNCTION.fullmatch(source):
+        return f"{Path(match[1]).stem}:{match[2]}"
+    path = Path(source)
+    return path.stem if path.suffix.lower() in _SUFFIXES else path.name or path.resolve().name
+
+
+def load_foreign(source: str, options: ForeignOptions) -> Foreign:
+    if source.startswith("hf-hub:") or Path(source).is_dir():
+        return hub.load(source)
+    if match := _FUNCTION.fullmatch(source):
+        return _from_function(Path(match[1]), match[2])
+    path = Path(source)
+    diagnose(path)
+    if path.suffix == ".py":
+        raise InputError(f"Name the function that builds the model, as in {source}:build.")
+    members = {name.rpartition("/")[2] for name in _members(path)}
+    if path.suffix.lower() == ".onnx":
+        graph = graphs.load_onnx(path)
+    elif "constants.pkl" in members:
+        graph = graphs.load_torchscript(path)
+    elif members & {"archive_format", "serialized_exported_program.json"}:
+        graph = graphs.load_exported(path, trust=options.trust)
+    else:
+        content = _content(path, trust=options.trust)
+        return Foreign(content) if isinstance(content, nn.Module) else state_dict.load(content, path, options)
+    with path.open("rb") as file:
+        return replace(graph, digest=hashlib.file_digest(file, "sha256").hexdigest())
+
+
+def _members(path: Path) -> list[str]:
+    if not zipfile.is_zipfile(path):
+        return []
+    with zipfile.ZipFile(path) as archive:
+        return archive.namelist()
+
+
+def _content(path: Path, *, trust: bool) -> object:
+    with path.open("rb") as file:
+        start = file.read(9)
+    if start.endswith(b"{"):
+        return safetensors.torch.load_file(path)
+    if not start.startswith((b"PK", b"\x80")):
+        raise InputError(f"{path} is not a model in a format that robustmed reads. See docs/models.md.")
+    _make_importable(Path.cwd())
+    try:
+        return torch.load(path, map_location="cpu", weights_only=not trust)
+    except pickle.UnpicklingError as error:
+        if trust or not (needed := re.search(r"GLOBAL (\S+)", str(error))):
+            raise InputError(f"{path} is damaged or cut short. Copy or download it again.") from error
+        raise InputError(
+            f"{path} holds more than weights ({needed[1]}), and loading that can run code. "
+            "If you trust its source, pass --trust."
+        ) from error
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"{path} needs its code ({error}). Run from that code's folder.") from error
+    except (RuntimeError, EOFError, IndexError) as error:
+        raise InputError(f"{path} is damaged, cut short or not from torch.save. Get it again.") from error
+
+
+def _make_importable(folder: Path) -> None:
+    """As `python file.py` would, so that the user's own packages, such as `models`, are found."""
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _from_function(path: Path, name: str) -> Foreign:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Check the path.")
+    _make_importable(Path.cwd())
+    _make_importable(path.resolve().parent)
+    spec = importlib.util.spec_from_file_location(f"_robustmed_{path.stem}", path)
+    assert spec is not None
+    assert spec.loader is not None
+    script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(script)
+        module = getattr(script, name)() if hasattr(script, name) else None
+    except Exception as error:
+        raise InputError(f"{path}:{name} failed: {type(error).__name__}: {error}") from error
+    if not hasattr(script, name):
+        raise unknown("function", name, [key for key, value in vars(script).items() if callable(value)])
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{path}:{name} must return an nn.Module, not {type(module).__name__}.")
+    return Foreign(module)

@@ -1,0 +1,39 @@
+"""What is known of a foreign model, from its file or from the user."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import Field
+from torch import nn
+
+from robustbench_med.data.spec import MAX_SIZE
+from robustbench_med.storage import Record
+
+
+class Facts(Record):
+    """None is unknown."""
+
+    input_size: int | None = Field(default=None, ge=1, le=MAX_SIZE)
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    classes: tuple[str, ...] | None = None
+    outputs: Literal["logits", "probabilities"] | None = None
+
+
+class ForeignOptions(Facts):
+    """The user's word goes before the file's."""
+
+    arch: str | None = None
+    trust: bool = False
+
+
+@dataclass(frozen=True)
+class Foreign:
+    module: nn.Module
+    facts: Facts = field(default_factory=Facts)
+    channels: int = 3
+    digest: str = ""  # of weights that the module's state dict does not show
+
+    def told(self, options: ForeignOptions) -> "Foreign":
+        said = options.model_dump(include=set(Facts.model_fields), exclude_none=True)
+        return Foreign(self.module, self.facts.model_copy(update=said), self.channels, self.digest)

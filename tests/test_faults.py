@@ -1,0 +1,174 @@
+"""Real processes that are killed, run out of disk, or meet each other."""
+
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import ROOT, TINY, refusal, results, robustmed, stored
+
+from robustbench_med import load_model, tables
+from robustbench_med.data import limits
+from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.models.classifier import NetworkClassifier
+from robustbench_med.runs.folder import Run
+
+
+@pytest.fixture
+def sweep(checkpoint, monkeypatch, tmp_path):
+    monkeypatch.setenv("ROBUSTMED_CACHE", str(tmp_path / "cache"))
+    return ["evaluate", "--model", checkpoint, "--corruption", "shot,motion", "--size", 128, "--json"]
+
+
+def start(*args, file_limit=None):
+    def prepare():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if file_limit:  # past it a write fails, as on a full disk
+            resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
+
+    command = [sys.executable, "-m", "robustbench_med", *map(str, args)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=prepare
+    )
+
+
+def stop_at(pattern, process, signal_number):
+    while not any(Path().glob(pattern)):
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.002)
+    process.send_signal(signal_number)
+    return process.communicate()[1]
+
+
+def unbroken(sweep, monkeypatch):
+    monkeypatch.setenv("ROBUSTMED_CACHE", "another cache")
+    return robustmed(*sweep, "--out", "unbroken").stdout
+
+
+def test_a_sweep_killed_while_caching_and_interrupted_later_ends_the_same(sweep, monkeypatch):
+    stop_at("cache/images/*/.pixels.u8.partial", start(*sweep, "--out", "run"), signal.SIGKILL)
+    stop_at("run/cells/*shot_noise-1*.parquet", start(*sweep, "--out", "run"), signal.SIGKILL)
+    interrupted = start(*sweep, "--out", "run")
+    assert "same command to resume" in stop_at("run/cells/*shot_noise-4*.parquet", interrupted, signal.SIGINT)
+    assert interrupted.returncode == 130
+    kept = len(Run(Path("run")).cell_paths())
+    finished = robustmed(*sweep, "--out", "run")
+    assert 5 <= kept < 11
+    assert f"{kept} reused" in finished.stderr
+    assert finished.stdout == unbroken(sweep, monkeypatch)
+
+
+def test_two_processes_share_a_cache_and_never_corrupt_a_run(sweep, monkeypatch):
+    processes = [start(*sweep, "--out", "run") for _ in range(2)]
+    outcomes = [(*process.communicate(), process.returncode) for process in processes]
+    expected = unbroken(sweep, monkeypatch)
+    assert any(code == 0 for _, _, code in outcomes)
+    for stdout, stderr, code in outcomes:
+        assert (code, stdout) == (0, expected) or (code == 2 and "Another process" in stderr)
+
+
+def test_a_full_disk_is_a_clear_error_and_loses_nothing(sweep, folders, monkeypatch):
+    def fails(*args, limit, naming):
+        process = start(*args, file_limit=limit)
+        last = process.communicate()[1].splitlines()[-1]
+        assert (process.returncode, last.startswith("Error:"), naming in last) == (2, True, True), last
+
+    fails(*sweep, "--out", "run", limit=100_000, naming="pixels.u8")
+    robustmed(*sweep[:3], "--size", 128, "--out", "run")
+    fails(*sweep, "--out", "run", limit=2000, naming="run/")
+    assert len(stored("run")) == 1
+    assert robustmed(*sweep, "--out", "run").stdout == unbroken(sweep, monkeypatch)
+    train = [
+        "train",
+        *TINY,
+        "--size",
+        128,
+        "--input-size",
+        32,
+        "--data",
+        folders,
+        "--epochs",
+        1,
+        "--out",
+        "model",
+    ]
+    fails(*train, limit=100_000, naming="model.resume")
+    assert not list(Path().glob("model*"))
+
+
+def short_of_memory(monkeypatch, most):
+    inputs = NetworkClassifier.inputs
+
+    def limited(self, images):
+        if len(images) > most and (self.network.training or most != 8):
+            raise torch.OutOfMemoryError
+        return inputs(self, images)
+
+    monkeypatch.setattr(NetworkClassifier, "inputs", limited)
+
+
+def test_out_of_memory_halves_the_batch_of_a_sweep(checkpoint, monkeypatch):
+    command = ["evaluate", "--model", checkpoint, "--sigma", 0.1, "--out"]
+    robustmed(*command, "roomy")
+    short_of_memory(monkeypatch, 20)
+    assert robustmed(*command, "tight").stderr.count("Out of device memory") == 2
+    for slot, probabilities in stored("roomy").items():
+        np.testing.assert_allclose(stored("tight")[slot], probabilities, atol=1e-5)
+    short_of_memory(monkeypatch, 0)
+    assert "single image" in refusal(*command, "none")
+
+
+def test_out_of_memory_splits_the_batch_of_a_training(folders, monkeypatch):
+    short_of_memory(monkeypatch, 8)
+    assert (
+        "8 images at a time"
+        in robustmed("train", *TINY, "--data", folders, "--epochs", 6, "--out", "model").stderr
+    )
+    assert results("evaluate", "--model", "model")[0]["accuracy"] > 0.8
+
+
+def test_input_past_a_limit_is_refused(folders, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_IMAGES", 100)
+    assert "the limit is 100" in refusal("audit", folders)
+    with Path("huge.csv").open("wb") as file:
+        file.truncate(tables.MAX_BYTES + 1)
+    assert "limit for a table" in refusal("score", "huge.csv")
+    pd.DataFrame(np.eye(1001)[:2]).add_prefix("prob_").assign(label=0).to_csv("wide.csv", index=False)
+    assert "1,000 classes" in refusal("score", "wide.csv")
+    assert "multi-label or 3-D" in refusal("audit", "organmnist3d")
+
+
+def test_a_cache_that_would_not_fit_is_refused_before_decoding(folders, monkeypatch):
+    monkeypatch.setattr(limits.shutil, "disk_usage", lambda _: type("Usage", (), {"free": 10**9}))
+    assert "need 3.0 GB" in refusal("audit", folders, "--size", 2048)
+
+
+class TestFormat1:
+    """These files were written by release 0.1.0 and must open in every later one. Never regenerate them."""
+
+    folder = ROOT / "tests" / "fixtures" / "format1"
+
+    def test_the_run_opens_whole(self):
+        rows = results("score", self.folder / "run")
+        assert [(row["model"], row["corruption"], row["n"]) for row in rows] == [
+            (model, corruption, 40)
+            for model in ("baseline", "simplex")
+            for corruption in ("clean", "contrast")
+        ]
+        assert [row["nll"] for row in rows] == pytest.approx(FORMAT1_NLL, abs=1e-6)
+        robustmed("report", self.folder / "run", "--out", "report")
+
+    @pytest.mark.parametrize("name", ["baseline", "simplex"])
+    def test_the_checkpoints_predict_what_they_did(self, name):
+        path = self.folder / f"{name}.safetensors"
+        assert (Checkpoint.load(path).header.format_version, load_model(path).classes) == (1, list("01234"))
+        robustmed("evaluate", "--model", path, "--limit", 40, "--device", "cpu", "--out", "run")
+        slot = (name, "clean", 0)
+        np.testing.assert_allclose(stored("run")[slot], stored(self.folder / "run")[slot], atol=2e-3)
+        robustmed("gate", "run", "--min", "qwk=0.8")
