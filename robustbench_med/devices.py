@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from robustbench_med.errors import InputError, unknown, warn
+from robustbench_med.errors import InputError, is_out_of_memory, unknown, warn
 
 PRECISIONS = ("fp32", "bf16")
 
@@ -51,8 +51,10 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, 2**31 - 1)
 
 
-def halved(batch_size: int, error: torch.OutOfMemoryError) -> int:
-    """The batch size to go on with after the device's memory has run out."""
+def halved(batch_size: int, error: RuntimeError) -> int:
+    """The batch size to go on with after the device's memory has run out. Other errors are raised."""
+    if not is_out_of_memory(error):
+        raise error
     if batch_size == 1:
         raise InputError(
             "The device runs out of memory on a single image. Free it, or use --device cpu."

@@ -34,6 +34,11 @@ def unknown(kind: str, name: str, known: Iterable[str], see: str | None = None) 
     return InputError(f"Unknown {kind} '{name}'.{suggestion} {rest}")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """CUDA has a class for it; MPS only has words."""
+    return type(error).__name__ == "OutOfMemoryError" or "out of memory" in str(error)
+
+
 def first_line(error: BaseException) -> str:
     """Of another library's message, which may run to a page."""
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

@@ -21,6 +21,10 @@ IsHeader = Callable[[Sequence[str]], bool]
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".xlsx")
 MAX_BYTES = 2**30
+ID_COLUMNS = (
+    *("image_id", "id_code", "isic_id", "image", "image_name", "image_path"),
+    *("file", "filename", "file_name", "path", "filepath", "file_path"),
+)
 _SEPARATORS = ",;\t|"
 _FORMULA = r"'*[=+\-@\t\r]"
 _HEADER_WITHIN = 30  # lines
@@ -29,6 +33,18 @@ _HEADER_WITHIN = 30  # lines
 def column_key(name: str) -> str:
     """The form in which column names are compared: `Image ID` is `image_id`."""
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+def is_group_column(key: str) -> bool:
+    return bool(re.fullmatch(r"pid|(group|lesion|patient|subject|case)_?(id|no\.?|nr\.?|num|number)?", key))
+
+
+def group_values(column: "pd.Series[str]") -> list[str]:
+    """With "" where the group is not known, so that `NA` is not taken for one patient."""
+    return [
+        "" if value.lower() in ("na", "n/a", "nan", "null", "none", "unknown", "-", "?") else value
+        for value in column
+    ]
 
 
 def plain_integer(text: str) -> str:

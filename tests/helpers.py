@@ -43,7 +43,7 @@ def refusal(*args):
     result = robustmed(*args, code=2)
     assert result.stdout == ""
     assert "Traceback" not in result.stderr
-    assert result.stderr.count("Error:") == 1
+    assert f"\n{result.stderr}".count("\nError:") == 1
     return result.stderr[result.stderr.index("Error:") :]
 
 

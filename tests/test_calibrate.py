@@ -61,6 +61,7 @@ def test_a_calibrated_model_evaluates_like_any_other(checkpoint, method):
     before, after = results("evaluate", "--model", "flat", "fixed", "--split", "val")
     assert after["nll"] < before["nll"]
     assert load_model("fixed").predict(torch.zeros(1, 3, 8, 8, dtype=torch.uint8)).sum() == pytest.approx(1)
+    assert "trained or calibrated on" in robustmed("evaluate", "--model", "fixed", "--split", "val").stderr
     assert "calibrated already" in refusal("calibrate", "--model", "fixed", "--out", "again")
 
 

@@ -49,7 +49,10 @@ def test_severities_default_to_all_five(evaluate):
 
 
 def test_the_table_headlines_qwk_only_for_ordinal_data(evaluate):
-    plain, graded = robustmed(*evaluate).stdout.split(), robustmed(*evaluate, "--ordinal").stdout.split()
+    plain, graded = (
+        robustmed(*evaluate).stdout.split(),
+        robustmed(*evaluate, "--grades", "healthy,mild,severe").stdout.split(),
+    )
     assert ("Kappa" in plain, "QWK" in plain, "Kappa" in graded, "QWK" in graded) == (
         True,
         False,
@@ -261,3 +264,31 @@ def test_cuda_agrees_with_the_cpu(evaluate):
         robustmed(*evaluate, "--corruption", "contrast,motion", "--device", device, "--out", device)
     for slot, probabilities in stored("cpu").items():
         np.testing.assert_allclose(stored("cuda")[slot], probabilities, atol=1e-3)
+
+
+def test_a_models_order_of_classes_is_not_taken_for_an_order_of_grades(evaluate):
+    assert "--grades" in refusal(*evaluate, "--ordinal")
+    usual, other = (
+        results(*evaluate, "--sigma", 0.1, "--grades", g)[1]
+        for g in ("healthy,mild,severe", "mild,severe,healthy")
+    )
+    assert usual["nll"] == other["nll"]
+    assert usual["qwk"] != other["qwk"]
+
+
+def test_another_table_is_never_matched_to_the_training_images(folders):
+    rows = [f"{path.parent.name}/{path.name},{path.parent.name}" for path in folders.glob("*/*.png")]
+    for folder in ("tables", "other"):
+        Path(folder).mkdir()
+        Path(folder, "labels.csv").write_text("\n".join(["image,label", *rows]))
+    robustmed("train", *TINY, "--data", "tables", "--images", folders, "--epochs", 1, "--out", "model")
+    assert "None of the images" in refusal("evaluate", "--model", "model", "--data", "other")
+
+
+def test_models_are_never_paired_across_versions_of_a_corruption(evaluate, checkpoint, monkeypatch):
+    robustmed(*evaluate, "--sigma", 0.1, "--out", "old")
+    monkeypatch.setattr("robustbench_med.corruptions.conditions.REVISION", -1)
+    other = ["evaluate", "--model", altered(checkpoint, "other", lambda w: w * 2), "--sigma", 0.1, "--out"]
+    assert "other predictions" in refusal(*other, "old")
+    robustmed(*other, "new")
+    assert "gaussian_sweep 0.1 is another corruption" in refusal("compare", "old", "new")

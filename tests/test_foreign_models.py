@@ -156,7 +156,8 @@ def test_a_function_may_import_the_users_own_models_package(small, data, monkeyp
         "import timm\nnet = timm.create_model('test_resnet', num_classes=3)"
     )
     Path("repo/load.py").write_text(
-        "import torch\nfrom models import net\n\ndef build():\n    net.load_state_dict(torch.load('w.pt'))\n    return net"
+        "import torch\nfrom models import net\n\ndef build():\n"
+        "    net.load_state_dict(torch.load('w.pt'))\n    return net"
     )
     assert "FileNotFoundError" in refusal("evaluate", "--model", "repo/load.py:build", "--data", data)
     assert "Did you mean 'build'" in refusal("evaluate", "--model", "repo/load.py:biuld", "--data", data)

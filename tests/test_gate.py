@@ -112,3 +112,13 @@ def test_methods_are_paired_by_name():
     old = make_run("old", {("a", 1): calibrated, ("b", 1): sharpened})
     new = make_run("new", {("b", 1): sharpened, ("a", 1): sharpened})
     assert {line[:7] for line in failures(new, "--baseline", old)} == {"FAIL a,"}
+
+
+def test_damage_that_differs_by_seed_is_not_noise_and_lost_seeds_are_missing():
+    old = make_run("old", {("m", seed): calibrated for seed in (1, 2, 3)})
+    new = make_run("new", {("m", seed): lambda logits, _, f=2**seed: f * logits for seed in (1, 2, 3)})
+    assert len(failures(new, "--baseline", old)) == 3
+    assert (
+        "1 seed(s) in the run but 3"
+        in failures(make_run("one", {("m", 1): calibrated}), "--baseline", old)[0]
+    )

@@ -124,6 +124,8 @@ def test_a_stored_run_is_not_changed_by_other_predictions(table):
         ("id,label,prob_a,prob_b\nx,a,1,0\nx,a,1,0", "same id in rows 2, 3"),
         ("seed,label,prob_a,prob_b\n1.5,a,1,0", "a seed is an integer"),
         ("severity,label,prob_a,prob_b\n3,a,1,0", "needs a `corruption`"),
+        ("split,label,prob_a,prob_b\ntrain,a,1,0\ntest,a,1,0", "mixes the splits"),
+        ("corruption,severity,label,prob_a,prob_b\nnone,0,a,1,0", "call it `clean`"),
         ("label,prob_a,prob_b", "no rows"),
         ("", "cannot be read as a table"),
         ("label,prob_é,prob_b\nb,0,1", "not UTF-8"),
@@ -149,3 +151,22 @@ def test_list_names_what_is_built_in():
     assert "retinamnist" in listed["datasets"]
     assert all(text for entries in listed.values() for text in entries.values())
     assert "baseline" in robustmed("list", "methods").stdout
+
+
+def test_a_label_tables_names_for_ids_and_groups_are_read(table):
+    named = table.rename(columns={"id": "Image ID"}).assign(
+        lesion_id=list("wxyz"), patient=["p", "p", "NA", "NA"]
+    )
+    named.assign(corruption="Clean").to_csv("p.csv", index=False)
+    robustmed("score", "p.csv", "--out", "run")
+    (cell,) = Run(Path("run")).cells()
+    assert (cell.slot.corruption, cell.ids) == ("clean", ["007", "7", "a", "b"])
+    assert cell.groups == ["p", "p", "image a", "image b"]
+
+
+def test_new_predictions_under_an_old_name_replace_all_of_the_old(table):
+    pd.concat([table.assign(corruption=name) for name in ("clean", "fog")]).to_csv("p.csv", index=False)
+    robustmed("score", "p.csv", "--out", "run")
+    table.assign(prob_nv=table.prob_mel, prob_mel=table.prob_nv).to_csv("p.csv", index=False)
+    robustmed("score", "p.csv", "--out", "run", "--overwrite")
+    assert [row["corruption"] for row in results("score", "run")] == ["clean"]

@@ -93,10 +93,10 @@ def test_numeric_classes_sort_as_numbers(images):
 @pytest.mark.parametrize("grades", [("none", "mild", "mild", "severe"), ("0", "1", "4", "4")])
 def test_an_order_of_grades_is_never_guessed(images, grades):
     write_table(["image", "grade"], zip(IDS, grades, strict=True))
-    with pytest.raises(InputError, match="--classes"):
+    with pytest.raises(InputError, match="--grades"):
         dataset("data", ordinal=True)
     order = (grades[0], grades[1], "between", grades[3])
-    assert dataset("data", ordinal=True, classes=order).labels[[0, 1, 3]].tolist() == [0, 1, 3]
+    assert dataset("data", grades=order).labels[[0, 1, 3]].tolist() == [0, 1, 3]
 
 
 def test_a_split_column_is_kept(images):
@@ -171,6 +171,7 @@ def test_class_folders_below_splits_keep_their_split():
         (["images/1.png", "images/2.png"], "one class"),
         (["train/a/1.png", "extra/a/1.png"], "extra"),
         (["a/train/1.png", "b/train/1.png"], "split folders on top"),
+        (["Training Set/a/1.png", "Test Set/a/1.png"], "look like splits"),
         (["1.png"], "no labelled images"),
         ([], "does not exist"),
     ],
@@ -204,7 +205,7 @@ def test_one_hot_columns_are_classes(images):
     marks = [("1.0", "0.0"), ("0.0", "1.0"), ("0.0", "1.0"), ("1.0", "0.0")]
     write_table(["image", "MEL", "NV"], [(name, *row) for name, row in zip(IDS, marks, strict=True)])
     assert [label for _, label in labelled(dataset("data"))] == ["MEL", "NV", "NV", "MEL"]
-    assert dataset("data", classes=("nv", "mel")).labels.tolist() == [1, 0, 0, 1]
+    assert dataset("data", grades=("nv", "mel")).labels.tolist() == [1, 0, 0, 1]
     write_table(["image", "MEL", "NV"], [(IDS[0], "1", "0"), (IDS[1], "1", "1")])
     with pytest.raises(InputError, match="row 3 does not mark exactly one class"):
         dataset("data/labels.csv")
@@ -214,3 +215,16 @@ def test_masks_are_not_images_of_the_set():
     for name in ("benign/b (1)", "benign/b (1)_mask", "benign/b (1)_mask_1", "normal/n", "normal/masks/n"):
         save_image(f"data/{name}.png", 0)
     assert dataset("data").ids == ["benign/b (1).png", "normal/n.png"]
+
+
+def test_an_unknown_patient_is_not_one_patient(images):
+    patients = ["NA", "NA", "7", "7"]
+    write_table(["image", "label", "Patient No."], [(*row, p) for row, p in zip(ROWS, patients, strict=True)])
+    assert dataset("data").groups == [*IDS[:3], IDS[2]]
+
+
+def test_a_mistyped_column_never_falls_back_to_class_folders(images):
+    save_image("data/more/x.png", 9)
+    write_table(["image", "finding"], ROWS)
+    with pytest.raises(InputError, match="Did you mean 'finding'"):
+        dataset("data", label_column="findng")

@@ -22,7 +22,7 @@ from robustbench_med.cli import (
     summary,
     train,
 )
-from robustbench_med.errors import InputError, RobustmedWarning
+from robustbench_med.errors import InputError, RobustmedWarning, is_out_of_memory
 from robustbench_med.version import __version__
 
 
@@ -43,7 +43,9 @@ class _Commands(click.Group):
             _stop(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}", 2)
         except KeyboardInterrupt:
             _stop("Interrupted. Finished work is kept: run the same command to resume.", 130)
-        except Exception:
+        except Exception as error:
+            if is_out_of_memory(error):
+                _stop("Error: the device is out of memory. Lower the batch size, or use --device cpu.", 2)
             _stop(f"{traceback.format_exc()}Error: this is a fault in robustmed, not in your input.", 70)
 
 

@@ -8,10 +8,10 @@ from robustbench_med.cli import evaluate, report, train
 from robustbench_med.cli.options import overwrite_option
 
 # A network of 0.3 million weights, trained from scratch, so that nothing is downloaded.
-_TINY = "--backbone test_resnet --input-size 64 --epochs 10 --set pretrained=false --set batch_size=32"
+_TINY = "--backbone test_resnet --input-size 64 --epochs 8 --set pretrained=false --set batch_size=32"
 _HEAD = "--set local_backbone=test_resnet --set fusion_width=64 --set denoiser_width=48"
-_HEAD += " --set head_epochs=12 --set head_learning_rate=0.005"
-_CONDITIONS = "--corruption gaussian_blur,contrast,jpeg --severity 1,3,5 --sigma 0.02,0.05,0.1"
+_HEAD += " --set head_epochs=8 --set head_learning_rate=0.005"
+_CONDITIONS = "--corruption brightness,pixelate,jpeg --severity 1,3,5 --sigma 0.02,0.04"
 
 
 @click.command("demo")

@@ -40,6 +40,9 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 data_options = _together(
     click.option("--size", type=int, help="Protocol size in pixels: 224, or the stored size of arrays."),
     click.option("--ordinal", is_flag=True, default=None, help="The classes are grades: headline QWK."),
+    click.option(
+        "--grades", metavar="A,B,C", help="Ordinal classes, lowest first.", **comma_list(click.STRING)
+    ),
     click.option("--images", metavar="DIR", help="Where a label table's images are, if not below it."),
     click.option("--id-column", metavar="NAME", help="The label table's column of image ids."),
     click.option("--label-column", metavar="NAME", help="Its column of labels."),
@@ -54,7 +57,6 @@ splitting_options = _together(
         type=click.Choice(["group", "image"]),
         help="Keep each lesion or patient in one split (the default), or let them leak.",
     ),
-    click.option("--classes", metavar="A,B,C", help="All the classes, in order.", **comma_list(click.STRING)),
 )
 
 condition_options = _together(

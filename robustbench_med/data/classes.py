@@ -3,10 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from robustbench_med.data.source import Source
+from robustbench_med.data.spec import DataSpec
 from robustbench_med.errors import InputError, listing
 from robustbench_med.metrics.scoring import MAX_CLASSES
+
+
+class Modelled(NamedTuple):
+    """The classes that a model names."""
+
+    classes: tuple[str, ...]
+    ordinal: bool = False
 
 
 def match_class(name: str, classes: Sequence[str]) -> int:
@@ -18,42 +27,42 @@ def match_class(name: str, classes: Sequence[str]) -> int:
     )
 
 
-def settle_classes(
-    source: Source, given: tuple[str, ...] | None, ordinal: bool, modelled: tuple[str, ...] | None = None
-) -> tuple[str, ...]:
-    """The user's classes, else the layout's, else the labels sorted, numbers as numbers.
+def settle_classes(source: Source, spec: DataSpec, modelled: Modelled | None) -> tuple[tuple[str, ...], bool]:
+    """The classes, and whether they are ordinal.
 
-    A foreign model's classes, `modelled`, must cover the labels. They stand in only where they add some.
+    They are the user's grades, else the layout's classes, else the labels sorted, numbers as numbers. A
+    model's classes must cover the labels, and may add some. Their order says nothing about grades, unless
+    the model was trained here on ordinal data.
     """
-    found = sorted(set(source.labels), key=_natural)
-    if modelled:
-        _check_covers(source, found, modelled)
-        own = source.classes or found
-        if {name.casefold() for name in own} != {name.casefold() for name in modelled}:
-            numeric = all(name.isdecimal() for name in modelled)
-            given = tuple(sorted(modelled, key=_natural)) if numeric else modelled
-        elif ordinal and not (source.classes or _consecutive(found)):
-            given = modelled
+    found = tuple(sorted(set(source.labels), key=_natural))
     if len(found) > MAX_CLASSES:
         raise InputError(
             f"{source.name} has {len(found):,} different labels ({listing(found, 3)}); "
             f"the limit is {MAX_CLASSES:,} classes. Is --label-column right?"
         )
-    if classes := given or source.classes:
-        _check_covers(source, found, classes)
-        return classes
     spellings = Counter(label.casefold() for label in found)
     if twins := [label for label in found if spellings[label.casefold()] > 1]:
         raise InputError(
-            f"{source.name} has labels that differ only in letter case: {listing(twins)}. "
-            "Spell each class one way, or list them all with --classes."
+            f"{source.name} has labels that differ only in letter case: {listing(twins)}. Spell each one way."
         )
-    if ordinal and not _consecutive(found):
+    classes, ordered = spec.grades or source.classes or found, bool(spec.grades or source.ordinal)
+    _check_covers(source, found, classes)
+    if modelled:
+        _check_covers(source, spec.grades or found, modelled.classes)
+        if {name.casefold() for name in classes} != {name.casefold() for name in modelled.classes}:
+            if spec.grades:
+                raise InputError(
+                    f"--grades must list all of the model's classes: {listing(modelled.classes)}."
+                )
+            classes, ordered = tuple(sorted(modelled.classes, key=_natural)), False
+        if modelled.ordinal and not spec.grades:
+            classes, ordered = modelled.classes, True
+    if (spec.ordinal or source.ordinal) and not (ordered or _consecutive(classes)):
         raise InputError(
-            f"The grades of {source.name} ({listing(found)}) are not consecutive integers, so their order "
-            "is not known. List every grade, lowest first, with --classes."
+            f"The grades of {source.name} ({listing(classes)}) are not consecutive integers, so their order "
+            "is not known. List every grade, lowest first, with --grades."
         )
-    return tuple(found)
+    return classes, ordered or spec.ordinal or source.ordinal
 
 
 def _check_covers(source: Source, labels: Sequence[str], classes: Sequence[str]) -> None:
@@ -74,7 +83,7 @@ def _natural(label: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], label
 
 
-def _consecutive(labels: list[str]) -> bool:
+def _consecutive(labels: Sequence[str]) -> bool:
     if not all(re.fullmatch(r"-?\d+", label) for label in labels):
         return False
     return [int(label) - int(labels[0]) for label in labels] == list(range(len(labels)))

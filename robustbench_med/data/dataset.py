@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustbench_med.data.cache import cached_images
-from robustbench_med.data.classes import match_class, settle_classes
+from robustbench_med.data.classes import Modelled, match_class, settle_classes
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.readers import read_source
 from robustbench_med.data.source import Source
@@ -57,11 +57,10 @@ class Dataset:
         return np.ascontiguousarray(self.pixels[rows])
 
 
-def open_dataset(spec: DataSpec, modelled: tuple[str, ...] | None = None) -> Dataset:
-    """`modelled` is a foreign model's classes, where it names them."""
+def open_dataset(spec: DataSpec, modelled: Modelled | None = None) -> Dataset:
     source = read_source(spec)
     check_count(len(source.ids), source.name)
-    classes = settle_classes(source, spec.classes, spec.ordinal, modelled)
+    classes, ordinal = settle_classes(source, spec, modelled)
     size = checked_size((source.images.stored_size or DEFAULT_SIZE) if spec.size is None else spec.size)
     cached = cached_images(source, size)
     _report_unreadable(list(cached.unreadable.values()), source, spec.skip_unreadable)
@@ -90,7 +89,7 @@ def open_dataset(spec: DataSpec, modelled: tuple[str, ...] | None = None) -> Dat
             skipped={source.ids[row]: reason for row, reason in cached.unreadable.items()},
         ),
         classes=classes,
-        ordinal=spec.ordinal or source.ordinal,
+        ordinal=ordinal,
         ids=source.ids,
         labels=np.array([index[label] for label in source.labels], dtype=np.int64),
         stated_groups=merge_groups(source.ids, [source.ids, *source.groups]),

@@ -14,7 +14,7 @@ def open_dicom(data: bytes) -> Image.Image:
     """The modality transform, then the first VOI window or table, or else the image's own range."""
     with needs_extra("dicom", "A DICOM image"):
         import pydicom
-        from pydicom import pixels
+        from pydicom.pixels import processing as pixels
 
     try:
         header: Any = pydicom.dcmread(io.BytesIO(data))

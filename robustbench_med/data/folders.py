@@ -23,6 +23,10 @@ def read(spec: DataSpec) -> Source | None:
         note(f"Left out {masks:,} file(s) that are named as masks.")
     tops = sorted({path.split("/")[0] for path in found if "/" in path})
     others = [top for top in tops if top.lower() not in SPLIT_NAMES]
+    if sum(bool(re.search(r"(?<![a-z])(train|val|test)", top.lower())) for top in others) > 1:
+        raise InputError(
+            f"The folders of {root} ({listing(others)}) look like splits. Name them train, val and test."
+        )
     if others and others != tops:
         raise InputError(
             f"{root} has both split folders and other folders of images ({listing(others)}). "

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from robustbench_med import tables
+from robustbench_med.console import note
 from robustbench_med.data.image_lookup import locate, without_suffix
 from robustbench_med.data.images import ImageFiles, is_hidden
 from robustbench_med.data.limits import check_count
@@ -13,12 +14,7 @@ from robustbench_med.data.source import SPLIT_NAMES, Source
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.errors import InputError, listing, unknown, warn
 
-_ID_COLUMNS = (
-    *("image_id", "id_code", "isic_id", "image", "image_name", "image_path"),
-    *("file", "filename", "file_name", "path", "filepath", "file_path"),
-)
 _LABEL_COLUMNS = ("label", "class", "dx", "diagnosis", "grade", "level", "target", "category")
-_GROUP_COLUMNS = ("group", "lesion", "patient", "subject", "case")  # also with `_id` or `id` after them
 
 
 def read(spec: DataSpec) -> Source | None:
@@ -39,6 +35,10 @@ def read(spec: DataSpec) -> Source | None:
         raise InputError(f"{location} holds several label tables: {names}. Give --data the one to use.")
     if usable:
         return read_file(usable[0], spec)
+    if spec.id_column or spec.label_column or spec.group_column or spec.images:
+        raise InputError(
+            reasons[0] if reasons else f"Columns or --images are named, but {location} has no label table."
+        )
     for reason in reasons:
         warn(f"Not used as a label table: {reason}")
     return None
@@ -46,7 +46,7 @@ def read(spec: DataSpec) -> Source | None:
 
 def load(path: Path, spec: DataSpec) -> pd.DataFrame:
     named = [tables.column_key(name) for name in (spec.id_column, spec.label_column) if name]
-    known = {*_ID_COLUMNS, *_LABEL_COLUMNS, "id", *named}
+    known = {*tables.ID_COLUMNS, *_LABEL_COLUMNS, "id", *named}
     table = tables.read_table(path, lambda cells: bool(known & set(cells)))
     check_count(len(table), path)
     if not (spec.label_column or set(map(tables.column_key, table.columns)) & set(_LABEL_COLUMNS)):
@@ -58,7 +58,9 @@ def _from_one_hot(table: pd.DataFrame, ids: set[str], spec: DataSpec, path: Path
     """Add a label column if all the columns that have no other role hold only 0 and 1, as in ISIC 2018."""
     roles = {*ids, "split", tables.column_key(spec.group_column or "")}
     classes = [
-        c for c in table.columns if tables.column_key(c) not in roles and not _is_group(tables.column_key(c))
+        c
+        for c in table.columns
+        if tables.column_key(c) not in roles and not tables.is_group_column(tables.column_key(c))
     ]
     marks = table[classes].map(tables.plain_integer)
     if len(classes) < 2 or not marks.isin(["0", "1"]).all(axis=None):
@@ -68,10 +70,6 @@ def _from_one_hot(table: pd.DataFrame, ids: set[str], spec: DataSpec, path: Path
             f"{path}: row {listing(several)} does not mark exactly one class. Multi-label is not read."
         )
     return table.drop(columns=classes).assign(label=(marks == "1").idxmax(axis=1))
-
-
-def _is_group(column: str) -> bool:
-    return column.removesuffix("id").rstrip("_") in _GROUP_COLUMNS
 
 
 def read_file(path: Path, spec: DataSpec) -> Source:
@@ -91,14 +89,16 @@ def read_file(path: Path, spec: DataSpec) -> Source:
     if spec.group_column:
         group_columns = [_named(table, spec.group_column, path)]
     else:
-        group_columns = list(filter(_is_group, table.columns))
+        group_columns = list(filter(tables.is_group_column, table.columns))
+    if not group_columns and "split" not in table:
+        note(f"{path.name} names no lesion or patient, so images count as independent. See --group-column.")
     return Source(
         name=path.parent.name,
         location=str(path),
         ids=ids if len(set(ids)) == len(ids) else names,
         labels=[tables.plain_integer(label) for label in table[label_column]],
         images=ImageFiles(root, paths),
-        groups=[table[column].tolist() for column in group_columns if column != label_column],
+        groups=[tables.group_values(table[column]) for column in group_columns if column != label_column],
         splits=_splits(table["split"], path) if "split" in table else None,
     )
 
@@ -115,7 +115,7 @@ def _id_and_label(table: pd.DataFrame, path: Path, spec: DataSpec) -> tuple[str,
             )
         return matches[0]
 
-    return choose("id", spec.id_column, _ID_COLUMNS, ["id"]), choose(
+    return choose("id", spec.id_column, tables.ID_COLUMNS, ["id"]), choose(
         "label", spec.label_column, _LABEL_COLUMNS
     )
 

@@ -24,7 +24,7 @@ class DataSpec(Record):
     split_seed: int = 0
     split_by: Literal["group", "image"] = "group"
     ordinal: bool = False
-    classes: tuple[str, ...] | None = None
+    grades: tuple[str, ...] | None = None  # all of them, lowest first; it implies `ordinal`
     skip_unreadable: bool = False
     images: str | None = None
     id_column: str | None = None

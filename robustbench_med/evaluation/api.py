@@ -40,6 +40,7 @@ def evaluate(
     limit: int | None = None,
     size: int | None = None,
     ordinal: bool = False,
+    grades: Sequence[str] | None = None,
     skip_unreadable: bool = False,
     readout: str = "mean",
     sampler: str = "ddim",
@@ -69,7 +70,8 @@ def evaluate(
         data: a folder, label table, .npz file or dataset name. A checkpoint's own data by default.
         name: a module's name in the results; that of its class by default.
     """
-    options = {"size": size, "ordinal": ordinal, "skip_unreadable": skip_unreadable}
+    names = None if grades is None else tuple(map(str, grades))
+    options = {"size": size, "grades": names, "ordinal": ordinal, "skip_unreadable": skip_unreadable}
     options = {key: value for key, value in options.items() if value is not None and value is not False}
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory())

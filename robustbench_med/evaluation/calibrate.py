@@ -85,7 +85,7 @@ def calibrate(checkpoint: Checkpoint, sweep: Sweep, method: str) -> Checkpoint:
     cells = list(sweep.cells(lambda slot: False))
     probabilities = np.concatenate([cell.probabilities for cell in cells])
     labels = np.concatenate([cell.labels for cell in cells])
-    conditions = tuple(f"{cell.slot.corruption} {cell.slot.severity:g}" for cell in cells)
+    conditions = tuple(cell.slot.condition for cell in cells)
     calibration = FITTERS[method](probabilities, labels).model_copy(update={"fitted_on": conditions})
     before, after = score(probabilities, labels), score(calibration(torch.tensor(probabilities)), labels)
     if method == "temperature":
@@ -94,4 +94,6 @@ def calibrate(checkpoint: Checkpoint, sweep: Sweep, method: str) -> Checkpoint:
         f"On the {len(labels):,} validation predictions that it was fitted to: "
         + ", ".join(f"{name.upper()} {before[name]:.3f} → {after[name]:.3f}" for name in ("nll", "ece"))
     )
-    return replace(checkpoint, header=checkpoint.header.model_copy(update={"calibration": calibration}))
+    header = checkpoint.header.model_copy(update={"calibration": calibration})
+    seen = np.concatenate([checkpoint.trained_on, sweep.data.content[sweep.rows]])
+    return replace(checkpoint, header=header, trained_on=seen)

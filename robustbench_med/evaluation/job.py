@@ -73,6 +73,7 @@ class Job:
             protocol=sweep.protocol,
             data=data.record.model_dump(mode="json"),
             models=tuple(entrant.record for entrant in entrants),
+            conditions=sweep.condition_digests,
             versions=versions("torch", "timm", "numpy", "pillow")
             | {name: version for c in sweep.conditions for name, version in c.versions},
             device=device_name(self.device),

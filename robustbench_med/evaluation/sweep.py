@@ -79,14 +79,17 @@ class Sweep:
             precision=self.precision,
         )
 
+    @cached_property
+    def condition_digests(self) -> dict[str, str]:
+        return {self.entrants[0].slot(each).condition: digest(each.identity()) for each in self.conditions}
+
     def keys(self) -> dict[Slot, str]:
         """For each slot, by model and then condition, a digest of all that determines its predictions."""
         protocol = self.protocol.model_dump(exclude_defaults=True)  # so that a later field keeps old keys
-        identities = [condition.identity() for condition in self.conditions]
         return {
-            entrant.slot(condition): digest(protocol, entrant.record.weights, identity)
+            slot: digest(protocol, entrant.record.weights, self.condition_digests[slot.condition])
             for entrant in self.entrants
-            for condition, identity in zip(self.conditions, identities, strict=True)
+            for slot in map(entrant.slot, self.conditions)
         }
 
     def cells(self, finished: Callable[[Slot], bool]) -> Iterator[Cell]:
@@ -112,7 +115,7 @@ class Sweep:
             part = slice(start, start + self.batch_size)
             try:
                 self._fill(columns, entrants, self.batch(condition, part), part)
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
                 self.batch_size = halved(self.batch_size, error)
                 continue
             advance(len(self.rows[part]) * len(entrants))

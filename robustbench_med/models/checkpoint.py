@@ -61,7 +61,7 @@ class Header(Record):
 class Checkpoint:
     header: Header
     weights: Mapping[str, Tensor]
-    trained_on: NDArray[np.uint64]  # content hashes of the training images, to catch leaks
+    trained_on: NDArray[np.uint64]  # content hashes of the images that it was fitted on, to catch leaks
 
     def save(self, path: Path) -> None:
         tensors = {name: tensor.contiguous() for name, tensor in self.weights.items()}

@@ -45,14 +45,13 @@ def _has_glyph(character: str) -> bool:
 def ranked(stats: Sequence[Stat | None], higher_is_better: bool, digits: int = 3) -> list[str]:
     """The best in bold and the second underlined, as printed, so that equal figures are marked alike."""
     order = sorted({round(stat.mean, digits) for stat in stats if stat}, reverse=higher_is_better)
-    rivals = sum(stat is not None for stat in stats)
     cells = []
     for stat in stats:
         if stat is None:
             cells.append("--")
             continue
         cell, place = number(stat.mean, digits), order.index(round(stat.mean, digits))
-        if place == 0 and rivals > 1:
+        if place == 0 and len(order) > 1:
             cell = rf"\textbf{{{cell}}}"
         elif place == 1:
             cell = rf"\underline{{{cell}}}"

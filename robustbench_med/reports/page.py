@@ -60,6 +60,7 @@ def page(
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and keys in their own order
     return environment.get_template("report.html").render(
         view=view,
         data=_plain(data),

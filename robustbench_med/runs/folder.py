@@ -88,34 +88,41 @@ def _reconcile(run: Run, new: Manifest, keys: Mapping[Slot, str], overwrite: boo
     """Refuse or remove the cells that conflict with `new`, and give the manifest of old and new together."""
     old = run.manifest()
 
-    def discard(paths: list[Path], what: str) -> None:
+    planned = dict.fromkeys(old.planned)
+
+    def discard(slots: list[Slot], what: str) -> None:
+        paths = [run.cell_path(slot) for slot in slots if run.cell_path(slot).exists()]
         if paths and not overwrite:
             raise ConflictError(f"{run.path} holds {what}. Choose another --out, or pass --overwrite.")
         for path in paths:
             path.unlink()
+        for slot in slots:
+            planned.pop(slot, None)
 
     if old.protocol != new.protocol:
         changes = protocol_changes(old.protocol, new.protocol, strict=True)
-        discard(run.cell_paths(), f"results of another protocol ({'; '.join(changes)})")
+        discard(list(planned), f"results of another protocol ({'; '.join(changes)})")
         return new
 
-    planned = dict.fromkeys(old.planned)
     models = {(model.name, model.seed): model for model in old.models}
-    for model in new.models:
-        if models.get((model.name, model.seed), model).weights != model.weights:
-            paths = [
-                run.cell_path(slot)
-                for slot in planned
-                if _is_of(slot, model) and run.cell_path(slot).exists()
-            ]
-            discard(paths, f"results of other weights under the name '{model.name}'")
-            planned = {slot: None for slot in planned if not _is_of(slot, model)}
-        models[model.name, model.seed] = model
     stale = [slot for slot, key in keys.items() if _stored_key(run.cell_path(slot)) not in (None, key)]
-    discard([run.cell_path(slot) for slot in stale], f"other predictions for {listing(stale, 3)}")
-    return new.model_copy(
-        update={"models": tuple(models.values()), "planned": tuple(planned | dict.fromkeys(keys))}
-    )
+    for model in new.models:
+        its_slots = [slot for slot in planned if _is_of(slot, model)]
+        if models.get((model.name, model.seed), model).weights != model.weights:
+            discard(its_slots, f"results of other weights under the name '{model.name}'")
+        elif model.weights is None and set(its_slots) & set(stale):  # imported, so only its predictions tell
+            discard(its_slots, f"other predictions under the name '{model.name}'")
+        models[model.name, model.seed] = model
+    changed = changed_conditions(old, new)
+    stale += [slot for slot in planned if slot.condition in changed]
+    discard(stale, f"other predictions for {listing(dict.fromkeys(stale), 3)}")
+    merged = {"models": tuple(models.values()), "conditions": old.conditions | new.conditions}
+    return new.model_copy(update=merged | {"planned": tuple(planned | dict.fromkeys(keys))})
+
+
+def changed_conditions(there: Manifest, here: Manifest) -> list[str]:
+    """The conditions that both have, but whose code or parameters differ."""
+    return [name for name, key in here.conditions.items() if there.conditions.get(name, key) != key]
 
 
 def _is_of(slot: Slot, model: ModelRecord) -> bool:

@@ -28,6 +28,7 @@ def read_predictions(path: Path) -> list[Cell]:
             f"{path} needs a `label` column and one column per class, either all prob_<class> or all "
             f"logit_<class> (two columns for two classes). It has: {listing(table.columns, 20)}."
         )
+    table = _with_id_and_group(table, path)
     for column in ("label", "id", "model", "corruption"):
         if column in table and (empty := table.index[table[column] == ""].tolist()):
             raise InputError(
@@ -56,6 +57,17 @@ def read_predictions(path: Path) -> list[Cell]:
         groups = [group or f"image {image_id}" for group, image_id in zip(given, ids, strict=True)]
         cells.append(Cell(slot, classes, ids, groups, labels[rows], probabilities[rows]))
     return cells
+
+
+def _with_id_and_group(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Take a label table's names for these columns too. Of several kinds of group, the coarsest counts."""
+    if "split" in table and table["split"].str.lower().nunique() > 1:
+        raise InputError(f"{path} mixes the splits {listing(table['split'].unique())}. Keep the rows of one.")
+    if "id" not in table and (names := [name for name in tables.ID_COLUMNS if name in table]):
+        table = table.assign(id=table[names[0]])
+    if groups := [tables.group_values(table[name]) for name in table.columns if tables.is_group_column(name)]:
+        table = table.assign(group=min(groups, key=lambda values: len(set(values)) + values.count("")))
+    return table
 
 
 def _softmax(logits: NDArray[np.float64], path: Path) -> NDArray[np.float64]:
@@ -92,6 +104,8 @@ def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, NDArray[np.i
     """Each slot with the positions of its rows."""
     defaults = {"model": path.stem, "seed": "", "corruption": "clean", "severity": ""}
     frame = pd.DataFrame({name: table.get(name, defaults[name]) for name in defaults}, table.index)
+    frame["corruption"] = frame["corruption"].mask(frame["corruption"].str.lower() == "clean", "clean")
+    unrated = frame["severity"] == ""
     for name in ("seed", "severity"):
         frame[name] = tables.numbers(frame[name].replace("", "-inf" if name == "seed" else "0"), path)
     for _, part in frame.groupby(list(_SLOT_COLUMNS), sort=False):
@@ -102,6 +116,10 @@ def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, NDArray[np.i
             )
         if corruption == "clean" and severity:
             raise InputError(f"{path}, row {part.index[0]}: severity {severity:g} needs a `corruption`.")
+        if corruption != "clean" and not severity and not unrated[part.index[0]]:
+            raise InputError(
+                f"{path}, row {part.index[0]}: at severity 0, call it `clean`, not '{corruption}'."
+            )
         whole = severity.is_integer() and corruption != "gaussian_sweep"
         slot = Slot(
             model=model,

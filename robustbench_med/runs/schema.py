@@ -47,6 +47,10 @@ class Slot(Record):
     corruption: str
     severity: int | float
 
+    @property
+    def condition(self) -> str:
+        return f"{self.corruption} {self.severity:.15g}"
+
     def __str__(self) -> str:
         model = self.model if self.seed is None else f"{self.model} (seed {self.seed})"
         clean = self.corruption == "clean"
@@ -59,6 +63,7 @@ class Manifest(Record):
     data: dict[str, Any]  # where the images or the predictions came from
     models: tuple[ModelRecord, ...]
     planned: tuple[Slot, ...] = ()  # every slot ever asked for, so that an unfinished run shows
+    conditions: dict[str, str] = {}  # noqa: RUF012 - a digest of how each was corrupted, by `Slot.condition`
     versions: dict[str, str]
     device: str | None = None
 

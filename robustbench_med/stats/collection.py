@@ -10,7 +10,7 @@ from typing import Any
 
 from robustbench_med.errors import InputError, listing, warn
 from robustbench_med.metrics import DEFAULT_BINS
-from robustbench_med.runs.folder import Run, protocol_changes
+from robustbench_med.runs.folder import Run, changed_conditions, protocol_changes
 from robustbench_med.runs.schema import Cell, Manifest, ModelRecord, Slot
 from robustbench_med.stats.results import Condition, Measured, measure
 from robustbench_med.storage import digest
@@ -59,7 +59,11 @@ def check_comparable(paths: Sequence[Path]) -> list[Manifest]:
     manifests = [Run(path).manifest() for path in paths]
     for index, (path, manifest) in enumerate(zip(paths, manifests, strict=True)):
         for earlier, other in zip(paths[:index], manifests, strict=False):
-            if changes := protocol_changes(other.protocol, manifest.protocol, strict=False):
+            changes = protocol_changes(other.protocol, manifest.protocol, strict=False)
+            if (
+                changes := changes
+                or [f"{name} is another corruption" for name in changed_conditions(other, manifest)][:3]
+            ):
                 raise InputError(
                     f"{earlier} and {path} cannot be compared: {'; '.join(changes)}. "
                     "Evaluate both on the same images with the same options."
@@ -158,6 +162,10 @@ def method_names(records: Sequence[ModelRecord], origins: Sequence[Path]) -> lis
     for text, members in zip(labels, methods.values(), strict=True):
         name = text if labels.count(text) == 1 else f"{text} ({origins[members[0]].resolve().name})"
         used[name] += 1
+        if len(places := dict.fromkeys(origins[index] for index in members)) > 1 and not settings(
+            records[members[0]]
+        ):
+            warn(f"The models '{name}' of {listing(places)} are taken as seeds of one method, by name.")
         for index in members:
             names[index] = name if used[name] == 1 else f"{name} {used[name]}"
     return names

@@ -62,14 +62,20 @@ class Difference:
         return min(1.0, 2 * min(self.p_above(1), self.p_above(-1)))
 
 
-def difference(first: Estimates, second: Estimates) -> Difference | None:
-    """None where the metric is undefined. Seeds are paired if both sides have the same ones."""
+def difference(first: Estimates, second: Estimates, *, against_baseline: bool = False) -> Difference | None:
+    """None where the metric is undefined. Seeds are paired if both sides have the same ones.
+
+    `against_baseline` tests whether the first is like the second, so only the second's seeds say how much
+    seeds vary. Otherwise damage that differs from seed to seed would pass for noise.
+    """
     resampled = first.values.mean(0) - second.values.mean(0)
     if np.isnan(resampled[0]) or np.isnan(resampled).mean() > 0.025 or first.groups < 2:
         return None
     ours, theirs = first.values[:, 0], second.values[:, 0]
     by_seed = [ours - theirs] if first.seeds == second.seeds else [ours, theirs]
     parts = [(float(np.nanvar(resampled[1:])) * first.groups / (first.groups - 1), first.groups - 1)]
+    if against_baseline:
+        by_seed = [theirs * (1 + len(theirs) / len(ours)) ** 0.5]
     parts += [(float(each.var(ddof=1)) / len(each), len(each) - 1) for each in by_seed if len(each) > 1]
     return Difference(
         float(ours.mean()), float(theirs.mean()), *combined(parts), min(len(ours), len(theirs)) > 1

@@ -157,13 +157,18 @@ def _regressions(
             message = f"is missing from the {'baseline' if ours else 'run'}"
             checks.append(Check("complete", new, *condition, None, False, message))
             continue
+        if len(ours) < len(theirs):
+            message = f"has {len(ours)} seed(s) in the run but {len(theirs)} in the baseline"
+            checks.append(Check("complete", new, *condition, None, False, message))
         for metric, tolerance in tolerances.items():
             check = Check("regression", new, *condition, metric, False, "is undefined", limit=tolerance)
             if ours[0].groups < FEWEST_GROUPS:
                 checks.append(
                     replace(check, message=f"cannot be tested on fewer than {FEWEST_GROUPS} groups of images")
                 )
-            elif found := difference(estimates(ours, metric), estimates(theirs, metric)):
+            elif found := difference(
+                estimates(ours, metric), estimates(theirs, metric), against_baseline=True
+            ):
                 tests.append((check, found, -1 if METRICS[metric].higher_is_better else 1))
             else:
                 checks.append(check)

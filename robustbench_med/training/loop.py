@@ -107,7 +107,7 @@ class Loop:
             try:
                 value = self._gradients(rows, rng)
                 break
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
                 self.at_a_time = halved(self.at_a_time, error)
         self.optimiser.step()
         if not math.isfinite(value):

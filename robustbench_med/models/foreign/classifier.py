@@ -86,9 +86,9 @@ class ForeignClassifier(Model):
         try:
             with inference(device, "fp32"):
                 outputs, extreme, again = (self._run(inputs) for inputs in (usual, usual * 50, usual[:2]))
-        except (RuntimeError, AssertionError, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
+        except InputError:
+            raise
+        except Exception as error:  # the model is the user's code
             raise InputError(
                 f"{self.name} does not run on N×{channels}×{side}×{side} images ({first_line(error)}). "
                 "Check the input size; for one channel, give the mean and std one value each."
@@ -151,9 +151,9 @@ class ForeignClassifier(Model):
         return used | {"assumed": list(self.assumed)}
 
     def identity(self) -> str:
-        """For a module that is Python code, the trial is part of it: code can change while weights do not."""
+        """The trial is part of it: code and external data can change while the weights that we see do not."""
         used = {key: value for key, value in self.details().items() if key != "assumed"}
-        if self._digest:
-            return digest(self._digest, used)
         weights = {name: w for name, w in self.module.state_dict().items() if isinstance(w, Tensor)}
-        return digest(weights_digest(weights), used, self._trial[:4].round(decimals=3).add(0.0).tolist())
+        return digest(
+            self._digest, weights_digest(weights), used, self._trial[:4].round(decimals=3).add(0.0).tolist()
+        )
