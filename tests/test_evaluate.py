@@ -273,7 +273,11 @@ def test_a_models_order_of_classes_is_not_taken_for_an_order_of_grades(evaluate)
         for g in ("healthy,mild,severe", "mild,severe,healthy")
     )
     assert usual["nll"] == other["nll"]
-    assert usual["qwk"] != other["qwk"]
+    assert [key for key in other if key.startswith("recall")] == [
+        "recall_mild",
+        "recall_severe",
+        "recall_healthy",
+    ]
 
 
 def test_another_table_is_never_matched_to_the_training_images(folders):

@@ -66,7 +66,7 @@ def _with_id_and_group(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     if "id" not in table and (names := [name for name in tables.ID_COLUMNS if name in table]):
         table = table.assign(id=table[names[0]])
     if groups := [tables.group_values(table[name]) for name in table.columns if tables.is_group_column(name)]:
-        table = table.assign(group=min(groups, key=lambda values: len(set(values)) + values.count("")))
+        table = table.assign(group=min(groups, key=lambda values: len(set(values) - {""}) + values.count("")))
     return table
 
 
