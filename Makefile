@@ -11,8 +11,11 @@ REPORT ?= build/report
 demo: $(VENV)/.installed
 	$(BIN)/robustmed demo --data "$(DATA)" --out "$(OUT)"
 
-tables: $(VENV)/.installed
+tables: $(VENV)/.installed $(if $(filter $(OUT)/run,$(RUNS)),$(OUT)/run)
 	$(BIN)/robustmed report $(RUNS) --out "$(REPORT)"
+
+$(OUT)/run:
+	$(MAKE) demo
 
 gate: $(VENV)/.installed
 	rm -rf build/gate
@@ -40,5 +43,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip install --editable '.[dev,dicom,onnx,reference,transformers]'
 	touch $(VENV)/.installed $@

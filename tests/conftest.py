@@ -5,7 +5,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, TINY_HEAD, make_class_folders, robustmed
+from helpers import TINY, TINY_HEAD, lacking, make_class_folders, robustmed
+
+from robustbench_med import InputError
+from robustbench_med.corruptions.extra import require
+from robustbench_med.corruptions.reference import modules_for
 
 
 def pytest_addoption(parser):
@@ -32,9 +36,16 @@ def _own_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("ROBUSTMED_TEST_DATA"):
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("ROBUSTMED_TEST_DATA is not set; see docs/development.md")
+        lacking("ROBUSTMED_TEST_DATA is not set; see docs/development.md")
     return Path(os.environ["ROBUSTMED_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def reference():
+    try:
+        require([*modules_for("fog"), *modules_for("dermamnist/pixelate")], "This test")
+    except InputError as error:
+        lacking(str(error))
 
 
 @pytest.fixture(scope="session")

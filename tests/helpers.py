@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import zlib
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from click.testing import CliRunner
 from PIL import Image
 from simulation import CLASSES, World
@@ -23,6 +25,11 @@ TINY = ["baseline", "--backbone", "test_resnet", "--size", "64", "--device", "cp
 TINY += ["--set", "pretrained=false", "--set", "batch_size=16", "--set", "learning_rate=0.003"]
 TINY_HEAD = [*TINY[1:], "--set", "local_backbone=test_resnet", "--set", "fusion_width=32"]
 TINY_HEAD += ["--set", "denoiser_width=32", "--set", "head_epochs=6", "--set", "head_learning_rate=0.005"]
+
+
+def lacking(reason):
+    """Skip for want of something from outside, except in CI, where every test must run."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def robustmed(*args, code=0):

@@ -45,6 +45,11 @@ def _registry_restored():
 
 @pytest.mark.parametrize("name", CORRUPTIONS)
 class TestEveryCorruption:
+    @pytest.fixture(autouse=True)
+    def _what_it_needs(self, name, request):
+        if CORRUPTIONS[name].needs:
+            request.getfixturevalue("reference")
+
     def test_keeps_the_shape_and_leaves_its_input(self, name, device):
         for shape in ((2, 1, 28, 28), (1, 3, 29, 75), (1, 3, 8, 8), (0, 3, 28, 28)):
             images = batch(*shape, device=device)
@@ -106,7 +111,7 @@ def test_the_gpu_path_of_streaks_agrees_with_the_cpu_path():
         "octmnist/motion_blur",
     ],
 )
-def test_the_reference_back_end_is_seeded_per_image(name):
+def test_the_reference_back_end_is_seeded_per_image(name, reference):
     images, states = batch(1, 1, 64, 64).expand(2, -1, -1, -1), (random.getstate(), np.random.get_state()[1])  # noqa: NPY002
     both = corrupt(images, name, 3, ids=["a", "b"], backend="reference")
     assert torch.equal(corrupt(images[:1], name, 3, ids=["b"], backend="reference")[0], both[1])
@@ -115,7 +120,7 @@ def test_the_reference_back_end_is_seeded_per_image(name):
     assert np.array_equal(np.random.get_state()[1], states[1])  # noqa: NPY002
 
 
-def test_a_run_records_its_back_end(checkpoint):
+def test_a_run_records_its_back_end(checkpoint, reference):
     command = ["evaluate", "--model", checkpoint, "--corruption", "jpeg", "--severity", 3, "--out"]
     assert results(*command, "ours") == results(*command, "theirs", "--backend", "reference")
     manifest = Run(Path("theirs")).manifest()
@@ -139,7 +144,7 @@ def test_only_four_corruptions_need_the_extra():
     assert needy == {"frost", "spatter", "stain_deposit", "characters"}
 
 
-def test_built_in_suites():
+def test_built_in_suites(reference):
     import imagecorruptions
 
     common = [(name, s) for name in imagecorruptions.get_corruption_names("common") for s in range(1, 6)]

@@ -102,11 +102,11 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(sweep, folders, monkeypa
     assert not list(Path().glob("model*"))
 
 
-def short_of_memory(monkeypatch, most):
+def short_of_memory(monkeypatch, most, training=False):
     inputs = NetworkClassifier.inputs
 
     def limited(self, images):
-        if len(images) > most and (self.network.training or most != 8):
+        if len(images) > most and self.network.training == training:
             raise torch.OutOfMemoryError
         return inputs(self, images)
 
@@ -125,7 +125,7 @@ def test_out_of_memory_halves_the_batch_of_a_sweep(checkpoint, monkeypatch):
 
 
 def test_out_of_memory_splits_the_batch_of_a_training(folders, monkeypatch):
-    short_of_memory(monkeypatch, 8)
+    short_of_memory(monkeypatch, 8, training=True)
     assert (
         "8 images at a time"
         in robustmed("train", *TINY, "--data", folders, "--epochs", 6, "--out", "model").stderr
@@ -161,7 +161,9 @@ class TestFormat1:
             for model in ("baseline", "simplex")
             for corruption in ("clean", "contrast")
         ]
-        assert [row["nll"] for row in rows] == pytest.approx(FORMAT1_NLL, abs=1e-6)
+        assert [row["nll"] for row in rows] == pytest.approx(
+            [0.30377, 3.927871, 0.274198, 2.599027], abs=1e-6
+        )
         robustmed("report", self.folder / "run", "--out", "report")
 
     @pytest.mark.parametrize("name", ["baseline", "simplex"])

@@ -12,6 +12,8 @@ from robustbench_med import corrupt
 from robustbench_med.corruptions.reference import Published
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES
 
+pytestmark = pytest.mark.usefixtures("reference")
+
 NAMES = list(CORRUPTIONS)
 IMAGENET_C = [name for name in NAMES if "/" not in name]
 # Severities that are published like the next one: the same, or with a streak that differs only beyond 3σ.

@@ -1,4 +1,3 @@
-import os
 import re
 import shutil
 import statistics
@@ -8,7 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY_HEAD, calibrated, imported_by, make_run, refusal, results, robustmed, sharpened
+from helpers import (
+    TINY_HEAD,
+    calibrated,
+    imported_by,
+    lacking,
+    make_run,
+    refusal,
+    results,
+    robustmed,
+    sharpened,
+)
 from playwright.sync_api import sync_playwright
 
 from robustbench_med.reports import latex
@@ -25,7 +34,7 @@ CONDITIONS = [
 
 def program(*names):
     found = next(filter(None, map(shutil.which, names)), None)
-    return found or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+    return found or lacking(f"{names[0]} is not installed")
 
 
 def compiled(folder):

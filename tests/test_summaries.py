@@ -53,7 +53,7 @@ def test_a_missing_normaliser_loses_that_figure_alone():
         assert by_name(summarise(OURS, "alexnet"), "ours")["mean"]["accuracy"] == pytest.approx(0.6)
 
 
-def test_be_agrees_with_medmnist_cs_own_evaluator():
+def test_be_agrees_with_medmnist_cs_own_evaluator(reference):
     from medmnistc.eval import Evaluator
 
     rng, names = np.random.default_rng(0), NAMES["retinamnist"]

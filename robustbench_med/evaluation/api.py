@@ -41,6 +41,10 @@ def evaluate(
     size: int | None = None,
     ordinal: bool = False,
     grades: Sequence[str] | None = None,
+    images: PathLike | None = None,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
     skip_unreadable: bool = False,
     readout: str = "mean",
     sampler: str = "ddim",
@@ -70,9 +74,25 @@ def evaluate(
         data: a folder, label table, .npz file or dataset name. A checkpoint's own data by default.
         name: a module's name in the results; that of its class by default.
     """
-    names = None if grades is None else tuple(map(str, grades))
-    options = {"size": size, "grades": names, "ordinal": ordinal, "skip_unreadable": skip_unreadable}
-    options = {key: value for key, value in options.items() if value is not None and value is not False}
+    options = {
+        "size": size,
+        "ordinal": ordinal or None,
+        "grades": _texts(grades),
+        "images": images and os.fspath(images),
+        "id_column": id_column,
+        "label_column": label_column,
+        "group_column": group_column,
+        "skip_unreadable": skip_unreadable or None,
+    }
+    options = {key: value for key, value in options.items() if value is not None}
+    described = {
+        "input_size": input_size,
+        "mean": mean,
+        "std": std,
+        "classes": _texts(classes),
+        "outputs": outputs,
+    }
+    foreign = validated(ForeignOptions, {**described, "arch": arch, "trust": trust}, "model")
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
         job = Job(
@@ -95,15 +115,6 @@ def evaluate(
             out=Path(scratch if out is None else out),
             overwrite=overwrite,
         )
-        described: dict[str, Any] = {
-            "arch": arch,
-            "input_size": input_size,
-            "mean": mean,
-            "std": std,
-            "outputs": outputs,
-        }
-        described["classes"] = None if classes is None else [str(each) for each in classes]
-        foreign = validated(ForeignOptions, {**described, "trust": trust}, "model")
         if isinstance(model, nn.Module):
             stack.enter_context(borrowed(model))
             roster: Roster = [(name or type(model).__name__, Foreign(model).told(foreign))]
@@ -118,6 +129,10 @@ def evaluate(
         rows, _ = job.run(job.entrants(roster, dataset), dataset)
     table = pd.DataFrame(rows)
     return table.astype({key: float for key in table.columns if key.startswith((*METRICS, "recall_"))})
+
+
+def _texts(names: Sequence[object] | None) -> tuple[str, ...] | None:
+    return None if names is None else tuple(map(str, names))
 
 
 def _many(value: Any) -> list[Any]:

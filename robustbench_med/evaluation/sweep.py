@@ -11,6 +11,7 @@ from torch import Tensor
 
 from robustbench_med.console import note, progress
 from robustbench_med.corruptions.conditions import Condition
+from robustbench_med.data.cache import DECODER_REVISION
 from robustbench_med.data.classes import match_class
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.devices import halved, inference, to_device
@@ -71,6 +72,7 @@ class Sweep:
             classes=self.data.classes,
             ordinal=self.data.ordinal,
             size=self.data.size,
+            decoder=DECODER_REVISION,
             split=self.split,
             limit=self.limit,
             seed=self.seed,

@@ -87,7 +87,6 @@ def open_run(
 def _reconcile(run: Run, new: Manifest, keys: Mapping[Slot, str], overwrite: bool) -> Manifest:
     """Refuse or remove the cells that conflict with `new`, and give the manifest of old and new together."""
     old = run.manifest()
-
     planned = dict.fromkeys(old.planned)
 
     def discard(slots: list[Slot], what: str) -> None:

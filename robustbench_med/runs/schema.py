@@ -22,6 +22,7 @@ class Protocol(Record):
     classes: tuple[str, ...]
     ordinal: bool
     size: int | None = None
+    decoder: int | None = None  # the revision of the code that decodes and resizes
     split: str | None = None
     limit: int | None = None
     seed: int | None = None  # of the corruptions
