@@ -3,9 +3,10 @@
 import csv
 import io
 import re
+import unicodedata
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -45,6 +46,18 @@ def group_values(column: "pd.Series[str]") -> list[str]:
         "" if value.lower() in ("na", "n/a", "nan", "null", "none", "unknown", "-", "?") else value
         for value in column
     ]
+
+
+def lookalikes(names: Iterable[str]) -> list[str]:
+    """The names that are another one but for letter case, Unicode form, a full stop or a number's notation."""
+
+    def gist(name: str) -> object:
+        text = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        return float(text) if re.fullmatch(r"-?\d+(\.\d*)?(e[+-]?\d+)?", text) else text
+
+    gists = {name: gist(name) for name in names}
+    uses = Counter(gists.values())
+    return [name for name, key in gists.items() if uses[key] > 1]
 
 
 def plain_integer(text: str) -> str:

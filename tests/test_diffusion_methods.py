@@ -49,6 +49,11 @@ def test_only_finetuning_changes_the_encoder(train, simplex, setting, same):
     assert (saved("model").header.encoder.digest == saved(simplex).header.encoder.digest) == same
 
 
+def test_the_heads_epoch_can_be_picked_by_another_metric(train, simplex):
+    done = robustmed(*train, "--encoder", simplex, "--set", "head_select=qwk", "--set", "head_epochs=2")
+    assert "the best by validation QWK" in done.stderr
+
+
 def test_an_encoder_that_does_not_fit_is_refused(train, simplex, checkpoint):
     assert "no dual-stream encoder" in refusal(*train, "--encoder", checkpoint)
     assert "may have seen these test images" in refusal(*train, "--encoder", simplex, "--split-seed", 1)

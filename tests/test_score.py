@@ -126,6 +126,7 @@ def test_a_stored_run_is_not_changed_by_other_predictions(table):
         ("severity,label,prob_a,prob_b\n3,a,1,0", "needs a `corruption`"),
         ("split,label,prob_a,prob_b\ntrain,a,1,0\ntest,a,1,0", "mixes the splits"),
         ("corruption,severity,label,prob_a,prob_b\nnone,0,a,1,0", "call it `clean`"),
+        ("model,label,prob_a,prob_b\nnet,a,1,0\nNET.,a,1,0", "several ways: net, NET."),
         ("label,prob_a,prob_b", "no rows"),
         ("", "cannot be read as a table"),
         ("label,prob_é,prob_b\nb,0,1", "not UTF-8"),

@@ -69,6 +69,8 @@ def test_columns_and_images_can_be_named(images):
         (["image", "label"], [(*row, "extra") for row in ROWS], "line 2"),
         (["image", "label", "Label"], [(*row, "x") for row in ROWS], "more than one column"),
         (["image", "label", "split"], [(*row, "fold1") for row in ROWS], "row 2: the split 'fold1'"),
+        (["image", "label"], [(IDS[0], "2"), (IDS[1], "2.00E+00")], "only in spelling"),
+        (["image", "label"], [(IDS[0], "\u00e9"), (IDS[1], "e\u0301")], "only in spelling"),
         (["image", "label"], [], "no rows"),
     ],
 )
@@ -218,7 +220,7 @@ def test_masks_are_not_images_of_the_set():
 
 
 def test_an_unknown_patient_is_not_one_patient(images):
-    patients = ["NA", "NA", "7", "7"]
+    patients = ["NA", "NA", "p7", "P7"]
     write_table(["image", "label", "Patient No."], [(*row, p) for row, p in zip(ROWS, patients, strict=True)])
     assert dataset("data").groups == [*IDS[:3], IDS[2]]
 

@@ -1,7 +1,6 @@
 """Settles a dataset's classes and their order, on which QWK depends."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from robustbench_med.data.source import Source
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.errors import InputError, listing
 from robustbench_med.metrics.scoring import MAX_CLASSES
+from robustbench_med.tables import lookalikes
 
 
 class Modelled(NamedTuple):
@@ -40,10 +40,9 @@ def settle_classes(source: Source, spec: DataSpec, modelled: Modelled | None) ->
             f"{source.name} has {len(found):,} different labels ({listing(found, 3)}); "
             f"the limit is {MAX_CLASSES:,} classes. Is --label-column right?"
         )
-    spellings = Counter(label.casefold() for label in found)
-    if twins := [label for label in found if spellings[label.casefold()] > 1]:
+    if twins := lookalikes(found):
         raise InputError(
-            f"{source.name} has labels that differ only in letter case: {listing(twins)}. Spell each one way."
+            f"{source.name} has labels that differ only in spelling or letter case: {listing(twins)}."
         )
     classes, ordered = spec.grades or source.classes or found, bool(spec.grades or source.ordinal)
     _check_covers(source, found, classes)

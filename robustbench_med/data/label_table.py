@@ -98,7 +98,11 @@ def read_file(path: Path, spec: DataSpec) -> Source:
         ids=ids if len(set(ids)) == len(ids) else names,
         labels=[tables.plain_integer(label) for label in table[label_column]],
         images=ImageFiles(root, paths),
-        groups=[tables.group_values(table[column]) for column in group_columns if column != label_column],
+        groups=[
+            tables.group_values(table[column].str.casefold())
+            for column in group_columns
+            if column != label_column
+        ],
         splits=_splits(table["split"], path) if "split" in table else None,
     )
 

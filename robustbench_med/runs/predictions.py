@@ -105,6 +105,9 @@ def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, NDArray[np.i
     defaults = {"model": path.stem, "seed": "", "corruption": "clean", "severity": ""}
     frame = pd.DataFrame({name: table.get(name, defaults[name]) for name in defaults}, table.index)
     frame["corruption"] = frame["corruption"].mask(frame["corruption"].str.lower() == "clean", "clean")
+    for name in ("model", "corruption"):
+        if twins := tables.lookalikes(frame[name].unique()):
+            raise InputError(f"{path} spells one {name} in several ways: {listing(twins)}. Keep one.")
     unrated = frame["severity"] == ""
     for name in ("seed", "severity"):
         frame[name] = tables.numbers(frame[name].replace("", "-inf" if name == "seed" else "0"), path)

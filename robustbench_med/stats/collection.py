@@ -113,7 +113,7 @@ def warn_of_gaps(collection: Collection) -> None:
         if not collection.seeds(method, (name, severity))
     ]
     if gaps := partial or collection.unfinished:
-        warn(f"Left out, since not every seed has it: {listing(gaps, 5)}. Finish the evaluation to add it.")
+        warn(f"Left out, as not evaluated with every seed: {listing(gaps, 5)}.")
 
 
 def settings(record: ModelRecord) -> dict[str, Any]:

@@ -43,7 +43,8 @@ class _HeadStage(Stage):
     def __init__(self, classifier: DiffusionClassifier, recipe: SimplexRecipe) -> None:
         super().__init__(classifier, recipe)
         self.head, self.recipe = classifier.network.head, recipe
-        self.epochs, self.learning_rate, self.select = recipe.head_epochs, recipe.head_learning_rate, "nll"
+        self.epochs, self.learning_rate = recipe.head_epochs, recipe.head_learning_rate
+        self.select = recipe.head_select
 
     def encode(self, feed: Feed, images: Tensor) -> Encoding:
         with inference(feed.device, feed.precision):

@@ -11,7 +11,7 @@ from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.diffusion_head import HeadSpec
 from robustbench_med.models.dual_stream import EncoderSpec
 from robustbench_med.models.networks import DiffusionArchitecture
-from robustbench_med.training.recipe import Recipe
+from robustbench_med.training.recipe import MetricName, Recipe
 
 _FULL_SCALE_FROM = 160  # pixels; below this the local stream is scaled down to cost less than the global one
 
@@ -29,6 +29,7 @@ class SimplexRecipe(Recipe):
     denoiser_width: int = Field(default=128, ge=8)
     head_epochs: int = Field(default=6, ge=1)
     head_learning_rate: float = Field(default=1e-3, gt=0)
+    head_select: MetricName = "nll"
     cached_views: int = Field(default=2, ge=0, le=64)  # 0 runs the encoder at every step of the head
     finetune: bool = False
     encoder: str | None = None  # a checkpoint whose encoder is taken, not trained

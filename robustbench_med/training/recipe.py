@@ -1,12 +1,21 @@
 """The keys that every recipe has."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from robustbench_med.data.spec import MAX_SIZE, MIN_SIZE
 from robustbench_med.errors import unknown
 from robustbench_med.metrics import METRICS
+
+
+def _known_metric(name: str) -> str:
+    if name not in METRICS:
+        raise unknown("metric", name, METRICS)
+    return name
+
+
+MetricName = Annotated[str, AfterValidator(_known_metric)]
 
 
 class Recipe(BaseModel):
@@ -25,15 +34,8 @@ class Recipe(BaseModel):
     warmup: float = Field(default=0.1, ge=0, lt=1)  # share of the steps
     flips: Literal["both", "horizontal", "none"] = "both"
     rotation: float = Field(default=10.0, ge=0, le=180)  # degrees either way
-    select: str | None = None  # the validation metric that picks the epoch; kappa or QWK if unset
+    select: MetricName | None = None  # on validation, it picks the epoch; kappa or QWK if unset
 
     def sources(self) -> list[str]:
         """Digests of the files that the recipe names, so that a changed file makes it another training."""
         return []
-
-    @field_validator("select")
-    @classmethod
-    def _is_a_metric(cls, name: str | None) -> str | None:
-        if name is not None and name not in METRICS:
-            raise unknown("metric", name, METRICS)
-        return name
