@@ -49,7 +49,7 @@ def group_values(column: "pd.Series[str]") -> list[str]:
 
 
 def lookalikes(names: Iterable[str]) -> list[str]:
-    """The names that are another one but for letter case, Unicode form, a full stop or a number's notation."""
+    """Names that differ only in letter case, Unicode form, a full stop or a number's notation."""
 
     def gist(name: str) -> object:
         text = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
