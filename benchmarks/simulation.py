@@ -82,12 +82,12 @@ def collection(world: World, logits: Sequence[NDArray[np.float64]]) -> Collectio
     return Collection([manifest], [Member("model", ModelRecord(name="model"), cells)], [], {})
 
 
-def gate_rates(trials: int, cells: int = 19, shared: float = 0.8) -> tuple[float, float]:
+def gate_rates(trials: int, grouped: bool, cells: int = 19, shared: float = 0.8) -> tuple[float, float]:
     """How often the gate fails an equally good model, and one whose ECE is 0.05 higher in one cell."""
     factor, _ = population(0.05)
     rng, failures = np.random.default_rng(2), np.zeros(2)
     for _ in range(trials):
-        world = World(rng, 3005, grouped=True)
+        world = World(rng, 3005, grouped)
         old, new = ([world.logits(shared) for _ in range(cells)] for _ in range(2))
         baseline, run = collection(world, old), collection(world, new)
         failures[0] += not gate(run, baseline, Rules()).passed
@@ -112,8 +112,10 @@ def main() -> None:
                     f"| {count} | {'in groups' if grouped else 'independent'} | {ece} | {shares} |",
                     flush=True,
                 )
-    false_alarms, caught = gate_rates(trials // 5)
-    print(f"\nGate: {false_alarms:.1%} false alarms; {caught:.1%} of rises caught.")
+    print("\n| Images | False alarms | Rises caught |\n|---|--:|--:|")
+    for grouped in (False, True):
+        false_alarms, caught = gate_rates(trials // 5, grouped)
+        print(f"| {'in groups' if grouped else 'independent'} | {false_alarms:.1%} | {caught:.1%} |")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ def failures(*args):
 
 
 def test_the_gate_spares_equal_models_and_catches_a_rise():
-    false_alarms, caught = gate_rates(40, cells=3)
+    false_alarms, caught = gate_rates(40, grouped=True, cells=3)
     assert false_alarms <= 0.05
     assert caught >= 0.9
 
