@@ -121,8 +121,13 @@ class View:
         else:
             trained = "seeds: " + listing((f"{len(self.of_method(m))} for {m}" for m in self.methods), 20)
         name = "Synthetic images" if self.first["dataset"] == "synthetic" else self.first["dataset"]
-        parts = [name, f"split: {self.first['split'] or 'not given'}", f"n = {self.first['n']:,.0f}", trained]
-        return "; ".join(filter(None, [*parts, f"ECE with {self.first['bins']:.0f} bins"])) + "."
+        parts = [
+            name or "Imported predictions",
+            f"split: {self.first['split'] or 'not given'}",
+            f"n = {self.first['n']:,.0f}",
+            trained,
+        ]
+        return "; ".join([*parts, f"ECE with {self.first['bins']:.0f} bins"]) + "."
 
 
 def condition_name(condition: Condition) -> str:
