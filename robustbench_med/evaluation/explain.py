@@ -14,8 +14,7 @@ from robustbench_med.corruptions.conditions import Condition
 from robustbench_med.data.masks import Masks
 from robustbench_med.devices import inference
 from robustbench_med.evaluation.grad_cam import differentiated_score, grad_cam
-from robustbench_med.evaluation.sweep import Entrant, Sweep, check_finite
-from robustbench_med.models.classifier import NetworkClassifier
+from robustbench_med.evaluation.sweep import Sweep, check_finite
 from robustbench_med.stats.results import Row
 
 
@@ -60,7 +59,7 @@ def explain(sweep: Sweep, masks: Masks | None, shown: int, out: Path) -> list[Ro
                     "lesion_area": _mean(np.array(areas)[known]),
                     "lesion_area_when_wrong": _mean(np.array(areas)[known & ~right]),
                     "empty_maps": int(np.isnan(shares).sum()),
-                    "score": differentiated_score(_classifier(entrant)),
+                    "score": differentiated_score(entrant.network_classifier),
                     "layer": panels[0][1][place].layer,
                     "figure": name,
                 }
@@ -76,11 +75,6 @@ def _mean(values: NDArray[np.float64]) -> float | None:
     return float(values.mean()) if len(values) else None
 
 
-def _classifier(entrant: Entrant) -> NetworkClassifier:
-    assert isinstance(entrant.classifier, NetworkClassifier)
-    return entrant.classifier
-
-
 def _looks(sweep: Sweep, condition: Condition) -> Iterator[tuple[NDArray[np.uint8], Sequence[_Look]]]:
     """Each corrupted image with every model's look at it. The predictions are those of `evaluate`."""
     for start in range(0, len(sweep.rows), sweep.batch_size):
@@ -89,7 +83,7 @@ def _looks(sweep: Sweep, condition: Condition) -> Iterator[tuple[NDArray[np.uint
         images = batch.images
         by_model = []
         for entrant in sweep.entrants:
-            classifier = _classifier(entrant)
+            classifier = entrant.network_classifier
             with inference(sweep.device, sweep.precision):
                 output = classifier.infer(batch)
             check_finite(output.probabilities.cpu().numpy(), entrant.slot(condition), sweep.ids[part])

@@ -16,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from robustbench_med.console import progress
 from robustbench_med.devices import device_name, inference
 from robustbench_med.evaluation.sweep import Entrant
-from robustbench_med.models.classifier import Batch, NetworkClassifier
+from robustbench_med.models.classifier import Batch
 from robustbench_med.stats.results import Row
 
 FLOP_CONVENTION = "torch's FlopCounterMode: 2 per multiply-add, in convolutions and matrix products"
@@ -31,7 +31,7 @@ def profile(
     """
 
     def run(entrant: Entrant, count: int) -> None:
-        side = _classifier(entrant).preprocessing.input_size
+        side = entrant.network_classifier.preprocessing.input_size
         with inference(device, precision):
             entrant.classifier.infer(Batch(images[side][:count], [str(index) for index in range(count)]))
         if device.type != "cpu":
@@ -40,7 +40,7 @@ def profile(
     generator = torch.Generator().manual_seed(0)
     images = {
         side: torch.randint(256, (batch_size, 3, side, side), generator=generator).to(device, torch.uint8)
-        for side in {_classifier(entrant).preprocessing.input_size for entrant in entrants}
+        for side in {entrant.network_classifier.preprocessing.input_size for entrant in entrants}
     }
     alone: list[list[float]] = [[] for _ in entrants]
     batched: list[list[float]] = [[] for _ in entrants]
@@ -53,7 +53,7 @@ def profile(
 
     rows = []
     for entrant, single, whole in zip(entrants, alone, batched, strict=True):
-        network = _classifier(entrant).network
+        network = entrant.network_classifier.network
         weights = sum(tensor.nbytes for tensor in (*network.parameters(), *network.buffers()))
         rows.append(
             {
@@ -65,7 +65,7 @@ def profile(
                 "gflops": count_flops(partial(run, entrant, 1)) / 1e9,
                 "parameters": sum(tensor.numel() for tensor in network.parameters()),
                 "peak_memory_mb": (weights + peak_bytes(partial(run, entrant, batch_size), device)) / 2**20,
-                "input_size": _classifier(entrant).preprocessing.input_size,
+                "input_size": entrant.network_classifier.preprocessing.input_size,
                 "batch_size": batch_size,
                 "precision": precision,
                 "device": device_name(device),
@@ -73,11 +73,6 @@ def profile(
             }
         )
     return rows
-
-
-def _classifier(entrant: Entrant) -> NetworkClassifier:
-    assert isinstance(entrant.classifier, NetworkClassifier)
-    return entrant.classifier
 
 
 def _seconds(work: Callable[[], None]) -> float:

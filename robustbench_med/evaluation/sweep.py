@@ -16,7 +16,7 @@ from robustbench_med.data.classes import match_class
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.devices import halved, inference, to_device
 from robustbench_med.errors import InputError, listing
-from robustbench_med.models.classifier import Batch, Model
+from robustbench_med.models.classifier import Batch, Model, NetworkClassifier
 from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest
 from robustbench_med.storage import digest
 
@@ -27,6 +27,12 @@ class Entrant:
 
     record: ModelRecord
     classifier: Model
+
+    @property
+    def network_classifier(self) -> NetworkClassifier:
+        """For commands that look inside the network, and so take only checkpoints."""
+        assert isinstance(self.classifier, NetworkClassifier)
+        return self.classifier
 
     def slot(self, condition: Condition) -> Slot:
         return Slot(
