@@ -7,10 +7,22 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 _stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
+_prefixes: list[str | None] = [""]
+
+
+@contextmanager
+def voice(prefix: str | None) -> Iterator[None]:
+    """For processes that share a terminal: notes begin with `prefix`, or are dropped if it is None."""
+    _prefixes.append(prefix)
+    try:
+        yield
+    finally:
+        _prefixes.pop()
 
 
 def note(message: str, style: str | None = None) -> None:
-    _stderr.print(message, style=style, soft_wrap=True)
+    if (prefix := _prefixes[-1]) is not None:
+        _stderr.print(prefix + message, style=style, soft_wrap=True)
 
 
 @contextmanager
@@ -27,7 +39,7 @@ def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[
         redirect_stdout=False,
         refresh_per_second=2,
         speed_estimate_period=300,
-        disable=not (_stderr.is_terminal or _stderr.is_jupyter),
+        disable=_prefixes[-1] != "" or not (_stderr.is_terminal or _stderr.is_jupyter),
     )
     with bar:
         task = bar.add_task(description, total=total, completed=done)

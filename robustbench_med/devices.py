@@ -76,6 +76,10 @@ def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
     return tensor.to(device)
 
 
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+
+
 @contextmanager
 def inference(device: torch.device, precision: str) -> Iterator[None]:
     """Run networks without gradients, at `precision`.
@@ -85,6 +89,6 @@ def inference(device: torch.device, precision: str) -> Iterator[None]:
     with (
         torch.no_grad(),
         torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-        torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"),
+        autocast(device, precision),
     ):
         yield

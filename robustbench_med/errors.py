@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Unusable input. The message names the cause and the fix; the command line exits with 2."""
 
 
+class LostRankError(Exception):
+    """Another process of a torchrun job has stopped, so this one cannot go on."""
+
+
 class RobustmedWarning(UserWarning):
     """The work goes on, but its result may not mean what the user expects."""
 

@@ -39,6 +39,11 @@ def parse_record(kind: type[R], text: str | bytes, newest: int, path: Path) -> R
     raise InputError(f"{path} has format version {version}; this robustmed reads up to {newest}. Upgrade it.")
 
 
+def is_toml(name: str) -> bool:
+    """For an argument that is either a built-in name or a file."""
+    return name.lower().endswith(".toml")
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{path} is not a file. Check the path.")

@@ -25,6 +25,22 @@ TINY = ["baseline", "--backbone", "test_resnet", "--size", "64", "--device", "cp
 TINY += ["--set", "pretrained=false", "--set", "batch_size=16", "--set", "learning_rate=0.003"]
 TINY_HEAD = [*TINY[1:], "--set", "local_backbone=test_resnet", "--set", "fusion_width=32"]
 TINY_HEAD += ["--set", "denoiser_width=32", "--set", "head_epochs=6", "--set", "head_learning_rate=0.005"]
+# The same, as a study file's tables.
+TINY_STUDY = """
+[data]
+size = 64
+[set]
+backbone = "test_resnet"
+pretrained = false
+input_size = 32
+epochs = 1
+batch_size = 16
+local_backbone = "test_resnet"
+fusion_width = 16
+denoiser_width = 16
+head_epochs = 1
+cached_views = 1
+"""
 
 
 def lacking(reason):

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from simulation import World
 
 from robustbench_med import load_model, score
-from robustbench_med.evaluation.calibrate import FITTERS
+from robustbench_med.models.calibration_fit import FITTERS
 from robustbench_med.models.checkpoint import Checkpoint
 
 

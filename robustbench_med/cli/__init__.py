@@ -19,11 +19,14 @@ from robustbench_med.cli import (
     profile,
     report,
     score,
+    study,
     summary,
     train,
 )
-from robustbench_med.errors import InputError, RobustmedWarning, is_out_of_memory
+from robustbench_med.errors import InputError, LostRankError, RobustmedWarning, is_out_of_memory
 from robustbench_med.version import __version__
+
+_RESUME = "Finished work is kept: run the same command to resume."
 
 
 class _Commands(click.Group):
@@ -42,7 +45,9 @@ class _Commands(click.Group):
         except OSError as error:
             _stop(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}", 2)
         except KeyboardInterrupt:
-            _stop("Interrupted. Finished work is kept: run the same command to resume.", 130)
+            _stop(f"Interrupted. {_RESUME}", 130)
+        except LostRankError as error:
+            _stop(f"{error}. {_RESUME}", 130)
         except Exception as error:
             if is_out_of_memory(error):
                 _stop("Error: the device is out of memory. Lower the batch size, or use --device cpu.", 2)
@@ -71,6 +76,7 @@ for _module in (
     audit,
     train,
     evaluate,
+    study,
     score,
     summary,
     compare,

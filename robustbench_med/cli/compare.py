@@ -16,9 +16,16 @@ from robustbench_med.errors import InputError, warn
 @click.option(
     "--metric", metavar="A,B", help="Default: the headline ones.", **options.comma_list(click.STRING)
 )
+@click.option(
+    "--corruption", metavar="A,B", help="Only these, and their mean.", **options.comma_list(click.STRING)
+)
 @options.json_option
 def command(
-    runs: tuple[Path, ...], against: str | None, metric: tuple[str, ...] | None, as_json: bool
+    runs: tuple[Path, ...],
+    against: str | None,
+    metric: tuple[str, ...] | None,
+    corruption: tuple[str, ...] | None,
+    as_json: bool,
 ) -> None:
     """Paired differences between methods, with intervals over test images and seeds."""
     from robustbench_med.console import format_value
@@ -28,7 +35,7 @@ def command(
 
     collection = collect(runs)
     warn_of_gaps(collection)
-    if not (rows := compare(collection, metric, against)):
+    if not (rows := compare(collection, metric, against, corruption)):
         raise InputError("The methods have no condition in common. Evaluate them under the same ones.")
     if any(row["difference"] is not None and not row["counts_seeds"] for row in rows):
         warn("A method with one seed is compared as that one model: another seed may rank differently.")
@@ -42,7 +49,7 @@ def command(
     ):
         lines = [
             [
-                row["corruption"],
+                row["corruption"] + " (seen)" * row["seen"],
                 f"{row['severity']:g}",
                 *(format_value(row[key]) for key in figures),
                 row["better"] or "",

@@ -35,20 +35,24 @@ def command(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Evaluate models on clean and corrupted images. Finished cells are reused."""
+    """Evaluate models on clean and corrupted images. Finished cells are reused; torchrun shards the rest."""
     from robustbench_med.console import note
     from robustbench_med.evaluation.pairing import dataset_for
     from robustbench_med.evaluation.roster import load_roster
     from robustbench_med.models.foreign.spec import ForeignOptions
+    from robustbench_med.ranks import joined
     from robustbench_med.runs.folder import Run
     from robustbench_med.stats.summaries import official_dataset, summarise
     from robustbench_med.storage import validated
 
-    job = replace(options.take_job(settings), out=out, overwrite=overwrite)
-    foreign = {key: settings.pop(key) for key in ForeignOptions.model_fields}
-    roster = load_roster(models, validated(ForeignOptions, foreign, "model"))
-    dataset = dataset_for(roster, data, options.given(**settings))
-    rows, run = job.run(job.entrants(roster, dataset), dataset)
+    with joined() as ranks:
+        job = replace(options.take_job(settings, ranks), out=out, overwrite=overwrite)
+        foreign = {key: settings.pop(key) for key in ForeignOptions.model_fields}
+        roster = load_roster(models, validated(ForeignOptions, foreign, "model"))
+        dataset = dataset_for(roster, data, options.given(**settings))
+        rows, run = job.run(job.entrants(roster, dataset), dataset)
+    if not ranks.leads:
+        return
     print_results(rows, ordinal=dataset.ordinal, as_json=as_json)
     if not as_json and len({row["corruption"] for row in rows} - {"clean"}) > 1:
         summary = summarise(rows, official=official_dataset(Run(run).manifest()))

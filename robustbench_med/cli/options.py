@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from robustbench_med.corruptions.suites import Plan
     from robustbench_med.evaluation.job import Job
     from robustbench_med.models.diffusion_classifier import Sampling
+    from robustbench_med.ranks import Ranks
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -59,6 +60,10 @@ splitting_options = _together(
     ),
 )
 
+plugin_option = click.option(
+    "--plugin", multiple=True, type=Path, metavar="FILE.py", help="Runs it, for its corruptions."
+)
+
 condition_options = _together(
     click.option("--corruption", metavar="A,B", help="See `robustmed list`.", **comma_list(click.STRING)),
     click.option("--severity", metavar="1,3,5", help="Default: 1 to 5.", **comma_list(click.INT)),
@@ -70,20 +75,23 @@ condition_options = _together(
         default="torch",
         help="Batched code, or the published packages themselves.",
     ),
-    click.option(
-        "--plugin", multiple=True, type=Path, metavar="FILE.py", help="Runs it, for its corruptions."
-    ),
+    plugin_option,
     click.option("--seed", type=int, default=0, help="The seed of the corruptions."),
 )
 
 
+def load_plugins(paths: Iterable[Path]) -> None:
+    from robustbench_med.corruptions.custom import load_plugin
+
+    for path in paths:
+        load_plugin(path)
+
+
 def take_plan(settings: dict[str, Any]) -> "Plan":
     """Take the values of `condition_options`, but for the seed, out of a command's settings."""
-    from robustbench_med.corruptions.custom import load_plugin
     from robustbench_med.corruptions.suites import Plan
 
-    for path in settings.pop("plugin"):
-        load_plugin(path)
+    load_plugins(settings.pop("plugin"))
     return Plan(
         corruptions=settings.pop("corruption") or (),
         severities=settings.pop("severity"),
@@ -169,15 +177,18 @@ def take_sampling(settings: dict[str, Any]) -> "Sampling":
     )
 
 
-def take_job(settings: dict[str, Any]) -> "Job":
+def take_job(settings: dict[str, Any], ranks: "Ranks | None" = None) -> "Job":
     """Take an evaluation out of the values of `model_options` and `sweep_options`, leaving the data's."""
-    from robustbench_med.devices import keep_freed_memory, pick_device
+    from robustbench_med.devices import keep_freed_memory
     from robustbench_med.evaluation.job import Job
+    from robustbench_med.ranks import ALONE
 
     keep_freed_memory()
+    ranks = ranks or ALONE
     return Job(
         plan=take_plan(settings),
         sampling=take_sampling(settings),
-        device=pick_device(settings.pop("device")),
+        device=ranks.device(settings.pop("device")),
+        ranks=ranks,
         **{key: settings.pop(key, None) for key in ("split", "seed", "limit", "batch_size", "precision")},
     )

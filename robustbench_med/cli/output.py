@@ -65,7 +65,7 @@ def print_by_model(
     for (model, seed), group in groupby(rows, lambda row: (row["model"], row["seed"])):
         lines = [
             [
-                row["corruption"],
+                row["corruption"] + " (seen)" * bool(row.get("seen")),
                 *(f"{row[key]:.10g}" for key in counts),
                 *(format_value(row[key]) for key in figures),
                 flag if row.get(flag) else "",

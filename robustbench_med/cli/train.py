@@ -9,9 +9,12 @@ from robustbench_med.cli.options import (
     compute_options,
     data_options,
     given,
+    load_plugins,
     overwrite_option,
+    plugin_option,
     splitting_options,
 )
+from robustbench_med.errors import InputError
 
 
 @click.command("train")
@@ -24,6 +27,7 @@ from robustbench_med.cli.options import (
 @click.option("--backbone", metavar="NAME", help="A timm model. Overrides the recipe.")
 @click.option("--encoder", metavar="CKPT", help="Reuse this diffusion checkpoint's encoder; train the head.")
 @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override any recipe key.")
+@plugin_option
 @splitting_options
 @data_options
 @compute_options
@@ -37,20 +41,30 @@ def command(
     backbone: str | None,
     encoder: str | None,
     settings: tuple[str, ...],
+    plugin: tuple[Path, ...],
     device: str,
     precision: str,
     overwrite: bool,
     **data: Any,
 ) -> None:
-    """Train a classifier. The same command resumes an interrupted training."""
+    """Train a classifier. The same command resumes an interrupted one; torchrun makes it data-parallel."""
+    from robustbench_med.data.dataset import open_dataset
     from robustbench_med.data.spec import DataSpec
-    from robustbench_med.devices import keep_freed_memory
-    from robustbench_med.training.job import train
+    from robustbench_med.devices import check_precision, keep_freed_memory
+    from robustbench_med.ranks import joined
+    from robustbench_med.training.job import Training
     from robustbench_med.training.recipe_file import load_recipe, parse_setting
 
     keep_freed_memory()
+    load_plugins(plugin)
     overrides = dict(map(parse_setting, settings)) | given(
         epochs=epochs, input_size=input_size, backbone=backbone, encoder=encoder
     )
     recipe, spec = load_recipe(method, overrides), DataSpec(**given(**data))
-    train(recipe, spec, out, seed=seed, device=device, precision=precision, overwrite=overwrite)
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. A checkpoint is one file: try --out {out / 'model'}.")
+    with joined() as ranks:
+        check_precision(precision, target := ranks.device(device))
+        Training(recipe, open_dataset(spec), seed, out).run(
+            target, precision, overwrite=overwrite, ranks=ranks
+        )

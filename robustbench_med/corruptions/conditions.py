@@ -15,8 +15,8 @@ from robustbench_med.corruptions.registry import REVISION, SEVERITIES, Operation
 from robustbench_med.draws import Draws
 from robustbench_med.errors import InputError, unknown, warn
 from robustbench_med.pixels import luminance
+from robustbench_med.runs.schema import SWEEP
 
-SWEEP = "gaussian_sweep"
 BACKENDS = ("torch", "reference")
 _CPU_CHUNK = 4 * 224 * 224  # pixels at a time, so that intermediate results stay in the processor's cache
 _GPU_CHUNK = 128 * 224 * 224

@@ -14,8 +14,9 @@ from torch import Tensor
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES, Corruption, Op, Operation
 from robustbench_med.draws import Draws
 from robustbench_med.errors import InputError
+from robustbench_med.runs.schema import SWEEP
 
-_RESERVED = ("clean", "gaussian_sweep", "mean")
+_RESERVED = ("clean", SWEEP, "mean")
 
 
 def register_corruption(levels: Sequence[Any]) -> Callable[[Op], Op]:

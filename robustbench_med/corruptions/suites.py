@@ -7,10 +7,11 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from robustbench_med.corruptions import medmnist_c
-from robustbench_med.corruptions.conditions import CLEAN, SWEEP, Condition, checked_severity, condition
+from robustbench_med.corruptions.conditions import CLEAN, Condition, checked_severity, condition
 from robustbench_med.corruptions.registry import SEVERITIES
 from robustbench_med.errors import InputError, listing, unknown, warn
-from robustbench_med.storage import read_toml, validated
+from robustbench_med.runs.schema import SWEEP
+from robustbench_med.storage import is_toml, read_toml, validated
 
 
 class Suite(BaseModel):
@@ -51,7 +52,7 @@ _RELATIVES = {"HAM10000": "dermamnist", "APTOS2019": "retinamnist"}
 
 def load_suite(name: str, dataset: str | None) -> Suite:
     """A built-in suite or a TOML file. `medmnist-c` is empty until the dataset is known."""
-    if name.lower().endswith(".toml"):
+    if is_toml(name):
         suite = validated(Suite, read_toml(Path(name)), "suite")
         if not (suite.corruptions or suite.sigmas):
             raise InputError(f"The suite {name} lists no corruptions and no sigmas.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from robustbench_med.data import folders, label_table, layouts, medmnist, synthetic
+from robustbench_med.data import folders, label_table, layouts, medmnist, medmnist_catalog, synthetic
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.errors import InputError
@@ -17,6 +17,11 @@ READERS: dict[str, Callable[[DataSpec], Source | None]] = {
     "label table": label_table.read,
     "class folders": folders.read,
 }
+
+
+def is_name(location: str) -> bool:
+    """Of a built-in dataset, as against a path."""
+    return location == synthetic.NAME or location.lower() in medmnist_catalog.checksums()
 
 
 def read_source(spec: DataSpec) -> Source:

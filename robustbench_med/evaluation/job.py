@@ -1,6 +1,7 @@
 """One evaluation: from models, data and conditions to a run folder and its results."""
 
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from robustbench_med.evaluation.pairing import check_leaks
 from robustbench_med.evaluation.roster import Roster, enter
 from robustbench_med.evaluation.sweep import Entrant, Sweep
 from robustbench_med.models.diffusion_classifier import Sampling
+from robustbench_med.ranks import ALONE, Ranks
 from robustbench_med.runs.folder import ConflictError, RunWriter, open_run
 from robustbench_med.runs.schema import Manifest
 from robustbench_med.stats.results import Row, result_rows
@@ -40,6 +42,7 @@ class Job:
     precision: str = "fp32"
     out: Path | None = None  # a folder under runs/ if None
     overwrite: bool = False
+    ranks: Ranks = ALONE
 
     def __post_init__(self) -> None:
         check_precision(self.precision, self.device)
@@ -64,11 +67,21 @@ class Job:
             batch_size=self.batch_size,
             device=self.device,
             precision=self.precision,
+            ranks=self.ranks,
         )
 
     def run(self, entrants: Sequence[Entrant], data: Dataset) -> tuple[list[Row], Path]:
-        """The results of these models under these conditions, and the run folder that holds them."""
-        sweep = self.sweep(entrants, data)
+        """The results of these models under these conditions, and the run folder that holds them.
+
+        Ranks other than the leader only compute, and get no results.
+        """
+        sweep, ranks = self.sweep(entrants, data), self.ranks
+        work = list(sweep.keys().values()), self.batch_size
+        ranks.agree(work, "other models, images, conditions, batch size or device type")
+        if not ranks.leads:
+            finished, path = ranks.leaders()
+            deque(sweep.cells(finished.__contains__), maxlen=0)
+            return [], path
         manifest = Manifest(
             protocol=sweep.protocol,
             data=data.record.model_dump(mode="json"),
@@ -81,9 +94,10 @@ class Job:
         with self._open(manifest, sweep) as writer:
             note(
                 f"{data.record.name}, split {self.split}: {len(sweep.rows):,} of {len(data.ids):,} images "
-                f"at {data.size} px, on {manifest.device}."
+                f"at {data.size} px, on {ranks.describe(device_name(self.device))}."
             )
-            for cell in sweep.cells(writer.finished):
+            finished, _ = ranks.leaders((set(filter(writer.finished, writer.keys)), writer.run.path))
+            for cell in sweep.cells(finished.__contains__):
                 writer.write(cell)
             return result_rows(map(writer.read, writer.keys)), writer.run.path
 

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from robustbench_med.console import progress
-from robustbench_med.corruptions.conditions import SWEEP, Condition
+from robustbench_med.corruptions.conditions import Condition
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.devices import to_device
+from robustbench_med.runs.schema import SWEEP
 from robustbench_med.storage import atomic_write
 from robustbench_med.tables import csv_bytes
 

@@ -59,7 +59,9 @@ def enter(
     entrants = []
     for name, model in roster:
         if isinstance(model, Checkpoint):
-            entrants.append(_enter_checkpoint(name, model, sampling, device))
+            entrants.append(
+                Entrant(checkpoint_record(name, model, sampling), model.classifier(sampling).to(device))
+            )
         else:
             assert data is not None
             classifier = ForeignClassifier(name, model, data.size, data.classes, device)
@@ -68,7 +70,7 @@ def enter(
     return entrants
 
 
-def _enter_checkpoint(name: str, checkpoint: Checkpoint, sampling: Sampling, device: torch.device) -> Entrant:
+def checkpoint_record(name: str, checkpoint: Checkpoint, sampling: Sampling) -> ModelRecord:
     """Sampling settings apply to diffusion models. Those that are not the default show in the name."""
     details, changes = checkpoint.header.model_dump(mode="json"), {}
     if checkpoint.header.encoder:
@@ -78,10 +80,9 @@ def _enter_checkpoint(name: str, checkpoint: Checkpoint, sampling: Sampling, dev
         raise InputError(
             f"{name} was calibrated for the default sampling, so {listing(changes)} cannot change."
         )
-    record = ModelRecord(
+    return ModelRecord(
         name=f"{name} [{', '.join(f'{k}={v}' for k, v in changes.items())}]" if changes else name,
         seed=checkpoint.header.seed,
         weights=digest(checkpoint.identity(), changes),
         details=details,
     )
-    return Entrant(record, checkpoint.classifier(sampling).to(device))

@@ -1,4 +1,7 @@
-"""The sweep: each batch is corrupted once and shown to every model that still needs it."""
+"""The sweep: each batch is corrupted once and shown to every model that still needs it.
+
+Ranks split the batches of each condition between them, and pool their outputs.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,8 +20,11 @@ from robustbench_med.data.dataset import Dataset
 from robustbench_med.devices import halved, inference, to_device
 from robustbench_med.errors import InputError, listing
 from robustbench_med.models.classifier import Batch, Model, NetworkClassifier
-from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest
+from robustbench_med.ranks import Ranks
+from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, condition_key, images_digest
 from robustbench_med.storage import digest
+
+Columns = dict[str, NDArray[np.float64]]  # a model's extras, and under "" its probabilities
 
 
 @dataclass(frozen=True)
@@ -35,12 +41,13 @@ class Entrant:
         return self.classifier
 
     def slot(self, condition: Condition) -> Slot:
-        return Slot(
-            model=self.record.name,
-            seed=self.record.seed,
-            corruption=condition.corruption,
-            severity=condition.severity,
-        )
+        return _slot(self.record, condition)
+
+
+def _slot(record: ModelRecord, condition: Condition) -> Slot:
+    return Slot(
+        model=record.name, seed=record.seed, corruption=condition.corruption, severity=condition.severity
+    )
 
 
 @dataclass
@@ -55,6 +62,7 @@ class Sweep:
     batch_size: int
     device: torch.device
     precision: str
+    ranks: Ranks
 
     @cached_property
     def rows(self) -> NDArray[np.int64]:
@@ -89,15 +97,18 @@ class Sweep:
 
     @cached_property
     def condition_digests(self) -> dict[str, str]:
-        return {self.entrants[0].slot(each).condition: digest(each.identity()) for each in self.conditions}
+        return {condition_key(c.corruption, c.severity): digest(c.identity()) for c in self.conditions}
 
     def keys(self) -> dict[Slot, str]:
+        return self.keys_of([entrant.record for entrant in self.entrants])
+
+    def keys_of(self, records: Sequence[ModelRecord]) -> dict[Slot, str]:
         """For each slot, by model and then condition, a digest of all that determines its predictions."""
         protocol = self.protocol.model_dump(exclude_defaults=True)  # so that a later field keeps old keys
         return {
-            slot: digest(protocol, entrant.record.weights, self.condition_digests[slot.condition])
-            for entrant in self.entrants
-            for slot in map(entrant.slot, self.conditions)
+            slot: digest(protocol, record.weights, self.condition_digests[slot.condition])
+            for record in records
+            for slot in (_slot(record, each) for each in self.conditions)
         }
 
     def cells(self, finished: Callable[[Slot], bool]) -> Iterator[Cell]:
@@ -108,46 +119,60 @@ class Sweep:
             f"Computing {missing} of {total} cells"
             + (f"; {total - missing} reused." if missing < total else ".")
         )
-        with progress("Evaluating", missing * len(self.rows)) as advance:
+        share = self._share()
+        with progress("Evaluating", missing * len(share)) as advance:
             for condition, entrants in work:
                 if entrants:
-                    yield from self._predict(condition, entrants, advance)
+                    outputs = self.ranks.gather(self._predict(condition, entrants, share, advance))
+                    for entrant, *parts in zip(entrants, *outputs, strict=True):
+                        yield self._cell(entrant, condition, [part for part in parts if part])
+
+    def _share(self) -> range:
+        """This rank's places in `rows`: whole batches, so that its arithmetic is that of one process."""
+        starts = self.ranks.share(range(0, len(self.rows), self.batch_size))
+        return range(starts[0], min(starts[-1] + self.batch_size, len(self.rows))) if starts else range(0)
 
     def _predict(
-        self, condition: Condition, entrants: Sequence[Entrant], advance: Callable[[int], None]
-    ) -> Iterator[Cell]:
+        self, condition: Condition, entrants: Sequence[Entrant], share: range, advance: Callable[[int], None]
+    ) -> list[Columns]:
         """Outputs stay on the device until the condition ends, so the host never waits for a batch."""
         columns: list[dict[str, Tensor]] = [{} for _ in entrants]
-        start = 0
-        while start < len(self.rows):
-            part = slice(start, start + self.batch_size)
+        done = 0
+        while done < len(share):
+            part = slice(done, done + self.batch_size)
             try:
-                self._fill(columns, entrants, self.batch(condition, part), part)
+                batch = self.batch(condition, slice(share[part].start, share[part].stop))
+                self._fill(columns, entrants, batch, part, len(share))
             except RuntimeError as error:
                 self.batch_size = halved(self.batch_size, error)
                 continue
-            advance(len(self.rows[part]) * len(entrants))
-            start = part.stop
-        for kept, entrant in zip(columns, entrants, strict=True):
-            extras = {name: values.cpu().double().numpy() for name, values in kept.items()}
-            slot, probabilities = entrant.slot(condition), extras.pop("")
-            check_finite(probabilities, slot, self.ids)
-            order = [match_class(name, entrant.classifier.classes) for name in self.data.classes]
-            labels = self.data.labels[self.rows]
-            yield Cell(
-                slot, self.data.classes, self.ids, self._groups, labels, probabilities[:, order], extras
-            )
+            advance(len(share[part]) * len(entrants))
+            done = part.stop
+        return [{name: values.cpu().double().numpy() for name, values in kept.items()} for kept in columns]
 
     def _fill(
-        self, columns: list[dict[str, Tensor]], entrants: Sequence[Entrant], batch: Batch, part: slice
+        self,
+        columns: list[dict[str, Tensor]],
+        entrants: Sequence[Entrant],
+        batch: Batch,
+        part: slice,
+        length: int,
     ) -> None:
         with inference(self.device, self.precision):
             for kept, entrant in zip(columns, entrants, strict=True):
                 output = entrant.classifier.infer(batch)
                 for name, values in {"": output.probabilities, **output.extras}.items():
                     if name not in kept:
-                        kept[name] = values.new_empty(len(self.rows), *values.shape[1:])
+                        kept[name] = values.new_empty(length, *values.shape[1:])
                     kept[name][part] = values
+
+    def _cell(self, entrant: Entrant, condition: Condition, parts: Sequence[Columns]) -> Cell:
+        extras = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        slot, probabilities = entrant.slot(condition), extras.pop("")
+        check_finite(probabilities, slot, self.ids)
+        order = [match_class(name, entrant.classifier.classes) for name in self.data.classes]
+        labels = self.data.labels[self.rows]
+        return Cell(slot, self.data.classes, self.ids, self._groups, labels, probabilities[:, order], extras)
 
     def batch(self, condition: Condition, part: slice) -> Batch:
         """A part of `rows`, corrupted on the device."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from robustbench_med.storage import Record
 
+CalibrationMethod = Literal["temperature", "logistic", "isotonic", "histogram"]
 Numbers = tuple[float, ...]
 _TINY = 1e-12
 
@@ -15,7 +16,7 @@ _TINY = 1e-12
 class Calibration(Record):
     """Temperature and logistic are affine in the log-probabilities; the others map each class's own."""
 
-    method: Literal["temperature", "logistic", "isotonic", "histogram"]
+    method: CalibrationMethod
     scales: Numbers = ()  # per class
     biases: Numbers = ()
     knots: tuple[Numbers, ...] = ()  # per class: isotonic's corners, or the histogram's inner bin edges

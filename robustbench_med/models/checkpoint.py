@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,7 @@ class Header(Record):
     epoch: int  # of the last stage, whose weights these are; from 1
     history: list[dict[str, Any]]
     encoder: EncoderRecord | None = None
+    augmented_with: tuple[str, ...] = ()  # the corruptions that any of its weights were trained on
     calibration: Calibration | None = None
     versions: dict[str, str]
 
@@ -95,6 +96,9 @@ class Checkpoint:
             network, header.preprocessing, list(header.classes), sampling or Sampling()
         )
         classifier.calibration = header.calibration
+        classifier.network_key = replace(
+            self, header=header.model_copy(update={"calibration": None})
+        ).identity()
         if isinstance(classifier, DiffusionClassifier):
             classifier.encoder_key = self.encoder_digest()
         return classifier
@@ -122,6 +126,14 @@ class Checkpoint:
 
 def is_checkpoint(path: Path) -> bool:
     return path.is_file() and _KEY in diagnose(path)
+
+
+def job_of(path: Path) -> str | None:
+    """The `job` of a checkpoint; None for any other file."""
+    try:
+        return Checkpoint.load(path).header.job
+    except InputError:
+        return None
 
 
 def weights_digest(weights: Mapping[str, Tensor]) -> str:

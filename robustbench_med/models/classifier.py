@@ -1,9 +1,9 @@
 """The classifier that a sweep sees: uint8 images in, probabilities out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,8 @@ from robustbench_med.draws import Draws
 from robustbench_med.models.calibration import Calibration
 from robustbench_med.pixels import check_images, content_ids, luminance
 from robustbench_med.storage import Record
+
+T = TypeVar("T")
 
 
 class Classifier(Protocol):
@@ -54,7 +56,16 @@ class Batch:
     images: Tensor
     ids: Sequence[str] | None = None  # without them, an image is known by its pixels
     key: Sequence[object] = ()  # the seed, corruption and severity
-    shared: dict[object, Any] = field(default_factory=dict)  # work that one model leaves for another
+    _shared: dict[Hashable, Any] = field(default_factory=dict)
+
+    def once(self, key: tuple[Hashable, ...], compute: Callable[[], T]) -> T:
+        """Work that one model leaves for another. `key` is all that determines it; a None in it, unknown."""
+        if None in key:
+            return compute()
+        if key not in self._shared:
+            self._shared[key] = compute()
+        result: T = self._shared[key]
+        return result
 
     def draws(self, device: torch.device) -> Draws:
         """For a model that samples. They are apart from the corruption's."""
@@ -93,6 +104,7 @@ class NetworkClassifier(Model):
     preprocessing: Preprocessing
     classes: list[str]
     calibration: Calibration | None = field(default=None, kw_only=True)
+    network_key: str | None = field(default=None, kw_only=True)  # equal where only the calibration differs
 
     @property
     def backbone(self) -> nn.Module:
@@ -106,6 +118,9 @@ class NetworkClassifier(Model):
         device = next(self.network.parameters()).device
         return self.preprocessing(images.to(device)).contiguous(memory_format=memory_format(device))
 
+    def shared_inputs(self, batch: Batch) -> Tensor:
+        return batch.once(("inputs", self.preprocessing), lambda: self.inputs(batch.images))
+
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
         output = self.uncalibrated(batch)
@@ -116,8 +131,10 @@ class NetworkClassifier(Model):
         )
 
     def uncalibrated(self, batch: Batch) -> Output:
-        return Output.of_logits(self.network(self.inputs(batch.images)))
+        key = ("logits", self.network_key)
+        return Output.of_logits(batch.once(key, lambda: self.network(self.shared_inputs(batch))))
 
 
 def memory_format(device: torch.device) -> torch.memory_format:
-    return torch.channels_last if device.type == "cuda" else torch.contiguous_format
+    """Convolutions are faster on channels-last tensors, with cuDNN and with oneDNN on a CPU."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last

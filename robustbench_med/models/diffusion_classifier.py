@@ -61,10 +61,8 @@ class DiffusionClassifier(NetworkClassifier):
         return self.network.encoder.backbone
 
     def uncalibrated(self, batch: Batch) -> Output:
-        key = self.encoder_key or id(self)
-        if key not in batch.shared:
-            batch.shared[key] = self.network.encoder(self.inputs(batch.images))
-        return self.read_out(batch.shared[key], batch)
+        key = ("encoding", self.encoder_key)
+        return self.read_out(batch.once(key, lambda: self.network.encoder(self.shared_inputs(batch))), batch)
 
     @torch.no_grad()
     def read_out(self, encoding: Encoding, batch: Batch) -> Output:
@@ -73,9 +71,13 @@ class DiffusionClassifier(NetworkClassifier):
             return Output.of_logits(encoding.global_prior)
         fields = sampling.step_count if sampling.sampler == "ddpm" else 1
         draws = 1 if sampling.readout == "single" else sampling.draws
-        noise = batch.draws(device).normal(fields, draws, len(self.classes)).transpose(0, 1)
-        with torch.autocast(device.type, enabled=False):  # the sampler magnifies rounding errors
-            z = head.draw(encoding, noise, sampling.step_count).to(widest_float(device))
+
+        def draw() -> Tensor:
+            noise = batch.draws(device).normal(fields, draws, len(self.classes)).transpose(0, 1)
+            with torch.autocast(device.type, enabled=False):  # the sampler magnifies rounding errors
+                return head.draw(encoding, noise, sampling.step_count).to(widest_float(device))
+
+        z = batch.once(("draws", self.network_key, fields, draws, sampling.step_count), draw)
         each, centre = head.space.probabilities(z), z.mean(1)
         of_each = sampling.readout == "mean" and head.space.clr
         return Output(

@@ -20,14 +20,18 @@ _INDEX = ".written"  # the files of the last report, so that a stale one goes an
 
 
 def build_report(
-    sources: Sequence[Path], out: Path, against: str | None = None, images: Sequence[Path] = ()
+    sources: Sequence[Path],
+    out: Path,
+    against: str | None = None,
+    images: Sequence[Path] = (),
+    models: Sequence[str] = (),
 ) -> None:
-    """From run folders, or from one results.csv."""
+    """From run folders, of which `models` may choose some, or from one results.csv."""
     if missing := [path for path in sources if not path.exists()]:
         raise InputError(f"{listing(missing)} does not exist. Give run folders, or one results.csv.")
     collection = None
     if all(path.is_dir() for path in sources):
-        collection = collect(sources)
+        collection = collect(sources, models=models)
         warn_of_gaps(collection)
         results = frame.from_collection(collection)
     elif len(sources) == 1:

@@ -11,9 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from robustbench_med.errors import listing
 from robustbench_med.metrics import METRICS
 from robustbench_med.reports.details import Detail
-from robustbench_med.reports.view import CLEAN, SWEEP, View, title
+from robustbench_med.reports.view import CLEAN, View, title
+from robustbench_med.runs.schema import SWEEP
 from robustbench_med.stats.results import COVERAGES, Condition
 
 STYLE = {
@@ -79,9 +81,10 @@ def _with_legend(figure: Figure, view: View) -> Figure:
 
 
 def _degradation(view: View, metric: str) -> Figure:
-    figure, axes = _panels(
-        ["Gaussian noise" if name == SWEEP else name for name in view.corruptions], sharey=True
-    )
+    titles = {name: "Gaussian noise" if name == SWEEP else name for name in view.corruptions}
+    for name in filter(view.seen_by, view.corruptions):
+        titles[name] += f"\n‡ seen by {listing(view.seen_by(name), 2)}"
+    figure, axes = _panels(list(titles.values()), sharey=True)
     for axis, name in zip(axes, view.corruptions, strict=True):
         steps = [0, *view.severities(name)]
         for method in view.methods:
@@ -108,22 +111,23 @@ def _heatmap(view: View, metric: str) -> Figure:
     )
     known = grids[~np.isnan(grids)]
     figure, axes = _panels(view.methods, 0.9 + 0.45 * len(steps), 0.7 + 0.25 * len(names), sharey=True)
-    for axis, grid in zip(axes, grids, strict=True):
+    for axis, grid, method in zip(axes, grids, view.methods, strict=True):
+        marks = [" ‡" * (method in view.seen_by(name)) for name in names]
         sns.heatmap(
             pd.DataFrame(grid, names, [f"{step:g}" for step in steps]),
             ax=axis,
             vmin=known.min(initial=1),
             vmax=known.max(initial=0),
             cmap="viridis" if METRICS[metric].higher_is_better else "viridis_r",
-            annot=True,
-            fmt="z.2f",
+            annot=[[f"{value:z.2f}{mark}" for value in row] for row, mark in zip(grid, marks, strict=True)],
+            fmt="",
             cbar=False,
             yticklabels=True,
         )
         axis.set_xlabel("severity")
         axis.tick_params(axis="y", rotation=0)
         axis.grid(False)
-    figure.suptitle(title(metric))
+    figure.suptitle(title(metric) + "; ‡ seen in training or calibration" * any(map(view.seen_by, names)))
     return figure
 
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from robustbench_med.errors import listing
 from robustbench_med.metrics import METRICS
 from robustbench_med.reports.view import CLEAN, View, condition_name
-from robustbench_med.stats.differences import OVERALL
 from robustbench_med.stats.results import Condition, Row
+from robustbench_med.stats.summaries import MEAN, SEEN, UNSEEN
+
+UNDER = {MEAN: "under corruption", UNSEEN: "under unseen corruptions", SEEN: "under seen corruptions"}
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,8 @@ class Weakness:
 
 def winners(view: View, comparisons: Sequence[Row]) -> list[Winner]:
     found = []
-    corrupted = view.shared_corrupted()
-    for where, conditions in (("on clean images", [CLEAN]), ("under corruption", corrupted)):
+    for name, conditions in {"clean": [CLEAN], **view.means()}.items():
+        where = UNDER.get(name, "on clean images")
         for question, metric in (("Best agreement", view.kappa), ("Best calibrated", "ece")):
             means = {m: stat.mean for m in view.methods if (stat := view.mean_over(m, conditions, metric))}
             if not means:
@@ -37,7 +39,7 @@ def winners(view: View, comparisons: Sequence[Row]) -> list[Winner]:
             best = (max if METRICS[metric].higher_is_better else min)(means, key=means.__getitem__)
             figure = f"{METRICS[metric].title} {means[best]:z.3f}"
             figure += f", the mean of {len(conditions)} conditions" * (len(conditions) > 1)
-            condition = conditions[0] if len(conditions) == 1 else OVERALL
+            condition = conditions[0] if len(conditions) == 1 else (name, 0)
             verdict = (
                 _verdict(view, comparisons, best, metric, condition) if len(means) > 1 else "The only model."
             )

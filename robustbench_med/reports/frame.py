@@ -8,6 +8,7 @@ import pandas as pd
 from robustbench_med import tables
 from robustbench_med.errors import InputError, listing
 from robustbench_med.metrics import DEFAULT_BINS, METRICS
+from robustbench_med.runs.seen import seen_by
 from robustbench_med.stats.collection import Collection, settings
 from robustbench_med.stats.differences import difference, estimates, holm
 from robustbench_med.stats.results import Condition, Row
@@ -15,8 +16,15 @@ from robustbench_med.stats.summaries import official_dataset
 
 TABLED = ("accuracy", "macro_f1", "kappa", "qwk", "ece", "nll", "brier")
 COSTS = ("latency_ms", "images_per_second", "gflops", "parameters", "peak_memory_mb")
-_TEXTS = {"dataset": "", "split": "", "official": "", "settings": "{}", "cost_setup": ""}
-_FLAGS = ("ordinal", "collapsed")
+_TEXTS = {
+    "dataset": "",
+    "split": "",
+    "official": "",
+    "settings": "{}",
+    "cost_setup": "",
+    "seen_corruptions": "",
+}
+_FLAGS = ("ordinal", "collapsed", "seen")
 
 
 def from_collection(collection: Collection) -> pd.DataFrame:
@@ -34,6 +42,7 @@ def from_collection(collection: Collection) -> pd.DataFrame:
         cost = collection.costs.get(member.record.weights or "", {})
         about = {"settings": json.dumps(settings(member.record)), **{key: cost.get(key) for key in COSTS}}
         about["cost_setup"] = "{device}, {precision}, batches of {batch_size}".format(**cost) if cost else ""
+        about["seen_corruptions"] = " ".join(seen_by(member.record))
         rows += [
             {"method": member.method, **member.cells[condition].row}
             | {f"{metric}_lead_p": leads.get((member.method, condition, metric)) for metric in TABLED}

@@ -8,7 +8,7 @@ from robustbench_med.reports.view import Stat
 
 _LONGEST_FLOAT = 36  # rows; a longer table breaks across pages
 _WIDEST_NAME = 22  # characters; a column with a longer name wraps
-_SIGNS = "–—‘’“”…↑↓→≤≥−"  # noqa: RUF001
+_SIGNS = "–—‘’“”…↑↓→≤≥−‡"  # noqa: RUF001
 _OURS = {
     "|": r"\textbar{}",
     "-": "-{}",
@@ -16,6 +16,7 @@ _OURS = {
     "*": "{*}",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
+    "‡": r"$\ddagger$",
     "`": r"\textasciigrave{}",
 }
 _ENCODER = UnicodeToLatexEncoder(
@@ -55,7 +56,8 @@ def ranked(stats: Sequence[Stat | None], higher_is_better: bool, digits: int = 3
             cell = rf"\textbf{{{cell}}}"
         elif place == 1:
             cell = rf"\underline{{{cell}}}"
-        cell += r"\rlap{$^{*}$}" * stat.leads
+        if marks := "*" * stat.leads + r"\ddagger" * stat.seen:
+            cell += rf"\rlap{{$^{{{marks}}}$}}"
         cells.append(cell + ("" if stat.sd is None else rf"\;{{\scriptsize$\pm${number(stat.sd, digits)}}}"))
     return cells
 

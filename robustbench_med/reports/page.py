@@ -14,11 +14,11 @@ from robustbench_med.errors import InputError
 from robustbench_med.metrics import METRICS
 from robustbench_med.reports.details import Detail
 from robustbench_med.reports.figures import PALETTE
-from robustbench_med.reports.findings import weaknesses, winners
-from robustbench_med.reports.view import View, condition_name
+from robustbench_med.reports.findings import UNDER, weaknesses, winners
+from robustbench_med.reports.view import CLEAN, View, condition_name
 from robustbench_med.stats.bootstrap import RESAMPLED
 from robustbench_med.stats.collection import Collection
-from robustbench_med.stats.differences import OVERALL, compare
+from robustbench_med.stats.differences import compare
 from robustbench_med.stats.results import COVERAGES, Condition, Row
 from robustbench_med.version import __version__
 
@@ -31,7 +31,7 @@ def page(
     images: Sequence[Path],
 ) -> str:
     comparisons = compare(collection, RESAMPLED) if collection and len(collection.methods) > 1 else []
-    corrupted = view.shared_corrupted()
+    means = view.means()
     data = {
         "methods": view.methods,
         "palette": PALETTE,
@@ -43,18 +43,24 @@ def page(
             for name in view.metrics
         },
         "conditions": [
-            {"corruption": c[0], "severity": c[1], "name": condition_name(c)} for c in view.conditions
+            {"corruption": c[0], "severity": c[1], "name": condition_name(c), "seenBy": view.seen_by(c[0])}
+            for c in view.conditions
         ],
         "cells": [[_cell(view, details, method, c) for c in view.conditions] for method in view.methods],
-        "overall": [
+        "means": [
             {
-                name: stat and [stat.mean, stat.sd]
-                for name in view.metrics
-                for stat in [view.mean_over(method, corrupted, name)]
+                "title": f"mean {UNDER[name]}",
+                "stats": [
+                    {
+                        key: (s := view.mean_over(method, members, key)) and [s.mean, s.sd]
+                        for key in view.metrics
+                    }
+                    for method in view.methods
+                ],
             }
-            for method in view.methods
+            for name, members in means.items()
         ],
-        "pairs": _pairs(comparisons),
+        "pairs": _pairs(comparisons, means),
         "histories": histories,
     }
     environment = jinja2.Environment(
@@ -66,7 +72,7 @@ def page(
         data=_plain(data),
         winners=winners(view, comparisons),
         weaknesses=weaknesses(view),
-        corrupted=len(corrupted),
+        means={UNDER[name]: len(members) for name, members in means.items()},
         one_seed=any(len(view.of_method(method)) == 1 for method in view.methods),
         collection=collection,
         images=[(path.name, _embedded(path)) for path in images],
@@ -89,24 +95,22 @@ def _cell(
     }
 
 
-def _pairs(comparisons: Sequence[Row]) -> dict[str, list[Row]]:
-    """By metric, an entry per pair of methods: its clean and overall differences, and its count of wins."""
+def _pairs(comparisons: Sequence[Row], means: Mapping[str, list[Condition]]) -> dict[str, list[Row]]:
+    """By metric, an entry per pair of methods: its clean and mean differences, and its count of wins."""
+    shown = [CLEAN, *(members[0] if len(members) == 1 else (name, 0) for name, members in means.items())]
     pairs: dict[str, dict[tuple[str, str], Row]] = {}
     for row in comparisons:
-        names = row["model"], row["against"]
+        names, condition = (row["model"], row["against"]), (row["corruption"], row["severity"])
         entry = pairs.setdefault(row["metric"], {}).setdefault(
-            names, {"names": names, "wins": [0, 0], "conditions": 0}
+            names, {"names": names, "differences": [None] * len(shown), "wins": [0, 0], "conditions": 0}
         )
-        shown = [row[key] for key in ("difference", "difference_low", "difference_high", "better")]
-        if (row["corruption"], row["severity"]) == OVERALL:
-            entry["overall"] = shown
-            continue
-        entry["clean" if row["corruption"] == "clean" else "overall"] = (
-            shown  # one corrupted condition is its own mean
-        )
-        entry["conditions"] += 1
-        if row["better"] is not None:
-            entry["wins"][names.index(row["better"])] += 1
+        if condition in shown:
+            keys = ("difference", "difference_low", "difference_high", "better")
+            entry["differences"][shown.index(condition)] = [row[key] for key in keys]
+        if row["corruption"] not in UNDER and not row["seen"]:
+            entry["conditions"] += 1
+            if row["better"] is not None:
+                entry["wins"][names.index(row["better"])] += 1
     return {metric: list(entries.values()) for metric, entries in pairs.items()}
 
 

@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from robustbench_med.errors import listing
 from robustbench_med.metrics import METRICS
 from robustbench_med.reports import latex
 from robustbench_med.reports.latex import line, name_column, ranked, text
-from robustbench_med.reports.view import CLEAN, SWEEP, Stat, View, condition_name, title
+from robustbench_med.reports.view import CLEAN, Stat, View, condition_name, title
+from robustbench_med.runs.schema import SWEEP
 from robustbench_med.stats.results import Condition, Row
-from robustbench_med.stats.summaries import MEAN, summarise
+from robustbench_med.stats.summaries import MEAN, SEEN, UNSEEN, summarise
 
 _SWITCHES = ("method", "label_space", "fusion")
 _SYMBOLS = {"scale": "λ / ln C", "smoothing": "ε", "focal_alpha": "α", "focal_gamma": "γ"}  # noqa: RUF001
@@ -28,8 +30,8 @@ def paper_tables(view: View, against: str | None) -> dict[str, str]:
     return {f"{name}.tex": made for name, make in makers.items() if (made := make())}
 
 
-def _caption(view: View, subject: str, *, tested: bool = True) -> str:
-    parts = [subject, view.basis()]
+def _caption(view: View, subject: str, *, tested: bool = True, corrupted: bool = False) -> str:
+    parts = [subject, view.basis(), *(view.seen_notes() if corrupted else ())]
     if any(len(view.of_method(method)) > 1 for method in view.methods):
         parts.append("Mean ± sample standard deviation over seeds.")
     if len(view.methods) > 1:
@@ -100,7 +102,7 @@ def _robustness(view: View) -> str | None:
     else:
         header = [line(["Corruption", "Sev.", "Method", *_titles(view.headlines)])]
     columns = "lc" + ("c" * 8 if wide else name_column(methods) + "cccc")
-    caption = _caption(view, "Results by corruption and severity.")
+    caption = _caption(view, "Results by corruption and severity.", corrupted=True)
     return latex.table("robustness", caption, columns, header, list(blocks.values()))
 
 
@@ -113,8 +115,15 @@ def summary_rows(view: View, against: str | None) -> list[Row]:
     return summarise(rows, against, view.first["official"] or None)
 
 
+def _means(rows: Sequence[Row]) -> list[Row]:
+    """A mean of seen and unseen corruptions together is kept only for BE, which is defined so."""
+    apart = {row["corruption"].removesuffix(SEEN) + MEAN for row in rows if row["corruption"].endswith(SEEN)}
+    means = [row for row in rows if row["corruption"].rpartition("/")[2] in (MEAN, UNSEEN, SEEN)]
+    return [row for row in means if row["corruption"] not in apart or row["be"] is not None]
+
+
 def _summary(view: View, against: str | None) -> str | None:
-    rows = [row for row in summary_rows(view, against) if row["corruption"].rpartition("/")[2] == MEAN]
+    rows = _means(summary_rows(view, against))
     if not rows:
         return None
     ratios = {"corruption_error": "mCE", "relative_corruption_error": "Rel. mCE", "be": "BE", "rbe": "rBE"}
@@ -130,7 +139,9 @@ def _summary(view: View, against: str | None) -> str | None:
             ranked([Stat.of(each, key) for each in seeds], key in METRICS and METRICS[key].higher_is_better)
             for key in (*metrics, *ratios)
         ]
-        suffix = f" ({benchmark.rpartition('/')[0]})" if "/" in benchmark else ""
+        dataset, _, kind = benchmark.rpartition("/")
+        words = [word for word in (dataset, kind.partition("-")[2]) if word]
+        suffix = f" ({listing(words)})" if words else ""
         blocks.append(
             [
                 [text(m + suffix), str(each[0]["cells"]), *cells]
@@ -138,6 +149,7 @@ def _summary(view: View, against: str | None) -> str | None:
             ]
         )
     subject = "Means over severities, then over corruptions."
+    subject += " Seen are those that any of the methods saw." * any(row["seen"] for row in rows)
     subject += f" mCE is relative to {against}." * ("corruption_error" in ratios)
     subject += " BE and rBE are relative to AlexNet." * ("be" in ratios)
     subject += " AlexNet loses under 0.015 to some of these corruptions, so rBE is unstable." * any(
@@ -145,7 +157,9 @@ def _summary(view: View, against: str | None) -> str | None:
     )
     header = line(["Method", "Cells", *_titles(metrics), *(text(f"{name} ↓") for name in ratios.values())])
     columns_spec = name_column(view.methods) + "c" * (1 + len(metrics) + len(ratios))
-    return latex.table("summary", _caption(view, subject, tested=False), columns_spec, [header], blocks)
+    return latex.table(
+        "summary", _caption(view, subject, tested=False, corrupted=True), columns_spec, [header], blocks
+    )
 
 
 def _families(view: View, varying: Sequence[str]) -> list[list[str]]:
@@ -188,7 +202,7 @@ def _ablation(view: View) -> str | None:
     header = line(["Method", "Simplex", "Interaction", *titles])
     return latex.table(
         "ablation",
-        _caption(view, subject),
+        _caption(view, subject, corrupted=any(m in view.seen_by(SWEEP) for each in families for m in each)),
         name_column(view.methods) + "c" * (2 + len(columns)),
         [header],
         blocks,

@@ -13,12 +13,13 @@ from scipy.special import stdtrit
 from robustbench_med.errors import listing
 from robustbench_med.metrics import METRICS, headline_kappa
 from robustbench_med.reports.frame import as_rows
+from robustbench_med.runs.schema import SWEEP
+from robustbench_med.runs.seen import is_seen, relatives
 from robustbench_med.stats.differences import ALPHA, combined
 from robustbench_med.stats.results import Condition, Row
-from robustbench_med.stats.summaries import mean_of_all
+from robustbench_med.stats.summaries import MEAN, mean_of_all, means_apart
 
 CLEAN: Condition = ("clean", 0)
-SWEEP = "gaussian_sweep"
 _LARGE = 10**6  # degrees of freedom of an interval that is read back from its bounds
 
 
@@ -30,6 +31,7 @@ class Stat:
     sd: float | None = None  # the sample's; None for one seed
     band: tuple[float, float] | None = None  # 95%, over test images and seeds
     leads: bool = False  # it is the best, and significantly so
+    seen: bool = False  # the method met the corruption in training or calibration
 
     @classmethod
     def of(cls, rows: list[Row], key: str) -> "Stat | None":
@@ -48,7 +50,7 @@ class Stat:
                 min(mean + high, {"nll": math.inf, "brier": 2}.get(key, 1)),
             )
         p = rows[0].get(f"{key}_lead_p")
-        return cls(mean, sd, band, p is not None and p < ALPHA)
+        return cls(mean, sd, band, p is not None and p < ALPHA, any(row.get("seen") for row in rows))
 
 
 def _reach(test_set: float, sd: float | None, seeds: int) -> float:
@@ -100,6 +102,32 @@ class View:
         return [
             c for c in self.conditions if c != CLEAN and all(self.cell(method, c) for method in self.methods)
         ]
+
+    def seen_by(self, corruption: str) -> list[str]:
+        return list(
+            dict.fromkeys(r["method"] for r in self.rows if r["corruption"] == corruption and r["seen"])
+        )
+
+    def means(self) -> dict[str, list[Condition]]:
+        """What the means under corruption are over. Seen and unseen are never averaged together."""
+        seen = {row["corruption"] for row in self.rows if row["seen"]}
+        groups = means_apart(self.shared_corrupted(), lambda condition: condition[0] in seen)
+        return {name: members for name, members in groups.items() if name != MEAN or len(groups) == 1}
+
+    def seen_notes(self) -> list[str]:
+        """For each method that has seen corruptions, which, and what is akin to them."""
+        notes = []
+        for method in self.methods:
+            if seen := self.of_method(method)[0]["seen_corruptions"].split():
+                notes.append(f"{method} saw {listing(seen, 20)} in training or calibration.")
+                akin = [c for c in self.corruptions if relatives(c, seen) and not is_seen(c, seen)]
+                if akin:
+                    notes.append(
+                        f"Those are relatives of {listing(akin, 20)}, so there unseen is a mild test."
+                    )
+        if any(row["seen"] for row in self.rows):
+            notes.append("‡ marks a corruption that the method has seen: a gain there is not robustness.")
+        return notes
 
     def mean_over(self, method: str, conditions: list[Condition], key: str) -> Stat | None:
         by_seed = defaultdict(list)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robustbench_med.errors import InputError, listing, warn
 from robustbench_med.runs.cell_file import file_name, read_cell, write_cell
 from robustbench_med.runs.schema import FORMAT_VERSION, Cell, Manifest, ModelRecord, Protocol, Slot
+from robustbench_med.runs.seen import is_seen, seen_by
 from robustbench_med.storage import atomic_write, exclusive, parse_record
 
 
@@ -38,11 +39,19 @@ class Run:
     def cell_paths(self) -> list[Path]:
         return sorted((self.path / "cells").glob("[!.]*.parquet"))
 
+    def stored_key(self, slot: Slot) -> str | None:
+        """None if the cell is missing or damaged."""
+        try:
+            return read_cell(self.cell_path(slot))[1]
+        except InputError:
+            return None
+
     def cells(self) -> Iterator[Cell]:
         """Every finished cell, one at a time."""
+        manifest = self.manifest()
         for path in self.cell_paths():
             try:
-                yield read_cell(path)[0]
+                yield _marked(read_cell(path)[0], manifest)
             except InputError as error:
                 raise InputError(f"{error} Repeat the command that made the run, to replace it.") from error
 
@@ -50,13 +59,14 @@ class Run:
 @dataclass(frozen=True)
 class RunWriter:
     run: Run
+    manifest: Manifest
     keys: Mapping[Slot, str]
 
     def finished(self, slot: Slot) -> bool:
         return self.run.cell_path(slot).exists()
 
     def read(self, slot: Slot) -> Cell:
-        return read_cell(self.run.cell_path(slot))[0]
+        return _marked(read_cell(self.run.cell_path(slot))[0], self.manifest)
 
     def write(self, cell: Cell) -> None:
         write_cell(self.run.cell_path(cell.slot), cell, self.keys[cell.slot])
@@ -81,7 +91,7 @@ def open_run(
         (path / "cells").mkdir(exist_ok=True)
         with atomic_write(run.manifest_path) as file:
             file.write(manifest.model_dump_json(indent=2).encode())
-        yield RunWriter(run, keys)
+        yield RunWriter(run, manifest, keys)
 
 
 def _reconcile(run: Run, new: Manifest, keys: Mapping[Slot, str], overwrite: bool) -> Manifest:
@@ -104,7 +114,7 @@ def _reconcile(run: Run, new: Manifest, keys: Mapping[Slot, str], overwrite: boo
         return new
 
     models = {(model.name, model.seed): model for model in old.models}
-    stale = [slot for slot, key in keys.items() if _stored_key(run.cell_path(slot)) not in (None, key)]
+    stale = [slot for slot, key in keys.items() if _sound_key(run, slot) not in (None, key)]
     for model in new.models:
         its_slots = [slot for slot in planned if _is_of(slot, model)]
         if models.get((model.name, model.seed), model).weights != model.weights:
@@ -124,6 +134,11 @@ def changed_conditions(there: Manifest, here: Manifest) -> list[str]:
     return [name for name, key in here.conditions.items() if there.conditions.get(name, key) != key]
 
 
+def _marked(cell: Cell, manifest: Manifest) -> Cell:
+    seen = [name for model in manifest.models if _is_of(cell.slot, model) for name in seen_by(model)]
+    return replace(cell, seen=is_seen(cell.slot.corruption, seen))
+
+
 def _is_of(slot: Slot, model: ModelRecord) -> bool:
     return (slot.model, slot.seed) == (model.name, model.seed)
 
@@ -138,12 +153,9 @@ def protocol_changes(there: Protocol, here: Protocol, *, strict: bool) -> list[s
     ]
 
 
-def _stored_key(path: Path) -> str | None:
-    if not path.exists():
-        return None
-    try:
-        return read_cell(path)[1]
-    except InputError as error:
-        warn(f"{error} It is computed again.")
+def _sound_key(run: Run, slot: Slot) -> str | None:
+    """The stored key. A damaged cell is removed."""
+    if (key := run.stored_key(slot)) is None and (path := run.cell_path(slot)).exists():
+        warn(f"{path} is damaged. It is computed again.")
         path.unlink()
-        return None
+    return key

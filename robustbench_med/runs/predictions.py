@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from robustbench_med import tables
 from robustbench_med.errors import InputError, listing, warn
 from robustbench_med.metrics.scoring import improper_rows
-from robustbench_med.runs.schema import Cell, Slot
+from robustbench_med.runs.schema import SWEEP, Cell, Slot
 
 _SCORE_COLUMN = re.compile(r"(prob|logit)[_ ](.+)", re.IGNORECASE)
 _SLOT_COLUMNS = ("model", "seed", "corruption", "severity")
@@ -123,7 +123,7 @@ def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, NDArray[np.i
             raise InputError(
                 f"{path}, row {part.index[0]}: at severity 0, call it `clean`, not '{corruption}'."
             )
-        whole = severity.is_integer() and corruption != "gaussian_sweep"
+        whole = severity.is_integer() and corruption != SWEEP
         slot = Slot(
             model=model,
             seed=int(seed) if seed.is_integer() else None,

@@ -1,7 +1,7 @@
 """What a run folder holds. docs/formats.md describes it for users."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from robustbench_med.storage import Record, digest
 
 FORMAT_VERSION = 1
+SWEEP = "gaussian_sweep"  # the corruption whose severity is σ
 
 
 class Protocol(Record):
@@ -50,7 +51,7 @@ class Slot(Record):
 
     @property
     def condition(self) -> str:
-        return f"{self.corruption} {self.severity:.15g}"
+        return condition_key(self.corruption, self.severity)
 
     def __str__(self) -> str:
         model = self.model if self.seed is None else f"{self.model} (seed {self.seed})"
@@ -80,14 +81,21 @@ class Cell:
     labels: NDArray[np.int64]  # indices into `classes`
     probabilities: NDArray[np.float64]
     extras: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # a value per image
+    seen: bool = False  # the model met this corruption in training or calibration, by its run's manifest
 
     def sorted_by_id(self) -> "Cell":
         order = sorted(range(len(self.ids)), key=self.ids.__getitem__)
         ids, groups = [self.ids[row] for row in order], [self.groups[row] for row in order]
         extras = {name: values[order] for name, values in self.extras.items()}
-        return Cell(
-            self.slot, self.classes, ids, groups, self.labels[order], self.probabilities[order], extras
+        labels, probabilities = self.labels[order], self.probabilities[order]
+        return replace(
+            self, ids=ids, groups=groups, labels=labels, probabilities=probabilities, extras=extras
         )
+
+
+def condition_key(corruption: str, severity: float) -> str:
+    """A condition as manifests and calibrations name it."""
+    return f"{corruption} {severity:.15g}"
 
 
 def images_digest(ids: Sequence[str], labels: NDArray[np.int64], groups: Sequence[str]) -> str:

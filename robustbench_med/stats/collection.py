@@ -44,6 +44,11 @@ class Collection:
         order = list(dict.fromkeys(["clean", *asked, *sorted(name for name, _ in found)]))
         return sorted(found, key=lambda condition: (order.index(condition[0]), condition[1]))
 
+    @property
+    def seen(self) -> set[Condition]:
+        """The conditions that any of the models has met in training or calibration."""
+        return {each for member in self.members for each, cell in member.cells.items() if cell.row["seen"]}
+
     def seeds(self, method: str, condition: Condition) -> list[Measured]:
         """The method's cells of a condition; none unless every seed has it."""
         members = [member for member in self.members if member.method == method]
@@ -71,7 +76,8 @@ def check_comparable(paths: Sequence[Path]) -> list[Manifest]:
     return manifests
 
 
-def collect(paths: Sequence[Path], bins: int = DEFAULT_BINS) -> Collection:
+def collect(paths: Sequence[Path], bins: int = DEFAULT_BINS, models: Sequence[str] = ()) -> Collection:
+    """Given names of `models`, only those and in that order."""
     paths = list({path.resolve(): path for path in paths}.values())
     manifests = check_comparable(paths)
     cells: dict[tuple[str, int | None, str], dict[Condition, Measured]] = defaultdict(dict)
@@ -82,15 +88,19 @@ def collect(paths: Sequence[Path], bins: int = DEFAULT_BINS) -> Collection:
         run = Run(path)
         known = {(record.name, record.seed): record for record in manifest.models}
         for cell in _listed_cells(run, known):
+            if models and cell.slot.model not in models:
+                continue
             record = known[cell.slot.model, cell.slot.seed]
             key = (record.name, record.seed, record.weights or str(path))
             records[key], origins[key] = record, origins.get(key, path)
             cells[key][cell.slot.corruption, cell.slot.severity] = measure(cell, bins)
-        unfinished += [slot for slot in manifest.planned if not run.cell_path(slot).exists()]
+        planned = [slot for slot in manifest.planned if not models or slot.model in models]
+        unfinished += [slot for slot in planned if not run.cell_path(slot).exists()]
         if run.profile_path.exists():
             costs |= {row["weights"]: row for row in json.loads(run.profile_path.read_bytes())}
     rank = {key: place for place, key in enumerate((r.name, r.seed) for m in manifests for r in m.models)}
-    keys = sorted(records, key=lambda key: rank[key[:2]])
+    order = [*models, *(name for name, _ in rank)]
+    keys = sorted(records, key=lambda key: (order.index(key[0]), rank[key[:2]]))
     names = method_names([records[key] for key in keys], [origins[key] for key in keys])
     members = [Member(name, records[key], cells[key]) for name, key in zip(names, keys, strict=True)]
     return Collection(manifests, members, unfinished, costs)
@@ -124,8 +134,8 @@ def settings(record: ModelRecord) -> dict[str, Any]:
     architecture, calibration = details["architecture"], details.get("calibration") or {}
     merged: dict[str, Any] = details["recipe"] | details.get("sampling", {}) | architecture.get("encoder", {})
     merged |= {"backbone": architecture["backbone"], "input_size": architecture["input_size"]}
-    if merged.pop("encoder", None):
-        merged |= details["encoder"]["recipe"]
+    merged.pop("encoder", None)
+    merged |= (details.get("encoder") or {}).get("recipe", {})
     corrupted = [name for name in calibration.get("fitted_on", []) if name != "clean 0"]
     return merged | {
         "calibration": calibration.get("method", "none")

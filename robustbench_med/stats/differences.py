@@ -14,10 +14,10 @@ from robustbench_med.metrics import METRICS, headline_kappa
 from robustbench_med.stats.bootstrap import RESAMPLED
 from robustbench_med.stats.collection import Collection
 from robustbench_med.stats.results import Condition, Measured, Row
+from robustbench_med.stats.summaries import means_apart
 
 Floats = NDArray[np.float64]
 ALPHA = 0.05
-OVERALL: Condition = ("mean", 0)  # of all corrupted conditions
 
 
 class Estimates(NamedTuple):
@@ -104,9 +104,12 @@ def headline_metrics(ordinal: bool) -> list[str]:
 
 
 def compare(
-    collection: Collection, metrics: Sequence[str] | None = None, against: str | None = None
+    collection: Collection,
+    metrics: Sequence[str] | None = None,
+    against: str | None = None,
+    corruptions: Sequence[str] | None = None,
 ) -> list[Row]:
-    """A row per pair of methods, metric and shared condition, and one for the mean of the corrupted ones."""
+    """A row per pair of methods, metric and shared condition, and one for each mean of the corrupted ones."""
     methods = collection.methods
     if len(methods) < 2:
         raise InputError(f"There is nothing to compare: the runs hold {len(methods)} method(s).")
@@ -119,26 +122,44 @@ def compare(
     if against is not None:
         pairs = [(method, against) for method in methods if method != against]
     chosen = metrics or headline_metrics(collection.manifests[0].protocol.ordinal)
-    return [row for pair in pairs for metric in chosen for row in _compare_pair(collection, pair, metric)]
+    conditions = _among(collection.conditions, corruptions) if corruptions else collection.conditions
+    return [row for pair in pairs for m in chosen for row in _compare_pair(collection, pair, m, conditions)]
 
 
-def _compare_pair(collection: Collection, pair: tuple[str, str], metric: str) -> list[Row]:
+def _among(conditions: Sequence[Condition], corruptions: Sequence[str]) -> list[Condition]:
+    """Clean, and these corruptions. A name's last word may be left out, as in `evaluate`."""
+    present, kept = list(dict.fromkeys(name for name, _ in conditions)), {"clean"}
+    for name in corruptions:
+        matches = [name] if name in present else [each for each in present if each.rpartition("_")[0] == name]
+        if len(matches) != 1:
+            raise unknown("corruption", name, matches or present)
+        kept.update(matches)
+    return [condition for condition in conditions if condition[0] in kept]
+
+
+def _compare_pair(
+    collection: Collection, pair: tuple[str, str], metric: str, conditions: Sequence[Condition]
+) -> list[Row]:
     sides = {
         condition: [estimates(cells, metric) for cells in both]
-        for condition in collection.conditions
+        for condition in conditions
         if all(both := [collection.seeds(method, condition) for method in pair])
     }
     found = {condition: difference(*both) for condition, both in sides.items()}
     adjusted = dict(
         zip(found, holm([1.0 if each is None else each.p for each in found.values()]), strict=True)
     )
-    if len(corrupted := [both for (name, _), both in sides.items() if name != "clean"]) > 1:
-        means = [
-            side[0]._replace(values=np.mean([e.values for e in side], 0))
-            for side in zip(*corrupted, strict=True)
-        ]
-        found[OVERALL] = overall = difference(*means)
-        adjusted[OVERALL] = 1.0 if overall is None else overall.p
+    seen = {c for c in sides if any(collection.seeds(method, c)[0].row["seen"] for method in pair)}
+    if len(corrupted := [condition for condition in sides if condition[0] != "clean"]) > 1:
+        for name, members in means_apart(corrupted, collection.seen.__contains__).items():
+            means = [
+                side[0]._replace(values=np.mean([e.values for e in side], 0))
+                for side in zip(*(sides[condition] for condition in members), strict=True)
+            ]
+            found[name, 0] = overall = difference(*means)
+            adjusted[name, 0] = 1.0 if overall is None else overall.p
+            if seen.intersection(members):
+                seen.add((name, 0))
     rows = []
     for condition, each in found.items():
         row: Row = {
@@ -172,5 +193,5 @@ def _compare_pair(collection: Collection, pair: tuple[str, str], metric: str) ->
                 "p_holm": adjusted[condition],
                 "better": pair[0 if first_is_better else 1] if adjusted[condition] < ALPHA else None,
             }
-        rows.append(row | {"counts_seeds": each is not None and each.counts_seeds})
+        rows.append(row | {"counts_seeds": each is not None and each.counts_seeds, "seen": condition in seen})
     return rows

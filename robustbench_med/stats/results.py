@@ -45,7 +45,7 @@ def measure(cell: Cell, bins: int = DEFAULT_BINS) -> Measured:
         if name == "ece":
             row["ece_floor"] = ece_floor(sample)
     return Measured(
-        row=row | {"collapsed": top is not None},
+        row=row | {"collapsed": top is not None, "seen": cell.seen},
         resamples=resampled.metrics,
         groups=resampled.groups,
         collapse=None if top is None else f"{(sample.predicted == top).mean():.0%} '{cell.classes[top]}'",

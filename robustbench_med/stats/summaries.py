@@ -1,16 +1,18 @@
 """Means over severities and corruptions, and errors relative to another model's or to AlexNet's."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
+from typing import TypeVar
 
 from robustbench_med.errors import listing, warn
 from robustbench_med.metrics import METRICS
-from robustbench_med.runs.schema import Manifest
+from robustbench_med.runs.schema import SWEEP, Manifest
 from robustbench_med.stats.results import Row
 from robustbench_med.storage import package_toml
 
-MEAN = "mean"
+T = TypeVar("T")
+MEAN, UNSEEN, SEEN = "mean", "mean-unseen", "mean-seen"
 _RATIOS = ("corruption_error", "relative_corruption_error", "be", "rbe")
 _STEADY_DENOMINATOR = 0.015
 _ALEXNET: dict[str, dict[str, float]] = package_toml(__package__, "alexnet.toml")
@@ -28,7 +30,8 @@ def summarise(rows: Sequence[Row], against: str | None = None, official: str | N
     """Per model, a row for each corruption, and one for the mean of each benchmark's corruptions.
 
     That row's corruption is `mean` or `dermamnist/mean`; its `corruption_error` is mCE. The Gaussian sweep
-    is in no mean. A figure is None if any figure that goes into it is.
+    is in no mean. A figure is None if any figure that goes into it is. Where any model has seen some of
+    the corruptions, `mean-unseen` and `mean-seen` follow, over the same corruptions for every model.
     """
     by_model: dict[tuple[str, int | None], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
@@ -36,6 +39,7 @@ def summarise(rows: Sequence[Row], against: str | None = None, official: str | N
     if against is not None and against not in (names := dict.fromkeys(name for name, _ in by_model)):
         warn(f"There is no model '{against}' among {listing(names)}, so mCE is unavailable.")
     normaliser = _errors(row for row in rows if row["model"] == against)
+    seen = {row["corruption"] for row in rows if row["seen"]}
 
     summary = []
     for (model, seed), cells in by_model.items():
@@ -50,12 +54,25 @@ def summarise(rows: Sequence[Row], against: str | None = None, official: str | N
                 **{metric: mean_of_all(row[metric] for row in group) for metric in METRICS},
                 **_against_model(group, clean, normaliser),
                 **_against_alexnet(group, clean, official),
+                "seen": any(row["seen"] for row in group),
             }
             summary.append(entry)
-            if name != "gaussian_sweep":
+            if name != SWEEP:
                 benchmarks[name[: name.rfind("/") + 1]].append(entry)
-        summary += [_overall(prefix, entries) for prefix, entries in benchmarks.items()]
+        for prefix, entries in benchmarks.items():
+            groups = means_apart([entry["corruption"] for entry in entries], seen.__contains__)
+            summary += [
+                _overall(prefix, name, [entry for entry in entries if entry["corruption"] in members])
+                for name, members in groups.items()
+            ]
     return summary
+
+
+def means_apart(items: Sequence[T], is_seen: Callable[[T], bool]) -> dict[str, list[T]]:
+    """What each mean is over: all the items and, if some are seen, the unseen and the seen ones."""
+    seen = [item for item in items if is_seen(item)]
+    groups = {MEAN: list(items), UNSEEN: [item for item in items if seen and item not in seen], SEEN: seen}
+    return {name: members for name, members in groups.items() if members}
 
 
 def mean_of_all(values: Iterable[float | None]) -> float | None:
@@ -98,12 +115,12 @@ def _against_alexnet(group: list[Row], clean: list[Row], official: str | None) -
     }
 
 
-def _overall(prefix: str, entries: list[Row]) -> Row:
+def _overall(prefix: str, name: str, entries: list[Row]) -> Row:
     overall = entries[0] | {
-        "corruption": prefix + MEAN,
+        "corruption": prefix + name,
         "cells": sum(entry["cells"] for entry in entries),
         **{key: mean_of_all(entry[key] for entry in entries) for key in (*METRICS, *_RATIOS)},
-        "rbe_unstable": any(entry["rbe_unstable"] for entry in entries),
+        **{flag: any(entry[flag] for entry in entries) for flag in ("rbe_unstable", "seen")},
     }
     if (
         len(entries) != len(_ALEXNET.get(prefix.rstrip("/"), {})) - 1

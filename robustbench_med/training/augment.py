@@ -1,9 +1,12 @@
-"""Random flips and rotations of a whole batch, on its device."""
+"""Random flips, rotations and corruptions of a whole batch, on its device."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
+from robustbench_med.corruptions.conditions import Condition
 from robustbench_med.devices import to_device
 from robustbench_med.training.recipe import Recipe
 
@@ -22,3 +25,16 @@ def augment(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:
     theta = to_device(matrices.astype(np.float32), images.device)
     grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
     return functional.grid_sample(images.float(), grid, "nearest", "reflection", align_corners=False).byte()
+
+
+def corrupt_some(
+    images: Tensor, conditions: Sequence[Condition], share: float, rng: np.random.Generator
+) -> Tensor:
+    """Each image gets, with the chance `share`, one of the conditions. Draws are new at every call."""
+    picks = np.where(rng.random(len(images)) < share, rng.integers(len(conditions), size=len(images)), -1)
+    seed, result = int(rng.integers(2**63)), images.clone()
+    for index in np.unique(picks[picks >= 0]):
+        chosen = np.flatnonzero(picks == index)
+        places = to_device(chosen, images.device)
+        result[places] = conditions[index].apply(images[places], [str(place) for place in chosen], seed)
+    return result

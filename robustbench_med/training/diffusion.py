@@ -132,6 +132,10 @@ class Simplex(Method):
         self._encoder_stage = _EncoderStage(classifier, recipe)
         self._taken_from = Path(recipe.encoder).name if recipe.encoder else None
         self._encoder_recipe = recipe.model_dump(include={"pretrained", "epochs", "learning_rate", "select"})
+        if recipe.robust:
+            keys = recipe.encoder_keys()
+            self._encoder_recipe |= {f"encoder_{key}": keys[key] for key in keys if key.startswith("robust")}
+        self._inherited = donor.header.augmented_with if donor else ()
         if donor and donor.header.encoder:
             self._encoder_recipe = donor.header.encoder.recipe
         self.stages = [head(classifier, recipe)]
@@ -153,7 +157,10 @@ class Simplex(Method):
             recipe=self._encoder_recipe,
             val_accuracy=accuracy,
         )
-        return replace(checkpoint, header=header.model_copy(update={"encoder": record}))
+        seen = tuple(sorted({*header.augmented_with, *self._inherited}))
+        return replace(
+            checkpoint, header=header.model_copy(update={"encoder": record, "augmented_with": seen})
+        )
 
 
 class Diffmic(Simplex):

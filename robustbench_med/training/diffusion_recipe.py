@@ -1,7 +1,7 @@
 """The recipe of the diffusion methods, and the architecture that it describes."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -38,8 +38,17 @@ class SimplexRecipe(Recipe):
     local_backbone: str = "resnet18"
     local_stages: int | None = Field(default=None, ge=1, le=5)
 
-    def sources(self) -> list[str]:
-        return [Checkpoint.load(Path(self.encoder)).encoder_digest()] if self.encoder else []
+    def identity(self) -> tuple[dict[str, Any], list[str]]:
+        """An encoder is known by its weights, so that its file may move."""
+        keys, sources = super().identity()
+        if self.encoder:
+            sources.append(Checkpoint.load(Path(self.encoder)).encoder_digest())
+        return keys | {"encoder": None}, sources
+
+    def encoder_keys(self) -> dict[str, Any]:
+        """All that determines the encoder of stage 1, beside the seed and the data."""
+        keys = {*Recipe.model_fields, *EncoderSpec.model_fields} - {"method", "robust_calibration"}
+        return {key: value for key, value in self.record().items() if key in keys}
 
     def architecture(self, data: Dataset, donor: Checkpoint | None) -> DiffusionArchitecture:
         head = HeadSpec(**self.model_dump(include=set(HeadSpec.model_fields)))

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from robustbench_med.corruptions.conditions import CLEAN, Condition
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.devices import to_device
 from robustbench_med.models.classifier import Batch
-from robustbench_med.training.augment import augment
+from robustbench_med.training.augment import augment, corrupt_some
 from robustbench_med.training.recipe import Recipe
 
 Rows = NDArray[np.int64]
@@ -26,14 +28,25 @@ class Feed:
     device: torch.device
     precision: str
 
+    @cached_property
+    def conditions(self) -> list[Condition]:
+        return self.recipe.conditions()
+
     def augmented(self, rows: Rows, rng: np.random.Generator) -> Tensor:
-        return augment(to_device(self.data.images(rows), self.device), self.recipe, rng)
+        """Corrupted last and at the protocol size, as in an evaluation."""
+        images = augment(to_device(self.data.images(rows), self.device), self.recipe, rng)
+        return (
+            corrupt_some(images, self.conditions, self.recipe.robust_share, rng)
+            if self.conditions
+            else images
+        )
 
     def in_batches(self, rows: Rows) -> list[Rows]:
         return np.array_split(rows, math.ceil(len(rows) / self.recipe.batch_size))
 
-    def validation(self) -> Iterator[Batch]:
+    def validation(self, condition: Condition = CLEAN) -> Iterator[Batch]:
         """With the draws of `evaluate --split val`, so that the history agrees with it."""
         for rows in self.in_batches(self.data.rows("val")):
-            images = to_device(self.data.images(rows), self.device)
-            yield Batch(images, [self.data.ids[row] for row in rows], (0, "clean", 0))
+            ids = [self.data.ids[row] for row in rows]
+            images = condition.apply(to_device(self.data.images(rows), self.device), ids, 0)
+            yield Batch(images, ids, (0, condition.corruption, condition.severity))

@@ -2,6 +2,8 @@
 
 Every draw of a step comes from the seed, the stage's name and the step's number. So a resumed training needs
 no generator's state, and a stage trains the same whether or not others ran before it.
+
+Ranks split each batch and average their gradients. The leader alone validates and saves.
 """
 
 import math
@@ -12,14 +14,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from robustbench_med.console import format_value, note, progress
-from robustbench_med.devices import halved, inference, to_device
+from robustbench_med.devices import autocast, halved, inference, to_device
 from robustbench_med.errors import InputError
 from robustbench_med.metrics import METRICS, headline_kappa, score
 from robustbench_med.models.classifier import memory_format
+from robustbench_med.ranks import Ranks
 from robustbench_med.training.feed import Feed, Rows
 from robustbench_med.training.stage import Stage
 from robustbench_med.training.state import State
@@ -50,8 +53,8 @@ def best_epoch(history: list[dict[str, Any]], metric: str) -> int:
 class Loop:
     """Trains one stage of `network`."""
 
-    def __init__(self, network: nn.Module, stage: Stage, feed: Feed) -> None:
-        self.network, self.stage, self.feed = network, stage, feed
+    def __init__(self, network: nn.Module, stage: Stage, feed: Feed, ranks: Ranks) -> None:
+        self.network, self.stage, self.feed, self.ranks = network, stage, feed, ranks
         self.rows = feed.data.rows("train")
         self.steps_per_epoch = max(1, len(self.rows) // feed.recipe.batch_size)
         self.at_a_time = feed.recipe.batch_size
@@ -59,20 +62,19 @@ class Loop:
         self.select = stage.select or headline_kappa(feed.data.ordinal)
         self.modules = nn.ModuleList([network, stage])  # a loss may have parameters that the network lacks
         self.modules.to(feed.device, memory_format=memory_format(feed.device))  # type: ignore[call-overload]
-        self.accelerator = Accelerator(
-            cpu=feed.device.type == "cpu",
-            device_placement=False,
-            mixed_precision="bf16" if feed.precision == "bf16" else "no",
+        self.optimiser = torch.optim.AdamW(
+            stage.parameters(), weight_decay=feed.recipe.weight_decay, fused=True
         )
-        optimiser = torch.optim.AdamW(stage.parameters(), weight_decay=feed.recipe.weight_decay, fused=True)
-        self.objective, self.optimiser = self.accelerator.prepare(stage, optimiser)
+        self.objective: nn.Module = stage
+        if ranks.size > 1:
+            self.objective = DistributedDataParallel(stage, find_unused_parameters=True)
 
     def run(self, state: State, state_path: Path) -> None:
         """Train from `state` to the stage's end, saving it on the way. Leaves the best weights in place."""
         if state.step:
             note(f"Resuming at step {state.step:,} of {self.total_steps:,}.")
             self.modules.load_state_dict(state.modules)
-            self.optimiser.load_state_dict(state.optimiser)
+            self._restore_optimiser(state.optimiser)
         self.modules.eval()
         self.stage.begin(self.feed)
         saved_at = time.monotonic()
@@ -83,14 +85,23 @@ class Loop:
                 state.epoch_seconds += time.monotonic() - started
                 state.step += 1
                 advance(1)
+                if not self.ranks.leads:
+                    continue
                 if epoch_over := state.step % self.steps_per_epoch == 0:
                     self._end_epoch(state)
                 if epoch_over or time.monotonic() - saved_at > SAVE_EVERY:
                     state.modules, state.optimiser = self.modules.state_dict(), self.optimiser.state_dict()
                     state.save(state_path)
                     saved_at = time.monotonic()
-        self.network.load_state_dict(state.best_weights)
+        self.network.load_state_dict(self.ranks.leaders(state.best_weights))
         note(f"Keeping epoch {state.best_epoch}, the best by validation {METRICS[self.select].title}.")
+
+    def _restore_optimiser(self, saved: dict[str, Any]) -> None:
+        """The fused step reads memory in order, so a moment must be laid out as its parameter is here."""
+        self.optimiser.load_state_dict(saved)
+        for parameter, moments in self.optimiser.state.items():
+            for name in ("exp_avg", "exp_avg_sq"):
+                moments[name] = torch.empty_like(parameter).copy_(moments[name])
 
     def _step(self, step: int) -> float:
         feed, recipe = self.feed, self.feed.recipe
@@ -98,7 +109,7 @@ class Loop:
         epoch, index = divmod(step, self.steps_per_epoch)
         order = np.random.default_rng([*stream, 0, epoch]).permutation(self.rows)
         rows = order[index * recipe.batch_size : (index + 1) * recipe.batch_size]
-        rng = np.random.default_rng([*stream, 1, step])
+        rng = np.random.default_rng([*stream, 1 + self.ranks.rank, step])
         torch.manual_seed(int(rng.integers(2**32)))  # dropout draws from torch's global generator
         for group in self.optimiser.param_groups:
             group["lr"] = self.stage.learning_rate * rate_factor(step, self.total_steps, recipe.warmup)
@@ -108,6 +119,8 @@ class Loop:
                 value = self._gradients(rows, rng)
                 break
             except RuntimeError as error:
+                if self.ranks.size > 1:  # the others cannot go back with this one
+                    raise
                 self.at_a_time = halved(self.at_a_time, error)
         self.optimiser.step()
         if not math.isfinite(value):
@@ -115,15 +128,20 @@ class Loop:
         return value
 
     def _gradients(self, rows: Rows, rng: np.random.Generator) -> float:
-        """Of one batch, which is taken in pieces if the device has run out of memory."""
+        """Of this rank's share of a batch, in pieces if the device has run out of memory. Gives the loss."""
+        feed, ranks = self.feed, self.ranks
         self.optimiser.zero_grad()
-        total = 0.0
-        for piece in np.array_split(rows, math.ceil(len(rows) / self.at_a_time)):
-            labels = to_device(self.feed.data.labels[piece], self.feed.device)
-            loss = self.objective(self.stage.inputs(self.feed, piece, rng), labels) * (len(piece) / len(rows))
-            self.accelerator.backward(loss)
+        total, share = 0.0, np.array_split(rows, ranks.size)[ranks.rank]
+        for piece in np.array_split(share, math.ceil(len(share) / self.at_a_time)):
+            inputs, labels = (
+                self.stage.inputs(feed, piece, rng),
+                to_device(feed.data.labels[piece], feed.device),
+            )
+            with autocast(feed.device, feed.precision):
+                loss = self.objective(inputs, labels).float() * (len(piece) / len(rows))
+            (loss * ranks.size).backward()  # the ranks' gradients are averaged, and their shares may differ
             total += float(loss.detach())
-        return total
+        return sum(ranks.gather(total))
 
     def _validate(self) -> dict[str, float | None]:
         self.modules.eval()

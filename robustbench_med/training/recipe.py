@@ -1,12 +1,19 @@
 """The keys that every recipe has."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from robustbench_med.corruptions.conditions import Condition, checked_severity, condition
+from robustbench_med.corruptions.registry import SEVERITIES, find
 from robustbench_med.data.spec import MAX_SIZE, MIN_SIZE
 from robustbench_med.errors import unknown
 from robustbench_med.metrics import METRICS
+from robustbench_med.models.calibration import CalibrationMethod
+from robustbench_med.storage import digest
+
+# Two of the four that ImageNet-C sets aside for validation, so that its 15 test corruptions stay unseen.
+ROBUST_DEFAULT = ["gaussian_blur", "speckle_noise"]
 
 
 def _known_metric(name: str) -> str:
@@ -15,7 +22,29 @@ def _known_metric(name: str) -> str:
     return name
 
 
+def _listed(value: Any) -> Any:
+    """`--set` gives `a,b` as text, and a single number as that number."""
+    if isinstance(value, str):
+        return [int(item) if item.strip().isdecimal() else item for item in value.split(",") if item.strip()]
+    return [value] if isinstance(value, int) else value
+
+
+def _corruption_list(value: Any) -> Any:
+    return (ROBUST_DEFAULT if value else []) if isinstance(value, bool) else _listed(value)
+
+
 MetricName = Annotated[str, AfterValidator(_known_metric)]
+_Corruptions = Annotated[
+    list[str],
+    BeforeValidator(_corruption_list),
+    AfterValidator(lambda names: sorted({find(name).name for name in names})),
+]
+_Severities = Annotated[
+    list[int],
+    Field(min_length=1),
+    BeforeValidator(_listed),
+    AfterValidator(lambda steps: sorted(set(map(checked_severity, steps)))),
+]
 
 
 class Recipe(BaseModel):
@@ -35,7 +64,24 @@ class Recipe(BaseModel):
     flips: Literal["both", "horizontal", "none"] = "both"
     rotation: float = Field(default=10.0, ge=0, le=180)  # degrees either way
     select: MetricName | None = None  # on validation, it picks the epoch; kappa or QWK if unset
+    robust: _Corruptions = []  # to train and calibrate under; true is ROBUST_DEFAULT
+    robust_severities: _Severities = list(SEVERITIES)
+    robust_share: float = Field(default=0.5, gt=0, le=1)  # of the training images
+    robust_calibration: CalibrationMethod | Literal["none"] = "temperature"
 
-    def sources(self) -> list[str]:
-        """Digests of the files that the recipe names, so that a changed file makes it another training."""
-        return []
+    @property
+    def calibrates(self) -> bool:
+        return bool(self.robust) and self.robust_calibration != "none"
+
+    def conditions(self) -> list[Condition]:
+        """Those that a robust recipe trains under."""
+        return [condition(name, severity) for name in self.robust for severity in self.robust_severities]
+
+    def record(self) -> dict[str, Any]:
+        """As a checkpoint stores it: without the robust keys where they do nothing."""
+        keys = self.model_dump(mode="json")
+        return {key: value for key, value in keys.items() if self.robust or not key.startswith("robust")}
+
+    def identity(self) -> tuple[dict[str, Any], list[str]]:
+        """The keys, and digests of what they name, so that a changed file makes it another training."""
+        return self.record(), [digest(each.identity()) for each in self.conditions()]

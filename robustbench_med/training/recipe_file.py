@@ -7,19 +7,27 @@ from typing import Any
 
 from robustbench_med.errors import InputError, unknown
 from robustbench_med.models.backbones import backbone_config
-from robustbench_med.storage import read_toml, validated
+from robustbench_med.storage import is_toml, read_toml, validated
 from robustbench_med.training.methods import METHODS
 from robustbench_med.training.recipe import Recipe
 
 
 def load_recipe(method_or_file: str, overrides: Mapping[str, Any]) -> Recipe:
-    is_file = method_or_file.lower().endswith(".toml")
+    is_file = is_toml(method_or_file)
     keys = {**(read_toml(Path(method_or_file)) if is_file else {"method": method_or_file}), **overrides}
     if "method" not in keys:
         raise InputError(f'{method_or_file} names no method. Add a line such as: method = "baseline"')
     if str(keys["method"]) not in METHODS:
         raise unknown("method", str(keys["method"]), METHODS)
     recipe = validated(METHODS[keys["method"]].recipe_type, keys, "recipe")
+    if (
+        not recipe.robust
+        and (idle := [key for key in keys if key.startswith("robust_")])
+        and "robust" not in keys
+    ):
+        raise InputError(
+            f"{idle[0]} does nothing without robust. Set robust to true, or to a list of corruptions."
+        )
     backbone_config(recipe.backbone)
     return recipe
 

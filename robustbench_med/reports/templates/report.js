@@ -11,6 +11,8 @@ const cleanIndex = data.conditions.findIndex((each) => each.corruption === "clea
 const corruptions = [...new Set(data.conditions.map((each) => each.corruption))].filter((name) => name !== "clean");
 const indicesOf = (name) => data.conditions.flatMap((each, index) => (each.corruption === name ? [index] : []));
 const stat = (model, condition, key) => data.cells[model][condition]?.stats[key]; // [mean, sd, low, high]
+const seenMark = (model, condition) => (data.conditions[condition].seenBy.includes(data.methods[model]) ? " ‡" : "");
+const meanTitles = data.means.map((each) => each.title);
 const NEEDS_RUNS = "This needs the run folders; a results.csv does not hold it.";
 
 function describe(values) {
@@ -27,9 +29,9 @@ function differences({ metric }) {
   const cell = (found) =>
     found?.[0] == null ? "n/a" : html(found[3] == null ? "span" : "strong", {}, describe([found[0], null, found[1], found[2]]));
   const rows = data.pairs[metric].map((pair) => [
-    pair.names.join(" − "), cell(pair.clean), cell(pair.overall), ...pair.wins.map((wins) => `${wins} of ${pair.conditions}`),
+    pair.names.join(" − "), ...pair.differences.map(cell), ...pair.wins.map((wins) => `${wins} of ${pair.conditions}`),
   ]);
-  return [table(["Pair", "Clean", "Mean under corruption", "First is better in", "Second is better in"], rows)];
+  return [table(["Pair", "clean", ...meanTitles, "first is better in", "second is better in"], rows)];
 }
 
 function overview({ metric, condition }) {
@@ -38,9 +40,11 @@ function overview({ metric, condition }) {
   const columns = shown.flatMap((index) => keys.map((key) => [index, key]));
   const header = columns.map(([index, key]) => (key === metric ? data.conditions[index].name : "its noise floor"));
   const rows = data.methods.map((name, model) => [
-    name, ...columns.map((column) => describe(stat(model, ...column))), describe(data.overall[model][metric]),
+    name,
+    ...columns.map((column) => html("span", {}, describe(stat(model, ...column)), seenMark(model, column[0]))),
+    ...data.means.map((each) => describe(each.stats[model][metric])),
   ]);
-  return [table(["Model", ...header, "mean under corruption"], rows)];
+  return [table(["Model", ...header, ...meanTitles], rows)];
 }
 
 function curves({ metric }) {
@@ -57,7 +61,9 @@ function curves({ metric }) {
   const drawn = panels.map((series, index) => {
     const sweep = corruptions[index] === "gaussian_sweep";
     const xTicks = ticks(series[0].points.map((point) => point[0]), !sweep);
-    return figure(sweep ? "Gaussian noise" : corruptions[index], chart({ series, xTicks, yTicks, xLabel: sweep ? "σ" : "severity" }));
+    const { seenBy } = data.conditions[indicesOf(corruptions[index])[0]];
+    const title = (sweep ? "Gaussian noise" : corruptions[index]) + (seenBy.length ? ` ‡ seen by ${seenBy.join(", ")}` : "");
+    return figure(title, chart({ series, xTicks, yTicks, xLabel: sweep ? "σ" : "severity" }));
   });
   return drawn.length ? drawn : [note("Only clean images were evaluated.")];
 }
@@ -77,7 +83,7 @@ function heatmap({ metric, model, condition }) {
     const place = (value - low) / (high - low || 1);
     const good = data.metrics[metric].higher ? place : 1 - place;
     const style = `background:${data.ramp[Math.round(good * (data.ramp.length - 1))]};color:${good > 0.55 ? "#000" : "#fff"}`;
-    const text = format(value) + (data.cells[model][index].collapsed ? " †" : "");
+    const text = format(value) + (data.cells[model][index].collapsed ? " †" : "") + seenMark(model, index);
     const node = html("td", { class: index === condition ? "filled chosen" : "filled", style, tabindex: 0 }, text);
     node.onclick = () => { byId("condition").value = index; draw(); };
     node.onkeydown = (event) => event.key === "Enter" && node.click();
@@ -149,7 +155,7 @@ function training({ metric }) {
 function draw() {
   const chosen = { metric: byId("metric").value, model: Number(byId("model").value), condition: Number(byId("condition").value) };
   const { title, higher } = data.metrics[chosen.metric];
-  const names = { metric: `${title} ${higher ? "↑" : "↓"}`, model: data.methods[chosen.model], condition: data.conditions[chosen.condition].name };
+  const names = { metric: `${title} ${higher ? "↑" : "↓"}`, model: data.methods[chosen.model], condition: data.conditions[chosen.condition].name + seenMark(chosen.model, chosen.condition) };
   for (const [kind, name] of Object.entries(names)) {
     for (const node of document.querySelectorAll(`span.${kind}`)) node.textContent = name;
   }

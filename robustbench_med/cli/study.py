@@ -1,0 +1,105 @@
+"""`robustmed study`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from robustbench_med.cli import options
+from robustbench_med.cli.output import print_json, print_table
+from robustbench_med.errors import InputError
+
+if TYPE_CHECKING:
+    from robustbench_med.studies.part import Part
+
+
+@click.command("study")
+@click.argument("file", type=Path, metavar="FILE.toml")
+@click.option("--data", "location", metavar="PATH", help="Folder, table, .npz or name. Default: the file's.")
+@click.option("--out", type=Path, metavar="DIR", help="Gets the models, runs and report. Default: runs/FILE.")
+@click.option(
+    "--seeds", metavar="42,123", help="Run only these.", **options.comma_list(click.IntRange(0, 2**32 - 1))
+)
+@click.option("--dry-run", is_flag=True, help="List the work and what is done, and do none of it.")
+@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="For each recipe with that key.")
+@click.option("--split", type=click.Choice(["test", "val"]), help="Default: the file's, or test.")
+@options.limit_option
+@options.batch_size_option
+@options.plugin_option
+@options.splitting_options
+@options.data_options
+@options.compute_options
+@options.overwrite_option
+@options.json_option
+def command(
+    file: Path,
+    out: Path | None,
+    seeds: tuple[int, ...] | None,
+    dry_run: bool,
+    settings: tuple[str, ...],
+    split: str | None,
+    limit: int | None,
+    batch_size: int,
+    plugin: tuple[Path, ...],
+    device: str,
+    precision: str,
+    overwrite: bool,
+    as_json: bool,
+    **data: Any,
+) -> None:
+    """Train, calibrate, evaluate and report all that a file defines. The same command resumes it."""
+    from robustbench_med.data.dataset import open_dataset
+    from robustbench_med.devices import keep_freed_memory
+    from robustbench_med.evaluation.job import Job
+    from robustbench_med.ranks import joined
+    from robustbench_med.studies.definition import load_study
+    from robustbench_med.studies.part import plan_part
+    from robustbench_med.studies.runner import report, run_parts
+    from robustbench_med.training.recipe_file import parse_setting
+
+    keep_freed_memory()
+    options.load_plugins(plugin)
+    study = load_study(
+        file,
+        data=options.given(**data),
+        settings=dict(map(parse_setting, settings)),
+        evaluate=options.given(split=split, limit=limit),
+    )
+    if (out := out or Path("runs", file.stem)).is_file():
+        raise InputError(f"{out} is a file, but a study needs a folder. Choose another --out.")
+    with joined() as ranks:
+        job = Job(
+            study.plan,
+            ranks.device(device),
+            **study.evaluate.model_dump(include={"split", "seed", "limit"}),
+            batch_size=batch_size,
+            precision=precision,
+            overwrite=overwrite,
+            ranks=ranks,
+        )
+        dataset = open_dataset(study.data)
+        parts = {seed: plan_part(study, seed, dataset, job, out) for seed in (*study.seeds, *(seeds or ()))}
+        chosen = [parts[seed] for seed in dict.fromkeys(seeds or study.seeds)]
+        if not dry_run:
+            run_parts(chosen, job, out)
+    if ranks.leads and not dry_run:
+        report(study, list(parts.values()), job, out)
+    if ranks.leads and (dry_run or as_json):
+        _print_work(chosen, as_json)
+
+
+def _print_work(parts: Sequence["Part"], as_json: bool) -> None:
+    rows = [
+        {"seed": part.seed, "step": step.kind, "name": step.name, "needs": step.needs and step.needs.name}
+        | {"state": status.state, "detail": status.detail, "path": str(step.out)}
+        for part in parts
+        for step, status in part.statuses()
+    ]
+    if as_json:
+        print_json(rows)
+        return
+    shown = {"seed": "Seed", "step": "Step", "name": "Of", "needs": "From", "state": "State", "detail": ""}
+    lines = [["" if row[key] is None else str(row[key]) for key in shown] for row in rows]
+    done = sum(row["state"] == "done" for row in rows)
+    print_table(f"{done} of {len(rows)} steps are done.", list(shown.values()), lines, left=len(shown))

@@ -1,0 +1,1 @@
+"""A whole study from one file: its definition, its steps, and the order in which they run."""

@@ -1,0 +1,190 @@
+"""Reads a study file. All that can be checked without the data is checked here."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from robustbench_med.corruptions.suites import Plan
+from robustbench_med.data.readers import is_name
+from robustbench_med.data.spec import DataSpec
+from robustbench_med.errors import InputError, listing, unknown
+from robustbench_med.models.calibration import CalibrationMethod
+from robustbench_med.models.diffusion_classifier import Sampling
+from robustbench_med.storage import is_toml, read_toml, validated
+from robustbench_med.training.diffusion_recipe import SimplexRecipe
+from robustbench_med.training.recipe import Recipe
+from robustbench_med.training.recipe_file import load_recipe
+
+MOST_METHODS = 200
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+
+class _File(_Table):
+    description: str = ""
+    seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(default=[42, 123, 999], min_length=1)
+    against: str | None = None
+    data: dict[str, Any] = {}
+    set: dict[str, Any] = {}
+    evaluate: dict[str, Any] = {}
+    methods: dict[str, dict[str, Any]] = Field(min_length=1)
+
+
+class _Method(_Table):
+    """Beside these, a method takes the keys of `Sampling`."""
+
+    recipe: str | None = None  # the method's own name if unset
+    set: dict[str, Any] = {}
+    vary: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    calibrate: CalibrationMethod | None = None
+
+
+class Evaluate(_Table):
+    suites: list[str] = []
+    corruptions: list[str] = []
+    severities: list[int] | None = None
+    sigmas: list[float] = []
+    backend: str = "torch"
+    seed: int = 0
+    split: Literal["test", "val"] = "test"
+    limit: int | None = Field(default=None, ge=1)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of the study's tables."""
+
+    name: str
+    recipe: Recipe
+    calibrate: CalibrationMethod | None
+    sampling: Sampling
+
+
+@dataclass(frozen=True)
+class Study:
+    seeds: Sequence[int]
+    entries: Sequence[Entry]
+    data: DataSpec
+    evaluate: Evaluate
+    plan: Plan
+    against: str | None
+
+
+def load_study(
+    path: Path, *, data: Mapping[str, Any], settings: Mapping[str, Any], evaluate: Mapping[str, Any]
+) -> Study:
+    """The other arguments override the file's [data], recipes and [evaluate]. Paths start at its folder."""
+    keys, folder = read_toml(path), path.parent
+    with _within(str(path)):
+        file = validated(_File, keys, "study")
+        if repeated := [seed for seed, count in Counter(file.seeds).items() if count > 1]:
+            raise InputError(f"The seed {listing(repeated)} is listed twice.")
+        entries = _entries(file, folder, settings)
+        if file.against is not None and file.against not in (names := [entry.name for entry in entries]):
+            raise unknown("method", file.against, names)
+        wanted = validated(Evaluate, {**file.evaluate, **evaluate}, "[evaluate] table")
+        suites = [str(folder / name) if is_toml(name) else name for name in wanted.suites]
+        plan = Plan(wanted.corruptions, wanted.severities, wanted.sigmas, suites, wanted.backend)
+        return Study(file.seeds, entries, _data(file.data, folder, data), wanted, plan, file.against)
+
+
+@contextmanager
+def _within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+
+
+def _data(table: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any]) -> DataSpec:
+    keys = dict(table)
+    for key in ("location", "images"):
+        if isinstance(value := keys.get(key), str) and not (key == "location" and is_name(value)):
+            keys[key] = str(folder / Path(value).expanduser())
+    if "location" not in (keys := keys | dict(overrides)):
+        raise InputError('It names no data. Give --data, or location = "PATH" under [data].')
+    return validated(DataSpec, keys, "[data] table")
+
+
+def _entries(file: _File, folder: Path, settings: Mapping[str, Any]) -> list[Entry]:
+    entries: list[Entry] = []
+    for name, table in file.methods.items():
+        with _within(f"method '{name}'"):
+            own, sampling = _method(table)
+            if len(entries) + prod(map(len, own.vary.values())) > MOST_METHODS:
+                raise InputError(f"A study has at most {MOST_METHODS} methods. Split it.")
+            source = own.recipe or name
+            source = str(folder / source) if is_toml(source) else source
+            for values in product(*own.vary.values()):
+                varied = dict(zip(own.vary, values, strict=True))
+                recipe = _recipe(source, file.set, own.set, settings, varied)
+                words = [f"{key}={listing(v) if isinstance(v, list) else v}" for key, v in varied.items()]
+                entries.append(_checked(Entry(" ".join([name, *words]), recipe, own.calibrate, sampling)))
+    known = dict.fromkeys(key for entry in entries for key in entry.recipe.record())
+    for key in (*file.set, *settings):
+        if key not in known and key != "robust":
+            raise unknown("recipe key", key, known, "None of the study's methods has it.")
+    _check_distinct(entries)
+    return entries
+
+
+def _method(table: Mapping[str, Any]) -> tuple[_Method, Sampling]:
+    for key in table:
+        if key not in (known := [*_Method.model_fields, *Sampling.model_fields]):
+            raise unknown("key", key, known, f"Choose from: {listing(known)}. Recipe keys go under `set`.")
+    own, sampling = (
+        {key: value for key, value in table.items() if key in kind.model_fields}
+        for kind in (_Method, Sampling)
+    )
+    return validated(_Method, own, "method"), validated(Sampling, sampling, "method")
+
+
+def _recipe(
+    source: str,
+    common: Mapping[str, Any],
+    own: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    varied: Mapping[str, Any],
+) -> Recipe:
+    """Later ones win. What is set for all the methods applies to those that have the key."""
+    merged = {**common, **own, **settings, **varied}
+    has = load_recipe(source, {key: merged[key] for key in ("method", "robust") if key in merged}).record()
+    return load_recipe(
+        source, {key: v for key, v in merged.items() if key in (*has, *own, *varied, "robust")}
+    )
+
+
+def _checked(entry: Entry) -> Entry:
+    recipe, changes = entry.recipe, entry.sampling.changes()
+    if not entry.name.strip() or not entry.name.isprintable():
+        raise InputError("Give it a name of printable characters.")
+    if isinstance(recipe, SimplexRecipe) and recipe.encoder:
+        raise InputError(
+            "Leave `encoder` out. In a study, each seed trains its own and its variants share it."
+        )
+    if changes and not isinstance(recipe, SimplexRecipe):
+        raise InputError(f"{listing(changes)} is for diffusion models, and {recipe.method} is not one.")
+    if entry.calibrate and recipe.calibrates:
+        raise InputError("A robust recipe calibrates itself. Choose how with robust_calibration.")
+    if changes and (entry.calibrate or recipe.calibrates):
+        raise InputError(f"A calibration is for the default sampling, so {listing(changes)} cannot change.")
+    return entry
+
+
+def _check_distinct(entries: Sequence[Entry]) -> None:
+    for index, entry in enumerate(entries):
+        for other in entries[:index]:
+            if entry.name.casefold() == other.name.casefold():
+                raise InputError(f"Two methods are named '{entry.name}'. Rename one.")
+            first, second = ((e.recipe.record(), e.calibrate, e.sampling.changes()) for e in (entry, other))
+            if first == second:
+                raise InputError(f"The methods '{other.name}' and '{entry.name}' are the same. Remove one.")

@@ -1,0 +1,224 @@
+"""`robustmed study`: one file, from training to the report."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, TINY_STUDY, make_class_folders, refusal, results, robustmed, stored
+
+from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.runs.folder import RunWriter
+from robustbench_med.studies.definition import load_study
+from robustbench_med.training.loop import Loop
+
+METHODS = """
+[evaluate]
+corruptions = ["shot"]
+severities = [5]
+[methods.cooled]
+recipe = "baseline"
+calibrate = "temperature"
+[methods.baseline]
+[methods.simplex]
+[methods."λ/x"]
+recipe = "simplex"
+vary.scale = [1.0]
+[methods.single]
+recipe = "simplex"
+readout = "single"
+"""
+NAMES = ["cooled", "baseline", "simplex", "λ/x scale=1.0", "single"]
+
+
+@pytest.fixture(scope="module")
+def eyes(tmp_path_factory):
+    return make_class_folders(tmp_path_factory.mktemp("eyes"), 20)
+
+
+@pytest.fixture(scope="module")
+def study(eyes, tmp_path_factory):
+    file = tmp_path_factory.mktemp("study") / "tiny.toml"
+    file.write_text("seeds = [1, 2]" + TINY_STUDY + METHODS, encoding="utf-8")
+    return ["study", file, "--data", eyes, "--device", "cpu"]
+
+
+@pytest.fixture(scope="module")
+def whole(study):
+    robustmed(*study, "--out", out := study[1].with_name("whole"))
+    return out
+
+
+def states(*command):
+    return {(row["seed"], row["name"]): row["state"] for row in results(*command, "--dry-run")}
+
+
+def stamps(folder):
+    files = [path for path in Path(folder).glob("seed-*/**/*") if path.suffix in (".safetensors", ".parquet")]
+    return {path: path.stat().st_mtime_ns for path in files}
+
+
+def test_a_dry_run_lists_the_shared_work_and_writes_nothing(study):
+    rows = results(*study, "--dry-run", "--seeds", 2)
+    assert [(row["step"], row["name"], row["needs"]) for row in rows] == [
+        ("train", "baseline", None),
+        ("train", "simplex", None),
+        ("train", "λ/x scale=1.0", "simplex"),
+        ("calibrate", "cooled", "baseline"),
+        ("evaluate", "all methods", None),
+    ]
+    assert {(row["seed"], row["state"]) for row in rows} == {(2, "to do")}
+    assert rows[-1]["detail"] == "0 of 10 cells"
+    assert not any(Path().iterdir())
+
+
+def test_it_reports_every_method_over_the_seeds(study, whole):
+    table = pd.read_csv(whole / "report/results.csv")
+    assert table.method.unique().tolist() == NAMES
+    assert table.groupby("method").seed.agg(set).tolist() == [{1, 2}] * 5
+    assert len(table) == 5 * 2 * 2
+    assert set(states(*study, "--out", whole).values()) == {"done"}
+    encoders = [
+        {Checkpoint.load(path).header.encoder.digest for path in whole.glob(f"seed-{seed}/models/[s_]*")}
+        for seed in (1, 2)
+    ]
+    assert [len(each) for each in encoders] == [1, 1]
+    assert encoders[0] != encoders[1]
+
+
+def test_its_cells_are_those_of_the_single_commands(whole, eyes):
+    """The variant trains its own encoder here, and no model shares a pass with another."""
+    recipe = TINY_STUDY.partition("[set]")[2]
+    Path("simplex.toml").write_text(f'method = "simplex"\nscale = 1.0{recipe}')
+    robustmed("train", "simplex.toml", "--data", eyes, "--size", 64, "--seed", 2, "--out", "variant")
+    models = whole / "seed-2/models"
+    robustmed("calibrate", "--model", models / "baseline.safetensors", "--out", "cooled")
+    alone = {
+        "λ/x scale=1.0": ["variant"],
+        "cooled": ["cooled"],
+        "single": [models / "simplex.safetensors", "--readout", "single"],
+    }
+    cells = stored(whole / "seed-2/test")
+    for index, (name, model) in enumerate(alone.items()):
+        robustmed("evaluate", "--model", *model, "--corruption", "shot", "--severity", 5, "--out", index)
+        for (_, *condition), probabilities in stored(str(index)).items():
+            np.testing.assert_allclose(cells[name, *condition], probabilities, atol=1e-6)
+    assert len({cells[name, "clean", 0].tobytes() for name in NAMES}) == 5
+
+
+def test_it_resumes_after_each_stop_and_merges_a_part_from_elsewhere(study, whole, eyes, monkeypatch):
+    def stopped(kind, method, calls):
+        original, made = getattr(kind, method), []
+
+        def stop(*args):
+            made.append(None)
+            if len(made) > calls:
+                raise KeyboardInterrupt
+            return original(*args)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(kind, method, stop)
+            robustmed(*study, "--seeds", 1, "--out", "here", code=130)
+        return states(*study, "--seeds", 1, "--out", "here")
+
+    assert list(stopped(Loop, "run", 2).values()) == ["done", "started", "to do", "to do", "to do"]
+    assert list(stopped(RunWriter, "write", 3).values()) == ["done"] * 4 + ["started"]
+    assert "lacks seed 2" in robustmed(*study, "--seeds", 1, "--out", "here").stderr
+    robustmed("report", "here/seed-1/test", whole / "seed-2/test", "--out", "merged")
+
+    shutil.copytree(whole / "seed-2", "here/seed-2")
+    shutil.copytree(eyes, "moved")
+    before = stamps("here")
+    robustmed(*study, "--data", "moved", "--out", "here")
+    assert stamps("here") == before
+    for report in ("here/report", "merged"):
+        assert Path(report, "results.csv").read_bytes() == (whole / "report/results.csv").read_bytes()
+
+
+def test_a_changed_recipe_is_refused_at_once_and_overwrite_redoes_only_it(study, whole):
+    shutil.copytree(whole / "seed-1", "out/seed-1")
+    changed, before = [*study, "--seeds", 1, "--out", "out", "--set", "head_epochs=2"], stamps("out")
+    assert "simplex.safetensors: it has another recipe" in refusal(*changed)
+    assert "size is 64 there and 32 here" in refusal(*study, "--out", "out", "--size", 32)
+    assert stamps("out") == before
+    robustmed(*changed, "--overwrite")
+    kept = {
+        path.name.partition("-")[0].partition(".")[0] for path, _ in stamps("out").items() & before.items()
+    }
+    assert kept == {"baseline", "cooled"}
+    assert set(states(*changed).values()) == {"done"}
+
+
+def test_a_look_at_validation_reuses_the_models_and_a_dropped_method_leaves_the_report(study, whole):
+    shutil.copytree(whole / "seed-1", "out/seed-1")
+    Path("less.toml").write_text(TINY_STUDY + "[methods.simplex]")
+    less = ["study", "less.toml", *study[2:], "--seeds", 1, "--out", "out"]
+    assert "Training" not in robustmed(*less, "--split", "val").stderr
+    assert pd.read_csv("out/report-val/results.csv").split.tolist() == ["val"]
+    robustmed(*less)
+    assert set(pd.read_csv("out/report/results.csv").method) == {"simplex"}
+
+
+def test_only_a_variant_that_would_train_the_same_encoder_takes_it(eyes):
+    methods = {"tuned": "finetune = true", "first": "", "other": "epochs = 2", "tough": "robust = true"}
+    methods |= {"static": 'fusion = "static"', "tuned-2": "finetune = true, scale = 2.0"}
+    tables = "".join(f'[methods.{n}]\nrecipe = "simplex"\nset = {{{keys}}}\n' for n, keys in methods.items())
+    Path("s.toml").write_text(TINY_STUDY + tables)
+    rows = results("study", "s.toml", "--data", eyes, "--dry-run")
+    assert [row["needs"] for row in rows[:6]] == [None, None, None, None, "first", "first"]
+    assert list(dict.fromkeys(row["seed"] for row in rows)) == [42, 123, 999]
+
+
+def test_paths_start_at_the_file(eyes):
+    shutil.copytree(eyes, "project/eyes")
+    Path("project/r.toml").write_text('method = "bgdb"')
+    Path("project/c.toml").write_text("sigmas = [0.1, 0.2]")
+    text = '[data]\nlocation = "eyes"\nsize = 32\n[evaluate]\nsuites = ["c.toml"]\n'
+    text += '[methods.a]\nrecipe = "r.toml"'
+    Path("project/s.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert results("study", "project/s.toml", "--dry-run")[-1]["detail"] == "0 of 3 cells"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seeds = [1]", "has no methods"),
+        ("seed = [1]\n[methods.bgdb]", "Did you mean 'seeds'"),
+        ("seeds = [1, 1]\n[methods.bgdb]", "listed twice"),
+        ('against = "x"\n[methods.bgdb]', "Unknown method 'x'"),
+        ("[methods.simplx]", "Did you mean 'simplex'"),
+        ("[methods.bgdb]\nepochs = 3", "Recipe keys go under `set`"),
+        ("[methods.bgdb]\nset.scale = 2.0", "method 'bgdb': Unknown recipe key 'scale'"),
+        ("[set]\nepoch = 2\n[methods.bgdb]", "Did you mean 'epochs'"),
+        ('[methods.bgdb]\nreadout = "single"', "is for diffusion models"),
+        ('[methods.simplex]\nreadout = "single"\ncalibrate = "temperature"', "default sampling"),
+        ('[methods.bgdb]\nset.robust = true\ncalibrate = "temperature"', "calibrates itself"),
+        ('[methods.simplex]\nset.encoder = "x"', "Leave `encoder` out"),
+        ('[methods.simplex]\n[methods.b]\nrecipe = "simplex"\nvary.scale = [1.5, 2.0]', "are the same"),
+        ('[methods.bgdb]\n[methods.BGDB]\nrecipe = "baseline"', "Two methods are named"),
+        (f"[methods.bgdb]\nvary.epochs = {[*range(1, 99)]}\nvary.batch_size = [2, 3, 4]", "at most 200"),
+        ('[evaluate]\ncorruptions = ["shoot"]\n[methods.bgdb]', "Unknown corruption"),
+        ("[data]\nsise = 3\n[methods.bgdb]", "Did you mean 'size'"),
+    ],
+)
+def test_a_bad_study_is_refused_before_any_work(text, message):
+    Path("s.toml").write_text(text)
+    assert message in refusal("study", "s.toml", "--data", "synthetic")
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("reports/studies/*.toml")), ids=lambda path: path.stem)
+def test_the_published_definitions_load(path):
+    study = load_study(path, data={"location": "anywhere"}, settings={}, evaluate={})
+    assert study.seeds == [42, 123, 999]
+    assert len(study.entries) >= 4
+
+
+def test_the_papers_sensitivity_study_fills_its_table_at_a_toy_budget(eyes):
+    toy = [f"--set={line.replace(' ', '')}" for line in TINY_STUDY.partition("[set]")[2].strip().splitlines()]
+    definition = ROOT / "reports/studies/aptos2019-sensitivity.toml"
+    robustmed("study", definition, "--data", eyes, "--size", 32, "--seeds", 42, *toy)
+    table = Path("runs/aptos2019-sensitivity/report/tables/sensitivity.tex").read_text()
+    values = [line.split(" & ")[1] for line in table.partition(r"\midrule")[2].splitlines() if " & " in line]
+    assert values == ["1.0", "1.5", "2.0", "0.0001", "0.001", "0.01"]
