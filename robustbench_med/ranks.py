@@ -17,6 +17,7 @@ from robustbench_med.errors import InputError, LostRankError, first_line, listin
 T = TypeVar("T")
 # In a study, a rank may wait for another's whole training. One that dies is noticed by its closed socket.
 _PATIENCE = timedelta(days=20)
+_GPU_PATIENCE = timedelta(hours=1)  # NCCL may not notice; ranks wait there only for a step or a validation
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ class Ranks:
                 "Give every node the same command, files and robustmed version."
             )
 
+    def group_for(self, device: torch.device) -> Any:
+        """The process group that averages gradients: NCCL between GPUs, else the default one."""
+        nccl = device.type == "cuda" and distributed.is_nccl_available()
+        return distributed.new_group(backend="nccl", timeout=_GPU_PATIENCE) if nccl else None
+
     def describe(self, device_name: str) -> str:
         return device_name if self.size == 1 else f"{self.size} ranks of {device_name}"
 
@@ -72,6 +78,10 @@ class Ranks:
         if self.size > 1 and device.type == "mps":
             raise InputError("Several ranks cannot share MPS. Start one process, or use --device cpu.")
         if self.size > 1 and device.type == "cuda":
+            if device.index is not None and os.environ.get("LOCAL_WORLD_SIZE", "1") != "1":
+                raise InputError(
+                    f"This node's ranks would all use {device}. Choose GPUs with CUDA_VISIBLE_DEVICES."
+                )
             index = int(os.environ.get("LOCAL_RANK", "0")) if device.index is None else device.index
             if index >= (gpus := torch.cuda.device_count()):
                 raise InputError(f"This node has more ranks than GPUs. Use --nproc-per-node {gpus}.")
@@ -88,9 +98,8 @@ def joined() -> Iterator[Ranks]:
     if os.environ.get("WORLD_SIZE", "1") == "1":
         yield ALONE
         return
-    nccl = torch.cuda.is_available() and distributed.is_nccl_available()
     try:
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=_PATIENCE)
+        distributed.init_process_group("gloo", timeout=_PATIENCE)
     except ValueError as error:
         raise InputError(
             f"WORLD_SIZE is set, but the ranks cannot meet: {first_line(error)}. Use torchrun, or unset it."

@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 from helpers import ROOT, TINY_STUDY, make_class_folders, refusal, results, robustmed, stored
 
+from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.runs.folder import RunWriter
 from robustbench_med.studies.definition import load_study
+from robustbench_med.training import diffusion
 from robustbench_med.training.loop import Loop
 
 METHODS = """
@@ -88,7 +90,8 @@ def test_it_reports_every_method_over_the_seeds(study, whole):
 
 
 def test_its_cells_are_those_of_the_single_commands(whole, eyes):
-    """The variant trains its own encoder here, and no model shares a pass with another."""
+    """The variant trains and runs its own encoder here, and no model shares a pass with another."""
+    diffusion._last_views.clear()
     recipe = TINY_STUDY.partition("[set]")[2]
     Path("simplex.toml").write_text(f'method = "simplex"\nscale = 1.0{recipe}')
     robustmed("train", "simplex.toml", "--data", eyes, "--size", 64, "--seed", 2, "--out", "variant")
@@ -127,7 +130,7 @@ def test_it_resumes_after_each_stop_and_merges_a_part_from_elsewhere(study, whol
     assert "lacks seed 2" in robustmed(*study, "--seeds", 1, "--out", "here").stderr
     robustmed("report", "here/seed-1/test", whole / "seed-2/test", "--out", "merged")
 
-    shutil.copytree(whole / "seed-2", "here/seed-2")
+    shutil.copytree(whole / "seed-2/test", "here/seed-2/test")
     shutil.copytree(eyes, "moved")
     before = stamps("here")
     robustmed(*study, "--data", "moved", "--out", "here")
@@ -146,18 +149,75 @@ def test_a_changed_recipe_is_refused_at_once_and_overwrite_redoes_only_it(study,
     kept = {
         path.name.partition("-")[0].partition(".")[0] for path, _ in stamps("out").items() & before.items()
     }
-    assert kept == {"baseline", "cooled"}
+    assert kept == {"baseline", "cooled", "cooled+temperature"}
     assert set(states(*changed).values()) == {"done"}
 
 
-def test_a_look_at_validation_reuses_the_models_and_a_dropped_method_leaves_the_report(study, whole):
+@pytest.fixture
+def edited(study, whole):
+    """The command for a finished seed, after its methods are replaced by these."""
     shutil.copytree(whole / "seed-1", "out/seed-1")
-    Path("less.toml").write_text(TINY_STUDY + "[methods.simplex]")
-    less = ["study", "less.toml", *study[2:], "--seeds", 1, "--out", "out"]
-    assert "Training" not in robustmed(*less, "--split", "val").stderr
+
+    def command(methods):
+        Path("edited.toml").write_text("seeds = [1]" + TINY_STUDY + methods, encoding="utf-8")
+        return ["study", "edited.toml", *study[2:], "--out", "out"]
+
+    return command
+
+
+def test_a_look_at_validation_reuses_the_models_and_says_that_it_flatters(edited):
+    assert "Training" not in robustmed(*edited("[methods.simplex]"), "--split", "val").stderr
     assert pd.read_csv("out/report-val/results.csv").split.tolist() == ["val"]
-    robustmed(*less)
-    assert set(pd.read_csv("out/report/results.csv").method) == {"simplex"}
+    assert "flatters" in Path("out/report-val/tables/clean.tex").read_text()
+
+
+def test_dropped_methods_and_conditions_leave_the_report(edited):
+    robustmed(*edited("[methods.simplex]"))
+    table = pd.read_csv("out/report/results.csv")
+    assert table[["method", "corruption"]].to_numpy().tolist() == [["simplex", "clean"]]
+
+
+def test_a_calibration_that_is_dropped_or_added_is_never_passed_off_as_the_other(edited, whole):
+    command = edited('[methods.cooled]\nrecipe = "baseline"\n[methods.baseline]\ncalibrate = "temperature"')
+    assert "other predictions for cooled, baseline" in refusal(*command)
+    assert "Training" not in robustmed(*command, "--overwrite").stderr
+    before, after = stored(whole / "seed-1/test"), stored("out/seed-1/test")
+    for name, was in (("cooled", "baseline"), ("baseline", "cooled")):
+        np.testing.assert_allclose(after[name, "clean", 0], before[was, "clean", 0], atol=1e-6)
+
+
+def test_reordered_and_renamed_methods_keep_their_checkpoints_and_lend_their_encoder(edited):
+    variant = '[methods.b]\nrecipe = "simplex"\nset.scale = 1.0\n'
+    rows = results(*edited(f"[methods.diffmic]\n{variant}[methods.simplex]"), "--dry-run")
+    found = [(row["name"], row["needs"], row["state"]) for row in rows[:3]]
+    assert found == [("diffmic", "b", "to do"), ("b", None, "done"), ("simplex", "b", "done")]
+
+
+def test_a_finished_part_from_a_gpu_is_done_on_a_cpu_but_is_not_extended(edited, monkeypatch):
+    shutil.rmtree("out/seed-1/test")
+    command, protocol = edited("[methods.baseline]"), Sweep.protocol.func
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Sweep, "protocol", property(lambda s: protocol(s).model_copy(update={"device_type": "cuda"}))
+        )
+        robustmed(*command)
+    assert results(*command)[-1]["detail"] == "1 of 1 cells, on cuda"
+    assert "device_type is cuda there" in refusal(*edited("[evaluate]\nsigmas = [0.1]\n[methods.baseline]"))
+
+
+def test_an_unfinished_part_without_its_models_is_refused_before_training(edited):
+    shutil.rmtree("out/seed-1/models")
+    assert "models/ lacks baseline" in refusal(*edited("[evaluate]\nsigmas = [0.1]\n[methods.baseline]"))
+
+
+def test_methods_that_come_to_the_same_settings_keep_their_seeds_together(eyes):
+    same = '[methods.baseline]\n[methods.b]\nrecipe = "baseline"\nset.input_size = 64'
+    Path("s.toml").write_text("seeds = [1]" + TINY_STUDY.replace("input_size = 32", "") + same)
+    robustmed("study", "s.toml", "--data", eyes, "--out", "out", "--seeds", 2)
+    robustmed("study", "s.toml", "--data", eyes, "--out", "out")
+    assert pd.read_csv("out/report/results.csv").method.tolist() == ["baseline", "baseline", "b", "b"]
+    rows = results("compare", "out/seed-1/test", "out/seed-2/test")
+    assert {(row["model"], row["against"], row["counts_seeds"]) for row in rows} == {("b", "baseline", True)}
 
 
 def test_only_a_variant_that_would_train_the_same_encoder_takes_it(eyes):
@@ -166,7 +226,7 @@ def test_only_a_variant_that_would_train_the_same_encoder_takes_it(eyes):
     tables = "".join(f'[methods.{n}]\nrecipe = "simplex"\nset = {{{keys}}}\n' for n, keys in methods.items())
     Path("s.toml").write_text(TINY_STUDY + tables)
     rows = results("study", "s.toml", "--data", eyes, "--dry-run")
-    assert [row["needs"] for row in rows[:6]] == [None, None, None, None, "first", "first"]
+    assert [row["needs"] for row in rows[:6]] == ["first", None, None, None, "first", "first"]
     assert list(dict.fromkeys(row["seed"] for row in rows)) == [42, 123, 999]
 
 

@@ -54,7 +54,7 @@ def command(
     from robustbench_med.evaluation.job import Job
     from robustbench_med.ranks import joined
     from robustbench_med.studies.definition import load_study
-    from robustbench_med.studies.part import plan_part
+    from robustbench_med.studies.part import plan_part, seeds_in
     from robustbench_med.studies.runner import report, run_parts
     from robustbench_med.training.recipe_file import parse_setting
 
@@ -79,7 +79,8 @@ def command(
             ranks=ranks,
         )
         dataset = open_dataset(study.data)
-        parts = {seed: plan_part(study, seed, dataset, job, out) for seed in (*study.seeds, *(seeds or ()))}
+        known = dict.fromkeys([*study.seeds, *(seeds or ()), *seeds_in(out)])
+        parts = {seed: plan_part(study, seed, dataset, job, out) for seed in known}
         chosen = [parts[seed] for seed in dict.fromkeys(seeds or study.seeds)]
         if not dry_run:
             run_parts(chosen, job, out)

@@ -74,7 +74,7 @@ def checkpoint_record(name: str, checkpoint: Checkpoint, sampling: Sampling) -> 
     """Sampling settings apply to diffusion models. Those that are not the default show in the name."""
     details, changes = checkpoint.header.model_dump(mode="json"), {}
     if checkpoint.header.encoder:
-        details["sampling"] = sampling.model_dump() | {"steps": sampling.step_count}
+        details["sampling"] = sampling.record()
         changes = sampling.changes()
     if changes and checkpoint.header.calibration:
         raise InputError(

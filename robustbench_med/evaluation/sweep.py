@@ -41,10 +41,10 @@ class Entrant:
         return self.classifier
 
     def slot(self, condition: Condition) -> Slot:
-        return _slot(self.record, condition)
+        return slot_of(self.record, condition)
 
 
-def _slot(record: ModelRecord, condition: Condition) -> Slot:
+def slot_of(record: ModelRecord, condition: Condition) -> Slot:
     return Slot(
         model=record.name, seed=record.seed, corruption=condition.corruption, severity=condition.severity
     )
@@ -108,7 +108,7 @@ class Sweep:
         return {
             slot: digest(protocol, record.weights, self.condition_digests[slot.condition])
             for record in records
-            for slot in (_slot(record, each) for each in self.conditions)
+            for slot in (slot_of(record, each) for each in self.conditions)
         }
 
     def cells(self, finished: Callable[[Slot], bool]) -> Iterator[Cell]:

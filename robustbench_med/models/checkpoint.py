@@ -33,6 +33,7 @@ class EncoderRecord(Record):
 
     digest: str  # equal for checkpoints that hold the same one
     taken_from: str | None  # the file name of the checkpoint given as --encoder
+    taken_digest: str | None = None  # of that one's encoder, which differs from `digest` after fine-tuning
     recipe: dict[str, Any]  # the keys that only its training used
     val_accuracy: float  # of its global prior
 
@@ -72,11 +73,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
-        if _KEY not in (metadata := diagnose(path)):
-            raise InputError(
-                f"{path} is not a robustmed checkpoint. Only `evaluate` takes models trained elsewhere."
-            )
-        header = parse_record(Header, metadata[_KEY], FORMAT_VERSION, path)
+        header = _read_header(path)
         weights = safetensors.torch.load_file(path)
         trained_on = weights.pop(_TRAINED_ON).numpy().view(np.uint64)
         return cls(header, weights, trained_on)
@@ -128,10 +125,18 @@ def is_checkpoint(path: Path) -> bool:
     return path.is_file() and _KEY in diagnose(path)
 
 
-def job_of(path: Path) -> str | None:
-    """The `job` of a checkpoint; None for any other file."""
+def _read_header(path: Path) -> Header:
+    if _KEY not in (metadata := diagnose(path)):
+        raise InputError(
+            f"{path} is not a robustmed checkpoint. Only `evaluate` takes models trained elsewhere."
+        )
+    return parse_record(Header, metadata[_KEY], FORMAT_VERSION, path)
+
+
+def header_of(path: Path) -> Header | None:
+    """None if there is no sound checkpoint there."""
     try:
-        return Checkpoint.load(path).header.job
+        return _read_header(path)
     except InputError:
         return None
 

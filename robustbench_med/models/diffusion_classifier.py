@@ -29,6 +29,10 @@ class Sampling(Record):
     def step_count(self) -> int:
         return self.steps or _DEFAULT_STEPS[self.sampler]
 
+    def record(self) -> dict[str, str | int]:
+        """As a run stores it."""
+        return self.model_dump() | {"steps": self.step_count}
+
     def changes(self) -> dict[str, str | int]:
         """The settings that differ from the defaults."""
         changed = self.model_dump(exclude_defaults=True)

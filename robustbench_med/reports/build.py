@@ -13,6 +13,7 @@ from robustbench_med.reports.figures import STYLE, figures
 from robustbench_med.reports.page import page
 from robustbench_med.reports.paper_tables import paper_tables
 from robustbench_med.reports.view import View
+from robustbench_med.runs.schema import Slot
 from robustbench_med.stats.collection import collect, warn_of_gaps
 from robustbench_med.storage import atomic_write
 
@@ -24,14 +25,14 @@ def build_report(
     out: Path,
     against: str | None = None,
     images: Sequence[Path] = (),
-    models: Sequence[str] = (),
+    only: Sequence[Slot] = (),
 ) -> None:
-    """From run folders, of which `models` may choose some, or from one results.csv."""
+    """From run folders, of which `only` may choose some cells, or from one results.csv."""
     if missing := [path for path in sources if not path.exists()]:
         raise InputError(f"{listing(missing)} does not exist. Give run folders, or one results.csv.")
     collection = None
     if all(path.is_dir() for path in sources):
-        collection = collect(sources, models=models)
+        collection = collect(sources, only=only)
         warn_of_gaps(collection)
         results = frame.from_collection(collection)
     elif len(sources) == 1:

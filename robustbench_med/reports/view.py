@@ -155,7 +155,9 @@ class View:
             f"n = {self.first['n']:,.0f}",
             trained,
         ]
-        return "; ".join([*parts, f"ECE with {self.first['bins']:.0f} bins"]) + "."
+        basis = "; ".join([*parts, f"ECE with {self.first['bins']:.0f} bins"]) + "."
+        fitted = " Epochs were picked and any calibration was fitted on these images, which flatters both."
+        return basis + fitted * (self.first["split"] == "val")
 
 
 def condition_name(condition: Condition) -> str:

@@ -76,8 +76,9 @@ def check_comparable(paths: Sequence[Path]) -> list[Manifest]:
     return manifests
 
 
-def collect(paths: Sequence[Path], bins: int = DEFAULT_BINS, models: Sequence[str] = ()) -> Collection:
-    """Given names of `models`, only those and in that order."""
+def collect(paths: Sequence[Path], bins: int = DEFAULT_BINS, only: Sequence[Slot] = ()) -> Collection:
+    """A study gives `only` its own slots. Their order and their models' names are then the methods'."""
+    wanted = set(only)
     paths = list({path.resolve(): path for path in paths}.values())
     manifests = check_comparable(paths)
     cells: dict[tuple[str, int | None, str], dict[Condition, Measured]] = defaultdict(dict)
@@ -88,20 +89,22 @@ def collect(paths: Sequence[Path], bins: int = DEFAULT_BINS, models: Sequence[st
         run = Run(path)
         known = {(record.name, record.seed): record for record in manifest.models}
         for cell in _listed_cells(run, known):
-            if models and cell.slot.model not in models:
+            if wanted and cell.slot not in wanted:
                 continue
             record = known[cell.slot.model, cell.slot.seed]
             key = (record.name, record.seed, record.weights or str(path))
             records[key], origins[key] = record, origins.get(key, path)
             cells[key][cell.slot.corruption, cell.slot.severity] = measure(cell, bins)
-        planned = [slot for slot in manifest.planned if not models or slot.model in models]
+        planned = [slot for slot in manifest.planned if not wanted or slot in wanted]
         unfinished += [slot for slot in planned if not run.cell_path(slot).exists()]
         if run.profile_path.exists():
             costs |= {row["weights"]: row for row in json.loads(run.profile_path.read_bytes())}
     rank = {key: place for place, key in enumerate((r.name, r.seed) for m in manifests for r in m.models)}
-    order = [*models, *(name for name, _ in rank)]
+    order = list(dict.fromkeys([*(slot.model for slot in only), *(name for name, _ in rank)]))
     keys = sorted(records, key=lambda key: (order.index(key[0]), rank[key[:2]]))
-    names = method_names([records[key] for key in keys], [origins[key] for key in keys])
+    names = [name for name, _, _ in keys]
+    if not only:
+        names = method_names([records[key] for key in keys], [origins[key] for key in keys])
     members = [Member(name, records[key], cells[key]) for name, key in zip(names, keys, strict=True)]
     return Collection(manifests, members, unfinished, costs)
 
@@ -149,14 +152,13 @@ def method_names(records: Sequence[ModelRecord], origins: Sequence[Path]) -> lis
     seeds_of = Counter(name for name, _ in {(record.name, record.seed) for record in records})
     stems = [record.name if seeds_of[record.name] > 1 else _without_seed(record) for record in records]
     kinds = [digest(settings(record) or stem) for record, stem in zip(records, stems, strict=True)]
-    repeated = {
-        kind
-        for (kind, _), count in Counter(zip(kinds, (r.seed for r in records), strict=True)).items()
-        if count > 1
-    }
+    # Where models of one kind share a seed, their names tell them apart or, failing those, their runs.
+    seeds = [record.seed for record in records]
+    by_name = {key[0] for key, count in Counter(zip(kinds, seeds, strict=True)).items() if count > 1}
+    by_run = {key[:2] for key, count in Counter(zip(kinds, stems, seeds, strict=True)).items() if count > 1}
     methods: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for index, kind in enumerate(kinds):
-        methods[(kind, stems[index], str(origins[index])) if kind in repeated else (kind,)].append(index)
+    for index, (kind, stem, origin) in enumerate(zip(kinds, stems, origins, strict=True)):
+        methods[kind, stem * (kind in by_name), str(origin) * ((kind, stem) in by_run)].append(index)
 
     def label(members: list[int]) -> str:
         first = records[members[0]]

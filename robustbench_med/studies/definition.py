@@ -14,11 +14,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.readers import is_name
 from robustbench_med.data.spec import DataSpec
-from robustbench_med.errors import InputError, listing, unknown
+from robustbench_med.errors import InputError, listing, unknown, warn
 from robustbench_med.models.calibration import CalibrationMethod
 from robustbench_med.models.diffusion_classifier import Sampling
 from robustbench_med.storage import is_toml, read_toml, validated
 from robustbench_med.training.diffusion_recipe import SimplexRecipe
+from robustbench_med.training.methods import METHODS
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.recipe_file import load_recipe
 
@@ -129,10 +130,13 @@ def _entries(file: _File, folder: Path, settings: Mapping[str, Any]) -> list[Ent
                 recipe = _recipe(source, file.set, own.set, settings, varied)
                 words = [f"{key}={listing(v) if isinstance(v, list) else v}" for key, v in varied.items()]
                 entries.append(_checked(Entry(" ".join([name, *words]), recipe, own.calibrate, sampling)))
-    known = dict.fromkeys(key for entry in entries for key in entry.recipe.record())
-    for key in (*file.set, *settings):
-        if key not in known and key != "robust":
-            raise unknown("recipe key", key, known, "None of the study's methods has it.")
+    known = dict.fromkeys(key for method in METHODS.values() for key in method.recipe_type.model_fields)
+    used = {"robust", *(key for entry in entries for key in entry.recipe.record())}
+    idle = [key for key in {**file.set, **settings} if key not in used]
+    if mistyped := [key for key in idle if key not in known]:
+        raise unknown("recipe key", mistyped[0], known)
+    if idle:
+        warn(f"None of the study's methods has {listing(idle)}, so setting that does nothing.")
     _check_distinct(entries)
     return entries
 

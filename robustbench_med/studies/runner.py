@@ -1,7 +1,6 @@
 """Runs a study's parts, on one rank or many, and reports on those that are finished."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -21,17 +20,18 @@ def run_parts(parts: Sequence[Part], job: Job, out: Path) -> None:
     """Alone, seed by seed. Ranks take the steps of all seeds in turns, and share each evaluation's images."""
     ranks = job.ranks
     _check_shared(out, ranks)
-    work = [(p.seed, [(e.name, e.recipe.record()) for e, _ in p.evaluation.models]) for p in parts]
-    ranks.agree((work, parts[0].evaluation.data.record.identity()), "another study or dataset")
+    work = [(p.seed, s.out.name, s.needs and s.needs.out.name) for p in parts for s in p.steps]
+    jobs = [step.own.job for p in parts for step in p.steps if isinstance(step, Train)]
+    ranks.agree((work, jobs), "another study or dataset")
     if ranks.leads and not job.overwrite:
         _refuse_conflicts(parts)
-    for group in [parts] if ranks.size > 1 else [[part] for part in parts]:
+    left = [parts[i] for i in ranks.leaders([i for i, p in enumerate(parts) if ranks.leads and not p.done()])]
+    for group in [left] if ranks.size > 1 else [[part] for part in left]:
         for depth in range(3):  # own encoders, heads on them, calibrations of those
             _run_wave([(p.seed, step) for p in group for step in p.steps if _depth(step) == depth], job)
         for part in group:
-            if ranks.leaders(ranks.leads and part.evaluation.status().state != "done"):
-                note(f"Seed {part.seed}: evaluate", "bold")
-                part.evaluation.run()
+            note(f"Seed {part.seed}: evaluate", "bold")
+            part.evaluation.run()
 
 
 def _depth(step: Train | Calibrate) -> int:
@@ -46,15 +46,14 @@ def _run_wave(steps: Sequence[tuple[int, Train | Calibrate]], job: Job) -> None:
             note(f"Seed {seed}: {step.kind} {step.name}", "bold")
             step.run(job)
     ranks.wait()
+    for folder in {step.out.parent for _, step in steps}:
+        list(folder.iterdir())  # or NFS may go on saying that another node's new file is not there
 
 
 def _check_shared(out: Path, ranks: Ranks) -> None:
-    with ExitStack() as stack:
-        name = None
-        if ranks.leads:
-            out.mkdir(parents=True, exist_ok=True)
-            name = Path(stack.enter_context(NamedTemporaryFile(dir=out, prefix=".")).name).name
-        sees = ranks.gather((out / ranks.leaders(name)).exists())
+    out.mkdir(parents=True, exist_ok=True)
+    with NamedTemporaryFile(dir=out, prefix=".") as mark:
+        sees = ranks.gather((out / ranks.leaders(Path(mark.name).name)).exists())
     if apart := [rank for rank, each in enumerate(sees) if not each]:
         raise InputError(f"Rank {listing(apart)} does not see rank 0's {out}. Put --out on a shared disk.")
 
@@ -67,8 +66,7 @@ def _refuse_conflicts(parts: Sequence[Part]) -> None:
     if found:
         raise InputError(
             "This study would replace other work. Choose another --out, or pass --overwrite to redo only "
-            "what conflicts. To merge finished parts as they are, use `robustmed report`."
-            + "".join(f"\n  {path}: {detail}" for path, detail in found)
+            "what conflicts." + "".join(f"\n  {path}: {detail}" for path, detail in found)
         )
 
 
@@ -77,11 +75,11 @@ def report(study: Study, parts: Sequence[Part], job: Job, out: Path) -> None:
     name = run_name(job)
     folder = out / ("report" if name == "test" else f"report-{name}")
     with filelock.FileLock(out / ".lock"):  # parts that run side by side may end together
-        finished = {p.seed: p.evaluation.out for p in parts if p.evaluation.status().state == "done"}
+        finished = {part.seed: part.evaluation for part in parts if part.done()}
         if missing := [part.seed for part in parts if part.seed not in finished]:
             warn(
-                f"The report lacks seed {listing(missing)}. Run it, or copy its folder into {out} and repeat."
+                f"The report lacks seed {listing(missing)}, which {out} does not hold for this study in full."
             )
-        methods = [entry.name for entry in study.entries]
-        build_report(list(finished.values()), folder, study.against, models=methods)
+        slots = [slot for evaluation in finished.values() for slot in evaluation.slots()]
+        build_report([each.out for each in finished.values()], folder, study.against, only=slots)
     note(f"Wrote {folder / 'report.html'}, with results.csv, tables/ and figures/ beside it.")

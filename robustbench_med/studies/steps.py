@@ -1,24 +1,16 @@
-"""The kinds of work in a study. Each can tell from the files whether it is done, so nothing else is kept."""
+"""The steps that make a study's checkpoints. Each tells from the files whether it is done."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
 from robustbench_med.corruptions.suites import Plan
-from robustbench_med.data.dataset import Dataset
-from robustbench_med.errors import InputError, listing
+from robustbench_med.errors import InputError
 from robustbench_med.evaluation.calibrate import calibrate
 from robustbench_med.evaluation.job import Job
-from robustbench_med.evaluation.pairing import check_leaks
-from robustbench_med.evaluation.roster import checkpoint_record
-from robustbench_med.evaluation.sweep import Entrant
-from robustbench_med.models.checkpoint import Checkpoint, job_of, weights_digest
+from robustbench_med.models.checkpoint import Checkpoint, Header, header_of, weights_digest
 from robustbench_med.ranks import ALONE
-from robustbench_med.runs.folder import Run, protocol_changes
-from robustbench_med.runs.schema import ModelRecord
 from robustbench_med.storage import exclusive
-from robustbench_med.studies.definition import Entry
 from robustbench_med.training.job import Training
 from robustbench_med.training.state import State
 
@@ -35,27 +27,58 @@ DONE, TO_DO = Status("done"), Status("to do")
 class Train:
     kind: ClassVar[str] = "train"
     name: str
-    training: Training
-    needs: "Train | None"  # whose encoder it takes
+    own: Training  # as if it took no encoder
+    needs: "Train | None" = None  # whose encoder it takes
 
     @property
     def out(self) -> Path:
-        return self.training.out
+        return self.own.out
+
+    def trained(self, header: Header) -> bool:
+        """Whether that is this training, on its own encoder or a taken one: the study's order may change."""
+        keys, sources = self.own.recipe.identity()
+        taken = [header.encoder.taken_digest] if header.encoder and header.encoder.taken_digest else []
+        return header.job == self.own.job_of(keys, sources + taken)
+
+    def made(self, header: Header | None) -> bool:
+        """A calibrated copy keeps its source's job, and is not what this step makes."""
+        return bool(
+            header and self.trained(header) and bool(header.calibration) == self.own.recipe.calibrates
+        )
 
     def status(self) -> Status:
-        if self.needs and self.needs.status() != DONE:
-            return TO_DO
-        training = self.training
+        lender = self.needs and self.needs.status()
+        if (header := header_of(self.out)) and self.made(header):
+            if (
+                self.needs
+                and lender == DONE
+                and _first_encoder(header) != _first_encoder(header_of(self.needs.out))
+            ):
+                return Status("conflict", f"it has another encoder than {self.needs.name}")
+            return DONE
         if self.out.exists():
-            other = Status("conflict", "it has another recipe, seed, encoder or dataset")
-            return DONE if job_of(self.out) == training.job else other
+            return Status("conflict", "it has another recipe, seed or dataset")
+        if lender not in (None, DONE):
+            return TO_DO
         try:
-            return Status("started") if State.resume(training.state_path, training.job).step else TO_DO
+            return (
+                Status("started") if State.resume(self.own.state_path, self._training().job).step else TO_DO
+            )
         except InputError:
             return Status("conflict", "another training of it is unfinished")
 
     def run(self, job: Job) -> None:
-        self.training.run(job.device, job.precision, overwrite=job.overwrite)
+        _check_replaceable(self, job)
+        self._training().run(job.device, job.precision, overwrite=job.overwrite)
+
+    def _training(self) -> Training:
+        taken = {"encoder": str(self.needs.out)} if self.needs else {}
+        return replace(self.own, recipe=self.own.recipe.model_copy(update=taken))
+
+
+def _first_encoder(header: Header | None) -> str | None:
+    """Before any fine-tuning."""
+    return (header.encoder.taken_digest or header.encoder.digest) if header and header.encoder else None
 
 
 @dataclass(frozen=True)
@@ -66,63 +89,32 @@ class Calibrate:
     out: Path
     needs: Train
 
+    def made(self, header: Header | None) -> bool:
+        if header is None or header.calibration is None:
+            return False
+        fitted = header.calibration.method, header.calibration.fitted_on
+        return self.needs.trained(header) and fitted == (self.method, ("clean 0",))
+
     def status(self) -> Status:
-        if self.needs.status() != DONE or not self.out.exists():
+        if not self.out.exists():
             return TO_DO
-        if job_of(self.out) is not None:
-            ours, source = Checkpoint.load(self.out), Checkpoint.load(self.needs.out)
-            method = ours.header.calibration and ours.header.calibration.method
-            if (method, weights_digest(ours.weights)) == (self.method, weights_digest(source.weights)):
+        if self.needs.status() == DONE and self.made(header_of(self.out)):
+            ours, source = (
+                weights_digest(Checkpoint.load(path).weights) for path in (self.out, self.needs.out)
+            )
+            if ours == source:
                 return DONE
-        return Status("conflict", "it has other weights or another calibration")
+        return Status("conflict", f"it is not this calibration of {self.needs.out.name}")
 
     def run(self, job: Job) -> None:
         with exclusive(self.out.with_name(f".{self.out.name}.lock"), self.out):
-            if (status := self.status()).state == "conflict" and not job.overwrite:
-                raise InputError(f"{self.out} exists, and {status.detail}. Pass --overwrite to replace it.")
+            _check_replaceable(self, job)
             job = replace(job, plan=Plan(), split="val", limit=None, seed=0, ranks=ALONE)
-            source, data = Checkpoint.load(self.needs.out), self.needs.training.data
+            source, data = Checkpoint.load(self.needs.out), self.needs.own.data
             sweep = job.sweep(job.entrants([(self.name, source)], data), data)
             calibrate(source, sweep, self.method).save(self.out)
 
 
-@dataclass(frozen=True)
-class Evaluate:
-    """All the methods of one seed in one sweep, so that they share the corrupted images and encoders."""
-
-    kind: ClassVar[str] = "evaluate"
-    name: ClassVar[str] = "all methods"
-    needs: ClassVar[None] = None
-    models: Sequence[tuple[Entry, Train | Calibrate]]
-    data: Dataset
-    job: Job
-    out: Path
-
-    def status(self) -> Status:
-        sweep, run = self.job.sweep([], self.data), Run(self.out)
-        total, done, stale = len(self.models) * len(sweep.conditions), 0, []
-        if run.cell_paths():
-            if changes := protocol_changes(run.manifest().protocol, sweep.protocol, strict=True):
-                return Status("conflict", listing(changes))
-            ready = [
-                _record(e, Checkpoint.load(step.out)) for e, step in self.models if step.status() == DONE
-            ]
-            for slot, key in sweep.keys_of(ready).items():
-                done += (stored := run.stored_key(slot)) == key
-                stale += [slot] * (stored not in (None, key))
-        if stale:
-            return Status("conflict", f"it has other predictions for {listing(stale, 1)}")
-        return Status("done" if done == total else "started" if done else "to do", f"{done} of {total} cells")
-
-    def run(self) -> None:
-        job, loaded = self.job, [(entry, Checkpoint.load(step.out)) for entry, step in self.models]
-        roster = [(entry.name, checkpoint) for entry, checkpoint in loaded]
-        check_leaks(roster, self.data, job.split, self.data.rows(job.split, job.limit))
-        entrants = [
-            Entrant(_record(e, each), each.classifier(e.sampling).to(job.device)) for e, each in loaded
-        ]
-        replace(job, out=self.out).run(entrants, self.data)
-
-
-def _record(entry: Entry, checkpoint: Checkpoint) -> ModelRecord:
-    return checkpoint_record(entry.name, checkpoint, entry.sampling).model_copy(update={"name": entry.name})
+def _check_replaceable(step: Train | Calibrate, job: Job) -> None:
+    if not job.overwrite and (status := step.status()).state == "conflict":
+        raise InputError(f"{step.out}: {status.detail}. Pass --overwrite to replace it.")

@@ -3,7 +3,7 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,11 +13,11 @@ from torch.nn import functional
 from robustbench_med.console import note, progress
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.devices import inference, to_device
-from robustbench_med.models.checkpoint import Checkpoint, EncoderRecord
+from robustbench_med.models.checkpoint import Checkpoint, EncoderRecord, weights_digest
 from robustbench_med.models.classifier import Batch
 from robustbench_med.models.diffusion_classifier import DiffusionClassifier, Sampling
 from robustbench_med.models.dual_stream import Encoding
-from robustbench_med.storage import cache_dir
+from robustbench_med.storage import cache_dir, digest
 from robustbench_med.training.diffusion_recipe import DiffmicRecipe, SimplexRecipe
 from robustbench_med.training.feed import Feed, Rows
 from robustbench_med.training.stage import Method, Stage
@@ -59,19 +59,40 @@ class _HeadStage(Stage):
             return self.head.loss(inputs, labels, self.recipe.focal_alpha, self.recipe.focal_gamma)
 
 
+class _Views(NamedTuple):
+    training: np.memmap[Any, Any]  # views × training images
+    validation: list[tuple[Encoding, Batch]]
+
+
+_last_views: dict[str, _Views] = {}  # at most one: a study trains several heads on an encoder, one by one
+
+
 class _CachedHeadStage(_HeadStage):
     """The head on a frozen encoder's output for a few augmented views of each image, kept on disk."""
 
     def begin(self, feed: Feed) -> None:
-        rows, views = feed.data.rows("train"), self.recipe.cached_views
-        self._validation = [
+        rows = feed.data.rows("train")
+        self._places = np.empty(len(feed.data.ids), np.int64)
+        self._places[rows] = np.arange(len(rows))
+        key = digest(
+            weights_digest(self.classifier.network.encoder.state_dict()),
+            self.recipe.encoder_keys(),
+            self.recipe.cached_views,
+            feed.identity(),
+        )
+        if key not in _last_views:
+            _last_views.clear()
+            _last_views[key] = self._encode_views(feed, rows)
+        self._views = _last_views[key]
+
+    def _encode_views(self, feed: Feed, rows: Rows) -> _Views:
+        views = self.recipe.cached_views
+        validation = [
             (self.encode(feed, batch.images), Batch(batch.images[:0].clone(), batch.ids, batch.key))
             for batch in feed.validation()
         ]
-        self._places = np.empty(len(feed.data.ids), np.int64)
-        self._places[rows] = np.arange(len(rows))
         layout = np.dtype(
-            [(name, np.float32, part.shape[1:]) for name, part in self._validation[0][0]._asdict().items()]
+            [(name, np.float32, part.shape[1:]) for name, part in validation[0][0]._asdict().items()]
         )
         rng = np.random.default_rng([feed.seed, 2**32 - 1])
         # Written, not mapped: on a full disk that is an error, not a crash.
@@ -84,14 +105,15 @@ class _CachedHeadStage(_HeadStage):
                 file.write(torch.cat(parts, dim=1).cpu().numpy().tobytes())
                 advance(len(batch))
             file.flush()
-            self._cache = np.memmap(file, layout, "r", shape=(views, len(rows)))
+            return _Views(np.memmap(file, layout, "r", shape=(views, len(rows))), validation)
 
     def inputs(self, feed: Feed, rows: Rows, rng: np.random.Generator) -> Encoding:
-        chosen = self._cache[rng.integers(self.recipe.cached_views, size=len(rows)), self._places[rows]]
+        views = rng.integers(self.recipe.cached_views, size=len(rows))
+        chosen = self._views.training[views, self._places[rows]]
         return Encoding(*(to_device(np.array(chosen[name]), feed.device) for name in Encoding._fields))
 
     def validate(self, feed: Feed) -> Tensor:
-        return torch.cat([self.classifier.read_out(*pair).probabilities for pair in self._validation])
+        return torch.cat([self.classifier.read_out(*pair).probabilities for pair in self._views.validation])
 
 
 class _FinetuningStage(_HeadStage):
@@ -135,6 +157,7 @@ class Simplex(Method):
         if recipe.robust:
             keys = recipe.encoder_keys()
             self._encoder_recipe |= {f"encoder_{key}": keys[key] for key in keys if key.startswith("robust")}
+        self._taken_digest = donor.encoder_digest() if donor else None
         self._inherited = donor.header.augmented_with if donor else ()
         if donor and donor.header.encoder:
             self._encoder_recipe = donor.header.encoder.recipe
@@ -154,6 +177,7 @@ class Simplex(Method):
         record = EncoderRecord(
             digest=checkpoint.encoder_digest(),
             taken_from=self._taken_from,
+            taken_digest=self._taken_digest,
             recipe=self._encoder_recipe,
             val_accuracy=accuracy,
         )

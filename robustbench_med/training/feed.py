@@ -32,6 +32,11 @@ class Feed:
     def conditions(self) -> list[Condition]:
         return self.recipe.conditions()
 
+    def identity(self) -> list[object]:
+        """All that determines the batches, beside the recipe's keys."""
+        conditions = [each.identity() for each in self.conditions]
+        return [self.data.record.identity(), conditions, self.seed, str(self.device), self.precision]
+
     def augmented(self, rows: Rows, rng: np.random.Generator) -> Tensor:
         """Corrupted last and at the protocol size, as in an evaluation."""
         images = augment(to_device(self.data.images(rows), self.device), self.recipe, rng)

@@ -1,8 +1,10 @@
 """One training from data to checkpoint: what is checked first, what resumes, and what is saved."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +15,7 @@ from robustbench_med.data.dataset import Dataset
 from robustbench_med.devices import device_name, inference
 from robustbench_med.errors import InputError, listing, warn
 from robustbench_med.models.calibration_fit import calibrated, check_fittable
-from robustbench_med.models.checkpoint import Checkpoint, Header, job_of
+from robustbench_med.models.checkpoint import Checkpoint, Header, header_of
 from robustbench_med.ranks import ALONE, Ranks
 from robustbench_med.runs.schema import condition_key
 from robustbench_med.storage import digest, exclusive
@@ -35,8 +37,11 @@ class Training:
     @property
     def job(self) -> str:
         """A digest of the recipe, seed and data."""
+        return self.job_of(*self.recipe.identity())
+
+    def job_of(self, keys: Mapping[str, Any], sources: Sequence[str]) -> str:
         data = self.data
-        return digest(*self.recipe.identity(), self.seed, data.record.identity(), data.classes, data.ordinal)
+        return digest(keys, sources, self.seed, data.record.identity(), data.classes, data.ordinal)
 
     @property
     def state_path(self) -> Path:
@@ -78,7 +83,9 @@ class Training:
     def _starting_state(self, overwrite: bool) -> State | None:
         """None if it is done. This job's state is used even with `overwrite`, so that a command resumes."""
         if self.out.exists() and not overwrite:
-            if job_of(self.out) != self.job:
+            # Some stored jobs hold the path of their --encoder beside its digest.
+            jobs = self.job, self.job_of(self.recipe.record(), self.recipe.identity()[1])
+            if (header := header_of(self.out)) is None or header.job not in jobs:
                 raise InputError(
                     f"{self.out} exists and is not this training's checkpoint. "
                     "Choose another --out, or pass --overwrite."

@@ -67,7 +67,9 @@ class Loop:
         )
         self.objective: nn.Module = stage
         if ranks.size > 1:
-            self.objective = DistributedDataParallel(stage, find_unused_parameters=True)
+            self.objective = DistributedDataParallel(
+                stage, process_group=ranks.group_for(feed.device), find_unused_parameters=True
+            )
 
     def run(self, state: State, state_path: Path) -> None:
         """Train from `state` to the stage's end, saving it on the way. Leaves the best weights in place."""
@@ -155,9 +157,8 @@ class Loop:
     def _end_epoch(self, state: State) -> None:
         epoch, loss = state.step // self.steps_per_epoch, state.epoch_loss / self.steps_per_epoch
         values, name = self._validate(), self.stage.name
-        state.history.append(
-            {"stage": name, "epoch": epoch, "loss": loss, "seconds": state.epoch_seconds, **values}
-        )
+        setting = {"seconds": state.epoch_seconds, "precision": self.feed.precision, "ranks": self.ranks.size}
+        state.history.append({"stage": name, "epoch": epoch, "loss": loss, **setting, **values})
         shown = [key for key in METRICS if key in ("accuracy", "macro_f1", self.select, "ece", "nll")]
         figures = ", ".join(f"{METRICS[key].title} {format_value(values[f'val_{key}'])}" for key in shown)
         note(
