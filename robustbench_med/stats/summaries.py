@@ -39,7 +39,7 @@ def summarise(rows: Sequence[Row], against: str | None = None, official: str | N
     if against is not None and against not in (names := dict.fromkeys(name for name, _ in by_model)):
         warn(f"There is no model '{against}' among {listing(names)}, so mCE is unavailable.")
     normaliser = _errors(row for row in rows if row["model"] == against)
-    seen = {row["corruption"] for row in rows if row["seen"]}
+    seen = {row["corruption"] for row in rows if row.get("seen")}
 
     summary = []
     for (model, seed), cells in by_model.items():
@@ -54,7 +54,7 @@ def summarise(rows: Sequence[Row], against: str | None = None, official: str | N
                 **{metric: mean_of_all(row[metric] for row in group) for metric in METRICS},
                 **_against_model(group, clean, normaliser),
                 **_against_alexnet(group, clean, official),
-                "seen": any(row["seen"] for row in group),
+                "seen": any(row.get("seen") for row in group),
             }
             summary.append(entry)
             if name != SWEEP:
