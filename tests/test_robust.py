@@ -168,7 +168,7 @@ def test_reports_mark_seen_cells_and_name_the_relatives(run):
 
     page = Path("full/report.html").read_text()
     assert "robust saw contrast, gaussian_noise in training or calibration." in page
-    assert "Those are relatives of shot_noise, so" in page
+    assert "That includes a relative of shot_noise, so" in page
     data = json.loads(page.partition('id="data">')[2].partition("</script>")[0])
     cells = pd.read_csv("full/results.csv").query("method == 'robust' and corruption != 'clean'")
     means = [each["stats"][1]["nll"][0] for each in data["means"]]

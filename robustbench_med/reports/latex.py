@@ -57,7 +57,8 @@ def ranked(stats: Sequence[Stat | None], higher_is_better: bool, digits: int = 3
         elif place == 1:
             cell = rf"\underline{{{cell}}}"
         if marks := "*" * stat.leads + r"\ddagger" * stat.seen:
-            cell += rf"\rlap{{$^{{{marks}}}$}}"
+            crowded = stat.seen and stat.sd is not None  # only a * fits in the space before the ±
+            cell += f"$^{{{marks}}}$" if crowded else rf"\rlap{{$^{{{marks}}}$}}"
         cells.append(cell + ("" if stat.sd is None else rf"\;{{\scriptsize$\pm${number(stat.sd, digits)}}}"))
     return cells
 

@@ -123,7 +123,7 @@ class View:
                 akin = [c for c in self.corruptions if relatives(c, seen) and not is_seen(c, seen)]
                 if akin:
                     notes.append(
-                        f"Those are relatives of {listing(akin, 20)}, so there unseen is a mild test."
+                        f"That includes a relative of {listing(akin, 20)}, so there unseen is a mild test."
                     )
         if any(row["seen"] for row in self.rows):
             notes.append("‡ marks a corruption that the method has seen: a gain there is not robustness.")

@@ -31,7 +31,7 @@ function differences({ metric }) {
   const rows = data.pairs[metric].map((pair) => [
     pair.names.join(" − "), ...pair.differences.map(cell), ...pair.wins.map((wins) => `${wins} of ${pair.conditions}`),
   ]);
-  return [table(["Pair", "clean", ...meanTitles, "first is better in", "second is better in"], rows)];
+  return [table(["Pair", "clean", ...meanTitles, "first wins", "second wins"], rows)];
 }
 
 function overview({ metric, condition }) {
