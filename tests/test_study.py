@@ -277,8 +277,9 @@ def test_the_published_definitions_load(path):
 
 def test_the_papers_sensitivity_study_fills_its_table_at_a_toy_budget(eyes):
     toy = [f"--set={line.replace(' ', '')}" for line in TINY_STUDY.partition("[set]")[2].strip().splitlines()]
-    definition = ROOT / "reports/studies/aptos2019-sensitivity.toml"
+    definition = ROOT / "reports/studies/ham10000-sensitivity.toml"
     robustmed("study", definition, "--data", eyes, "--size", 32, "--seeds", 42, *toy)
-    table = Path("runs/aptos2019-sensitivity/report/tables/sensitivity.tex").read_text()
+    table = Path("runs/ham10000-sensitivity/report/tables/sensitivity.tex").read_text()
     values = [line.split(" & ")[1] for line in table.partition(r"\midrule")[2].splitlines() if " & " in line]
     assert values == ["1.0", "1.5", "2.0", "0.0001", "0.001", "0.01"]
+    assert "may leak" in table

@@ -19,6 +19,7 @@ COSTS = ("latency_ms", "images_per_second", "gflops", "parameters", "peak_memory
 _TEXTS = {
     "dataset": "",
     "split": "",
+    "split_by": "",
     "official": "",
     "settings": "{}",
     "cost_setup": "",
@@ -33,6 +34,7 @@ def from_collection(collection: Collection) -> pd.DataFrame:
     shared = {
         "dataset": manifest.data.get("name", ""),
         "split": manifest.protocol.split or "",
+        "split_by": manifest.data.get("spec", {}).get("split_by", ""),
         "bins": DEFAULT_BINS,
         "ordinal": any(each.protocol.ordinal for each in collection.manifests),
         "official": official_dataset(manifest) or "",

@@ -151,13 +151,14 @@ class View:
         name = "Synthetic images" if self.first["dataset"] == "synthetic" else self.first["dataset"]
         parts = [
             name or "Imported predictions",
-            f"split: {self.first['split'] or 'not given'}",
+            f"split: {self.first['split'] or 'not given'}"
+            + ", made by image, so lesions and patients may leak" * (self.first["split_by"] == "image"),
             f"n = {self.first['n']:,.0f}",
             trained,
         ]
         basis = "; ".join([*parts, f"ECE with {self.first['bins']:.0f} bins"]) + "."
         fitted = " Epochs were picked and any calibration was fitted on these images, which flatters both."
-        return basis + fitted * (self.first["split"] == "val")
+        return basis + (fitted if self.first["split"] == "val" else "")
 
 
 def condition_name(condition: Condition) -> str:

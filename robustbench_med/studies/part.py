@@ -63,7 +63,10 @@ def plan_part(study: Study, seed: int, data: Dataset, job: Job, out: Path) -> Pa
             )
         else:
             models.append((entry, train))
-    steps = [*trains.values(), *(step for _, step in models if isinstance(step, Calibrate))]
+    steps: list[Train | Calibrate] = [
+        *trains.values(),
+        *(step for _, step in models if isinstance(step, Calibrate)),
+    ]
     return Part(seed, steps, Evaluate(models, seed, data, job, folder / run_name(job)))
 
 
