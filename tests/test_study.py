@@ -10,6 +10,9 @@ from helpers import ROOT, TINY_STUDY, make_class_folders, refusal, results, robu
 
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.reports import frame
+from robustbench_med.reports.paper_tables import paper_tables
+from robustbench_med.reports.view import View
 from robustbench_med.runs.folder import RunWriter
 from robustbench_med.studies.definition import load_study
 from robustbench_med.training import diffusion
@@ -283,3 +286,9 @@ def test_the_papers_sensitivity_study_fills_its_table_at_a_toy_budget(eyes):
     values = [line.split(" & ")[1] for line in table.partition(r"\midrule")[2].splitlines() if " & " in line]
     assert values == ["1.0", "1.5", "2.0", "0.0001", "0.001", "0.01"]
     assert "may leak" in table
+
+
+def test_the_reference_tables_are_those_of_its_results():
+    folder = ROOT / "reports/reference"
+    tables = paper_tables(View(frame.from_csv(folder / "results.csv")), "baseline")
+    assert tables == {path.name: path.read_text(encoding="utf-8") for path in folder.glob("tables/*")}
