@@ -5,7 +5,7 @@ import json
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -111,3 +111,8 @@ def exclusive(lock_file: Path, what: Path) -> Iterator[None]:
         ) from None
     with held:
         yield
+
+
+def exclusive_file(path: Path) -> AbstractContextManager[None]:
+    """Be the only writer of one file, by a lock beside it."""
+    return exclusive(path.with_name(f".{path.name}.lock"), path)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from robustbench_med.draws import Draws
 from robustbench_med.errors import unknown
+from robustbench_med.runs.schema import corruptions_named
 
 # (uint8 N×3×H×W, one severity's parameters, draws) → new uint8 N×3×H×W. The input is left as it is.
 Operation = Callable[[Tensor, Any, Draws], Tensor]
@@ -41,8 +42,7 @@ def corruption(levels: Sequence[Any], *, needs: tuple[str, ...] = ()) -> Callabl
 
 def find(name: str) -> Corruption:
     """A corruption by its name, whose last word may be left out: `shot`, `dermamnist/defocus`."""
-    key = name.strip().lower().replace("-", "_")
-    matches = [key] if key in CORRUPTIONS else [n for n in CORRUPTIONS if n.rpartition("_")[0] == key != ""]
+    matches = corruptions_named(name.strip().lower().replace("-", "_"), CORRUPTIONS)
     if len(matches) > 1:
         raise unknown("corruption", name, matches)
     if not matches:

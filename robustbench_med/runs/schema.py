@@ -1,6 +1,6 @@
 """What a run folder holds. docs/formats.md describes it for users."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -96,6 +96,11 @@ class Cell:
 def condition_key(corruption: str, severity: float) -> str:
     """A condition as manifests and calibrations name it."""
     return f"{corruption} {severity:.15g}"
+
+
+def corruptions_named(name: str, known: Collection[str]) -> list[str]:
+    """That one, or else those whose name it is without their last word."""
+    return [name] if name in known else [each for each in known if each.rpartition("_")[0] == name != ""]
 
 
 def images_digest(ids: Sequence[str], labels: NDArray[np.int64], groups: Sequence[str]) -> str:

@@ -11,6 +11,7 @@ from scipy.special import stdtr, stdtrit
 
 from robustbench_med.errors import InputError, unknown
 from robustbench_med.metrics import METRICS, headline_kappa
+from robustbench_med.runs.schema import corruptions_named
 from robustbench_med.stats.bootstrap import RESAMPLED
 from robustbench_med.stats.collection import Collection
 from robustbench_med.stats.results import Condition, Measured, Row
@@ -130,7 +131,7 @@ def _among(conditions: Sequence[Condition], corruptions: Sequence[str]) -> list[
     """Clean, and these corruptions. A name's last word may be left out, as in `evaluate`."""
     present, kept = list(dict.fromkeys(name for name, _ in conditions)), {"clean"}
     for name in corruptions:
-        matches = [name] if name in present else [each for each in present if each.rpartition("_")[0] == name]
+        matches = corruptions_named(name, present)
         if len(matches) != 1:
             raise unknown("corruption", name, matches or present)
         kept.update(matches)

@@ -10,7 +10,7 @@ from robustbench_med.evaluation.calibrate import calibrate
 from robustbench_med.evaluation.job import Job
 from robustbench_med.models.checkpoint import Checkpoint, Header, header_of, weights_digest
 from robustbench_med.ranks import ALONE
-from robustbench_med.storage import exclusive
+from robustbench_med.storage import exclusive_file
 from robustbench_med.training.job import Training
 from robustbench_med.training.state import State
 
@@ -107,7 +107,7 @@ class Calibrate:
         return Status("conflict", f"it is not this calibration of {self.needs.out.name}")
 
     def run(self, job: Job) -> None:
-        with exclusive(self.out.with_name(f".{self.out.name}.lock"), self.out):
+        with exclusive_file(self.out):
             _check_replaceable(self, job)
             job = replace(job, plan=Plan(), split="val", limit=None, seed=0, ranks=ALONE)
             source, data = Checkpoint.load(self.needs.out), self.needs.own.data

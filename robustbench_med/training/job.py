@@ -18,7 +18,7 @@ from robustbench_med.models.calibration_fit import calibrated, check_fittable
 from robustbench_med.models.checkpoint import Checkpoint, Header, header_of
 from robustbench_med.ranks import ALONE, Ranks
 from robustbench_med.runs.schema import condition_key
-from robustbench_med.storage import digest, exclusive
+from robustbench_med.storage import digest, exclusive_file
 from robustbench_med.training.feed import Feed
 from robustbench_med.training.loop import Loop
 from robustbench_med.training.methods import METHODS
@@ -52,7 +52,7 @@ class Training:
         self._check(ranks)
         ranks.agree(self.job, "another recipe, seed or dataset")
         out = self.out
-        with exclusive(out.with_name(f".{out.name}.lock"), out) if ranks.leads else nullcontext():
+        with exclusive_file(out) if ranks.leads else nullcontext():
             state: State | None = ranks.leaders(self._starting_state(overwrite) if ranks.leads else None)
             if state is None:
                 note(f"{out} is already trained with this recipe, seed and data.")
