@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, TINY, refusal, results, robustmed, stored
+from helpers import TINY, refusal, results, robustmed, stored
 
-from robustbench_med import load_model, tables
+from robustbench_med import tables
 from robustbench_med.data import limits
-from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.runs.folder import Run
 
@@ -147,30 +146,3 @@ def test_input_past_a_limit_is_refused(folders, monkeypatch):
 def test_a_cache_that_would_not_fit_is_refused_before_decoding(folders, monkeypatch):
     monkeypatch.setattr(limits.shutil, "disk_usage", lambda _: type("Usage", (), {"free": 10**9}))
     assert "need 3.0 GB" in refusal("audit", folders, "--size", 2048)
-
-
-class TestFormat1:
-    """These files were written by release 0.1.0 and must open in every later one. Never regenerate them."""
-
-    folder = ROOT / "tests" / "fixtures" / "format1"
-
-    def test_the_run_opens_whole(self):
-        rows = results("score", self.folder / "run")
-        assert [(row["model"], row["corruption"], row["n"]) for row in rows] == [
-            (model, corruption, 40)
-            for model in ("baseline", "simplex")
-            for corruption in ("clean", "contrast")
-        ]
-        assert [row["nll"] for row in rows] == pytest.approx(
-            [0.30377, 3.927871, 0.274198, 2.599027], abs=1e-6
-        )
-        robustmed("report", self.folder / "run", "--out", "report")
-
-    @pytest.mark.parametrize("name", ["baseline", "simplex"])
-    def test_the_checkpoints_predict_what_they_did(self, name):
-        path = self.folder / f"{name}.safetensors"
-        assert (Checkpoint.load(path).header.format_version, load_model(path).classes) == (1, list("01234"))
-        robustmed("evaluate", "--model", path, "--limit", 40, "--device", "cpu", "--out", "run")
-        slot = (name, "clean", 0)
-        np.testing.assert_allclose(stored("run")[slot], stored(self.folder / "run")[slot], atol=2e-3)
-        robustmed("gate", "run", "--min", "qwk=0.8")

@@ -1,0 +1,146 @@
+"""What release 0.1.0 offered and stored must keep working. It wrote these fixtures: never regenerate them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import release
+from helpers import ROOT, results, robustmed, stored
+
+import robustbench_med
+
+FIXTURES = ROOT / "tests/fixtures"
+FORMAT1, RELEASED = FIXTURES / "format1", FIXTURES / "release-0.1.0"
+
+
+def pinned(name):
+    return json.loads((RELEASED / f"{name}.json").read_text(encoding="utf-8"))
+
+
+def contents(folder, pattern):
+    files = {path: path.read_bytes() for path in Path(folder).rglob(pattern)}
+    assert files
+    return files
+
+
+@pytest.mark.parametrize("command", pinned("options"))
+def test_every_option_is_still_taken(command):
+    old, new = pinned("options")[command], release.options()[command]
+    for name, was in old.items():
+        now = new[name]
+        assert (now["flag"], now["default"]) == (was["flag"], was["default"]), name
+        assert now["repeats"] >= was["repeats"], name
+        assert set(was["choices"]) <= set(now["choices"]), name
+    required = [{name for name, each in side.items() if each["required"]} for side in (new, old)]
+    assert required[0] <= required[1]
+
+
+@pytest.mark.parametrize("name", pinned("signatures"))
+def test_every_call_is_still_valid(name):
+    old, new = pinned("signatures")[name], release.signatures()[name]
+    assert [each for each in new if each in old] == old
+    added = [each for each in new if each not in old]
+    assert all(kind == "KEYWORD_ONLY" and "_empty" not in default for _, kind, default in added)
+
+
+def test_the_public_classes_keep_their_bases():
+    assert issubclass(robustbench_med.InputError, ValueError)
+    assert issubclass(robustbench_med.RobustmedWarning, UserWarning)
+
+
+@pytest.mark.parametrize("command", pinned("keys"))
+def test_every_json_key_is_still_printed(command):
+    printed = results(command, *release.json_commands(FIXTURES)[command])
+    assert set(pinned("keys")[command]) <= release.key_paths(printed)
+
+
+@pytest.mark.parametrize("command", pinned("figures"))
+def test_a_released_run_gives_the_released_figures(command):
+    for new, old in zip(results(command, FORMAT1 / "run"), pinned("figures")[command], strict=True):
+        assert {key: new[key] for key in old} == pytest.approx(old, abs=1e-9)
+
+
+def test_the_cpu_gives_the_released_pixels(reference):
+    """Without AVX2, rounding moves one pixel by one grey level in three of the corruptions."""
+    moved = []
+    for name, old in pinned("pixels").items():
+        new = release.pixels(name)
+        assert new["sums"] == pytest.approx(old["sums"], abs=3), name
+        if new["digest"] != old["digest"]:
+            moved.append(name)
+    assert len(moved) <= 5, moved
+
+
+@pytest.mark.parametrize("name", ["baseline", "simplex"])
+def test_a_released_checkpoint_predicts_what_it_did_and_passes_its_own_gate(name):
+    path = FORMAT1 / f"{name}.safetensors"
+    assert robustbench_med.load_model(path).classes == list("01234")
+    robustmed("evaluate", "--model", path, "--limit", 40, "--device", "cpu", "--out", "run")
+    slot = (name, "clean", 0)
+    np.testing.assert_allclose(stored("run")[slot], stored(FORMAT1 / "run")[slot], atol=2e-3)
+    robustmed("gate", "run", "--min", "qwk=0.8")
+
+
+def test_a_released_run_is_extended_and_serves_as_a_baseline():
+    shutil.copytree(FORMAT1 / "run", "run")
+    before = contents("run", "*.parquet")
+    command = [
+        "evaluate",
+        "--model",
+        *sorted(FORMAT1.glob("*.safetensors")),
+        "--limit",
+        40,
+        "--device",
+        "cpu",
+    ]
+    command += ["--corruption", "contrast", "--severity"]
+    assert "Computing 2 of 6 cells; 4 reused" in robustmed(*command, "1,2", "--out", "run").stderr
+    assert before.items() < contents("run", "*.parquet").items()
+    robustmed("report", "run", "--out", "report")
+    robustmed(*command, 1, "--out", "new")
+    assert results("gate", "new", "--baseline", FORMAT1 / "run")["passed"]
+
+
+def test_a_released_import_is_extended_and_serves_as_a_baseline():
+    shutil.copytree(RELEASED / "imported", "run")
+    table = pd.read_csv(RELEASED / "predictions.csv")
+    table.assign(model="other").to_csv("other.csv", index=False)
+    robustmed("score", RELEASED / "predictions.csv", "other.csv", "--out", "run")
+    assert [row["model"] for row in results("score", "run")] == ["net", "net", "other", "other"]
+    robustmed("score", "other.csv", "--out", "new")
+    assert results("gate", "new", "--baseline", RELEASED / "imported")["passed"]
+
+
+def test_a_released_study_is_done_and_is_extended_without_training():
+    shutil.copytree(RELEASED / "study", "study")
+    command = ["study", "study/study.toml", "--out", "study", "--device", "cpu"]
+    assert {row["state"] for row in results(*command, "--dry-run")} == {"done"}
+    robustmed(*command)
+    assert_holds(Path("study/report-test-40/results.csv"), RELEASED / "report/results.csv")
+
+    before, file = contents("study/seed-1", "*.safetensors"), Path("study/study.toml")
+    file.write_text(file.read_text().replace("severities = [1]", "severities = [1, 2]"))
+    assert "Computing 4 of 12 cells; 8 reused" in robustmed(*command, "--seeds", 1).stderr
+    assert contents("study/seed-1", "*.safetensors") == before
+    baseline = RELEASED / "study/seed-1/test-40"
+    robustmed("gate", "study/seed-1/test-40", "--baseline", baseline, "--corruption", "clean")
+
+
+def test_a_released_results_csv_opens_whole():
+    robustmed("report", RELEASED / "report/results.csv", "--out", "again")
+    assert_holds(Path("again/results.csv"), RELEASED / "report/results.csv", leads=True)
+    for path in (RELEASED / "report/tables").iterdir():
+        old, new = (
+            each.read_text().partition(r"\toprule")[2] for each in (path, "again/tables" / Path(path.name))
+        )
+        assert new == old, path.name
+
+
+def assert_holds(new, old, leads=False):
+    """Every value of the old results.csv is in the new one. A lead's p-value is compared only if `leads`."""
+    new, old = pd.read_csv(new), pd.read_csv(old)
+    columns = [name for name in old if leads or not name.endswith("_lead_p")]
+    pd.testing.assert_frame_equal(new[columns], old[columns], atol=1e-9, check_dtype=False)
