@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DATA ?= synthetic
 OUT ?= demo/$(notdir $(patsubst %/,%,$(lastword $(DATA))))
-RUNS ?= $(or $(wildcard reports/reference/results.csv),$(OUT)/run)
+RUNS ?= $(or $(wildcard reports/reference/analysis.json),$(OUT)/run)
 REPORT ?= build/report
 
 .PHONY: demo tables gate test lint install

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from robustbench_med.corruptions.conditions import condition
+from robustbench_med.compute.devices import device_name, inference, keep_freed_memory, pick_device, to_device
+from robustbench_med.corruptions.corruptor import create_corruptor
 from robustbench_med.corruptions.reference import Published
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES
 from robustbench_med.corruptions.suites import SUITES
 from robustbench_med.data.images import decode_file
-from robustbench_med.devices import device_name, inference, keep_freed_memory, pick_device, to_device
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.networks import PlainArchitecture
 
@@ -41,7 +41,7 @@ def compare(name: str, pixels: np.ndarray, images: torch.Tensor) -> tuple[float,
     for severity in SEVERITIES:
         run = Published(name, severity).run
         theirs += [milliseconds(partial(run, picture, 0), torch.device("cpu"), 2) for picture in pictures]
-        ours += [milliseconds(partial(condition(name, severity).apply, images, ids, 0), images.device)]
+        ours += [milliseconds(partial(create_corruptor(name, severity).apply, images, ids, 0), images.device)]
     return float(np.mean(theirs)), float(np.mean(ours)) / len(images)
 
 
@@ -50,7 +50,7 @@ def sweep_share(images: torch.Tensor) -> None:
     architecture = PlainArchitecture(backbone="resnet50", input_size=224, outputs=7)
     device, host, ids = images.device, images.cpu().numpy(), [str(index) for index in range(len(images))]
     model = NetworkClassifier(architecture.build(), architecture.preprocessing(), list("0123456")).to(device)
-    conditions = [condition(name, 3) for name in SUITES["imagenet-c"].corruptions]
+    conditions = [create_corruptor(name, 3) for name in SUITES["imagenet-c"].corruptions]
 
     def predict(batch: Callable[[int], torch.Tensor]) -> None:
         for index in range(len(conditions)):

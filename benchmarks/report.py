@@ -11,7 +11,7 @@ from scipy.special import softmax
 from simulation import CLASSES, World
 
 from robustbench_med.corruptions.suites import Plan
-from robustbench_med.runs.importing import store_cells
+from robustbench_med.runs.importing import run_of_cells, store_imported
 from robustbench_med.runs.schema import Cell, Slot
 
 
@@ -29,11 +29,12 @@ def main() -> None:
         )
         for rank, method in enumerate(["simplex", "diffmic", "bgdb", "baseline"], 1)
         for seed in (42, 123, 999)
-        for each in Plan(suites=["imagenet-c"]).conditions(None)
+        for each in (corruptor.condition for corruptor in Plan(suites=["imagenet-c"]).corruptors(None))
     ]
     with tempfile.TemporaryDirectory() as folder:
         out = Path(sys.argv[1] if len(sys.argv) > 1 else f"{folder}/report")
-        store_cells(cells, [], Path(folder, "run"), ordinal=True, overwrite=False)
+        run = run_of_cells(Path("simulated"), cells, ordinal=True)
+        store_imported([run], Path(folder, "run"), bins=None, overwrite=False)
         started = time.perf_counter()
         subprocess.run(
             [sys.executable, "-m", "robustbench_med", "report", f"{folder}/run", "--out", out], check=True

@@ -3,18 +3,19 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import softmax
 
-from robustbench_med.metrics import METRICS, Sample
-from robustbench_med.runs.schema import Cell, Manifest, ModelRecord, Protocol, Slot
-from robustbench_med.stats.bootstrap import interval, resample
-from robustbench_med.stats.collection import Collection, Member
-from robustbench_med.stats.gate import Rules, gate
-from robustbench_med.stats.results import measure
+from robustbench_med import score
+from robustbench_med.analysis.gate import Rules, gate
+from robustbench_med.analysis.measure import measure, measure_cell
+from robustbench_med.analysis.results import Results
+from robustbench_med.runs.importing import run_of_cells
+from robustbench_med.runs.schema import Cell, Slot
 
 PRIOR = np.array([0.49, 0.10, 0.27, 0.06, 0.08])  # APTOS2019's grades, roughly
 CLASSES = tuple("01234")
@@ -48,6 +49,11 @@ class World:
             SEPARATION * np.eye(len(PRIOR))[self.labels] + self._mixed(self.noise, shared)
         ) + np.log(PRIOR)
 
+    def cell(self, logits: NDArray[np.float64], corruption: str = "clean", seed: int = 0) -> Cell:
+        slot = Slot(model="model", seed=seed, corruption=corruption, severity=int(corruption != "clean"))
+        ids = [str(index) for index in range(self.count)]
+        return Cell(slot, CLASSES, ids, self.groups.tolist(), self.labels, softmax(logits, axis=1))
+
 
 def population(ece: float) -> tuple[float, dict[str, float]]:
     """The factor on the logits that gives this true ECE, and the true metrics."""
@@ -55,8 +61,8 @@ def population(ece: float) -> tuple[float, dict[str, float]]:
     logits = world.logits()
     calibrated = softmax(logits, axis=1).max(1).mean()
     factor = brentq(lambda f: softmax(f * logits, axis=1).max(1).mean() - calibrated - ece, 0.9, 3, xtol=1e-4)
-    sample = Sample(softmax(logits, axis=1), world.labels)
-    return factor, {name: METRICS[name].function(sample) for name in ("accuracy", "qwk")} | {"ece": ece}
+    values = score(softmax(logits, axis=1), world.labels)
+    return factor, {name: values[name] for name in ("accuracy", "qwk")} | {"ece": ece}
 
 
 def coverage(count: int, grouped: bool, ece: float, trials: int) -> dict[str, float]:
@@ -64,22 +70,16 @@ def coverage(count: int, grouped: bool, ece: float, trials: int) -> dict[str, fl
     rng, hits = np.random.default_rng([1, count, grouped]), dict.fromkeys(truth, 0)
     for _ in range(trials):
         world = World(rng, count, grouped)
-        resampled = resample(Sample(softmax(factor * world.logits(), axis=1), world.labels), world.groups)
+        intervals = measure_cell(world.cell(factor * world.logits()), 15).intervals
         for name, value in truth.items():
-            low, high = interval(resampled, name)
+            low, high = intervals[name]
             hits[name] += low <= value <= high
     return {name: hit / trials for name, hit in hits.items()}
 
 
-def collection(world: World, logits: Sequence[NDArray[np.float64]]) -> Collection:
-    cells, ids = {}, [str(index) for index in range(world.count)]
-    for index, each in enumerate(logits):
-        slot = Slot(model="model", seed=0, corruption=f"condition{index}", severity=1)
-        cell = Cell(slot, CLASSES, ids, world.groups, world.labels, softmax(each, axis=1))
-        cells[slot.corruption, 1] = measure(cell)
-    protocol = Protocol(origin="import", images="", n=world.count, classes=CLASSES, ordinal=True)
-    manifest = Manifest(protocol=protocol, data={}, models=(), versions={})
-    return Collection([manifest], [Member("model", ModelRecord(name="model"), cells)], [], {})
+def results(world: World, logits: Sequence[NDArray[np.float64]]) -> Results:
+    cells = [world.cell(each, f"condition{index}") for index, each in enumerate(logits)]
+    return measure([run_of_cells(Path("simulated"), cells, ordinal=True)])
 
 
 def gate_rates(trials: int, grouped: bool, cells: int = 19, shared: float = 0.8) -> tuple[float, float]:
@@ -89,9 +89,9 @@ def gate_rates(trials: int, grouped: bool, cells: int = 19, shared: float = 0.8)
     for _ in range(trials):
         world = World(rng, 3005, grouped)
         old, new = ([world.logits(shared) for _ in range(cells)] for _ in range(2))
-        baseline, run = collection(world, old), collection(world, new)
+        baseline, run = results(world, old), results(world, new)
         failures[0] += not gate(run, baseline, Rules()).passed
-        run.members[0].cells.update(collection(world, [factor * new[0]]).members[0].cells)
+        run.models[0].cells.update(results(world, [factor * new[0]]).models[0].cells)
         checks = gate(run, baseline, Rules()).checks
         failures[1] += any(not check.passed and check.corruption == "condition0" for check in checks)
     return tuple(failures / trials)

@@ -7,36 +7,53 @@ scoring never loads torch.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from robustbench_med.errors import InputError, RobustmedWarning
-from robustbench_med.version import __version__
+from robustbench_med.core.errors import InputError, RobustmedWarning
+from robustbench_med.core.version import __version__
 
 __all__ = [
     "BGDBLoss",
     "InputError",
     "RobustmedWarning",
     "__version__",
+    "calibrate",
+    "compare",
     "corrupt",
     "evaluate",
+    "gate",
     "load_model",
+    "load_run",
+    "plot",
     "register_corruption",
+    "report",
     "score",
+    "summarise",
+    "train",
 ]
 
 if TYPE_CHECKING:
+    from robustbench_med.api.inference import calibrate, evaluate, load_model
+    from robustbench_med.api.results import compare, gate, load_run, plot, report, summarise
+    from robustbench_med.api.training import train
     from robustbench_med.corruptions.apply import corrupt
     from robustbench_med.corruptions.custom import register_corruption
-    from robustbench_med.evaluation.api import evaluate
     from robustbench_med.metrics import score
-    from robustbench_med.models.checkpoint import load_model
     from robustbench_med.training.bgdb import BGDBLoss
 
 _HOMES = {
     "BGDBLoss": "training.bgdb",
+    "calibrate": "api.inference",
+    "compare": "api.results",
     "corrupt": "corruptions.apply",
-    "evaluate": "evaluation.api",
-    "load_model": "models.checkpoint",
+    "evaluate": "api.inference",
+    "gate": "api.results",
+    "load_model": "api.inference",
+    "load_run": "api.results",
+    "plot": "api.results",
     "register_corruption": "corruptions.custom",
+    "report": "api.results",
     "score": "metrics",
+    "summarise": "api.results",
+    "train": "api.training",
 }
 
 

@@ -18,7 +18,7 @@ from robustbench_med.data.dataset import open_dataset
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.data.synthetic import draw_fundus
 from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.runs.folder import Run
+from robustbench_med.runs.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
 TINY = ["baseline", "--backbone", "test_resnet", "--size", "64", "--device", "cpu"]
@@ -89,7 +89,7 @@ def make_class_folders(root, each, grades=(("healthy", 0), ("mild", 2), ("severe
 
 def stored(run):
     """A run's probabilities by model, corruption and severity."""
-    cells = Run(Path(run)).cells()
+    cells = RunFolder(Path(run)).cells()
     return {(c.slot.model, c.slot.corruption, c.slot.severity): c.probabilities for c in cells}
 
 
@@ -106,6 +106,12 @@ def make_run(path, models, conditions=(("clean", 0),), count=600, classes=CLASSE
     pd.concat(parts, ignore_index=True).to_parquet(f"{path}.parquet")
     robustmed("score", f"{path}.parquet", "--out", path)
     return path
+
+
+def page_data(report):
+    """What a report's page draws from."""
+    page = Path(report, "report.html").read_text(encoding="utf-8")
+    return json.loads(page.partition('id="data">')[2].partition("</script>")[0])
 
 
 def calibrated(logits, severity):

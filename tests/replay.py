@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from scipy import stats
 
+from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.corruptions.reference import Published
 from robustbench_med.corruptions.registry import CORRUPTIONS
-from robustbench_med.draws import Draws
 
 SEED = 7
 
 
-class Recorded(Draws):
+class Recorded(PerImageRandom):
     """The draws of one image, kept so that they can stand in for NumPy's and Python's."""
 
     def __init__(self, name, device, image_id="image"):

@@ -96,3 +96,32 @@ def test_a_module_whose_code_changed_is_not_reused(folders):
     evaluate(small_module(), folders, size=32, out="run")
     with pytest.raises(InputError, match="other weights"):
         evaluate(small_module(nn.Tanh()), folders, size=32, out="run")
+
+
+def test_several_modules_are_named_by_a_dict_and_never_mixed_up(folders):
+    modules = {"plain": small_module(), "squashed": small_module(nn.Tanh())}
+    table = evaluate(modules, folders, size=32)
+    assert table.model.tolist() == list(modules)
+    assert table.nll.tolist() == [evaluate(module, folders, size=32).nll[0] for module in modules.values()]
+    with pytest.raises(InputError, match="Several models are called Sequential"):
+        evaluate(list(modules.values()), folders, size=32)
+
+
+def test_a_loaded_model_is_evaluated_with_the_weights_that_it_has_now(checkpoint):
+    model = load_model(checkpoint)
+    before = evaluate(model, out="run").nll[0]
+    model.network.fc.weight.data /= 2
+    assert evaluate(model).nll[0] != before
+    with pytest.raises(InputError, match="other weights"):
+        evaluate(model, out="run")
+
+
+def test_train_makes_the_commands_checkpoint(checkpoint, folders):
+    keys = {"pretrained": False, "batch_size": 16, "learning_rate": 0.003}
+    before = checkpoint.stat().st_mtime_ns
+    options = {"backbone": "test_resnet", "size": 64, "epochs": 6, "set": keys}
+    assert robustbench_med.train("baseline", folders, out=checkpoint, **options).stat().st_mtime_ns == before
+    with pytest.raises(InputError, match="not this training's checkpoint"):
+        robustbench_med.train("baseline", folders, out=checkpoint, seed=1, **options)
+    with pytest.raises(InputError, match="Did you mean 'split_seed'"):
+        robustbench_med.train("baseline", folders, out="new", splitseed=1)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from helpers import TINY, refusal, results, robustmed, save_image
 
-from robustbench_med.runs.folder import Run
+from robustbench_med.runs.folder import RunFolder
 
 
 @pytest.fixture
@@ -51,16 +51,16 @@ def test_bad_images_are_skipped_only_on_request_and_a_leak_is_loud(messy, checkp
         "LEAK: the split that data brings gives 2 of 3 test images"
         in robustmed(*command, "--skip-unreadable").stderr
     )
-    manifest = Run(Path("run")).manifest()
-    assert (manifest.protocol.n, list(manifest.data["skipped"])) == (3, ["f", "g"])
+    manifest = RunFolder(Path("run")).manifest()
+    assert (manifest.protocol.n, list(manifest.data.skipped)) == (3, ["f", "g"])
 
 
 def test_skipping_an_image_moves_no_other_into_the_test_split(folders):
     shutil.copytree(folders, "data")
     robustmed("train", *TINY, "--data", "data", "--epochs", 1, "--out", "model")
     robustmed("evaluate", "--model", "model", "--out", "before")
-    (before,) = Run(Path("before")).cells()
+    (before,) = RunFolder(Path("before")).cells()
     for name in before.ids[:10]:
         Path("data", name).write_text("")
     robustmed("evaluate", "--model", "model", "--skip-unreadable", "--out", "after")
-    assert next(Run(Path("after")).cells()).ids == before.ids[10:]
+    assert next(RunFolder(Path("after")).cells()).ids == before.ids[10:]

@@ -10,8 +10,8 @@ from scipy.special import softmax
 from simulation import World
 
 from robustbench_med import load_model, score
-from robustbench_med.models.calibration_fit import FITTERS
 from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.views.calibration_fit import FITTERS
 
 
 @pytest.mark.parametrize("factor", [0.3, 1, 3])
@@ -21,8 +21,7 @@ def test_temperature_undoes_a_factor_and_never_worsens_nll(factor):
     fitted = FITTERS["temperature"](probabilities, world.labels)
     assert 1 / fitted.scales[0] == pytest.approx(factor, rel=0.05)
     assert (
-        score(fitted(torch.tensor(probabilities)), world.labels)["nll"]
-        <= score(probabilities, world.labels)["nll"] + 1e-7
+        score(fitted(probabilities), world.labels)["nll"] <= score(probabilities, world.labels)["nll"] + 1e-7
     )
 
 
@@ -41,9 +40,7 @@ def test_a_stored_calibration_is_netcals(method, netcal, classes):
     probabilities, labels = softmax(1.5 * world.logits()[kept, :classes], axis=1), world.labels[kept]
     expected = netcal().fit(probabilities[300:], labels[300:]).transform(probabilities[:300])
     stored = FITTERS[method](probabilities[300:], labels[300:])
-    ours = (
-        type(stored).model_validate_json(stored.model_dump_json())(torch.tensor(probabilities[:300])).numpy()
-    )
+    ours = type(stored).model_validate_json(stored.model_dump_json())(probabilities[:300])
     np.testing.assert_allclose(ours[:, 1] if classes == 2 else ours, expected, atol=1e-4)
 
 

@@ -12,7 +12,7 @@ from robustbench_med import InputError, corrupt, register_corruption
 from robustbench_med.corruptions import extra, filters
 from robustbench_med.corruptions.registry import CORRUPTIONS, REVISION
 from robustbench_med.corruptions.suites import Plan
-from robustbench_med.runs.folder import Run
+from robustbench_med.runs.folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore:Blurs are sized")
 
@@ -32,7 +32,7 @@ def batch(*shape, device="cpu"):
 
 
 def pairs(plan, data=None):
-    return [(each.corruption, each.severity) for each in plan.conditions(data)][1:]
+    return [each.condition for each in plan.corruptors(data)][1:]
 
 
 @pytest.fixture(autouse=True)
@@ -123,7 +123,7 @@ def test_the_reference_back_end_is_seeded_per_image(name, reference):
 def test_a_run_records_its_back_end(checkpoint, reference):
     command = ["evaluate", "--model", checkpoint, "--corruption", "jpeg", "--severity", 3, "--out"]
     assert results(*command, "ours") == results(*command, "theirs", "--backend", "reference")
-    manifest = Run(Path("theirs")).manifest()
+    manifest = RunFolder(Path("theirs")).manifest()
     assert manifest.protocol.backend == "reference"
     assert "imagecorruptions" in manifest.versions
     assert "backend is reference there and torch here" in refusal(*command, "theirs")
@@ -165,7 +165,7 @@ def test_built_in_suites(reference):
     ):
         assert [(name.split("/")[0], s) for name, s in pairs(own, data)] == [(f"{relative}mnist", 2)] * count
     with pytest.raises(InputError, match="medmnist-c/dermamnist"):
-        own.conditions("my clinic")
+        own.corruptors("my clinic")
 
 
 @pytest.mark.parametrize("name", ["ham10000-paper", "aptos2019-paper"])

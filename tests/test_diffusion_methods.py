@@ -8,7 +8,7 @@ from helpers import TINY_HEAD, refusal, results, robustmed, stored
 from robustbench_med import evaluate, load_model
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.dual_stream import DualStreamEncoder
-from robustbench_med.runs.folder import Run
+from robustbench_med.runs.folder import RunFolder
 from robustbench_med.training import loop
 
 
@@ -117,7 +117,7 @@ def test_sampling_options_are_named_and_recorded(simplex, checkpoint):
         "simplex [readout=single]",
         "tiny",
     ]
-    run = Run(Path("run"))
+    run = RunFolder(Path("run"))
     assert run.manifest().models[-1].details["sampling"] == {
         "readout": "single",
         "sampler": "ddim",

@@ -8,10 +8,10 @@ import pytest
 import torch
 from helpers import ROOT, TINY, altered, make_class_folders, refusal, results, robustmed, save_image, stored
 
-from robustbench_med.corruptions.conditions import Condition
+from robustbench_med.core.storage import exclusive
+from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.models.classifier import NetworkClassifier
-from robustbench_med.runs.folder import Run
-from robustbench_med.storage import exclusive
+from robustbench_med.runs.folder import RunFolder
 
 SEVEN = ["gaussian_noise", "shot", "motion", "defocus", "brightness", "contrast", "saturate"]
 
@@ -25,7 +25,7 @@ def evaluate(checkpoint):
 def work(monkeypatch):
     """Counts the images that are corrupted and predicted."""
     counts = Counter()
-    for owner, name in ((Condition, "apply"), (NetworkClassifier, "infer")):
+    for owner, name in ((Corruptor, "apply"), (NetworkClassifier, "infer")):
 
         def counting(self, images, *args, _name=name, _real=getattr(owner, name)):  # noqa: B008
             counts[_name] += len(getattr(images, "images", images))
@@ -139,13 +139,13 @@ def test_another_protocol_is_not_mixed_in(evaluate, option, named):
 
 def test_a_changed_corruption_is_not_reused(evaluate, monkeypatch):
     robustmed(*evaluate, "--sigma", 0.1, "--out", "run")
-    monkeypatch.setattr("robustbench_med.corruptions.conditions.REVISION", -1)
+    monkeypatch.setattr("robustbench_med.corruptions.corruptor.REVISION", -1)
     assert "gaussian_sweep 0.1" in refusal(*evaluate, "--sigma", 0.1, "--out", "run")
 
 
 def test_a_damaged_cell_is_computed_again(evaluate):
     expected = results(*evaluate, "--out", "run")
-    (cell,) = Run(Path("run")).cell_paths()
+    (cell,) = RunFolder(Path("run")).cell_paths()
     data = bytearray(cell.read_bytes())
     data[data.index(stored("run")["tiny", "clean", 0][5, 1].tobytes())] ^= 1
     cell.write_bytes(data)
@@ -185,7 +185,7 @@ def test_nan_names_the_model_condition_and_image(evaluate, monkeypatch):
 
     monkeypatch.setattr(NetworkClassifier, "infer", failing)
     message = refusal(*evaluate, "--corruption", "shot", "--severity", 3, "--batch-size", 100, "--out", "run")
-    (clean,) = Run(Path("run")).cells()
+    (clean,) = RunFolder(Path("run")).cells()
     assert f"tiny (seed 42) under shot_noise 3 is NaN or infinite for image {clean.ids[3]}." in message
 
 
@@ -253,7 +253,7 @@ def test_moved_and_changed_data_must_be_named(folders):
 
 def test_a_model_is_never_silently_tested_on_its_training_images(evaluate, folders):
     robustmed("train", *TINY, "--data", folders, "--epochs", 1, "--split-seed", 1, "--out", "resplit")
-    assert "resplit was trained on" in refusal(*evaluate, "resplit")
+    assert "its split differs from this one" in refusal(*evaluate, "resplit")
     assert "trained on 150 of these 240" in robustmed(*evaluate, "--split", "all").stderr
     assert "trained on" not in robustmed(*evaluate).stderr
 
@@ -273,7 +273,7 @@ def test_a_models_order_of_classes_is_not_taken_for_an_order_of_grades(evaluate)
         for g in ("healthy,mild,severe", "mild,severe,healthy")
     )
     assert usual["nll"] == other["nll"]
-    assert [key for key in other if key.startswith("recall")] == [
+    assert [key for key in other if key.startswith("recall") and key.count("_") == 1] == [
         "recall_mild",
         "recall_severe",
         "recall_healthy",
@@ -291,7 +291,7 @@ def test_another_table_is_never_matched_to_the_training_images(folders):
 
 def test_models_are_never_paired_across_versions_of_a_corruption(evaluate, checkpoint, monkeypatch):
     robustmed(*evaluate, "--sigma", 0.1, "--out", "old")
-    monkeypatch.setattr("robustbench_med.corruptions.conditions.REVISION", -1)
+    monkeypatch.setattr("robustbench_med.corruptions.corruptor.REVISION", -1)
     other = ["evaluate", "--model", altered(checkpoint, "other", lambda w: w * 2), "--sigma", 0.1, "--out"]
     assert "other predictions" in refusal(*other, "old")
     robustmed(*other, "new")

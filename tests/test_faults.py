@@ -13,10 +13,10 @@ import pytest
 import torch
 from helpers import TINY, refusal, results, robustmed, stored
 
-from robustbench_med import tables
+from robustbench_med.core import tables
 from robustbench_med.data import limits
 from robustbench_med.models.classifier import NetworkClassifier
-from robustbench_med.runs.folder import Run
+from robustbench_med.runs.folder import RunFolder
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_a_sweep_killed_while_caching_and_interrupted_later_ends_the_same(sweep,
     interrupted = start(*sweep, "--out", "run")
     assert "same command to resume" in stop_at("run/cells/*shot_noise-4*.parquet", interrupted, signal.SIGINT)
     assert interrupted.returncode == 130
-    kept = len(Run(Path("run")).cell_paths())
+    kept = len(RunFolder(Path("run")).cell_paths())
     finished = robustmed(*sweep, "--out", "run")
     assert 5 <= kept < 11
     assert f"{kept} reused" in finished.stderr

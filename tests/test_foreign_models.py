@@ -16,7 +16,7 @@ from PIL import Image
 from sklearn.metrics import accuracy_score, log_loss
 from torch import nn
 
-from robustbench_med.runs.folder import Run
+from robustbench_med.runs.folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -166,7 +166,11 @@ def test_a_function_may_import_the_users_own_models_package(small, data, monkeyp
     assert evaluated("repo/load.py:build", data, *options) == by_hand(
         softmax_of(small), data, [0.1, 0.2, 0.3], [1] * 3
     )
-    assert Run(Path("run")).manifest().models[0].details["assumed"] == ["input_size", "classes", "outputs"]
+    assert RunFolder(Path("run")).manifest().models[0].details["assumed"] == [
+        "input_size",
+        "classes",
+        "outputs",
+    ]
     del sys.modules["models"]
 
 

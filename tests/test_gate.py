@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, altered, calibrated, make_run, refusal, results, robustmed, sharpened
 from simulation import gate_rates
 
-from robustbench_med.runs.folder import Run
+from robustbench_med.runs.folder import RunFolder
 
 CONDITIONS = [("clean", 0), ("fog", 1), ("fog", 3)]
 
@@ -69,7 +69,7 @@ def test_what_is_missing_undefined_or_empty_never_passes(base):
     robustmed("score", "one.csv", "--out", "one")
     assert "undefined" in failures("one", "--min", "kappa=0")[0]
     assert "fewer than 10" in failures("one", "--baseline", "one")[0]
-    for cell in Run(Path(base)).cell_paths():
+    for cell in RunFolder(Path(base)).cell_paths():
         cell.unlink()
         assert "never computed" in failures(base, "--max", "ece=1")[0]
 

@@ -8,8 +8,8 @@ from helpers import dataset, make_class_folders, save_image
 from PIL import Image
 
 from robustbench_med import InputError
+from robustbench_med.core.storage import cache_dir, digest
 from robustbench_med.data import images
-from robustbench_med.storage import cache_dir, digest
 
 PICTURE = np.random.default_rng(0).integers(256, size=(32, 48, 3), dtype=np.uint8)
 

@@ -6,8 +6,8 @@ from netcal import metrics as netcal
 from sklearn import metrics as sklearn
 
 from robustbench_med import InputError, score
-from robustbench_med.metrics import METRICS, Sample
-from robustbench_med.metrics.classification import collapsed_class
+from robustbench_med.metrics.sample import checked_sample
+from robustbench_med.tasks import DEFAULT_TASK
 
 
 def sure(predictions, classes):
@@ -106,7 +106,7 @@ def test_agrees_with_netcal(seed):
     assert {name: values[name] for name in expected} == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.parametrize("name", METRICS)
+@pytest.mark.parametrize("name", DEFAULT_TASK.metrics(["0"]))
 class TestEveryMetric:
     def test_ignores_row_order(self, name):
         for seed in range(6):
@@ -121,14 +121,15 @@ class TestEveryMetric:
             order = np.arange(probabilities.shape[1])[::-1]  # the one renaming that keeps QWK's distances
             if name != "qwk":
                 order = np.random.default_rng(seed).permutation(order)
-            renamed = score(probabilities[:, order], np.argsort(order)[labels])
+            renamed = score(probabilities[:, order], np.argsort(order)[labels], classes=order)
             assert renamed[name] == pytest.approx(score(probabilities, labels)[name], abs=1e-12)
 
     def test_points_the_way_it_says(self, name):
         labels = [0, 1, 2, 2]
         right, wrong = score(sure(labels, 3), labels)[name], score(sure([2, 0, 1, 0], 3), labels)[name]
-        assert right == (1 if METRICS[name].higher_is_better else 0)
-        assert right > wrong if METRICS[name].higher_is_better else right < wrong
+        higher_is_better = DEFAULT_TASK.metrics(["0"])[name].higher_is_better
+        assert right == (1 if higher_is_better else 0)
+        assert right > wrong if higher_is_better else right < wrong
 
     def test_computes_in_float64(self, name):
         probabilities, labels = draw(0)
@@ -158,8 +159,8 @@ def test_refuses_what_is_not_probabilities_and_labels(probabilities, labels, mes
 
 @pytest.mark.parametrize(
     ("predicted_ones", "labelled_ones", "expected"),
-    [(96, 67, 1), (90, 67, None), (100, 97, None), (2, 97, 0)],
+    [(96, 67, "96% '1'"), (90, 67, None), (100, 97, None), (2, 97, "98% '0'")],
 )
 def test_collapse_is_one_class_predicted_though_not_labelled(predicted_ones, labelled_ones, expected):
     predicted, labels = ((np.arange(100) < ones).astype(int) for ones in (predicted_ones, labelled_ones))
-    assert collapsed_class(Sample(sure(predicted, 2), labels)) == expected
+    assert DEFAULT_TASK.collapse(checked_sample(sure(predicted, 2), labels)) == expected

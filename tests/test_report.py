@@ -20,8 +20,8 @@ from helpers import (
 )
 from playwright.sync_api import sync_playwright
 
+from robustbench_med.analysis.over_seeds import Estimate
 from robustbench_med.reports import latex
-from robustbench_med.reports.view import Stat
 
 NAMES = ["a_b & 50% <script>", r"\input{x}", "=1+1", "µ-Net $x$"]
 CLASSES = ["</script><img src=x>", "$\\bad{$", "@c", "_d", "e"]
@@ -83,9 +83,9 @@ def test_the_clean_table_has_means_deviations_and_true_marks(report):
 
 
 def test_ranks_follow_the_metrics_direction():
-    stats = [Stat(0.2), None, Stat(0.1, leads=True), Stat(0.3)]
+    stats = [Estimate(mean=0.2), None, Estimate(mean=0.1, lead_p=0.01), Estimate(mean=0.3)]
     assert latex.ranked(stats, False) == [r"\underline{0.200}", "--", r"\textbf{0.100}\rlap{$^{*}$}", "0.300"]
-    assert latex.ranked([Stat(0.2), Stat(0.3), Stat(0.3001)], True) == [
+    assert latex.ranked([Estimate(mean=0.2), Estimate(mean=0.3), Estimate(mean=0.3001)], True) == [
         r"\underline{0.200}",
         *[r"\textbf{0.300}"] * 2,
     ]

@@ -1,16 +1,15 @@
 """The `robust` recipe option, and how results keep seen corruptions apart."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import TINY, TINY_HEAD, refusal, results, robustmed
+from helpers import TINY, TINY_HEAD, page_data, refusal, results, robustmed
 
 from robustbench_med import corrupt
-from robustbench_med.corruptions.conditions import condition
+from robustbench_med.corruptions.corruptor import create_corruptor
 from robustbench_med.models.checkpoint import Checkpoint, weights_digest
 from robustbench_med.runs.seen import is_seen, relatives
 from robustbench_med.training.augment import corrupt_some
@@ -38,7 +37,7 @@ def run(checkpoint, robust):
 def test_the_share_of_images_gets_one_of_the_conditions_and_the_rest_none():
     images = torch.randint(40, 200, (600, 3, 8, 8), dtype=torch.uint8, generator=torch.manual_seed(0))
     kept, pairs = images.clone(), [("brightness", 5), ("contrast", 2)]
-    changed = corrupt_some(images, [condition(*pair) for pair in pairs], 0.4, np.random.default_rng(0))
+    changed = corrupt_some(images, [create_corruptor(*pair) for pair in pairs], 0.4, np.random.default_rng(0))
     outcomes = [images, *(corrupt(images, *pair) for pair in pairs)]
     matches = torch.stack([(changed == each).flatten(1).all(1) for each in outcomes])
     assert matches.sum(0).tolist() == [1] * 600
@@ -48,7 +47,7 @@ def test_the_share_of_images_gets_one_of_the_conditions_and_the_rest_none():
 
 def test_noise_is_new_for_each_image_and_call():
     images, rng = torch.full((4, 3, 8, 8), 128, dtype=torch.uint8), np.random.default_rng(0)
-    both = torch.cat([corrupt_some(images, [condition("shot", 3)], 1, rng) for _ in range(2)])
+    both = torch.cat([corrupt_some(images, [create_corruptor("shot", 3)], 1, rng) for _ in range(2)])
     assert len(both.flatten(1).unique(dim=0)) == 8
 
 
@@ -135,7 +134,7 @@ def test_summary_and_compare_average_seen_and_unseen_apart(run):
 
     compared = {row["corruption"]: row for row in results("compare", run, "--metric", "nll")}
     groups = {
-        "mean-seen": ["gaussian_noise", "gaussian_sweep"],
+        "mean-seen": ["gaussian_noise"],
         "mean-unseen": ["shot_noise", "jpeg_compression"],
     }
     for name, members in groups.items():
@@ -169,8 +168,10 @@ def test_reports_mark_seen_cells_and_name_the_relatives(run):
     page = Path("full/report.html").read_text()
     assert "robust saw contrast, gaussian_noise in training or calibration." in page
     assert "That includes a relative of shot_noise, so" in page
-    data = json.loads(page.partition('id="data">')[2].partition("</script>")[0])
-    cells = pd.read_csv("full/results.csv").query("method == 'robust' and corruption != 'clean'")
+    data = page_data("full")
+    cells = pd.read_csv("full/results.csv").query(
+        "method == 'robust' and corruption not in ('clean', 'gaussian_sweep')"
+    )
     means = [each["stats"][1]["nll"][0] for each in data["means"]]
     assert means == pytest.approx(cells.groupby("seen").nll.mean().tolist(), abs=1e-5)
 

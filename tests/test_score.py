@@ -6,7 +6,7 @@ import pytest
 from helpers import imported_by, refusal, results, robustmed
 
 from robustbench_med import score
-from robustbench_med.runs.folder import Run
+from robustbench_med.runs.folder import RunFolder
 
 PROBABILITIES = [[0.7, 0.2, 0.1], [0.1, 0.6, 0.3], [0.25, 0.25, 0.5], [0.333, 0.334, 0.332]]
 CLASSES, LABELS = ["nv", "NA", "mel"], [0, 2, 2, 1]
@@ -73,7 +73,7 @@ def test_rows_are_scored_by_model_seed_and_condition(table):
     assert [tuple(row.values())[:4] for row in rows] == [slots[1], slots[0], slots[2]]
     for row in [*rows, *results("score", "run")]:
         assert metrics(row) == pytest.approx(EXPECTED)
-    assert len(Run(Path("run")).cell_paths()) == 3
+    assert len(RunFolder(Path("run")).cell_paths()) == 3
 
 
 def test_bins_and_undefined_metrics_reach_the_json():
@@ -93,7 +93,7 @@ def test_names_are_printed_as_text(table):
 
 def test_a_runs_cell_is_a_predictions_file(checkpoint):
     expected = results("evaluate", "--model", checkpoint, "--sigma", 0.1, "--out", "run")
-    assert results("score", *Run(Path("run")).cell_paths()) == results("score", "run") == expected
+    assert results("score", *RunFolder(Path("run")).cell_paths()) == results("score", "run") == expected
 
 
 def test_a_stored_run_is_not_changed_by_other_predictions(table):
@@ -160,7 +160,7 @@ def test_a_label_tables_names_for_ids_and_groups_are_read(table):
     )
     named.assign(corruption="Clean").to_csv("p.csv", index=False)
     robustmed("score", "p.csv", "--out", "run")
-    (cell,) = Run(Path("run")).cells()
+    (cell,) = RunFolder(Path("run")).cells()
     assert (cell.slot.corruption, cell.ids) == ("clean", ["007", "7", "a", "b"])
     assert cell.groups == ["p", "p", "image a", "image b"]
 

@@ -2,33 +2,45 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import calibrated, make_run, refusal, results, robustmed, sharpened
+from helpers import ROOT, calibrated, make_run, refusal, results, robustmed, sharpened
 from scipy import stats
 from scipy.special import softmax
 from simulation import World, coverage
 
 from robustbench_med import score
-from robustbench_med.metrics import Sample
+from robustbench_med.analysis.differences import difference, holm
+from robustbench_med.analysis.measure import measure_cell
+from robustbench_med.analysis.methods import method_names
+from robustbench_med.analysis.results import Figures
+from robustbench_med.metrics import METRICS
+from robustbench_med.metrics.bootstrap import resample_counts
+from robustbench_med.metrics.intervals import PERCENTILES, Resampled
+from robustbench_med.metrics.sample import checked_sample
+from robustbench_med.metrics.scoring import compute
+from robustbench_med.models.checkpoint import header_of
 from robustbench_med.runs.schema import ModelRecord
-from robustbench_med.stats import bootstrap
-from robustbench_med.stats.collection import method_names
-from robustbench_med.stats.differences import Estimates, difference, holm
+
+WITH_INTERVALS = [each for each in METRICS.values() if each.has_interval]
 
 
 def simulated(count, grouped=True):
     world = World(np.random.default_rng(0), count, grouped)
-    return Sample(softmax(world.logits(), axis=1), world.labels), world.groups
+    return softmax(world.logits(), axis=1), world.labels, world.groups
+
+
+def resampled(probabilities, labels, groups=None):
+    return compute(checked_sample(probabilities, labels, groups=groups), WITH_INTERVALS)
 
 
 @pytest.mark.parametrize("row", [0, 1, 500])
 def test_a_resample_is_the_metric_of_its_repeated_groups(row):
-    sample, groups = simulated(400)
-    resampled = bootstrap.resample(sample, groups)
-    repeated = np.repeat(np.arange(400), bootstrap._counts(resampled.groups)[row][groups])
-    expected = score(sample.probabilities[repeated], sample.labels[repeated])
-    for name, values in resampled.metrics.items():
+    probabilities, labels, groups = simulated(400)
+    counts = resample_counts(groups.max() + 1)[row - 1][groups] if row else 1
+    repeated = np.repeat(np.arange(400), counts)
+    expected = score(probabilities[repeated], labels[repeated])
+    for name, each in resampled(probabilities, labels, groups).items():
         linearised = name == "auroc" and row > 0
-        assert values[row] == pytest.approx(expected[name], abs=1.5e-3 if linearised else 1e-12), name
+        assert each.values[row] == pytest.approx(expected[name], abs=1.5e-3 if linearised else 1e-12), name
 
 
 @pytest.mark.parametrize(
@@ -39,32 +51,39 @@ def test_intervals_cover_the_truth(count, grouped, ece):
 
 
 def test_copies_of_an_image_do_not_narrow_an_interval():
-    sample, groups = simulated(300, grouped=False)
-    copies = Sample(sample.probabilities.repeat(4, 0), sample.labels.repeat(4))
-    for name in bootstrap.RESAMPLED:
-        expected = bootstrap.interval(bootstrap.resample(sample, groups), name)
-        assert bootstrap.interval(bootstrap.resample(copies, groups.repeat(4)), name) == pytest.approx(
-            expected
-        )
+    probabilities, labels, groups = simulated(300, grouped=False)
+    copies = resampled(probabilities.repeat(4, 0), labels.repeat(4), groups.repeat(4))
+    for name, each in resampled(probabilities, labels, groups).items():
+        assert each.interval() is not None
+        assert copies[name].interval() == pytest.approx(each.interval())
 
 
 def test_too_little_data_never_gives_a_zero_error():
     def interval(count, name):
         labels = np.arange(count) % 2
-        return bootstrap.interval(
-            bootstrap.resample(Sample(np.eye(2)[labels] * 0.8 + 0.1, labels), range(count)), name
-        )
+        return resampled(np.eye(2)[labels] * 0.8 + 0.1, labels)[name].interval()
 
     assert interval(5, "accuracy") is None
     assert interval(40, "kappa") is None
     assert interval(40, "accuracy") == pytest.approx(stats.binomtest(40, 40).proportion_ci())
+    assert interval(18, "recall_0") is None
+    assert interval(40, "recall_0") == pytest.approx(stats.binomtest(20, 20).proportion_ci())
+
+
+def test_a_recalls_interval_is_near_the_exact_one_of_its_class():
+    probabilities, labels, _ = simulated(600, grouped=False)
+    right = probabilities[labels == 3].argmax(1) == 3
+    exact = stats.binomtest(right.sum(), len(right)).proportion_ci()
+    assert resampled(probabilities, labels)["recall_3"].interval() == pytest.approx(exact, abs=0.015)
 
 
 def test_the_floor_is_what_a_calibrated_model_scores():
     rng = np.random.default_rng(1)
     worlds = [World(rng, 733) for _ in range(100)]
     mean = np.mean([score(softmax(world.logits(), axis=1), world.labels)["ece"] for world in worlds])
-    assert bootstrap.ece_floor(simulated(733, grouped=False)[0]) == pytest.approx(mean, rel=0.1)
+    assert METRICS["ece"].floor(checked_sample(*simulated(733, grouped=False)[:2])) == pytest.approx(
+        mean, rel=0.1
+    )
 
 
 def test_holm():
@@ -77,22 +96,24 @@ def test_holm():
 )
 def test_without_test_set_noise_a_difference_is_a_t_test_over_seeds(seeds, test):
     first, second = np.array([0.80, 0.83, 0.85]), np.array([0.79, 0.80, 0.81])
-    found = difference(
-        *(Estimates(v[:, None].repeat(50, 1), s, 100) for v, s in ((first, (1, 2, 3)), (second, seeds)))
-    )
+
+    def without_noise(values, seeds):
+        return {
+            seed: Figures(values={}, resamples={"x": Resampled(np.full((1, 50), value), 100, PERCENTILES)})
+            for seed, value in zip(seeds, values, strict=True)
+        }
+
+    found = difference(without_noise(first, (1, 2, 3)), without_noise(second, seeds), "x")
     assert found.p == pytest.approx(test(first, second).pvalue)
-    assert found.value + found.margin() == pytest.approx(test(first, second).confidence_interval().high)
+    assert found.interval[1] == pytest.approx(test(first, second).confidence_interval().high)
 
 
 def test_without_seeds_a_difference_is_a_paired_test_over_images():
     world = World(np.random.default_rng(0), 2000)
-    samples = [Sample(softmax(world.logits(0.9), axis=1), world.labels) for _ in range(2)]
-    sides = [
-        Estimates(bootstrap.resample(s, world.groups).metrics["accuracy"][None], (0,), 2000) for s in samples
-    ]
-    assert difference(*sides).error == pytest.approx(
-        stats.sem(samples[0].correct * 1.0 - samples[1].correct), rel=0.07
-    )
+    cells = [world.cell(world.logits(0.9)) for _ in range(2)]
+    first, second = (cell.probabilities.argmax(1) == world.labels for cell in cells)
+    found = difference(*({0: measure_cell(cell, 15)} for cell in cells), "accuracy")
+    assert found.uncertainty.error == pytest.approx(stats.sem(first * 1.0 - second), rel=0.07)
 
 
 def test_compare_finds_what_differs_and_no_more():
@@ -129,11 +150,11 @@ def test_runs_that_differ_are_refused_with_the_difference(checkpoint):
 
 
 def record(name, seed, **recipe):
-    details = {"recipe": recipe, "method": "baseline", "architecture": {"backbone": "r", "input_size": 8}}
-    return ModelRecord(
-        name=name,
-        seed=seed,
-        details=details | {"data": {"fingerprint": "", "split_digest": ""}} if recipe else {},
+    if not recipe:
+        return ModelRecord(name=name, seed=seed)
+    header = header_of(ROOT / "tests/fixtures/format1/baseline.safetensors")
+    return ModelRecord.of_checkpoint(
+        name, header.model_copy(update={"recipe": recipe, "seed": seed}), name, {}
     )
 
 

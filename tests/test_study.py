@@ -8,15 +8,15 @@ import pandas as pd
 import pytest
 from helpers import ROOT, TINY_STUDY, make_class_folders, refusal, results, robustmed, stored
 
+from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.reports import frame
 from robustbench_med.reports.paper_tables import paper_tables
-from robustbench_med.reports.view import View
-from robustbench_med.runs.folder import RunWriter
+from robustbench_med.runs.writer import RunWriter
 from robustbench_med.studies.definition import load_study
 from robustbench_med.training import diffusion
 from robustbench_med.training.loop import Loop
+from robustbench_med.views.options import Views
 
 METHODS = """
 [evaluate]
@@ -94,7 +94,7 @@ def test_it_reports_every_method_over_the_seeds(study, whole):
 
 def test_its_cells_are_those_of_the_single_commands(whole, eyes):
     """The variant trains and runs its own encoder here, and no model shares a pass with another."""
-    diffusion._last_views.clear()
+    diffusion._last_encodings.clear()
     recipe = TINY_STUDY.partition("[set]")[2]
     Path("simplex.toml").write_text(f'method = "simplex"\nscale = 1.0{recipe}')
     robustmed("train", "simplex.toml", "--data", eyes, "--size", 64, "--seed", 2, "--out", "variant")
@@ -288,7 +288,8 @@ def test_the_papers_sensitivity_study_fills_its_table_at_a_toy_budget(eyes):
     assert "may leak" in table
 
 
-def test_the_reference_tables_are_those_of_its_results():
+@pytest.mark.parametrize("source", ["results.csv", "analysis.json"])
+def test_the_reference_tables_are_those_of_its_results(source):
     folder = ROOT / "reports/reference"
-    tables = paper_tables(View(frame.from_csv(folder / "results.csv")), "baseline")
+    tables = paper_tables(read_analysis([folder / source], Views(), None))
     assert tables == {path.name: path.read_text(encoding="utf-8") for path in folder.glob("tables/*")}

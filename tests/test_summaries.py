@@ -7,18 +7,41 @@ from helpers import results, robustmed
 from torch import nn
 
 from robustbench_med import RobustmedWarning, evaluate, score
+from robustbench_med.analysis import summaries
+from robustbench_med.analysis.results import Basis, CellResult, ModelResults, Results
+from robustbench_med.analysis.rows import summary_rows
+from robustbench_med.core.conditions import Condition
 from robustbench_med.corruptions.medmnist_c import NAMES
 from robustbench_med.data import medmnist_catalog
-from robustbench_med.metrics import METRICS
-from robustbench_med.stats.summaries import summarise
+from robustbench_med.tasks import DEFAULT_TASK
+
+METRICS = DEFAULT_TASK.metrics([])
 
 
 def rows(model, clean, **errors):
     cells = [("clean", 0, clean)] + [(n, s, e) for n, each in errors.items() for s, e in enumerate(each, 1)]
-    return [
-        {"model": model, "seed": None, "corruption": n, "severity": s} | dict.fromkeys(METRICS, 1 - error)
-        for n, s, error in cells
+    return [(model, Condition(n, s), dict.fromkeys(METRICS, 1 - error)) for n, s, error in cells]
+
+
+def summarise(cells, against=None, official=""):
+    """The summary of (model, condition, values) cells."""
+    models = [
+        ModelResults(
+            method=name,
+            name=name,
+            seed=None,
+            cells={c: CellResult(values=v) for m, c, v in cells if m == name},
+        )
+        for name in dict.fromkeys(name for name, _, _ in cells)
     ]
+    found = Results(
+        basis=Basis(n=1, classes=(), ordinal=False, bins=15, official=official),
+        metrics=METRICS,
+        headlines=DEFAULT_TASK.headlines(False),
+        conditions=tuple(dict.fromkeys(condition for _, condition, _ in cells)),
+        models=models,
+    )
+    return summary_rows(found, summaries.summarise(found, against))
 
 
 def by_name(summary, model):
@@ -48,7 +71,11 @@ def test_a_missing_normaliser_loses_that_figure_alone():
     summary = by_name(summarise(OURS + rows("base", 0.6, fog=[0.5, 0.7]), "base"), "ours")
     assert summary["fog"]["corruption_error"] == pytest.approx(0.5)
     assert summary["fog"]["relative_corruption_error"] is None  # base loses nothing under fog
-    assert summary["mean"]["corruption_error"] is None
+    assert summary["snow"]["corruption_error"] is None
+    assert (summary["mean"]["conditions"], summary["mean"]["corruption_error"]) == (
+        ["fog 1", "fog 2"],
+        pytest.approx(0.5),
+    )
     with pytest.warns(RobustmedWarning, match="no model 'alexnet'"):
         assert by_name(summarise(OURS, "alexnet"), "ours")["mean"]["accuracy"] == pytest.approx(0.6)
 
@@ -63,10 +90,7 @@ def test_be_agrees_with_medmnist_cs_own_evaluator(reference):
     )
     for name in ["clean", *names]:
         outputs = rng.dirichlet(np.ones(5), (1 if name == "clean" else 5, 200))
-        ours += [
-            {"model": "m", "seed": None, "corruption": name, "severity": s} | score(p, labels)
-            for s, p in enumerate(outputs, name != "clean")
-        ]
+        ours += [("m", Condition(name, s), score(p, labels)) for s, p in enumerate(outputs, name != "clean")]
         if name == "clean":
             theirs.evaluate_clean(outputs[0])
         else:

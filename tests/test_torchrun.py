@@ -15,9 +15,9 @@ import pytest
 import torch
 from helpers import TINY, TINY_HEAD, TINY_STUDY, refusal, results, robustmed, stored
 
+from robustbench_med.compute.ranks import Ranks
 from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.ranks import Ranks
-from robustbench_med.runs.folder import Run
+from robustbench_med.runs.folder import RunFolder
 
 
 def kill(node):
@@ -92,7 +92,9 @@ def test_five_images_on_two_ranks_are_five_predictions(nodes, checkpoint, simple
     results(*command, "--out", "one")
     finish(pair)
     assert_same_cells("two", "one")
-    assert [cell.ids for cell in Run(Path("two")).cells()] == [cell.ids for cell in Run(Path("one")).cells()]
+    assert [cell.ids for cell in RunFolder(Path("two")).cells()] == [
+        cell.ids for cell in RunFolder(Path("one")).cells()
+    ]
     assert said(0, "out").count('"n": 5,') == 4
     assert said(1, "out") == ""
 
@@ -101,7 +103,7 @@ def test_a_sweep_that_loses_a_node_is_finished_by_a_rerun(nodes, checkpoint):
     command = ["evaluate", "--model", checkpoint, "--corruption", "shot,motion,glass", "--batch-size", 16]
     command += ["--size", 128, "--device", "cpu"]
     kill_second_at("two/cells/*shot_noise-1*.parquet", nodes(*command, "--out", "two"))
-    kept = len(Run(Path("two")).cell_paths())
+    kept = len(RunFolder(Path("two")).cell_paths())
     pair = nodes(*command, "--out", "two")
     robustmed(*command, "--out", "one")
     finish(pair)
@@ -126,7 +128,9 @@ def test_two_ranks_take_the_steps_of_one_process(nodes, folders):
     finish(pair)
     one, two = (Checkpoint.load(Path(name)) for name in ("one", "two"))
     for key in ("loss", "val_nll"):
-        assert two.header.history[0][key] == pytest.approx(one.header.history[0][key], abs=1e-4)
+        assert getattr(two.header.history[0], key) == pytest.approx(
+            getattr(one.header.history[0], key), abs=1e-4
+        )
     torch.testing.assert_close(two.weights, one.weights, atol=1e-3, rtol=0)
     assert "2 ranks" in said(0)
     assert "Training" not in said(1)
@@ -140,8 +144,8 @@ def test_a_training_that_loses_a_node_resumes(nodes, folders):
     finish(nodes(*command))
     assert "Resuming at step" in said(0)
     header = Checkpoint.load(Path("model")).header
-    assert [each["epoch"] for each in header.history] == [1, 2, 3, 1, 2]
-    assert header.calibration.fitted_on == ("clean 0", "contrast 1")
+    assert [each.epoch for each in header.history] == [1, 2, 3, 1, 2]
+    assert header.calibration.fitted_on == (("clean", 0), ("contrast", 1))
 
 
 def test_a_study_that_loses_a_node_ends_as_on_one_process(nodes, folders):

@@ -10,6 +10,7 @@ from helpers import ROOT, TINY, dataset, make_class_folders, refusal, results, r
 
 from robustbench_med import load_model, score
 from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.records.header import Epoch
 from robustbench_med.training import loop
 from robustbench_med.training.augment import augment
 from robustbench_med.training.recipe import Recipe
@@ -25,13 +26,13 @@ def test_the_model_learns(checkpoint):
 
 
 def test_the_saved_weights_are_the_chosen_epochs(folders, monkeypatch):
-    monkeypatch.setattr(loop, "best_epoch", lambda history, metric: min(2, len(history)))
+    monkeypatch.setattr(loop, "best_epoch", lambda history, metric, loss: min(2, len(history)))
     robustmed("train", *TINY, "--data", folders, "--epochs", 3, "--out", "model")
     header, data = saved("model").header, dataset(folders, size=64)
     rows = data.rows("val")
     nll = score(load_model("model").predict(torch.from_numpy(data.images(rows))), data.labels[rows])["nll"]
     assert header.epoch == 2
-    assert [entry["val_nll"] == pytest.approx(nll, abs=1e-5) for entry in header.history] == [
+    assert [entry.validation["nll"] == pytest.approx(nll, abs=1e-5) for entry in header.history] == [
         False,
         True,
         False,
@@ -40,8 +41,11 @@ def test_the_saved_weights_are_the_chosen_epochs(folders, monkeypatch):
 
 def test_the_best_epoch_follows_the_metrics_direction():
     figures = [(None, 0.1, 0.1), (0.5, 0.3, 0.9), (0.5, 0.2, 0.8), (0.4, 0.4, 0.2)]
-    history = [dict(zip(["val_kappa", "val_ece", "val_nll"], row, strict=True)) for row in figures]
-    assert (loop.best_epoch(history, "kappa"), loop.best_epoch(history, "ece")) == (3, 1)
+    history = [
+        Epoch(stage="model", epoch=1, loss=0, seconds=0, val_kappa=k, val_ece=e, val_nll=n)
+        for k, e, n in figures
+    ]
+    assert (loop.best_epoch(history, "kappa", "nll"), loop.best_epoch(history, "ece", "nll")) == (3, 1)
 
 
 def test_the_test_split_has_no_influence():
@@ -75,8 +79,8 @@ def test_a_training_interrupted_within_an_epoch_ends_the_same(folders, checkpoin
     assert "unfinished training" in refusal(*command, "--seed", 7)
     assert "Resuming at step 13 " in robustmed(*command).stderr
     assert saved("model").identity() == saved(checkpoint).identity()
-    assert [e["loss"] for e in saved("model").header.history] == [
-        e["loss"] for e in saved(checkpoint).header.history
+    assert [e.loss for e in saved("model").header.history] == [
+        e.loss for e in saved(checkpoint).header.history
     ]
     assert not Path("model.resume").exists()
 

@@ -23,8 +23,8 @@ from robustbench_med.cli import (
     summary,
     train,
 )
-from robustbench_med.errors import InputError, LostRankError, RobustmedWarning, is_out_of_memory
-from robustbench_med.version import __version__
+from robustbench_med.core.errors import InputError, LostRankError, RobustmedWarning, is_out_of_memory
+from robustbench_med.core.version import __version__
 
 _RESUME = "Finished work is kept: run the same command to resume."
 
@@ -33,8 +33,10 @@ class _Commands(click.Group):
     """Turns errors into messages and exit codes. Code 1 is kept for a failed gate."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        from robustbench_med.core.console import notes_on_stderr
+
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), notes_on_stderr():
                 warnings.simplefilter("always", RobustmedWarning)
                 warnings.showwarning = _show_warning
                 return super().invoke(ctx)
@@ -60,7 +62,7 @@ def _stop(message: str, code: int) -> NoReturn:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    from robustbench_med.console import note
+    from robustbench_med.core.console import note
 
     note(f"Warning: {message}", "yellow")
 

@@ -6,7 +6,8 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.output import print_json, print_table
-from robustbench_med.errors import listing
+from robustbench_med.core.errors import listing
+from robustbench_med.core.keywords import given
 
 _FINDINGS = {
     "groups_across_splits": "Groups that span splits",
@@ -28,7 +29,7 @@ def command(as_json: bool, **settings: Any) -> None:
     from robustbench_med.data.spec import DataSpec
 
     settings["skip_unreadable"] = True
-    found = audit(open_dataset(DataSpec(**options.given(**settings))))
+    found = audit(open_dataset(DataSpec(**given(**settings))))
     if as_json:
         print_json(found)
         return

@@ -2,12 +2,12 @@
 
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.output import print_json, print_table
-from robustbench_med.errors import InputError, warn
 
 
 @click.command("compare")
@@ -19,6 +19,7 @@ from robustbench_med.errors import InputError, warn
 @click.option(
     "--corruption", metavar="A,B", help="Only these, and their mean.", **options.comma_list(click.STRING)
 )
+@options.view_options
 @options.json_option
 def command(
     runs: tuple[Path, ...],
@@ -26,19 +27,13 @@ def command(
     metric: tuple[str, ...] | None,
     corruption: tuple[str, ...] | None,
     as_json: bool,
+    **settings: Any,
 ) -> None:
     """Paired differences between methods, with intervals over test images and seeds."""
-    from robustbench_med.console import format_value
-    from robustbench_med.metrics import METRICS
-    from robustbench_med.stats.collection import collect, warn_of_gaps
-    from robustbench_med.stats.differences import compare
+    from robustbench_med.analysis.commands import compare_runs
+    from robustbench_med.core.console import format_value
 
-    collection = collect(runs)
-    warn_of_gaps(collection)
-    if not (rows := compare(collection, metric, against, corruption)):
-        raise InputError("The methods have no condition in common. Evaluate them under the same ones.")
-    if any(row["difference"] is not None and not row["counts_seeds"] for row in rows):
-        warn("A method with one seed is compared as that one model: another seed may rank differently.")
+    results, rows = compare_runs(runs, options.take_views(settings), metric or (), against, corruption or ())
     if as_json:
         print_json(rows)
         return
@@ -49,11 +44,11 @@ def command(
     ):
         lines = [
             [
-                row["corruption"] + " (seen)" * row["seen"],
+                row["corruption"] + (" (seen)" if row["seen"] else ""),
                 f"{row['severity']:g}",
                 *(format_value(row[key]) for key in figures),
                 row["better"] or "",
             ]
             for row in group
         ]
-        print_table(f"{METRICS[name].title}: {first} − {second}", header, lines, left=1)
+        print_table(f"{results.metrics[name].title}: {first} − {second}", header, lines, left=1)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from robustbench_med.cli import options
-from robustbench_med.errors import InputError
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.keywords import given
 
 if TYPE_CHECKING:
     from robustbench_med.corruptions.suites import Plan
@@ -35,41 +36,43 @@ def command(
     **settings: Any,
 ) -> None:
     """Draw a contact sheet of one IMAGE, or export a corrupted split as PNG files."""
-    from robustbench_med.console import note
-    from robustbench_med.corruptions.conditions import check_size
+    from robustbench_med.compute.devices import pick_device
+    from robustbench_med.core.console import note
+    from robustbench_med.core.storage import check_free
+    from robustbench_med.corruptions.corruptor import check_size
     from robustbench_med.data.dataset import open_dataset
     from robustbench_med.data.spec import DataSpec
-    from robustbench_med.devices import pick_device
+    from robustbench_med.evaluation.options import take_plan
     from robustbench_med.evaluation.pictures import export_split
 
     if (image is None) == (data is None):
         raise InputError("Give either an IMAGE, for a contact sheet, or --data, for an export.")
-    plan = options.take_plan(settings)
+    plan = take_plan(settings)
     if not (plan.corruptions or plan.suites or plan.sigmas):
         raise InputError("Say how to corrupt, with --corruption, --suite or --sigma.")
-    options.check_free(out, overwrite)
+    check_free(out, overwrite)
     if image is not None:
         _draw_sheet(image, plan, settings["size"], seed, out)
     else:
         target = pick_device(device)
-        dataset = open_dataset(DataSpec(**options.given(location=data, **settings)))
-        conditions = plan.conditions(dataset.record.name)
-        check_size(conditions, dataset.size)
-        export_split(dataset, dataset.rows(split, limit), conditions, seed, target, out)
+        dataset = open_dataset(DataSpec(**given(location=data, **settings)))
+        corruptors = plan.corruptors(dataset.record.name)
+        check_size(corruptors, dataset.size)
+        export_split(dataset, dataset.rows(split, limit), corruptors, seed, target, out)
     note(f"Wrote {out}.")
 
 
 def _draw_sheet(image: Path, plan: "Plan", size: int | None, seed: int, out: Path) -> None:
-    from robustbench_med.corruptions.conditions import check_size
+    from robustbench_med.corruptions.corruptor import check_size
     from robustbench_med.data.images import decode_file
     from robustbench_med.data.spec import DEFAULT_SIZE
     from robustbench_med.evaluation.pictures import contact_sheet
 
     if out.suffix.lower() != ".png" or out.resolve() == image.resolve():
         raise InputError(f"The sheet must be a new .png file, not {out}.")
-    conditions = plan.conditions("a single image")
+    corruptors = plan.corruptors("a single image")
     pixels = decode_file(image, DEFAULT_SIZE if size is None else size)
-    check_size(conditions, pixels.shape[-1])
-    sheet = contact_sheet(pixels, image.stem, conditions, seed)
+    check_size(corruptors, pixels.shape[-1])
+    sheet = contact_sheet(pixels, image.stem, corruptors, seed)
     out.parent.mkdir(parents=True, exist_ok=True)
     sheet.save(out)

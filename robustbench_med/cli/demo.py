@@ -23,12 +23,12 @@ def command(ctx: click.Context, out: Path, data: str, overwrite: bool) -> None:
     """Train three tiny classifiers, compare them under corruption, and write the report."""
     import shlex
 
-    from robustbench_med.console import note
+    from robustbench_med.core.console import note
 
     baseline, diffmic, simplex = (
         str(out / f"{name}.safetensors") for name in ("baseline", "diffmic", "simplex")
     )
-    run, replacing = str(out / "run"), ["--overwrite"] * overwrite
+    run, replacing = str(out / "run"), ["--overwrite"] if overwrite else []
     common = [*_TINY.split(), "--data", data, *replacing]
     steps = [
         (train.command, ["baseline", *common, "--out", baseline]),

@@ -1,6 +1,5 @@
 """`robustmed evaluate`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,37 +23,31 @@ from robustbench_med.cli.output import print_results, print_summary
 )
 @click.option("--outputs", type=click.Choice(["logits", "probabilities"]), help="Default: found by a trial.")
 @click.option("--trust", is_flag=True, help="Load a whole pickled model, which can run any code.")
+@options.view_options
 @click.option("--out", type=Path, metavar="RUN", help="The run folder. Default: one under runs/.")
 @options.overwrite_option
 @options.json_option
 def command(
-    models: tuple[str, ...],
-    data: str | None,
-    out: Path | None,
-    overwrite: bool,
-    as_json: bool,
-    **settings: Any,
+    models: tuple[str, ...], out: Path | None, overwrite: bool, as_json: bool, **settings: Any
 ) -> None:
     """Evaluate models on clean and corrupted images. Finished cells are reused; torchrun shards the rest."""
-    from robustbench_med.console import note
-    from robustbench_med.evaluation.pairing import dataset_for
-    from robustbench_med.evaluation.roster import load_roster
-    from robustbench_med.models.foreign.spec import ForeignOptions
-    from robustbench_med.ranks import joined
-    from robustbench_med.runs.folder import Run
-    from robustbench_med.stats.summaries import official_dataset, summarise
-    from robustbench_med.storage import validated
+    from robustbench_med.analysis.rows import result_rows
+    from robustbench_med.analysis.summaries import summarise
+    from robustbench_med.compute.devices import keep_freed_memory
+    from robustbench_med.compute.ranks import joined
+    from robustbench_med.core.console import note
+    from robustbench_med.evaluation.model_sources import NamedModel
+    from robustbench_med.evaluation.prepare import prepare_command
+    from robustbench_med.evaluation.stored import evaluate_sweep
 
+    keep_freed_memory()
+    views = options.take_views(settings)
     with joined() as ranks:
-        job = replace(options.take_job(settings, ranks), out=out, overwrite=overwrite)
-        foreign = {key: settings.pop(key) for key in ForeignOptions.model_fields}
-        roster = load_roster(models, validated(ForeignOptions, foreign, "model"))
-        dataset = dataset_for(roster, data, options.given(**settings))
-        rows, run = job.run(job.entrants(roster, dataset), dataset)
-    if not ranks.leads:
-        return
-    print_results(rows, ordinal=dataset.ordinal, as_json=as_json)
-    if not as_json and len({row["corruption"] for row in rows} - {"clean"}) > 1:
-        summary = summarise(rows, official=official_dataset(Run(run).manifest()))
-        print_summary(summary, ordinal=dataset.ordinal)
-    note(f"Predictions are in {run}.")
+        sweep = prepare_command([NamedModel(each) for each in models], settings, foreign=True, ranks=ranks)
+        if (evaluated := evaluate_sweep(sweep, out, overwrite, views)) is None:
+            return
+    results, run = evaluated
+    print_results(result_rows(results, sweep.conditions), results, as_json=as_json)
+    if not as_json and len(results.corruptions) > 1:
+        print_summary(results, summarise(results))
+    note(f"Predictions are in {run}{', as the models gave them' if views else ''}.")

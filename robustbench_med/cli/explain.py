@@ -1,7 +1,6 @@
 """`robustmed explain`."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from robustbench_med.cli.output import print_by_model, print_json
 @options.json_option
 def command(
     models: tuple[str, ...],
-    data: str | None,
     masks: Path | None,
     show: int,
     out: Path,
@@ -30,24 +28,25 @@ def command(
     **settings: Any,
 ) -> None:
     """Draw Grad-CAM maps under corruption, and measure how much of each lies in the lesion."""
-    from robustbench_med.console import note
+    from robustbench_med.compute.devices import keep_freed_memory
+    from robustbench_med.core.console import note
+    from robustbench_med.core.storage import check_free
     from robustbench_med.data.masks import Masks
     from robustbench_med.evaluation.explain import explain
-    from robustbench_med.evaluation.pairing import dataset_for
-    from robustbench_med.evaluation.roster import load_roster
+    from robustbench_med.evaluation.model_sources import NamedModel
+    from robustbench_med.evaluation.prepare import prepare_command
 
-    job = options.take_job(settings)
-    if masks is None and job.limit is None:
-        job = replace(job, limit=show)
-    options.check_free(out, overwrite)
-    roster = load_roster(models)
-    dataset = dataset_for(roster, data, options.given(**settings))
-    sweep = job.sweep(job.entrants(roster, dataset), dataset)
-    lesions = Masks(masks, sweep.ids, dataset.size) if masks else None
+    keep_freed_memory()
+    if masks is None and settings["limit"] is None:
+        settings["limit"] = show
+    check_free(out, overwrite)
+    sweep = prepare_command([NamedModel(each) for each in models], settings)
+    lesions = Masks(masks, sweep.ids, sweep.data.size) if masks else None
     out.mkdir(parents=True, exist_ok=True)
-    rows = explain(sweep, lesions, show, out)
+    found = explain(sweep, lesions, show, out)
+    rows = [each.model_dump() for each in found]
     (out / "explain.json").write_text(json.dumps(rows, indent=2), encoding="utf-8")
-    for model, score, layer in dict.fromkeys((row["model"], row["score"], row["layer"]) for row in rows):
+    for model, score, layer in dict.fromkeys((each.model, each.score, each.layer) for each in found):
         note(f"{model}: the map is of {score}, at {layer}.")
     if as_json:
         print_json(rows)

@@ -35,6 +35,7 @@ _BOUND: dict[str, Any] = {"multiple": True, "callback": _bounds, "metavar": "MET
 )
 @click.option("--junit", type=Path, metavar="FILE", help="Write JUnit XML.")
 @click.option("--markdown", type=Path, metavar="FILE", help="Write a Markdown summary.")
+@options.view_options
 @options.json_option
 def command(
     run: Path,
@@ -46,23 +47,16 @@ def command(
     junit: Path | None,
     markdown: Path | None,
     as_json: bool,
+    **settings: Any,
 ) -> None:
     """Exit with 1 if RUN is really worse than the baseline, or breaks a limit."""
-    from robustbench_med.reports.verdict import as_junit, as_markdown, headline
-    from robustbench_med.stats.collection import check_comparable, collect
-    from robustbench_med.stats.gate import Rules, gate
+    from robustbench_med.analysis.gate import Rules, gate
+    from robustbench_med.analysis.sources import read_against_baseline
+    from robustbench_med.reports.verdict import headline, write_verdict
 
-    if baseline is not None:
-        check_comparable([baseline, run])
-    verdict = gate(
-        collect([run]),
-        collect([baseline]) if baseline else None,
-        Rules(tolerance, maxima, minima, corruption or ()),
-    )
-    for path, render in ((junit, as_junit), (markdown, as_markdown)):
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(render(verdict), encoding="utf-8")
+    both = read_against_baseline([run], [baseline] if baseline else [], options.take_views(settings))
+    verdict = gate(*both, Rules(tolerance, maxima, minima, corruption or ()))
+    write_verdict(verdict, junit, markdown)
     if as_json:
         print_json(
             {"passed": verdict.passed, "notes": verdict.notes, "checks": [asdict(c) for c in verdict.checks]}

@@ -16,7 +16,7 @@ def _corruptions() -> dict[str, str]:
     from robustbench_med.corruptions.registry import CORRUPTIONS
 
     return {
-        name: _summary(each.operation) + " Needs the `reference` extra." * bool(each.needs)
+        name: _summary(each.operation) + (" Needs the `reference` extra." if each.needs else "")
         for name, each in sorted(CORRUPTIONS.items(), key=lambda item: item[0].rpartition("/"))
     }
 

@@ -1,18 +1,13 @@
 """Options that several commands share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from robustbench_med.errors import InputError
-
 if TYPE_CHECKING:
-    from robustbench_med.corruptions.suites import Plan
-    from robustbench_med.evaluation.job import Job
-    from robustbench_med.models.diffusion_classifier import Sampling
-    from robustbench_med.ranks import Ranks
+    from robustbench_med.views.options import Views
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -80,27 +75,6 @@ condition_options = _together(
 )
 
 
-def load_plugins(paths: Iterable[Path]) -> None:
-    from robustbench_med.corruptions.custom import load_plugin
-
-    for path in paths:
-        load_plugin(path)
-
-
-def take_plan(settings: dict[str, Any]) -> "Plan":
-    """Take the values of `condition_options`, but for the seed, out of a command's settings."""
-    from robustbench_med.corruptions.suites import Plan
-
-    load_plugins(settings.pop("plugin"))
-    return Plan(
-        corruptions=settings.pop("corruption") or (),
-        severities=settings.pop("severity"),
-        sigmas=settings.pop("sigma") or (),
-        suites=settings.pop("suite"),
-        backend=settings.pop("backend"),
-    )
-
-
 split_option = click.option("--split", type=click.Choice(["test", "val", "train", "all"]), default="test")
 limit_option = click.option(
     "--limit", type=click.IntRange(1), metavar="N", help="A fixed sample of N images."
@@ -113,16 +87,6 @@ compute_options = _together(
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace what conflicts in --out.")
-
-
-def given(**options: Any) -> dict[str, Any]:
-    """The options that the user set."""
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def check_free(out: Path, overwrite: bool) -> None:
-    if not overwrite and (out.is_file() or any(out.glob("*"))):
-        raise InputError(f"{out} exists. Choose another --out, or pass --overwrite.")
 
 
 class ManyModels(click.Command):
@@ -167,28 +131,21 @@ sweep_options = _together(
 )
 
 
-def take_sampling(settings: dict[str, Any]) -> "Sampling":
-    """Take the sampling values of `model_options` out of a command's settings."""
-    from robustbench_med.models.diffusion_classifier import Sampling
-    from robustbench_med.storage import validated
+calibration_methods = click.Choice(["temperature", "logistic", "isotonic", "histogram"])
+view_options = _together(
+    click.option(
+        "--calibrate", type=calibration_methods, help="Recalibrate the predictions. Needs --fit-on."
+    ),
+    click.option(
+        "--fit-on", multiple=True, type=Path, metavar="RUN", help="The same models' validation predictions."
+    ),
+)
 
-    return validated(
-        Sampling, given(**{key: settings.pop(key, None) for key in Sampling.model_fields}), "sampling"
-    )
 
+def take_views(settings: dict[str, Any]) -> "Views":
+    """Take the values of `view_options` out of a command's settings."""
+    from dataclasses import fields
 
-def take_job(settings: dict[str, Any], ranks: "Ranks | None" = None) -> "Job":
-    """Take an evaluation out of the values of `model_options` and `sweep_options`, leaving the data's."""
-    from robustbench_med.devices import keep_freed_memory
-    from robustbench_med.evaluation.job import Job
-    from robustbench_med.ranks import ALONE
+    from robustbench_med.views.options import Views
 
-    keep_freed_memory()
-    ranks = ranks or ALONE
-    return Job(
-        plan=take_plan(settings),
-        sampling=take_sampling(settings),
-        device=ranks.device(settings.pop("device")),
-        ranks=ranks,
-        **{key: settings.pop(key, None) for key in ("split", "seed", "limit", "batch_size", "precision")},
-    )
+    return Views(**{field.name: settings.pop(field.name) for field in fields(Views)})

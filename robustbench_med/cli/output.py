@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from robustbench_med.stats.results import Row
+    from robustbench_med.analysis.results import Results
+    from robustbench_med.analysis.rows import Row
+    from robustbench_med.analysis.summaries import Summary
 
 
 def print_json(value: Any) -> None:
@@ -16,7 +18,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], left: int) -> None:
-    """The first `left` columns are text, the rest numbers. No cell is ever cut to fit the terminal."""
+    """Print a table whose first `left` columns are text. No cell is ever cut to fit the terminal."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -31,45 +33,80 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
     console.print()
 
 
-def print_results(rows: Sequence["Row"], *, ordinal: bool, as_json: bool) -> None:
+def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -> None:
+    """Print a row per model and condition. `results` says which metrics the table shows."""
     if as_json:
         print_json(rows)
-    else:
-        figures: dict[str, str] = {}
-        for name, title in _headlines(ordinal).items():
-            figures |= {name: title} | ({"ece_floor": "floor"} if name == "ece" else {})
-        print_by_model(rows, "", {"severity": "Sev", "n": "n"}, figures, "collapsed")
+        return
+    figures: dict[str, str] = {}
+    for key, title in _printed(results).items():
+        floor = results.metrics[key].floor_key
+        figures |= {key: title} | ({floor: "floor"} if floor else {})
+    print_by_model(rows, "", {"severity": "Sev", "n": "n"}, figures, "collapsed")
 
 
-def print_summary(rows: Sequence["Row"], *, ordinal: bool) -> None:
+def print_summary(results: "Results", summaries: Sequence["Summary"]) -> None:
+    """Print each model's means and, where a method has several seeds, the methods'."""
+    from robustbench_med.analysis.rows import summary_rows
+
+    rows = summary_rows(results, summaries)
     ratios = {"corruption_error": "CE", "relative_corruption_error": "RelCE", "be": "BE", "rbe": "rBE"}
     known = {key: title for key, title in ratios.items() if any(row[key] is not None for row in rows)}
-    suffix = ", mean over severities"
-    print_by_model(rows, suffix, {"cells": "Cells"}, _headlines(ordinal) | known, "rbe_unstable")
+    print_by_model(
+        rows, ", mean over severities", {"cells": "Cells"}, _printed(results) | known, "rbe_unstable"
+    )
+    if len(results.models) > len(results.methods):
+        _print_method_means(results)
 
 
-def _headlines(ordinal: bool) -> dict[str, str]:
-    from robustbench_med.metrics import METRICS, headline_kappa
+def _print_method_means(results: "Results") -> None:
+    from robustbench_med.analysis.analysis import mean_estimates
+    from robustbench_med.analysis.means import compared_means
+    from robustbench_med.core.console import format_value
 
-    shown = ["accuracy", "macro_f1", headline_kappa(ordinal), "auroc", "ece", "nll", "brier"]
-    return {name: METRICS[name].title for name in shown}
+    titles = _printed(results)
+    for mean in compared_means(results):
+        lines = []
+        for method, models in results.methods.items():
+            estimates = mean_estimates(results, method, mean)
+            cells = [
+                format_value(each.mean if each else None)
+                + (f" ± {each.sd:.3f}" if each and each.sd is not None else "")
+                for each in map(estimates.get, titles)
+            ]
+            lines.append([method, str(len(models)), *cells])
+        print_table(
+            f"{mean.name}, ± standard deviation over seeds",
+            ["Method", "Seeds", *titles.values()],
+            lines,
+            left=1,
+        )
+
+
+def _printed(results: "Results") -> dict[str, str]:
+    return {key: results.metrics[key].title for key in results.headlines.printed}
 
 
 def print_by_model(
     rows: Sequence["Row"], suffix: str, counts: dict[str, str], figures: dict[str, str], flag: str = ""
 ) -> None:
-    """`counts` and `figures` map keys to titles. The key `flag` is written beside a row where it is true."""
-    from robustbench_med.console import format_value
+    """Print a table per model. `counts` and `figures` map keys to titles; `flag` is shown where true."""
+    from robustbench_med.core.console import format_value
 
     header = ["Corruption", *counts.values(), *figures.values(), ""]
-    for (model, seed), group in groupby(rows, lambda row: (row["model"], row["seed"])):
+    groups = [
+        (key, list(group)) for key, group in groupby(rows, lambda r: (r["model"], r["seed"], r.get("method")))
+    ]
+    names = [key[:2] for key, _ in groups]
+    for (model, seed, method), group in groups:
         lines = [
             [
-                row["corruption"] + " (seen)" * bool(row.get("seen")),
+                row["corruption"] + (" (seen)" if row.get("seen") else ""),
                 *(f"{row[key]:.10g}" for key in counts),
                 *(format_value(row[key]) for key in figures),
                 flag if row.get(flag) else "",
             ]
             for row in group
         ]
-        print_table((model if seed is None else f"{model} (seed {seed})") + suffix, header, lines, left=1)
+        name = method if method and names.count((model, seed)) > 1 else model
+        print_table((name if seed is None else f"{name} (seed {seed})") + suffix, header, lines, left=1)

@@ -1,6 +1,5 @@
 """`robustmed profile`."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.output import print_json, print_table
-from robustbench_med.errors import InputError
+from robustbench_med.core.errors import InputError
 
 
 @click.command("profile", cls=options.ManyModels)
@@ -31,41 +30,37 @@ def command(
     **settings: Any,
 ) -> None:
     """Measure what models cost, in one run: latency, throughput, FLOPs, parameters and memory."""
-    from robustbench_med.devices import check_precision, keep_freed_memory, pick_device
+    from robustbench_med.compute.devices import check_precision, keep_freed_memory, pick_device
+    from robustbench_med.evaluation.model_sources import NamedModel, load_models, take_sources
     from robustbench_med.evaluation.profiling import FLOP_CONVENTION, profile
-    from robustbench_med.evaluation.roster import enter, load_roster
-    from robustbench_med.runs.folder import Run
-    from robustbench_med.storage import atomic_write
+    from robustbench_med.runs.folder import RunFolder
 
     keep_freed_memory()
     target = pick_device(device)
     check_precision(precision, target)
-    entrants = enter(load_roster(models), options.take_sampling(settings), target)
+    loaded = load_models(take_sources([NamedModel(each) for each in models], settings), target)
     if out:
-        held = Run(out).manifest().models
-        if strangers := [
-            e.record.name for e in entrants if e.record.weights not in [m.weights for m in held]
-        ]:
+        held = {model.weights for model in RunFolder(out).load().manifest.models}
+        if strangers := [each.record.name for each in loaded if each.record.weights not in held]:
             raise InputError(f"The run {out} holds no results of {', '.join(strangers)}. Evaluate first.")
-    rows = profile(entrants, target, precision, batch_size, rounds)
+    costs = profile(loaded, target, precision, batch_size, rounds)
     if out:
-        with atomic_write(Run(out).profile_path) as file:
-            file.write(json.dumps(rows, indent=2).encode())
+        RunFolder(out).add_costs(costs)
     if as_json:
-        print_json(rows)
+        print_json([cost.model_dump() for cost in costs])
         return
     lines = [
         [
-            row["model"],
-            f"{row['latency_ms']:.2f}",
-            f"{row['images_per_second']:.1f}",
-            f"{row['gflops']:.3f}",
-            f"{row['parameters'] / 1e6:.2f}",
-            f"{row['peak_memory_mb']:.0f}",
+            cost.model,
+            f"{cost.latency_ms:.2f}",
+            f"{cost.images_per_second:.1f}",
+            f"{cost.gflops:.3f}",
+            f"{cost.parameters / 1e6:.2f}",
+            f"{cost.peak_memory_mb:.0f}",
         ]
-        for row in rows
+        for cost in costs
     ]
     header = ["Model", "Latency, ms", "Images/s", "GFLOPs", "Parameters, M", "Peak memory, MB"]
-    print_table(f"{rows[0]['device']}, {precision}", header, lines, left=1)
+    print_table(f"{costs[0].device}, {precision}", header, lines, left=1)
     click.echo(f"Latency is for one image; throughput and memory are for batches of {batch_size}.")
     click.echo(f"FLOPs are per image, by {FLOP_CONVENTION}.")

@@ -1,35 +1,43 @@
 """`robustmed score`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from robustbench_med.cli.options import json_option, overwrite_option
+from robustbench_med.cli import options
 from robustbench_med.cli.output import print_results
 
 
 @click.command("score")
 @click.argument("paths", nargs=-1, required=True, type=Path, metavar="PREDICTIONS...")
-@click.option("--bins", type=int, default=15, help="For the calibration errors.")
+@click.option("--bins", type=int, default=15, help="For the calibration errors. --out stores the choice.")
 @click.option("--ordinal", is_flag=True, help="The classes are grades, in column order: headline QWK.")
 @click.option("--out", type=Path, metavar="RUN", help="Also store the predictions as a run folder.")
-@overwrite_option
-@json_option
+@options.view_options
+@options.overwrite_option
+@options.json_option
+@click.pass_context
 def command(
-    paths: tuple[Path, ...], bins: int, ordinal: bool, out: Path | None, overwrite: bool, as_json: bool
+    ctx: click.Context,
+    /,
+    paths: tuple[Path, ...],
+    bins: int,
+    ordinal: bool,
+    out: Path | None,
+    overwrite: bool,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
     """Score predictions files or run folders, without a model.
 
     A predictions file is a CSV or Parquet table with `label` and either prob_<class> or logit_<class>
     columns, in class order; optionally id, group, model, seed, corruption and severity.
     """
-    from robustbench_med.runs.folder import Run
-    from robustbench_med.runs.importing import gather_cells, store_cells
-    from robustbench_med.stats.results import in_reading_order, result_rows
+    from robustbench_med.analysis.commands import score_sources
+    from robustbench_med.analysis.rows import merged_rows
 
-    cells = list(gather_cells(paths)) if out else None
-    rows = in_reading_order(result_rows(cells or gather_cells(paths), bins))
-    if out and cells:
-        store_cells(cells, paths, out, ordinal=ordinal, overwrite=overwrite)
-    ordinal = ordinal or all(path.is_dir() and Run(path).manifest().protocol.ordinal for path in paths)
-    print_results(rows, ordinal=ordinal, as_json=as_json)
+    chosen_bins = None if ctx.get_parameter_source("bins") == click.core.ParameterSource.DEFAULT else bins
+    scored = score_sources(paths, options.take_views(settings), chosen_bins, ordinal, out, overwrite)
+    leading = min(scored, key=lambda results: results.basis.ordinal)  # QWK leads only if all have grades
+    print_results(merged_rows(scored), leading, as_json=as_json)

@@ -8,10 +8,11 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.output import print_json, print_table
-from robustbench_med.errors import InputError
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.keywords import given
 
 if TYPE_CHECKING:
-    from robustbench_med.studies.part import Part
+    from robustbench_med.studies.seed_plan import SeedPlan
 
 
 @click.command("study")
@@ -49,53 +50,53 @@ def command(
     **data: Any,
 ) -> None:
     """Train, calibrate, evaluate and report all that a file defines. The same command resumes it."""
+    from robustbench_med.compute.devices import keep_freed_memory
+    from robustbench_med.compute.ranks import joined
+    from robustbench_med.corruptions.custom import load_plugins
     from robustbench_med.data.dataset import open_dataset
-    from robustbench_med.devices import keep_freed_memory
-    from robustbench_med.evaluation.job import Job
-    from robustbench_med.ranks import joined
+    from robustbench_med.evaluation.options import EvaluationOptions
     from robustbench_med.studies.definition import load_study
-    from robustbench_med.studies.part import plan_part, seeds_in
-    from robustbench_med.studies.runner import report, run_parts
+    from robustbench_med.studies.runner import report, run_seeds
+    from robustbench_med.studies.seed_plan import plan_seed, seeds_in
     from robustbench_med.training.recipe_file import parse_setting
 
     keep_freed_memory()
-    options.load_plugins(plugin)
+    load_plugins(plugin)
     study = load_study(
         file,
-        data=options.given(**data),
+        data=given(**data),
         settings=dict(map(parse_setting, settings)),
-        evaluate=options.given(split=split, limit=limit),
+        evaluate=given(split=split, limit=limit),
     )
     if (out := out or Path("runs", file.stem)).is_file():
         raise InputError(f"{out} is a file, but a study needs a folder. Choose another --out.")
     with joined() as ranks:
-        job = Job(
-            study.plan,
+        evaluation = EvaluationOptions(
             ranks.device(device),
+            study.plan,
             **study.evaluate.model_dump(include={"split", "seed", "limit"}),
             batch_size=batch_size,
             precision=precision,
-            overwrite=overwrite,
             ranks=ranks,
         )
         dataset = open_dataset(study.data)
         known = dict.fromkeys([*study.seeds, *(seeds or ()), *seeds_in(out)])
-        parts = {seed: plan_part(study, seed, dataset, job, out) for seed in known}
-        chosen = [parts[seed] for seed in dict.fromkeys(seeds or study.seeds)]
+        plans = {seed: plan_seed(study, seed, dataset, evaluation, out) for seed in known}
+        chosen = [plans[seed] for seed in dict.fromkeys(seeds or study.seeds)]
         if not dry_run:
-            run_parts(chosen, job, out)
+            run_seeds(chosen, evaluation, out, overwrite)
     if ranks.leads and not dry_run:
-        report(study, list(parts.values()), job, out)
+        report(study, list(plans.values()), evaluation, out)
     if ranks.leads and (dry_run or as_json):
         _print_work(chosen, as_json)
 
 
-def _print_work(parts: Sequence["Part"], as_json: bool) -> None:
+def _print_work(plans: Sequence["SeedPlan"], as_json: bool) -> None:
     rows = [
-        {"seed": part.seed, "step": step.kind, "name": step.name, "needs": step.needs and step.needs.name}
+        {"seed": plan.seed, "step": step.kind, "name": step.name, "needs": step.needs and step.needs.name}
         | {"state": status.state, "detail": status.detail, "path": str(step.out)}
-        for part in parts
-        for step, status in part.statuses()
+        for plan in plans
+        for step, status in plan.statuses()
     ]
     if as_json:
         print_json(rows)

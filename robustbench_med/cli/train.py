@@ -8,13 +8,11 @@ import click
 from robustbench_med.cli.options import (
     compute_options,
     data_options,
-    given,
-    load_plugins,
     overwrite_option,
     plugin_option,
     splitting_options,
 )
-from robustbench_med.errors import InputError
+from robustbench_med.core.keywords import given
 
 
 @click.command("train")
@@ -35,36 +33,27 @@ from robustbench_med.errors import InputError
 def command(
     method: str,
     out: Path,
-    seed: int,
     epochs: int | None,
     input_size: int | None,
     backbone: str | None,
     encoder: str | None,
     settings: tuple[str, ...],
     plugin: tuple[Path, ...],
-    device: str,
-    precision: str,
-    overwrite: bool,
-    **data: Any,
+    location: str,
+    **keywords: Any,
 ) -> None:
     """Train a classifier. The same command resumes an interrupted one; torchrun makes it data-parallel."""
-    from robustbench_med.data.dataset import open_dataset
-    from robustbench_med.data.spec import DataSpec
-    from robustbench_med.devices import check_precision, keep_freed_memory
-    from robustbench_med.ranks import joined
-    from robustbench_med.training.job import Training
+    from robustbench_med.compute.devices import keep_freed_memory
+    from robustbench_med.compute.ranks import joined
+    from robustbench_med.corruptions.custom import load_plugins
     from robustbench_med.training.recipe_file import load_recipe, parse_setting
+    from robustbench_med.training.trainer import train_command
 
     keep_freed_memory()
     load_plugins(plugin)
     overrides = dict(map(parse_setting, settings)) | given(
         epochs=epochs, input_size=input_size, backbone=backbone, encoder=encoder
     )
-    recipe, spec = load_recipe(method, overrides), DataSpec(**given(**data))
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. A checkpoint is one file: try --out {out / 'model'}.")
+    recipe = load_recipe(method, overrides)
     with joined() as ranks:
-        check_precision(precision, target := ranks.device(device))
-        Training(recipe, open_dataset(spec), seed, out).run(
-            target, precision, overwrite=overwrite, ranks=ranks
-        )
+        train_command(recipe, location, out, keywords, ranks)

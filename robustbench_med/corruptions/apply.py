@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from robustbench_med.corruptions.conditions import check_size, condition
-from robustbench_med.errors import InputError
-from robustbench_med.pixels import check_images, content_ids
+from robustbench_med.compute.pixels import check_images, content_ids
+from robustbench_med.core.errors import InputError
+from robustbench_med.corruptions.corruptor import check_size, create_corruptor
 
 
 def corrupt(
@@ -30,7 +30,7 @@ def corrupt(
         backend: `reference` runs the published packages, one image at a time on the CPU.
     """
     check_images(images)
-    chosen = condition(name, severity, backend)
+    chosen = create_corruptor(name, severity, backend)
     check_size([chosen], min(images.shape[2:]))
     if ids is not None and len(ids) != len(images):
         raise InputError(f"There are {len(images)} images but {len(ids)} ids.")

@@ -6,7 +6,7 @@ over pixels is in integers, in a fixed order, or in float64, whose error is far 
 
 from torch import Tensor
 
-from robustbench_med.devices import widest_float
+from robustbench_med.compute.devices import widest_float
 
 
 def truncate(values: Tensor) -> Tensor:

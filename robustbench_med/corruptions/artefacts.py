@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from robustbench_med.compute.devices import to_device
+from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.corruptions.extra import package_folder
-from robustbench_med.devices import to_device
-from robustbench_med.draws import Draws
 
 _MARGIN = 10
 
@@ -29,7 +29,7 @@ def _place(rng: np.random.Generator, before: int, after: int, side: int) -> int:
     return _between(rng, before, side - after) if before <= side - after else _between(rng, 0, side // 2)
 
 
-def black_corner(images: Tensor, scale: float, draws: Draws) -> Tensor:
+def black_corner(images: Tensor, scale: float, randomness: PerImageRandom) -> Tensor:
     """The round field of a dermatoscope."""
     return images & _disc(*images.shape[2:], scale=scale, device=images.device)
 
@@ -41,12 +41,12 @@ def _disc(height: int, width: int, *, scale: float, device: torch.device) -> Ten
     return to_device(inside * np.uint8(255), device)
 
 
-def stain_deposit(images: Tensor, level: tuple[int, int], draws: Draws) -> Tensor:
+def stain_deposit(images: Tensor, level: tuple[int, int], randomness: PerImageRandom) -> Tensor:
     """Black blots of stain."""
     most, size = level
     inks, (height, width) = _inks(size), images.shape[2:]
     clear = np.full((len(images), 1, height, width), 255, np.uint8)
-    for mask, rng in zip(clear[:, 0], draws.generators(), strict=True):
+    for mask, rng in zip(clear[:, 0], randomness.generators(), strict=True):
         for _ in range(_between(rng, 1, most) if most > 1 else 1):
             ink = inks[_between(rng, 0, len(inks) - 1)]
             left = _place(rng, _MARGIN, _MARGIN + ink.shape[1], width)
@@ -62,12 +62,12 @@ def _inks(size: int) -> list[NDArray[np.uint8]]:
         return [(ink == 0) * np.uint8(255) for ink in file[str(size)]]
 
 
-def bubble(images: Tensor, level: tuple[int, int], draws: Draws) -> Tensor:
+def bubble(images: Tensor, level: tuple[int, int], randomness: PerImageRandom) -> Tensor:
     """Air bubbles under the cover slip."""
     largest, most = level
     height, width = images.shape[2:]
     covers = []
-    for rng in draws.generators():
+    for rng in randomness.generators():
         cover = Image.new("L", (width, height))
         pen = ImageDraw.Draw(cover)
         for _ in range(_between(rng, 7, most)):
@@ -81,14 +81,14 @@ def bubble(images: Tensor, level: tuple[int, int], draws: Draws) -> Tensor:
     return (~images).float().mul_(opacities).add_(0.5).short().byte().add_(images)
 
 
-def characters(images: Tensor, level: tuple[int, int, float], draws: Draws) -> Tensor:
+def characters(images: Tensor, level: tuple[int, int, float], randomness: PerImageRandom) -> Tensor:
     """Small coloured letters, as from a camera's overlay."""
     import cv2
 
     most_words, most_letters, largest = level
     height, width = images.shape[2:]
     result = images.cpu().numpy().copy()
-    for planes, rng in zip(result, draws.generators(), strict=True):
+    for planes, rng in zip(result, randomness.generators(), strict=True):
         for _ in range(_between(rng, 1, most_words)):
             length, scale = _between(rng, 3, most_letters), _between(rng, 14, int(largest * 100)) / 100
             word = "".join(string.ascii_lowercase[_between(rng, 0, 25)] for _ in range(length))

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustbench_med.compute.devices import to_device
+from robustbench_med.compute.pixels import luminance
+from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.corruptions.arithmetic import look_up, truncate
 from robustbench_med.corruptions.registry import corruption
-from robustbench_med.devices import to_device
-from robustbench_med.draws import Draws
-from robustbench_med.pixels import luminance
 
 
 @corruption([0.1, 0.2, 0.3, 0.4, 0.5])
-def brightness(images: Tensor, rise: float, draws: Draws) -> Tensor:
+def brightness(images: Tensor, rise: float, randomness: PerImageRandom) -> Tensor:
     """Raises HSV's value."""
     # Hue and saturation stay, so the channels scale alike. Black turns grey: give it a trace of white.
     pixels = images.float().clamp_(min=1e-9)
@@ -21,13 +21,13 @@ def brightness(images: Tensor, rise: float, draws: Draws) -> Tensor:
 
 
 @corruption([0.4, 0.3, 0.2, 0.1, 0.05])
-def contrast(images: Tensor, factor: float, draws: Draws) -> Tensor:
+def contrast(images: Tensor, factor: float, randomness: PerImageRandom) -> Tensor:
     """Pulls each channel towards its mean."""
     return truncate(images.float().mul_(factor).add_(_means(images) * (1 - factor)))
 
 
 @corruption([(0.3, 0), (0.1, 0), (2, 0), (5, 0.1), (20, 0.2)])
-def saturate(images: Tensor, level: tuple[float, float], draws: Draws) -> Tensor:
+def saturate(images: Tensor, level: tuple[float, float], randomness: PerImageRandom) -> Tensor:
     """Scales HSV's saturation: down at severities 1 and 2, up from 3."""
     factor, offset = level
     pixels = images.float()
@@ -39,23 +39,23 @@ def saturate(images: Tensor, level: tuple[float, float], draws: Draws) -> Tensor
     return truncate(below.mul_(new_chroma.div_(chroma.clamp_(min=1))).neg_().add_(value))
 
 
-def raise_saturation(images: Tensor, offset: float, draws: Draws) -> Tensor:
+def raise_saturation(images: Tensor, offset: float, randomness: PerImageRandom) -> Tensor:
     """Adds to HSV's saturation."""
-    return saturate(images, (1, offset), draws)
+    return saturate(images, (1, offset), randomness)
 
 
-def scale_brightness(images: Tensor, factor: float, draws: Draws) -> Tensor:
+def scale_brightness(images: Tensor, factor: float, randomness: PerImageRandom) -> Tensor:
     """Multiplies every channel."""
     return truncate(images.float().mul_(factor))
 
 
-def scale_contrast(images: Tensor, factor: float, draws: Draws) -> Tensor:
+def scale_contrast(images: Tensor, factor: float, randomness: PerImageRandom) -> Tensor:
     """Scales each channel's distance from the mean grey."""
     grey = _means(luminance(images)).add_(0.5).floor_()
     return truncate(images.float().mul_(factor).add_(grey * (1 - factor)))
 
 
-def gamma(images: Tensor, exponent: float, draws: Draws) -> Tensor:
+def gamma(images: Tensor, exponent: float, randomness: PerImageRandom) -> Tensor:
     """Gamma correction."""
     table = (255.999 * (np.arange(256) / 255) ** exponent).astype(np.uint8)
     return look_up(to_device(table, images.device), images.int())

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import runpy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from robustbench_med.compute.randomness import PerImageRandom
+from robustbench_med.core.conditions import SWEEP
+from robustbench_med.core.errors import InputError
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES, Corruption, Op, Operation
-from robustbench_med.draws import Draws
-from robustbench_med.errors import InputError
-from robustbench_med.runs.schema import SWEEP
 
 _RESERVED = ("clean", SWEEP, "mean")
 
@@ -36,8 +36,8 @@ def register_corruption(levels: Sequence[Any]) -> Callable[[Op], Op]:
             raise InputError(f"A corruption cannot be called '{name}'. Use a new name in lower case.")
 
         @wraps(function)
-        def checked(images: Tensor, level: Any, draws: Draws) -> Tensor:
-            result = function(images.clone(), level, draws)
+        def checked(images: Tensor, level: Any, randomness: PerImageRandom) -> Tensor:
+            result = function(images.clone(), level, randomness)
             if not (
                 isinstance(result, Tensor) and (result.dtype, result.shape) == (torch.uint8, images.shape)
             ):
@@ -50,18 +50,19 @@ def register_corruption(levels: Sequence[Any]) -> Callable[[Op], Op]:
     return register
 
 
-def load_plugin(path: Path) -> None:
-    """Run a Python file that registers corruptions."""
-    if not path.is_file():
-        raise InputError(f"The plugin {path} is not a file. Check the path.")
-    try:
-        runpy.run_path(str(path))
-    except Exception as error:
-        raise InputError(f"The plugin {path} failed: {type(error).__name__}: {error}") from error
+def load_plugins(paths: Iterable[Path]) -> None:
+    """Run Python files that register corruptions."""
+    for path in map(Path, paths):
+        if not path.is_file():
+            raise InputError(f"The plugin {path} is not a file. Check the path.")
+        try:
+            runpy.run_path(str(path))
+        except Exception as error:
+            raise InputError(f"The plugin {path} failed: {type(error).__name__}: {error}") from error
 
 
 def behaviour(operation: Operation, level: Any) -> str:
     """A digest of what an operation does to a trial image: an edited function gets no old cells."""
     trial = torch.randint(256, (1, 3, 224, 224), generator=torch.Generator().manual_seed(0)).byte()
-    result = operation(trial, level, Draws([], ["trial"], trial.device))
+    result = operation(trial, level, PerImageRandom([], ["trial"], trial.device))
     return hashlib.sha256(result.numpy().tobytes()).hexdigest()

@@ -8,15 +8,15 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from robustbench_med.compute.devices import to_device
+from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.corruptions.arithmetic import truncate
 from robustbench_med.corruptions.registry import corruption
 from robustbench_med.corruptions.separable import block_taps, gaussian_taps
-from robustbench_med.devices import to_device
-from robustbench_med.draws import Draws
 
 
 @corruption([25, 18, 15, 10, 7])
-def jpeg_compression(images: Tensor, quality: int, draws: Draws) -> Tensor:
+def jpeg_compression(images: Tensor, quality: int, randomness: PerImageRandom) -> Tensor:
     """A round trip through Pillow's JPEG codec."""
     lines = images.transpose(1, 2).contiguous().cpu().numpy()  # N×H×C×W, which Pillow calls RGB;L
     size = images.shape[3], images.shape[2]
@@ -30,12 +30,12 @@ def jpeg_compression(images: Tensor, quality: int, draws: Draws) -> Tensor:
 
 
 @corruption([0.6, 0.5, 0.4, 0.3, 0.25])
-def pixelate(images: Tensor, scale: float, draws: Draws) -> Tensor:
+def pixelate(images: Tensor, scale: float, randomness: PerImageRandom) -> Tensor:
     """Averages blocks of pixels."""
     return _pixelate(images, scale, Image.Resampling.NEAREST)
 
 
-def box_pixelate(images: Tensor, scale: float, draws: Draws) -> Tensor:
+def box_pixelate(images: Tensor, scale: float, randomness: PerImageRandom) -> Tensor:
     """Averages blocks of pixels, and enlarges them with a box filter."""
     return _pixelate(images, scale, Image.Resampling.BOX)
 
@@ -49,10 +49,10 @@ def _pixelate(images: Tensor, scale: float, enlarge: Image.Resampling) -> Tensor
 
 
 @corruption([12.5, 16.25, 21.25, 25, 30])
-def elastic_transform(images: Tensor, strength: float, draws: Draws) -> Tensor:
+def elastic_transform(images: Tensor, strength: float, randomness: PerImageRandom) -> Tensor:
     """Moves pixels along a smooth random field."""
     height, width = images.shape[2:]
-    field = draws.uniform(2, height, width)
+    field = randomness.uniform(2, height, width)
     for side in (width, height):
         field = gaussian_taps(side, 0.01 * side, int(0.03 * side + 0.5), "symmetric", images.device)(field.mT)
     shifts = field.sub_(0.5).mul_(0.01 * height * strength)

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from robustbench_med.errors import InputError, first_line, needs_extra
+from robustbench_med.core.errors import InputError, first_line, needs_extra
 
 _DISTRIBUTIONS = {"imagecorruptions": "imagecorruptions-imaug", "medmnistc": "medmnistc"}
 _SYSTEM = "On Debian or Ubuntu, run: apt-get install libgl1 libglib2.0-0 libmagickwand-dev"

@@ -13,8 +13,8 @@ from scipy import ndimage
 from scipy.fft import next_fast_len
 from torch import Tensor
 
+from robustbench_med.compute.devices import to_device, widest_float
 from robustbench_med.corruptions.arithmetic import widen
-from robustbench_med.devices import to_device, widest_float
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

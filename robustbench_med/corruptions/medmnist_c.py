@@ -1,8 +1,8 @@
 """Registers MedMNIST-C's corruptions as `dataset/name`, with the parameters in medmnist_c.toml."""
 
+from robustbench_med.core.storage import package_toml
 from robustbench_med.corruptions import artefacts, blur, colour, digital, noise
 from robustbench_med.corruptions.registry import CORRUPTIONS, Corruption, Operation
-from robustbench_med.storage import package_toml
 
 _OPERATIONS: dict[str, Operation] = {
     "pixelate": digital.box_pixelate,

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from robustbench_med.draws import Draws
-from robustbench_med.errors import InputError
+from robustbench_med.compute.randomness import PerImageRandom
+from robustbench_med.core.errors import InputError
 
 Picture = NDArray[np.uint8]  # H×W×3
 
@@ -47,9 +47,9 @@ class Published:
     name: str
     severity: int
 
-    def __call__(self, images: Tensor, level: Any, draws: Draws) -> Tensor:
+    def __call__(self, images: Tensor, level: Any, randomness: PerImageRandom) -> Tensor:
         pictures = images.permute(0, 2, 3, 1).contiguous().cpu().numpy()
-        seeds = [int(rng.integers(2**32)) for rng in draws.generators()]
+        seeds = [int(rng.integers(2**32)) for rng in randomness.generators()]
         results = []
         with _global_generators_kept():
             for picture, seed in zip(pictures, seeds, strict=True):

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from robustbench_med.draws import Draws
-from robustbench_med.errors import unknown
-from robustbench_med.runs.schema import corruptions_named
+from robustbench_med.compute.randomness import PerImageRandom
+from robustbench_med.core.conditions import match_corruption
+from robustbench_med.core.errors import unknown
 
-# (uint8 N×3×H×W, one severity's parameters, draws) → new uint8 N×3×H×W. The input is left as it is.
-Operation = Callable[[Tensor, Any, Draws], Tensor]
+# (uint8 N×3×H×W, one severity's parameters, randomness) → new uint8 N×3×H×W. The input is left as it is.
+Operation = Callable[[Tensor, Any, PerImageRandom], Tensor]
 Op = TypeVar("Op", bound=Operation)
 
 REVISION = 1  # raise it when a change moves any pixel, so that stored cells are not reused
@@ -42,9 +42,6 @@ def corruption(levels: Sequence[Any], *, needs: tuple[str, ...] = ()) -> Callabl
 
 def find(name: str) -> Corruption:
     """A corruption by its name, whose last word may be left out: `shot`, `dermamnist/defocus`."""
-    matches = corruptions_named(name.strip().lower().replace("-", "_"), CORRUPTIONS)
-    if len(matches) > 1:
-        raise unknown("corruption", name, matches)
-    if not matches:
+    if (found := match_corruption(name, CORRUPTIONS)) is None:
         raise unknown("corruption", name, CORRUPTIONS, "`robustmed list corruptions` gives the names.")
-    return CORRUPTIONS[matches[0]]
+    return CORRUPTIONS[found]

@@ -15,7 +15,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from robustbench_med.devices import to_device
+from robustbench_med.compute.devices import to_device
 
 
 @dataclass(frozen=True)

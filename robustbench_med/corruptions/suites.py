@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from robustbench_med.core.conditions import CLEAN, SWEEP
+from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.storage import is_toml, read_toml, validated
 from robustbench_med.corruptions import medmnist_c
-from robustbench_med.corruptions.conditions import CLEAN, Condition, checked_severity, condition
+from robustbench_med.corruptions.corruptor import NO_CORRUPTION, Corruptor, checked_severity, create_corruptor
 from robustbench_med.corruptions.registry import SEVERITIES
-from robustbench_med.errors import InputError, listing, unknown, warn
-from robustbench_med.runs.schema import SWEEP
-from robustbench_med.storage import is_toml, read_toml, validated
 
 
 class Suite(BaseModel):
@@ -86,9 +86,9 @@ class Plan:
                 checked_severity(severity)
             if not (self.corruptions or self.suites):
                 warn("A severity does nothing without a corruption or a suite.")
-        self.conditions(None)
+        self.corruptors(None)
 
-    def conditions(self, dataset: str | None) -> list[Condition]:
+    def corruptors(self, dataset: str | None) -> list[Corruptor]:
         """Clean, each corruption at each severity, then the Gaussian sweep; each of them once."""
         suites = [load_suite(name, dataset) for name in self.suites]
         lists = [(self.corruptions, SEVERITIES), *((s.corruptions, s.severities) for s in suites)]
@@ -102,5 +102,5 @@ class Plan:
             wanted += [(name, step) for name in names if name != CLEAN.corruption for step in severities]
         sigmas = [*self.sigmas, *(sigma for suite in suites for sigma in suite.sigmas)]
         wanted += [(SWEEP, sigma) for sigma in sigmas]
-        conditions = [CLEAN, *(condition(*pair, self.backend) for pair in wanted)]
-        return list({(each.corruption, each.severity): each for each in conditions}.values())
+        corruptors = [NO_CORRUPTION, *(create_corruptor(*pair, self.backend) for pair in wanted)]
+        return list({each.condition: each for each in corruptors}.values())

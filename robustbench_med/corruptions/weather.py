@@ -7,13 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from robustbench_med.compute.devices import to_device
+from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.corruptions.arithmetic import truncate
 from robustbench_med.corruptions.extra import package_folder
 from robustbench_med.corruptions.filters import streak
 from robustbench_med.corruptions.registry import corruption
 from robustbench_med.corruptions.separable import gaussian, zoom_taps
-from robustbench_med.devices import to_device
-from robustbench_med.draws import Draws
 
 _WATER, _MUD = (175, 238, 238), (63, 42, 20)
 
@@ -27,14 +27,16 @@ _WATER, _MUD = (175, 238, 238), (63, 42, 20)
         (0.55, 2.5, 0.85, 12, 12, 0.55),
     ]
 )
-def snow(images: Tensor, level: tuple[float, float, float, int, float, float], draws: Draws) -> Tensor:
+def snow(
+    images: Tensor, level: tuple[float, float, float, int, float, float], randomness: PerImageRandom
+) -> Tensor:
     """Falling flakes over a whitened image."""
     mean, size, threshold, radius, sigma, kept = level
     height, width = images.shape[2:]
     down, across = (zoom_taps(side, size, None, images.device) for side in (height, width))
-    flakes = down(across(draws.normal(1, height, width).mul_(0.3).add_(mean).mT).mT)
+    flakes = down(across(randomness.normal(1, height, width).mul_(0.3).add_(mean).mT).mT)
     flakes = flakes.mul_(flakes >= threshold).clamp_(max=1)
-    flakes = streak(flakes, radius, sigma, [rng.uniform(-135, -45) for rng in draws.generators()])
+    flakes = streak(flakes, radius, sigma, [rng.uniform(-135, -45) for rng in randomness.generators()])
     flakes = flakes[:, :, :height, :width].mul_(255).round_().float()
     pixels = images.float()
     red, green, blue = torch.chunk(pixels, 3, dim=1)
@@ -44,12 +46,12 @@ def snow(images: Tensor, level: tuple[float, float, float, int, float, float], d
 
 
 @corruption([(1, 0.4), (0.8, 0.6), (0.7, 0.7), (0.65, 0.7), (0.6, 0.75)], needs=("imagecorruptions", "cv2"))
-def frost(images: Tensor, level: tuple[float, float], draws: Draws) -> Tensor:
+def frost(images: Tensor, level: tuple[float, float], randomness: PerImageRandom) -> Tensor:
     """A photograph of frost, laid over the image."""
     kept, cover = level
     height, width = images.shape[2:]
     crops = []
-    for rng in draws.generators():
+    for rng in randomness.generators():
         picture = _frost_picture(int(rng.integers(6)), height, width, images.device)
         top, left = rng.integers(picture.shape[1] - height), rng.integers(picture.shape[2] - width)
         crops.append(picture[:, top : top + height, left : left + width])
@@ -69,12 +71,12 @@ def _frost_picture(index: int, height: int, width: int, device: torch.device) ->
 
 
 @corruption([(1.5, 2), (2, 2), (2.5, 1.7), (2.5, 1.5), (3, 1.4)])
-def fog(images: Tensor, level: tuple[float, float], draws: Draws) -> Tensor:
+def fog(images: Tensor, level: tuple[float, float], randomness: PerImageRandom) -> Tensor:
     """A fractal haze."""
     density, smoothness = level
     height, width = images.shape[2:]
     side = 1 << (max(height, width, 3) - 1).bit_length()
-    haze = _plasma(draws.uniform(side * side), side, smoothness)[:, None, :height, :width]
+    haze = _plasma(randomness.uniform(side * side), side, smoothness)[:, None, :height, :width]
     peak = images.flatten(1).amax(1).view(-1, 1, 1, 1).float()
     return truncate(images.float().add_(haze * (255 * density)).mul_(peak / (peak + 255 * density)))
 
@@ -106,10 +108,12 @@ def _plasma(uniform: Tensor, side: int, smoothness: float) -> Tensor:
     ],
     needs=("cv2",),
 )
-def spatter(images: Tensor, level: tuple[str, float, float, float, float, float], draws: Draws) -> Tensor:
+def spatter(
+    images: Tensor, level: tuple[str, float, float, float, float, float], randomness: PerImageRandom
+) -> Tensor:
     """Drops of water, or of mud from severity 4."""
     kind, mean, spread, size, threshold, strength = level
-    liquid = gaussian(draws.normal(1, *images.shape[2:]), size).mul_(spread).add_(mean)
+    liquid = gaussian(randomness.normal(1, *images.shape[2:]), size).mul_(spread).add_(mean)
     pixels = images.float()
     if kind == "mud":
         cover = gaussian(liquid > threshold, strength).float()

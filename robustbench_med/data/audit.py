@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from robustbench_med.data.dataset import Dataset
+from robustbench_med.data.splits import merge_groups
 
 
 def audit(data: Dataset) -> dict[str, Any]:
-    """Each finding is a list of sets of image ids."""
+    """Count and check a dataset. Each finding is a list of sets of image ids."""
     usable = data.rows("all").tolist()
 
     def sets(keys: Sequence[object]) -> list[list[int]]:
@@ -21,12 +22,13 @@ def audit(data: Dataset) -> dict[str, Any]:
         kept = [rows for rows in found if differing is None or len({differing[row] for row in rows}) > 1]
         return [[data.ids[row] for row in rows] for rows in kept]
 
+    stated_groups = merge_groups(data.ids, [data.ids, *data.group_columns])
     splits, labels = data.splits.tolist(), data.labels.tolist()
     identical, counts = sets(data.content.tolist()), Counter(zip(splits, labels, strict=True))
     return {
         "name": data.record.name,
         "images": len(usable),
-        "groups": len({data.stated_groups[row] for row in usable}),
+        "groups": len({stated_groups[row] for row in usable}),
         "own_split": data.own_split,
         "fingerprint": data.record.fingerprint,
         "counts": {
@@ -34,7 +36,7 @@ def audit(data: Dataset) -> dict[str, Any]:
             for split in ("train", "val", "test")
             if split in splits
         },
-        "groups_across_splits": named(sets(data.stated_groups), splits),
+        "groups_across_splits": named(sets(stated_groups), splits),
         "identical": named(identical),
         "identical_across_splits": named(identical, splits),
         "identical_with_conflicting_labels": named(identical, labels),

@@ -9,11 +9,11 @@ import filelock
 import numpy as np
 from numpy.typing import NDArray
 
-from robustbench_med.console import progress
+from robustbench_med.core.console import progress
+from robustbench_med.core.storage import atomic_write, cache_dir, digest
 from robustbench_med.data.images import is_grey
 from robustbench_med.data.limits import check_disk
 from robustbench_med.data.source import Source
-from robustbench_med.storage import atomic_write, cache_dir, digest
 
 DECODER_REVISION = 1  # raise it when a change to decoding changes any pixel
 

@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.storage import digest
 from robustbench_med.data.cache import cached_images
-from robustbench_med.data.classes import Modelled, match_class, settle_classes
+from robustbench_med.data.classes import ModelClasses, settle_classes
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.readers import read_source
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import DEFAULT_SIZE, DataRecord, DataSpec, checked_size
 from robustbench_med.data.splits import make_splits, merge_groups
-from robustbench_med.errors import InputError, listing, unknown, warn
-from robustbench_med.storage import digest
+from robustbench_med.tasks.task import Targets, Task
 
 SPLITS = ("test", "val", "train", "all")
 
@@ -23,12 +24,13 @@ SPLITS = ("test", "val", "train", "all")
 @dataclass(frozen=True)
 class Dataset:
     record: DataRecord
+    task: Task
     classes: tuple[str, ...]
     ordinal: bool
     ids: Sequence[str]
-    labels: NDArray[np.int64]  # indices into `classes`
-    stated_groups: Sequence[str]  # by lesion or patient alone
-    groups: Sequence[str]  # with identical images joined too
+    labels: Targets
+    group_columns: Sequence[Sequence[str]]  # lesions and patients, as the data states them
+    groups: Sequence[str]  # those columns merged, with identical images joined too
     splits: NDArray[np.str_]  # "" for an image that is skipped
     own_split: bool  # the data says which images are for testing
     content: NDArray[np.uint64]  # equal for identical images
@@ -57,10 +59,10 @@ class Dataset:
         return np.ascontiguousarray(self.pixels[rows])
 
 
-def open_dataset(spec: DataSpec, modelled: Modelled | None = None) -> Dataset:
+def open_dataset(spec: DataSpec, of_model: ModelClasses | None = None) -> Dataset:
     source = read_source(spec)
     check_count(len(source.ids), source.name)
-    classes, ordinal = settle_classes(source, spec, modelled)
+    classes, ordinal = settle_classes(source, spec, of_model)
     size = checked_size((source.images.stored_size or DEFAULT_SIZE) if spec.size is None else spec.size)
     cached = cached_images(source, size)
     _report_unreadable(list(cached.unreadable.values()), source, spec.skip_unreadable)
@@ -78,7 +80,6 @@ def open_dataset(spec: DataSpec, modelled: Modelled | None = None) -> Dataset:
     settled = {"location": source.location, "size": size}
     if spec.images:
         settled["images"] = str(Path(spec.images).resolve())
-    index = {label: match_class(label, classes) for label in set(source.labels)}
     return Dataset(
         record=DataRecord(
             name=source.name,
@@ -88,11 +89,12 @@ def open_dataset(spec: DataSpec, modelled: Modelled | None = None) -> Dataset:
             split_digest=split_digest,
             skipped={source.ids[row]: reason for row, reason in cached.unreadable.items()},
         ),
+        task=source.task,
         classes=classes,
         ordinal=ordinal,
         ids=source.ids,
-        labels=np.array([index[label] for label in source.labels], dtype=np.int64),
-        stated_groups=merge_groups(source.ids, [source.ids, *source.groups]),
+        labels=source.task.targets(source.labels, classes),
+        group_columns=source.groups,
         groups=groups,
         splits=splits,
         own_split=source.splits is not None,

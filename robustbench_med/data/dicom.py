@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from robustbench_med.core.errors import first_line, needs_extra
 from robustbench_med.data.limits import check_pixels
-from robustbench_med.errors import first_line, needs_extra
 
 
 def open_dicom(data: bytes) -> Image.Image:

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from robustbench_med.console import note
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.data.images import ImageFiles, find_images
 from robustbench_med.data.source import SPLIT_NAMES, Source
 from robustbench_med.data.spec import DataSpec
-from robustbench_med.errors import InputError, listing, warn
 
 _MASK = re.compile(
     r"(^|/)(mask|segmentation)s?/|[-_ ](mask|segmentation|seg)([-_ ]?\d+)?\.\w+$", re.IGNORECASE

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from robustbench_med.core.errors import InputError, listing
 from robustbench_med.data.images import SUFFIXES, find_images
-from robustbench_med.errors import InputError, listing
 
 
 def without_suffix(name: str) -> str:

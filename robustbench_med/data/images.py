@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.storage import digest
 from robustbench_med.data.dicom import open_dicom
 from robustbench_med.data.limits import check_pixels
 from robustbench_med.data.spec import checked_size
-from robustbench_med.errors import InputError
-from robustbench_med.storage import digest
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
 _IN_FLIGHT = 64  # images decoded ahead of the writer

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from robustbench_med import tables
-from robustbench_med.console import note
+from robustbench_med.core import tables
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.data.image_lookup import locate, without_suffix
 from robustbench_med.data.images import ImageFiles, is_hidden
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.source import SPLIT_NAMES, Source
 from robustbench_med.data.spec import DataSpec
-from robustbench_med.errors import InputError, listing, unknown, warn
 
 _LABEL_COLUMNS = ("label", "class", "dx", "diagnosis", "grade", "level", "target", "category")
 

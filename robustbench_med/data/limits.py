@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from robustbench_med.errors import InputError
+from robustbench_med.core.errors import InputError
 
 MAX_PIXELS = 80_000_000  # of one image
 MAX_IMAGES = 2_000_000

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from robustbench_med.core.errors import InputError, listing
 from robustbench_med.data.image_lookup import without_suffix
 from robustbench_med.data.images import find_images, fit, open_image
-from robustbench_med.errors import InputError, listing
 
 _ENDINGS = ("_segmentation", "_mask", "")  # by preference, so that masks may lie beside their images
 
@@ -31,9 +31,15 @@ class Masks:
                 "with any image suffix."
             )
         self._paths, self._size = [files[name + ending] for name in names], size
+        self._packed: dict[int, NDArray[np.uint8]] = {}  # a bit per pixel, so that each file is decoded once
 
     def load(self, index: int) -> NDArray[np.bool_]:
-        """True inside the lesion. A mask may be 0 and 1, or 0 and 255."""
+        """A mask that is True inside the lesion. Its file may hold 0 and 1, or 0 and 255."""
+        if index not in self._packed:
+            self._packed[index] = np.packbits(self._decode(index), axis=1)
+        return np.unpackbits(self._packed[index], axis=1, count=self._size).astype(bool)
+
+    def _decode(self, index: int) -> NDArray[np.bool_]:
         path = self._paths[index]
         try:
             grey = np.asarray(open_image(path.read_bytes()).convert("L"))

@@ -13,12 +13,12 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robustbench_med.core.errors import InputError
 from robustbench_med.data import medmnist_catalog
 from robustbench_med.data.images import Decoded, decode_array, file_stamp
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import MAX_SIZE, DataSpec
-from robustbench_med.errors import InputError
 
 
 def read(spec: DataSpec) -> Source | None:

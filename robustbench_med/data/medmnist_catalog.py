@@ -5,10 +5,10 @@ import os
 from functools import cache
 from pathlib import Path
 
-from robustbench_med.console import note
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.storage import Record, cache_dir, digest, package_toml
 from robustbench_med.data.images import file_stamp
-from robustbench_med.errors import InputError
-from robustbench_med.storage import Record, cache_dir, digest, package_toml
 
 _HOME = "https://zenodo.org/records/10519652/files"
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from robustbench_med.core.errors import InputError
 from robustbench_med.data import folders, label_table, layouts, medmnist, medmnist_catalog, synthetic
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import DataSpec
-from robustbench_med.errors import InputError
 
 # A reader returns None for data that is not in its layout. The first that answers is used.
 READERS: dict[str, Callable[[DataSpec], Source | None]] = {

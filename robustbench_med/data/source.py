@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from robustbench_med.data.images import Decoded
+from robustbench_med.tasks import DEFAULT_TASK, Task
 
 
 class ImageStore(Protocol):
@@ -37,6 +38,7 @@ class Source:
     official: str | None = None  # see `DataRecord`
     groups: Sequence[Sequence[str]] = ()  # a column per kind (lesion, patient); "" is unknown
     splits: Sequence[str] | None = None  # where the data brings its own
+    task: Task = DEFAULT_TASK
 
 
 SPLIT_NAMES = {

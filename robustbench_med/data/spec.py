@@ -1,9 +1,12 @@
 """How a dataset is named and prepared. Checkpoints store these records."""
 
-from typing import Literal
+from collections.abc import Mapping
+from os import fspath
+from typing import Any, Literal
 
-from robustbench_med.errors import InputError
-from robustbench_med.storage import Record
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.keywords import texts
+from robustbench_med.core.storage import Record, validated
 
 DEFAULT_SIZE = 224
 MIN_SIZE = 8
@@ -32,6 +35,16 @@ class DataSpec(Record):
     group_column: str | None = None
 
 
+def data_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the data options that a user set, as `DataSpec` holds them. A flag that is off is unset."""
+    options = {key: value for key, value in keywords.items() if value is not None and value is not False}
+    if "grades" in options:
+        options["grades"] = texts(options["grades"])
+    if "images" in options:
+        options["images"] = fspath(options["images"])
+    return validated(DataSpec, {"location": "", **options}, "data").model_dump(include=set(options))
+
+
 class DataRecord(Record):
     """Enough to open a dataset again, and to tell whether it is still the same."""
 
@@ -43,5 +56,5 @@ class DataRecord(Record):
     official: str | None = None  # the official MedMNIST file that it is, such as `dermamnist_224`
 
     def identity(self) -> tuple[object, ...]:
-        """Equal for the same images, labels, split and size, wherever they are."""
+        """A value that is equal for the same images, labels, split and size, wherever they are."""
         return self.fingerprint, self.split_digest, self.spec.size

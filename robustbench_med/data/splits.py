@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from robustbench_med.storage import digest
+from robustbench_med.core.storage import digest
 
 TEST_SHARE = 0.3
 VAL_SHARE = 0.1  # of what is not test

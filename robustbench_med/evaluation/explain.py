@@ -9,13 +9,33 @@ import torch
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from robustbench_med.console import progress
-from robustbench_med.corruptions.conditions import Condition
+from robustbench_med.compute.devices import inference
+from robustbench_med.core.conditions import Condition
+from robustbench_med.core.console import progress
+from robustbench_med.core.storage import Record
+from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.data.masks import Masks
-from robustbench_med.devices import inference
-from robustbench_med.evaluation.grad_cam import differentiated_score, grad_cam
+from robustbench_med.evaluation.grad_cam import grad_cam
 from robustbench_med.evaluation.sweep import Sweep, check_finite
-from robustbench_med.stats.results import Row
+
+
+class Attention(Record):
+    """Where one model looks under one condition. A share is None without masks, or without such images."""
+
+    model: str
+    seed: int | None
+    corruption: str
+    severity: int | float
+    n: int
+    accuracy: float
+    in_lesion: float | None
+    in_lesion_when_wrong: float | None
+    lesion_area: float | None
+    lesion_area_when_wrong: float | None
+    empty_maps: int
+    score: str
+    layer: str
+    figure: str
 
 
 @dataclass(frozen=True)
@@ -29,15 +49,15 @@ class _Look:
     layer: str
 
 
-def explain(sweep: Sweep, masks: Masks | None, shown: int, out: Path) -> list[Row]:
+def explain(sweep: Sweep, masks: Masks | None, shown: int, out: Path) -> list[Attention]:
     """Write a figure per condition of the first `shown` images, and give a row per model and condition."""
-    rows: dict[tuple[int, int], Row] = {}
+    rows: dict[tuple[int, int], Attention] = {}
     labels = [sweep.data.classes[label] for label in sweep.data.labels[sweep.rows]]
     with progress("Explaining", len(sweep.conditions) * len(sweep.rows)) as advance:
-        for number, condition in enumerate(sweep.conditions):
-            panels, areas = [], []
-            measures: list[list[tuple[float, bool]]] = [[] for _ in sweep.entrants]
-            for index, (image, looks) in enumerate(_looks(sweep, condition)):
+        for number, corruptor in enumerate(sweep.corruptors):
+            condition, panels, areas = corruptor.condition, [], []
+            measures: list[list[tuple[float, bool]]] = [[] for _ in sweep.models]
+            for index, (image, looks) in enumerate(_looks(sweep, corruptor)):
                 if index < shown:
                     panels.append((image, looks))
                 mask = masks.load(index) if masks else np.zeros(image.shape[1:], bool)
@@ -47,27 +67,29 @@ def explain(sweep: Sweep, masks: Masks | None, shown: int, out: Path) -> list[Ro
                 advance(1)
             name = f"{condition.corruption.replace('/', '-')}-{condition.severity:g}.png"
             _draw(sweep, condition, panels, labels, masks).savefig(out / name, dpi=130)
-            for place, (entrant, kept) in enumerate(zip(sweep.entrants, measures, strict=True)):
+            for place, (model, kept) in enumerate(zip(sweep.models, measures, strict=True)):
                 shares, right = (np.array(column) for column in zip(*kept, strict=True))
                 known = ~np.isnan(shares) & (masks is not None)
-                rows[place, number] = {
-                    **dict(entrant.slot(condition)),
-                    "n": len(shares),
-                    "accuracy": float(right.mean()),
-                    "in_lesion": _mean(shares[known]),
-                    "in_lesion_when_wrong": _mean(shares[known & ~right]),
-                    "lesion_area": _mean(np.array(areas)[known]),
-                    "lesion_area_when_wrong": _mean(np.array(areas)[known & ~right]),
-                    "empty_maps": int(np.isnan(shares).sum()),
-                    "score": differentiated_score(entrant.network_classifier),
-                    "layer": panels[0][1][place].layer,
-                    "figure": name,
-                }
+                rows[place, number] = Attention.model_validate(
+                    {
+                        **dict(model.record.slot(condition)),
+                        "n": len(shares),
+                        "accuracy": float(right.mean()),
+                        "in_lesion": _mean(shares[known]),
+                        "in_lesion_when_wrong": _mean(shares[known & ~right]),
+                        "lesion_area": _mean(np.array(areas)[known]),
+                        "lesion_area_when_wrong": _mean(np.array(areas)[known & ~right]),
+                        "empty_maps": int(np.isnan(shares).sum()),
+                        "score": model.network_classifier.explained_score,
+                        "layer": panels[0][1][place].layer,
+                        "figure": name,
+                    }
+                )
     return [rows[key] for key in sorted(rows)]
 
 
 def share_inside(heat: NDArray[np.float32], mask: NDArray[np.bool_]) -> float:
-    """NaN for a map that is zero everywhere."""
+    """The share of a map's sum that lies inside a mask; NaN for a map that is zero everywhere."""
     return float(heat[mask].sum() / heat.sum()) if heat.any() else float("nan")
 
 
@@ -75,20 +97,21 @@ def _mean(values: NDArray[np.float64]) -> float | None:
     return float(values.mean()) if len(values) else None
 
 
-def _looks(sweep: Sweep, condition: Condition) -> Iterator[tuple[NDArray[np.uint8], Sequence[_Look]]]:
+def _looks(sweep: Sweep, corruptor: Corruptor) -> Iterator[tuple[NDArray[np.uint8], Sequence[_Look]]]:
     """Each corrupted image with every model's look at it. The predictions are those of `evaluate`."""
     for start in range(0, len(sweep.rows), sweep.batch_size):
         part = slice(start, start + sweep.batch_size)
-        batch = sweep.batch(condition, part)
+        batch = sweep.batch(corruptor, part)
         images = batch.images
         by_model = []
-        for entrant in sweep.entrants:
-            classifier = entrant.network_classifier
-            with inference(sweep.device, sweep.precision):
+        for model in sweep.models:
+            classifier = model.network_classifier
+            with inference(sweep.options.device, sweep.options.precision):
                 output = classifier.infer(batch)
-            check_finite(output.probabilities.cpu().numpy(), entrant.slot(condition), sweep.ids[part])
-            confidence, predicted = torch.max(output.probabilities, dim=1)
-            maps = grad_cam(classifier, images, predicted)
+            raw = output.probabilities.cpu().double().numpy()
+            check_finite(raw, model.record.slot(corruptor.condition), sweep.ids[part])
+            confidence, predicted = torch.max(torch.from_numpy(classifier.calibrated(raw)), dim=1)
+            maps = grad_cam(classifier, images, predicted.to(images.device))
             facts = predicted.tolist(), confidence.tolist(), output.extras["variance_of_logits"].tolist()
             by_model.append(
                 [
@@ -106,7 +129,7 @@ def _draw(
     labels: Sequence[str],
     masks: Masks | None,
 ) -> Figure:
-    columns = 2 + len(sweep.entrants)
+    columns = 2 + len(sweep.models)
     figure = Figure(figsize=(2.3 * columns, 2.65 * len(panels)), layout="constrained")
     for index, (axes, (image, looks)) in enumerate(
         zip(figure.subplots(len(panels), columns, squeeze=False), panels, strict=True)
@@ -116,8 +139,8 @@ def _draw(
             f"{condition.corruption} {condition.severity:g}",
         ]
         titles += [
-            f"{entrant.record.name}\n{look.predicted}, {look.confidence:.2f}; Var {look.variance:.2f}"
-            for entrant, look in zip(sweep.entrants, looks, strict=True)
+            f"{model.record.name}\n{look.predicted}, {look.confidence:.2f}; Var {look.variance:.2f}"
+            for model, look in zip(sweep.models, looks, strict=True)
         ]
         pictures = [sweep.data.pixels[sweep.rows[index]], *[image] * (columns - 1)]
         for axis, title, picture in zip(axes, titles, pictures, strict=True):

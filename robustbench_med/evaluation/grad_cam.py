@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robustbench_med.errors import InputError
+from robustbench_med.core.errors import InputError
 from robustbench_med.models.backbones import as_map
 from robustbench_med.models.classifier import NetworkClassifier
-from robustbench_med.models.diffusion_classifier import DiffusionClassifier
 
 _SMALLEST_MAP = 4  # cells a side; 2×2 cannot point at anything
 
@@ -18,12 +17,6 @@ _SMALLEST_MAP = 4  # cells a side; 2×2 cannot point at anything
 class Maps(NamedTuple):
     values: Tensor  # N×H×W at the images' size, not negative, not normalised
     layer: str
-
-
-def differentiated_score(classifier: NetworkClassifier) -> str:
-    if isinstance(classifier, DiffusionClassifier):
-        return "the fusion prior's logit (v_trans) of the predicted class, through the global stream"
-    return "the logit of the predicted class"
 
 
 def grad_cam(classifier: NetworkClassifier, images: Tensor, classes: Tensor) -> Maps:

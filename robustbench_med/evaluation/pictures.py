@@ -10,13 +10,12 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from robustbench_med.console import progress
-from robustbench_med.corruptions.conditions import Condition
+from robustbench_med.compute.devices import to_device
+from robustbench_med.core.console import progress
+from robustbench_med.core.storage import atomic_write
+from robustbench_med.core.tables import csv_bytes
+from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.devices import to_device
-from robustbench_med.runs.schema import SWEEP
-from robustbench_med.storage import atomic_write
-from robustbench_med.tables import csv_bytes
 
 _TILE, _GAP, _CAPTION = 160, 8, 22  # pixels; smaller images are enlarged by a whole factor to reach the tile
 _BATCH = 64
@@ -28,11 +27,11 @@ def as_picture(pixels: NDArray[np.uint8]) -> Image.Image:
 
 
 def contact_sheet(
-    pixels: NDArray[np.uint8], image_id: str, conditions: Sequence[Condition], seed: int
+    pixels: NDArray[np.uint8], image_id: str, corruptors: Sequence[Corruptor], seed: int
 ) -> Image.Image:
-    """A row per corruption: the clean image, then each severity. `conditions` starts with clean."""
-    clean, *others = conditions
-    rows = [[clean, *group] for _, group in groupby(others, lambda each: each.corruption)]
+    """A row per corruption: the clean image, then each severity. `corruptors` starts with clean."""
+    clean, *others = corruptors
+    rows = [[clean, *group] for _, group in groupby(others, lambda each: each.condition.corruption)]
     side = pixels.shape[-1] * -(-_TILE // pixels.shape[-1])
     across, down = side + _GAP, side + _CAPTION + _GAP
     sheet = Image.new("RGB", (_GAP + across * max(map(len, rows)), _GAP + down * len(rows)), "white")
@@ -41,8 +40,10 @@ def contact_sheet(
         for column, each in enumerate(entries):
             corrupted = each.apply(torch.tensor(pixels)[None], [image_id], seed)[0].numpy()
             left, top = _GAP + column * across, _GAP + row * down
-            name = "sigma" if each.corruption == SWEEP else each.corruption
-            pen.text((left, top + 3), f"{name} {each.severity:g}" if column else name, "black", font)
+            name = "sigma" if each.condition.is_sweep else each.condition.corruption
+            pen.text(
+                (left, top + 3), f"{name} {each.condition.severity:g}" if column else name, "black", font
+            )
             tile = as_picture(corrupted).resize((side, side), Image.Resampling.NEAREST)
             sheet.paste(tile, (left, top + _CAPTION))
     return sheet
@@ -51,7 +52,7 @@ def contact_sheet(
 def export_split(
     data: Dataset,
     rows: NDArray[np.int64],
-    conditions: Sequence[Condition],
+    corruptors: Sequence[Corruptor],
     seed: int,
     device: torch.device,
     out: Path,
@@ -67,9 +68,9 @@ def export_split(
             "source_id": ids,
         }
     )
-    with progress("Exporting", len(rows) * len(conditions)) as advance:
-        for each in conditions:
-            folder = out / each.corruption / f"{each.severity:g}"
+    with progress("Exporting", len(rows) * len(corruptors)) as advance:
+        for each in corruptors:
+            folder = out / each.condition.corruption / f"{each.condition.severity:g}"
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "labels.csv").unlink(missing_ok=True)  # it comes last, and marks the folder as whole
             for start in range(0, len(rows), _BATCH):

@@ -13,66 +13,66 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from robustbench_med.console import progress
-from robustbench_med.devices import device_name, inference
-from robustbench_med.evaluation.sweep import Entrant
+from robustbench_med.compute.devices import device_name, inference
+from robustbench_med.core.console import progress
+from robustbench_med.evaluation.model_sources import LoadedModel
 from robustbench_med.models.classifier import Batch
-from robustbench_med.stats.results import Row
+from robustbench_med.runs.schema import Cost
 
 FLOP_CONVENTION = "torch's FlopCounterMode: 2 per multiply-add, in convolutions and matrix products"
 
 
 def profile(
-    entrants: Sequence[Entrant], device: torch.device, precision: str, batch_size: int, rounds: int
-) -> list[Row]:
-    """A row per model, from uint8 images at its input size, on the device, to probabilities.
+    models: Sequence[LoadedModel], device: torch.device, precision: str, batch_size: int, rounds: int
+) -> list[Cost]:
+    """The cost of each model, from uint8 images at its input size, on the device, to probabilities.
 
     The models take turns in each round, so that a drift in the machine's speed hits them alike.
     """
 
-    def run(entrant: Entrant, count: int) -> None:
-        side = entrant.network_classifier.preprocessing.input_size
+    def run(model: LoadedModel, count: int) -> None:
+        side = model.network_classifier.preprocessing.input_size
         with inference(device, precision):
-            entrant.classifier.infer(Batch(images[side][:count], [str(index) for index in range(count)]))
+            model.classifier.infer(Batch(images[side][:count], [str(index) for index in range(count)]))
         if device.type != "cpu":
             torch.accelerator.synchronize(device)
 
     generator = torch.Generator().manual_seed(0)
     images = {
         side: torch.randint(256, (batch_size, 3, side, side), generator=generator).to(device, torch.uint8)
-        for side in {entrant.network_classifier.preprocessing.input_size for entrant in entrants}
+        for side in {model.network_classifier.preprocessing.input_size for model in models}
     }
-    alone: list[list[float]] = [[] for _ in entrants]
-    batched: list[list[float]] = [[] for _ in entrants]
+    alone: list[list[float]] = [[] for _ in models]
+    batched: list[list[float]] = [[] for _ in models]
     with progress("Timing", rounds + 1) as advance:
         for _ in range(rounds + 1):  # the first warms up
-            for index, entrant in enumerate(entrants):
-                alone[index].append(statistics.median(_seconds(partial(run, entrant, 1)) for _ in range(3)))
-                batched[index].append(_seconds(partial(run, entrant, batch_size)))
+            for index, model in enumerate(models):
+                alone[index].append(statistics.median(_seconds(partial(run, model, 1)) for _ in range(3)))
+                batched[index].append(_seconds(partial(run, model, batch_size)))
             advance(1)
 
-    rows = []
-    for entrant, single, whole in zip(entrants, alone, batched, strict=True):
-        network = entrant.network_classifier.network
+    costs = []
+    for model, single, whole in zip(models, alone, batched, strict=True):
+        network = model.network_classifier.network
         weights = sum(tensor.nbytes for tensor in (*network.parameters(), *network.buffers()))
-        rows.append(
-            {
-                "model": entrant.record.name,
-                "seed": entrant.record.seed,
-                "weights": entrant.record.weights,
-                "latency_ms": 1000 * statistics.median(single[1:]),
-                "images_per_second": batch_size / statistics.median(whole[1:]),
-                "gflops": count_flops(partial(run, entrant, 1)) / 1e9,
-                "parameters": sum(tensor.numel() for tensor in network.parameters()),
-                "peak_memory_mb": (weights + peak_bytes(partial(run, entrant, batch_size), device)) / 2**20,
-                "input_size": entrant.network_classifier.preprocessing.input_size,
-                "batch_size": batch_size,
-                "precision": precision,
-                "device": device_name(device),
-                "flop_convention": FLOP_CONVENTION,
-            }
+        costs.append(
+            Cost(
+                model=model.record.name,
+                seed=model.record.seed,
+                weights=model.record.weights,
+                latency_ms=1000 * statistics.median(single[1:]),
+                images_per_second=batch_size / statistics.median(whole[1:]),
+                gflops=count_flops(partial(run, model, 1)) / 1e9,
+                parameters=sum(tensor.numel() for tensor in network.parameters()),
+                peak_memory_mb=(weights + peak_bytes(partial(run, model, batch_size), device)) / 2**20,
+                input_size=model.network_classifier.preprocessing.input_size,
+                batch_size=batch_size,
+                precision=precision,
+                device=device_name(device),
+                flop_convention=FLOP_CONVENTION,
+            )
         )
-    return rows
+    return costs
 
 
 def _seconds(work: Callable[[], None]) -> float:
@@ -82,7 +82,7 @@ def _seconds(work: Callable[[], None]) -> float:
 
 
 def count_flops(work: Callable[[], object]) -> int:
-    """Fused attention kernels are switched off, since the counter cannot see into them."""
+    """Count the FLOPs of `work`, with fused attention off, since the counter cannot see into it."""
     fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:

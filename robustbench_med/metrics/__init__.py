@@ -1,7 +1,18 @@
-"""Metrics: pure functions of probabilities and labels."""
+"""Metrics, each declared once. Importing a family's module registers its metrics."""
 
 from robustbench_med.metrics import classification, confidence
-from robustbench_med.metrics.registry import DEFAULT_BINS, METRICS, Sample, headline_kappa
+from robustbench_med.metrics.registry import METRICS, Metric, MetricInfo, metric
+from robustbench_med.metrics.sample import DEFAULT_BINS, Sample
 from robustbench_med.metrics.scoring import score
 
-__all__ = ["DEFAULT_BINS", "METRICS", "Sample", "classification", "confidence", "headline_kappa", "score"]
+__all__ = [
+    "DEFAULT_BINS",
+    "METRICS",
+    "Metric",
+    "MetricInfo",
+    "Sample",
+    "classification",
+    "confidence",
+    "metric",
+    "score",
+]

@@ -1,85 +1,132 @@
 """How often the predicted class is right, and how well probabilities rank the classes."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from robustbench_med.metrics.registry import Sample, metric
+from robustbench_med.metrics.intervals import SHARE, SHARE_OF_FEW
+from robustbench_med.metrics.registry import metric
+from robustbench_med.metrics.sample import Flags, Floats, Indices, Sample
 
-_COLLAPSED_PREDICTIONS = 0.95
-_COLLAPSED_LABELS = 0.90
+# Statistics of single images. A metric's argument is the sum of the statistic in the same place.
 
 
-@metric("Acc", higher_is_better=True)
-def accuracy(sample: Sample) -> float:
+def images(sample: Sample) -> Floats:
+    """1 for each image, so that the sum is their number."""
+    return np.ones(len(sample.groups))
+
+
+def _correct(sample: Sample) -> Flags:
+    return sample.correct
+
+
+def _labelled(sample: Sample) -> Flags:
+    return sample.one_hot
+
+
+def _predicted(sample: Sample) -> Flags:
+    return np.asarray(sample.predicted[:, None] == np.arange(len(sample.classes)))
+
+
+def _true_positives(sample: Sample) -> Flags:
+    return sample.one_hot & sample.correct[:, None]
+
+
+def _squared_distance(sample: Sample) -> Indices:
+    return (sample.labels - sample.predicted) ** 2
+
+
+def _placements_of_members(sample: Sample) -> Floats:
+    return sample.placements * sample.one_hot
+
+
+def _placements_of_others(sample: Sample) -> Floats:
+    return sample.placements * ~sample.one_hot
+
+
+def _groups_by_class(sample: Sample) -> Indices:
+    """For each class, the number of groups that have an image of it."""
+    width = len(sample.classes)
+    return np.bincount(np.unique(sample.groups * width + sample.labels) % width, minlength=width)
+
+
+def _mean_of_defined(by_class: Floats) -> Floats:
+    return np.asarray(np.nansum(by_class, axis=1) / (~np.isnan(by_class)).sum(axis=1))
+
+
+@metric("Acc", "accuracy", higher_is_better=True, sums=[_correct, images], interval=SHARE)
+def accuracy(correct: Floats, count: Floats) -> Floats:
     """The share of images whose most probable class is their label."""
-    return float(sample.correct.mean())
+    return correct / count
 
 
-def recalls(sample: Sample) -> list[float | None]:
-    """Per class, the share of its images that are predicted right; None for a class with no image."""
-    return [float(row[k] / row.sum()) if row.any() else None for k, row in enumerate(sample.confusion)]
+@metric(
+    "Recall",
+    "recall",
+    higher_is_better=True,
+    sums=[_true_positives, _labelled],
+    interval=SHARE_OF_FEW,
+    per_class=True,
+    rests_on=_groups_by_class,
+)
+def recall(true_positives: Floats, labelled: Floats) -> Floats:
+    """For each class, the share of its images that are predicted right.
+
+    Undefined for a class with no image.
+    """
+    return true_positives / labelled
 
 
-@metric("BalAcc", higher_is_better=True)
-def balanced_accuracy(sample: Sample) -> float:
+@metric("BalAcc", "balanced accuracy", higher_is_better=True, sums=[_true_positives, _labelled])
+def balanced_accuracy(true_positives: Floats, labelled: Floats) -> Floats:
     """The mean recall of the classes that occur in the labels."""
-    return float(np.mean([recall for recall in recalls(sample) if recall is not None]))
+    return _mean_of_defined(recall(true_positives, labelled))
 
 
-@metric("F1", higher_is_better=True)
-def macro_f1(sample: Sample) -> float:
+@metric("F1", "macro-averaged F1", higher_is_better=True, sums=[_true_positives, _labelled, _predicted])
+def macro_f1(true_positives: Floats, labelled: Floats, predicted: Floats) -> Floats:
     """The mean of 2TP / (2TP + FP + FN) over the classes that are labelled or predicted."""
-    totals = sample.confusion.sum(axis=0) + sample.confusion.sum(axis=1)
-    return float(np.mean(2 * sample.confusion.diagonal()[totals > 0] / totals[totals > 0]))
+    return _mean_of_defined(2 * true_positives / (labelled + predicted))
 
 
-@metric("Kappa", higher_is_better=True)
-def kappa(sample: Sample) -> float | None:
+@metric(
+    "Kappa",
+    "Cohen's kappa",
+    higher_is_better=True,
+    range=(-1, 1),
+    sums=[_correct, images, _labelled, _predicted],
+)
+def kappa(correct: Floats, count: Floats, labelled: Floats, predicted: Floats) -> Floats:
     """Cohen's kappa: 1 − observed disagreement / disagreement by chance.
 
     Undefined where labels and predictions are all one class.
     """
-    return _weighted_kappa(sample.confusion, 1 - np.eye(len(sample.confusion)))
+    return np.asarray(1 - count * (count - correct) / (count**2 - (labelled * predicted).sum(axis=1)))
 
 
-@metric("QWK", higher_is_better=True)
-def qwk(sample: Sample) -> float | None:
+@metric(
+    "QWK",
+    "quadratically weighted kappa",
+    higher_is_better=True,
+    range=(-1, 1),
+    sums=[_squared_distance, images, _labelled, _predicted],
+)
+def qwk(distance: Floats, count: Floats, labelled: Floats, predicted: Floats) -> Floats:
     """Kappa with the weight (i − j)² on taking class i for class j, over all declared classes."""
-    grades = np.arange(len(sample.confusion), dtype=np.float64)
-    return _weighted_kappa(sample.confusion, (grades[:, None] - grades) ** 2)
+    grades = np.arange(labelled.shape[1], dtype=np.float64)
+    by_chance = ((labelled @ (grades[:, None] - grades) ** 2) * predicted).sum(axis=1)
+    return np.asarray(1 - count * distance / by_chance)
 
 
-def _weighted_kappa(confusion: NDArray[np.float64], weights: NDArray[np.float64]) -> float | None:
-    by_chance = confusion.sum(axis=1) @ weights @ confusion.sum(axis=0)
-    return float(1 - confusion.sum() * (weights * confusion).sum() / by_chance) if by_chance else None
-
-
-@metric("AUROC", higher_is_better=True)
-def auroc(sample: Sample) -> float | None:
+@metric(
+    "AUROC",
+    "area under the ROC curve",
+    higher_is_better=True,
+    sums=[_placements_of_members, _placements_of_others, _labelled, images],
+)
+def auroc(members: Floats, others: Floats, labelled: Floats, count: Floats) -> Floats:
     """The mean one-against-the-rest area under the ROC curve of the classes in the labels.
 
-    A tie counts as half. Undefined where the labels are all one class.
+    A tie counts as half. Undefined where the labels are all one class. The resamples are linearised, as in
+    DeLong's method: the mean placement of a class's images, plus the change in that of the others.
     """
-    ranks = placements(sample)
-    areas = [ranks[member, k].mean() for k, member in enumerate(sample.one_hot.T) if 0 < member.mean() < 1]
-    return float(np.mean(areas)) if areas else None
-
-
-def placements(sample: Sample) -> NDArray[np.float64]:
-    """N×C: per class, the share of the other side that an image is ranked rightly against."""
-    ranks = np.zeros(sample.probabilities.shape)
-    for column, scores, member in zip(ranks.T, sample.probabilities.T, sample.one_hot.T, strict=True):
-        for side, sign in ((member, 1), (~member, -1)):
-            ours, others = sign * scores[side], np.sort(sign * scores[~side])
-            column[side] = (others.searchsorted(ours) + others.searchsorted(ours, "right")) / max(
-                1, 2 * len(others)
-            )
-    return ranks
-
-
-def collapsed_class(sample: Sample) -> int | None:
-    """The class that gets at least 95% of the predictions though it has at most 90% of the labels."""
-    shares = sample.confusion.sum(axis=0) / len(sample.labels)
-    top = int(shares.argmax())
-    collapsed = shares[top] >= _COLLAPSED_PREDICTIONS and sample.one_hot[:, top].mean() <= _COLLAPSED_LABELS
-    return top if collapsed else None
+    of_members, of_others = members / labelled, others / (count[:, None] - labelled)
+    return _mean_of_defined(of_members + (of_others - of_others[0])).clip(0, 1)

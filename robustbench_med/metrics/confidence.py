@@ -1,79 +1,141 @@
 """How honest the probabilities are: calibration errors, proper scores and selective risk."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from robustbench_med.metrics.registry import Sample, metric
+from robustbench_med.metrics.classification import images
+from robustbench_med.metrics.intervals import TAIL, Interval, IntervalRule, Resampled
+from robustbench_med.metrics.registry import metric
+from robustbench_med.metrics.sample import Flags, Floats, Indices, Sample
 
-Floats = NDArray[np.float64]
-
-
-def equal_width(bins: int) -> Floats:
-    """The inner edges of the bins."""
-    return np.arange(1, bins, dtype=np.float64) / bins
+_FLOOR_TRIALS = 200
 
 
-def _gaps(stated: Floats, happened: NDArray[np.bool_], edges: Floats) -> tuple[Floats, Floats]:
-    """For each bin (lo, hi] that is not empty: |frequency − mean probability|, and its share of the rows."""
-    bins = edges.searchsorted(stated, "left")
-    counts = np.bincount(bins)
-    used = counts > 0
-    return np.abs(np.bincount(bins, happened - stated))[used] / counts[used], counts[used] / len(stated)
+def equal_width_bins(probabilities: Floats, bins: int) -> Indices:
+    """The bin (lo, hi] of each probability."""
+    return np.asarray((np.arange(1, bins, dtype=np.float64) / bins).searchsorted(probabilities), np.int64)
 
 
-def _expected_gap(stated: Floats, happened: NDArray[np.bool_], edges: Floats) -> float:
-    gaps, shares = _gaps(stated, happened, edges)
-    return float(gaps @ shares)
+def _gap_by_bin(sample: Sample) -> Floats:
+    """N×bins: each image's correctness less its confidence, in the column of its bin."""
+    gaps = np.zeros((len(sample.labels), sample.bins))
+    own_bins = equal_width_bins(sample.confidence, sample.bins)
+    gaps[np.arange(len(gaps)), own_bins] = sample.correct - sample.confidence
+    return gaps
 
 
-@metric("ECE", higher_is_better=False)
-def ece(sample: Sample) -> float:
+def _errors_of_gaps(gaps: Floats, count: Floats) -> list[Floats]:
+    """For each resample, the total error of its gaps, and their sum in the direction of the observed ones."""
+    weighted = gaps / count[:, None]
+    return [np.abs(weighted - weighted[0]).sum(axis=1), weighted @ np.sign(weighted[0])]
+
+
+def _ece_bounds(resampled: Resampled) -> Interval:
+    """Bound ECE, whose estimate is biased upward, so that percentiles would miss a small true value.
+
+    By the triangle inequality, the true ECE is at least the estimate less the total error of the gaps. It is
+    seldom above the estimate by more than the noise in the direction of the observed gaps.
+    """
+    value, (total_error, directed) = resampled.values[0], resampled.rows[1:, 1:]
+    low, high = value - np.quantile(total_error, 1 - TAIL), value + 1.96 * directed.std()
+    return max(0.0, float(low)), min(1.0, float(high))
+
+
+def ece_floor(sample: Sample) -> float:
+    """The mean ECE that a perfectly calibrated model with these confidences scores on independent images."""
+    confidence = np.sort(sample.confidence)
+    _, starts = np.unique(equal_width_bins(confidence, sample.bins), return_index=True)
+    rng = np.random.default_rng(0)
+    totals = [
+        np.abs(np.add.reduceat((rng.random(len(confidence)) < confidence) - confidence, starts)).sum()
+        for _ in range(_FLOOR_TRIALS)
+    ]
+    return float(np.mean(totals) / len(confidence))
+
+
+@metric(
+    "ECE",
+    "expected calibration error",
+    higher_is_better=False,
+    sums=[_gap_by_bin, images],
+    interval=IntervalRule(_ece_bounds, _errors_of_gaps),
+    floor=ece_floor,
+    tolerance=0.01,
+)
+def ece(gaps: Floats, count: Floats) -> Floats:
     """Top-label expected calibration error: Σ share × |accuracy − confidence| over equal-width bins.
 
     Bins are (lo, hi]. With two classes it is still the predicted class's, not the positive class's.
     """
-    return _expected_gap(sample.confidence, sample.correct, equal_width(sample.bins))
+    return np.asarray(np.abs(gaps).sum(axis=1) / count)
 
 
-@metric("ECE-mass", higher_is_better=False)
+def _expected_gap(stated: Floats, happened: Flags, bins: Indices) -> float:
+    """The mean over the images of their bin's |frequency − mean probability|."""
+    return float(np.abs(np.bincount(bins, happened - stated)).sum() / len(stated))
+
+
+@metric("ECE-mass", "expected calibration error over bins of equal mass", higher_is_better=False)
 def equal_mass_ece(sample: Sample) -> float:
     """Top-label ECE over bins that hold equally many images; equal confidences stay in one bin."""
-    count = len(sample.labels)
-    last_of_bin = (np.arange(1, sample.bins) * count - 1) // sample.bins
-    return _expected_gap(sample.confidence, sample.correct, np.sort(sample.confidence)[last_of_bin])
+    last_of_bin = (np.arange(1, sample.bins) * len(sample.labels) - 1) // sample.bins
+    bins = np.sort(sample.confidence)[last_of_bin].searchsorted(sample.confidence)
+    return _expected_gap(sample.confidence, sample.correct, bins)
 
 
-@metric("cwECE", higher_is_better=False)
+@metric("cwECE", "class-wise expected calibration error", higher_is_better=False)
 def classwise_ece(sample: Sample) -> float:
     """The mean, over the declared classes, of the ECE of each class's probability."""
     columns = zip(sample.probabilities.T, sample.one_hot.T, strict=True)
-    return float(np.mean([_expected_gap(*column, equal_width(sample.bins)) for column in columns]))
+    errors = [
+        _expected_gap(stated, member, equal_width_bins(stated, sample.bins)) for stated, member in columns
+    ]
+    return float(np.mean(errors))
 
 
-@metric("MCE", higher_is_better=False)
+@metric("MCE", "maximum calibration error", higher_is_better=False)
 def mce(sample: Sample) -> float:
     """Maximum calibration error: the largest |accuracy − confidence| among ECE's bins."""
-    gaps, _ = _gaps(sample.confidence, sample.correct, equal_width(sample.bins))
-    return float(gaps.max())
+    bins = equal_width_bins(sample.confidence, sample.bins)
+    gaps = np.abs(np.bincount(bins, sample.correct - sample.confidence))
+    return float((gaps / np.bincount(bins).clip(1)).max())
 
 
-@metric("NLL", higher_is_better=False)
-def nll(sample: Sample) -> float:
+def _per_image_nll(sample: Sample) -> Floats:
+    of_label = sample.probabilities[sample.one_hot]
+    return np.asarray(np.abs(np.log(of_label.clip(np.finfo(np.float64).eps, 1))))
+
+
+@metric(
+    "NLL",
+    "negative log-likelihood",
+    higher_is_better=False,
+    range=(0, None),
+    sums=[_per_image_nll, images],
+    tolerance=0.02,
+)
+def nll(total: Floats, count: Floats) -> Floats:
     """The mean of −ln p(label). A probability under 2.2e-16 counts as that, as in scikit-learn."""
-    return float(surprises(sample).mean())
+    return total / count
 
 
-def surprises(sample: Sample) -> Floats:
-    return np.asarray(np.abs(np.log(sample.probabilities[sample.one_hot].clip(np.finfo(np.float64).eps, 1))))
+def _squared_error(sample: Sample) -> Floats:
+    return np.asarray(((sample.probabilities - sample.one_hot) ** 2).sum(axis=1))
 
 
-@metric("Brier", higher_is_better=False)
-def brier(sample: Sample) -> float:
+@metric(
+    "Brier",
+    "Brier score",
+    higher_is_better=False,
+    range=(0, 2),
+    sums=[_squared_error, images],
+    tolerance=0.01,
+)
+def brier(total: Floats, count: Floats) -> Floats:
     """The mean of Σ (p − one-hot label)² over all classes: from 0 to 2, for two classes too."""
-    return float(((sample.probabilities - sample.one_hot) ** 2).sum(axis=1).mean())
+    return total / count
 
 
-@metric("AURC", higher_is_better=False)
+@metric("AURC", "area under the risk–coverage curve", higher_is_better=False)
 def aurc(sample: Sample) -> float:
     """Area under the risk–coverage curve: the mean, over k, of the error of the k most confident images.
 
@@ -87,10 +149,3 @@ def selective_risks(sample: Sample) -> Floats:
     _, level, counts = np.unique(-sample.confidence, return_inverse=True, return_counts=True)
     errors = np.repeat(np.bincount(level, ~sample.correct) / counts, counts)
     return np.asarray(errors.cumsum() / np.arange(1, len(errors) + 1), dtype=np.float64)
-
-
-def reliability(sample: Sample) -> Floats:
-    """3×bins: each bin's number of images, and its sums of confidences and of right answers."""
-    bins = equal_width(sample.bins).searchsorted(sample.confidence)
-    columns = (None, sample.confidence, sample.correct)
-    return np.array([np.bincount(bins, weights, sample.bins) for weights in columns], dtype=np.float64)

@@ -1,71 +1,137 @@
-"""The registry of metrics, and the checked input that they share."""
+"""How a metric is declared, and the registry of those that are."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-DEFAULT_BINS = 15
+from robustbench_med.core.errors import unknown
+from robustbench_med.core.storage import Record
+from robustbench_med.metrics.intervals import PERCENTILES, IntervalRule
 
-
-@dataclass(frozen=True)
-class Sample:
-    """N rows of probabilities over the C declared classes, and their labels as class indices."""
-
-    probabilities: NDArray[np.float64]
-    labels: NDArray[np.int64]
-    bins: int = DEFAULT_BINS
-
-    @cached_property
-    def predicted(self) -> NDArray[np.int64]:
-        """The most probable class; the first of them in a tie."""
-        return np.asarray(self.probabilities.argmax(axis=1), dtype=np.int64)
-
-    @cached_property
-    def confidence(self) -> NDArray[np.float64]:
-        return np.asarray(self.probabilities.max(axis=1))
-
-    @cached_property
-    def correct(self) -> NDArray[np.bool_]:
-        return np.asarray(self.predicted == self.labels)
-
-    @cached_property
-    def one_hot(self) -> NDArray[np.bool_]:
-        return np.asarray(self.labels[:, None] == np.arange(self.probabilities.shape[1]))
-
-    @cached_property
-    def confusion(self) -> NDArray[np.float64]:
-        """C×C counts: a row per label, a column per prediction."""
-        classes = self.probabilities.shape[1]
-        counts = np.bincount(self.labels * classes + self.predicted, minlength=classes**2)
-        return counts.reshape(classes, classes).astype(np.float64)
+# A task's sample → a number, or a row of numbers, for each image.
+Statistic = Callable[[Any], ArrayLike]
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-MetricFunction = Callable[[Sample], float | None]
+class MetricInfo(Record):
+    """All that a reader of results needs to know of a metric."""
 
-
-@dataclass(frozen=True)
-class Metric:
-    function: MetricFunction  # returns None where the metric is undefined
-    title: str
+    name: str  # its JSON key
+    title: str  # for the head of a column
+    words: str
     higher_is_better: bool
+    range: tuple[float, float | None]  # None is unbounded
+    has_interval: bool
+    tolerance: float | None = None  # if set, the gate watches the metric unasked
+    floor_key: str | None = None  # the JSON key of what a perfect model would score on so few images
+    family: str | None = None  # `recall` for `recall_mel`
+    class_name: str | None = None
+
+    @property
+    def heading(self) -> str:
+        """The title, with an arrow that points the better way."""
+        return f"{self.title} {'↑' if self.higher_is_better else '↓'}"
+
+    @property
+    def worse_sign(self) -> int:
+        """The sign of a change for the worse."""
+        return -1 if self.higher_is_better else 1
+
+
+class Metric(MetricInfo):
+    """A metric's declaration. See `metric` for the fields."""
+
+    function: Callable[..., Any]
+    sums: tuple[Statistic, ...]
+    interval: IntervalRule
+    per_class: bool
+    rests_on: Callable[[Any], Any] | None
+    floor: Callable[[Any], float] | None
+    tasks: tuple[str, ...]
+
+    def for_classes(self, classes: Sequence[str]) -> list["Metric"]:
+        """The metric of each class or, if it is not one per class, just itself."""
+        if not self.per_class:
+            return [self]
+        return [
+            self.model_copy(
+                update={
+                    "name": f"{self.name}_{name}",
+                    "title": f"{self.title} {name}",
+                    "words": f"{self.words} of {name}",
+                    "family": self.name,
+                    "class_name": name,
+                }
+            )
+            for name in classes
+        ]
 
 
 METRICS: dict[str, Metric] = {}
 
 
-def metric(title: str, *, higher_is_better: bool) -> Callable[[MetricFunction], MetricFunction]:
-    """Register a metric under its function's name, which is also its JSON key."""
+def metric(
+    title: str,
+    words: str,
+    *,
+    higher_is_better: bool,
+    range: tuple[float, float | None] = (0, 1),
+    sums: Sequence[Statistic] = (),
+    interval: IntervalRule = PERCENTILES,
+    per_class: bool = False,
+    rests_on: Callable[[Any], ArrayLike] | None = None,
+    floor: Callable[[Any], float] | None = None,
+    tolerance: float | None = None,
+    tasks: Sequence[str] = ("classification",),
+) -> Callable[[F], F]:
+    """Declare a metric under its function's name, which is also its JSON key.
 
-    def register(function: MetricFunction) -> MetricFunction:
-        METRICS[function.__name__] = Metric(function, title, higher_is_better)
+    Args:
+        sums: statistics of single images. The function gets the sum of each over the images, with a row for
+            the test set and one for each resample, and returns a value per row; NaN is undefined. That gives
+            the metric an interval, a paired test and a gate tolerance. Without `sums`, the function gets the
+            sample and returns one number.
+        per_class: the function returns a column per class, and the keys are `<name>_<class>`.
+        rests_on: the number of groups that the value rests on, or that of each class, if not all of them.
+        floor: what a perfect model would score on this sample, where that is not the end of the range.
+        tolerance: the worsening that the gate allows by default. Without one it is watched only if asked.
+    """
+
+    def register(function: F) -> F:
+        name = function.__name__
+        METRICS[name] = Metric(
+            name=name,
+            title=title,
+            words=words,
+            higher_is_better=higher_is_better,
+            range=range,
+            has_interval=bool(sums),
+            tolerance=tolerance,
+            floor_key=f"{name}_floor" if floor else None,
+            function=function,
+            sums=tuple(sums),
+            interval=interval,
+            per_class=per_class,
+            rests_on=rests_on,
+            floor=floor,
+            tasks=tuple(tasks),
+        )
         return function
 
     return register
 
 
-def headline_kappa(ordinal: bool) -> str:
-    """The agreement metric to lead with: QWK means something only where classes have an order."""
-    return "qwk" if ordinal else "kappa"
+def declared_for(task: str) -> list[Metric]:
+    """A task's metrics in the order of their keys: those of each class come last."""
+    return sorted((each for each in METRICS.values() if task in each.tasks), key=lambda each: each.per_class)
+
+
+def metrics_named(names: Iterable[str], known: Mapping[str, MetricInfo], kind: str) -> list[MetricInfo]:
+    """The known metrics that a user names. `recall` stands for that of every class."""
+    chosen: dict[str, MetricInfo] = {}
+    for name in names:
+        if not (matches := {key: each for key, each in known.items() if name in (key, each.family)}):
+            raise unknown(kind, name, known)
+        chosen |= matches
+    return list(chosen.values())

@@ -1,16 +1,26 @@
-"""Checks probabilities and labels, and computes every registered metric."""
+"""Computes declared metrics on a sample, with or without its resamples."""
 
+import math
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from robustbench_med.errors import InputError, listing
-from robustbench_med.metrics.classification import recalls
-from robustbench_med.metrics.registry import DEFAULT_BINS, METRICS, Sample
+from robustbench_med.metrics.bootstrap import resampled_sums
+from robustbench_med.metrics.intervals import Resampled
+from robustbench_med.metrics.registry import Metric, Statistic, declared_for
+from robustbench_med.metrics.sample import DEFAULT_BINS, Floats, Indices, checked_sample
 
-MAX_BINS = 1000
-MAX_CLASSES = 1000
+
+class TaskSample(Protocol):
+    """What the sample of any task has."""
+
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+
+    @property
+    def groups(self) -> Indices: ...
 
 
 def score(
@@ -28,43 +38,49 @@ def score(
         bins: for the calibration errors.
         classes: names for the `recall_<class>` keys; the indices by default.
     """
-    sample = checked_sample(probabilities, labels, bins)
-    count = sample.probabilities.shape[1]
-    names = [str(name) for name in (range(count) if classes is None else classes)]
-    if len(names) != count or len(set(names)) != count:
-        raise InputError(f"There are {count} columns of probabilities, but the classes are {listing(names)}.")
-    return score_sample(sample, names)
+    sample = checked_sample(probabilities, labels, classes, bins=bins)
+    return values_of(sample, declared_for("classification"))
 
 
-def score_sample(sample: Sample, classes: Sequence[str]) -> dict[str, float | None]:
-    values = {name: metric.function(sample) for name, metric in METRICS.items()}
-    return values | {f"recall_{name}": value for name, value in zip(classes, recalls(sample), strict=True)}
+def values_of(sample: TaskSample, metrics: Sequence[Metric]) -> dict[str, float | None]:
+    """The metrics' values by key; None where one is undefined."""
+    return {key: defined(each.values[0]) for key, each in compute(sample, metrics, resample=False).items()}
 
 
-def improper_rows(probabilities: NDArray[np.float64]) -> NDArray[np.intp]:
-    """The rows that are not distributions, allowing for rounding to three decimals or to half precision."""
-    tolerance = max(0.005, 0.0005 * probabilities.shape[1]) + 1e-9
-    in_range = ((probabilities >= 0) & (probabilities <= 1 + 1e-6)).all(axis=1)
-    return np.flatnonzero(~in_range | (np.abs(probabilities.clip(0, 1).sum(axis=1) - 1) > tolerance))
+def defined(value: float) -> float | None:
+    """A value as results hold it: None in place of NaN."""
+    return float(value) if math.isfinite(value) else None
 
 
-def checked_sample(probabilities: ArrayLike, labels: ArrayLike, bins: int = DEFAULT_BINS) -> Sample:
-    if not (isinstance(bins, int | np.integer) and 1 <= bins <= MAX_BINS):
-        raise InputError(f"The number of bins must be an integer from 1 to {MAX_BINS:,}, not {bins}.")
-    try:
-        rows, indices = np.asarray(probabilities, np.float64), np.asarray(labels, np.float64)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"Probabilities and labels must be arrays of numbers on the CPU: {error}") from error
-    if rows.ndim != 2 or rows.shape[0] < 1 or not 2 <= rows.shape[1] <= MAX_CLASSES:
-        raise InputError(f"Probabilities must be N×C, with 2 to {MAX_CLASSES:,} classes, not {rows.shape}.")
-    if indices.shape not in ((len(rows),), (len(rows), 1)):
-        raise InputError(f"There are {len(rows)} rows of probabilities, but labels of shape {indices.shape}.")
-    if len(bad := improper_rows(rows)):
-        raise InputError(
-            f"Row {listing(bad)} (from 0) is not probabilities from 0 to 1 that sum to 1: "
-            f"{rows[bad[0]].tolist()}. Logits need a softmax first."
-        )
-    if len(strangers := np.setdiff1d(indices, np.arange(rows.shape[1]))):
-        found = listing(f"{label:g}" for label in strangers)
-        raise InputError(f"Labels must be class indices from 0 to {rows.shape[1] - 1}; found {found}.")
-    return Sample(rows, indices.astype(np.int64).ravel(), bins)
+def compute(sample: TaskSample, metrics: Sequence[Metric], *, resample: bool = True) -> dict[str, Resampled]:
+    """Each metric by key, on the sample and, if it is a function of sums, on every resample."""
+    sums = _sums(sample, list(dict.fromkeys(each for metric in metrics for each in metric.sums)), resample)
+    found, all_groups = {}, int(sample.groups.max()) + 1
+    for metric in metrics:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if own := [sums[each] for each in metric.sums]:
+                further = metric.interval.further_rows(*own) if resample else ()
+                rows = np.stack([metric.function(*own), *further], dtype=np.float64)
+            else:
+                rows = np.array([[metric.function(sample)]], dtype=np.float64)
+        columns = np.moveaxis(rows, 2, 0) if metric.per_class else [rows]
+        groups = metric.rests_on(sample) if metric.rests_on and resample else all_groups
+        for each, column, count in zip(
+            metric.for_classes(sample.classes), columns, np.broadcast_to(groups, len(columns)), strict=True
+        ):
+            found[each.name] = Resampled(column, int(count), metric.interval)
+    return found
+
+
+def _sums(sample: TaskSample, statistics: Sequence[Statistic], resample: bool) -> dict[Statistic, Floats]:
+    """Each statistic's sum over the images in row 0, and over each resample's in the rows below."""
+    per_image = [np.asarray(statistic(sample), np.float64) for statistic in statistics]
+    sums = [values.sum(axis=0, keepdims=True) for values in per_image]
+    if resample and statistics:
+        together = resampled_sums(np.column_stack(per_image), sample.groups)
+        parts = np.split(together, np.cumsum([own.size for own in sums])[:-1], axis=1)
+        sums = [
+            np.concatenate([own, part.reshape(-1, *own.shape[1:])])
+            for own, part in zip(sums, parts, strict=True)
+        ]
+    return dict(zip(statistics, sums, strict=True))

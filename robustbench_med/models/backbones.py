@@ -7,8 +7,8 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from robustbench_med.errors import InputError, first_line, unknown
-from robustbench_med.models.classifier import Preprocessing
+from robustbench_med.core.errors import InputError, first_line, unknown
+from robustbench_med.records.architecture import Preprocessing
 
 
 def backbone_config(name: str) -> Any:

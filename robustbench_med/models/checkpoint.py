@@ -1,11 +1,9 @@
 """The checkpoint: one safetensors file that holds all that evaluation needs."""
 
 import hashlib
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -13,50 +11,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from robustbench_med.data.spec import DataRecord
-from robustbench_med.devices import pick_device
-from robustbench_med.errors import InputError
-from robustbench_med.models.calibration import Calibration
-from robustbench_med.models.classifier import Classifier, NetworkClassifier, Preprocessing
-from robustbench_med.models.diffusion_classifier import DiffusionClassifier, Sampling
-from robustbench_med.models.networks import Architecture
-from robustbench_med.models.weights_file import diagnose
-from robustbench_med.storage import Record, atomic_write, digest, parse_record
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.storage import atomic_write, digest, parse_record
+from robustbench_med.models.classifier import NetworkClassifier
+from robustbench_med.models.networks import create_classifier
+from robustbench_med.models.weights_file import read_metadata
+from robustbench_med.records.header import FORMAT_VERSION, Header
+from robustbench_med.records.inference import InferenceSettings
+from robustbench_med.tasks import task_named
 
-FORMAT_VERSION = 1
 _KEY = "robustmed"
 _TRAINED_ON = "robustmed/trained_on"
-
-
-class EncoderRecord(Record):
-    """Which encoder a diffusion classifier holds."""
-
-    digest: str  # equal for checkpoints that hold the same one
-    taken_from: str | None  # the file name of the checkpoint given as --encoder
-    taken_digest: str | None = None  # of that one's encoder, which differs from `digest` after fine-tuning
-    recipe: dict[str, Any]  # the keys that only its training used
-    val_accuracy: float  # of its global prior
-
-
-class Header(Record):
-    """The checkpoint's metadata."""
-
-    format_version: int = FORMAT_VERSION
-    method: str
-    recipe: dict[str, Any]
-    job: str  # a digest of the recipe, seed and data, by which a repeated command knows its checkpoint
-    seed: int
-    architecture: Architecture
-    preprocessing: Preprocessing
-    classes: tuple[str, ...]
-    ordinal: bool
-    data: DataRecord
-    epoch: int  # of the last stage, whose weights these are; from 1
-    history: list[dict[str, Any]]
-    encoder: EncoderRecord | None = None
-    augmented_with: tuple[str, ...] = ()  # the corruptions that any of its weights were trained on
-    calibration: Calibration | None = None
-    versions: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -78,26 +43,35 @@ class Checkpoint:
         trained_on = weights.pop(_TRAINED_ON).numpy().view(np.uint64)
         return cls(header, weights, trained_on)
 
-    def classifier(self, sampling: Sampling | None = None) -> NetworkClassifier:
+    @classmethod
+    def of_classifier(cls, classifier: NetworkClassifier) -> "Checkpoint":
+        """The checkpoint of what `load_model` returned, with the weights that it has now."""
+        assert classifier.origin is not None
+        weights = {name: tensor.cpu() for name, tensor in classifier.network.state_dict().items()}
+        return cls(classifier.origin.header, weights, classifier.origin.trained_on)
+
+    def classifier(self, settings: InferenceSettings | None = None) -> NetworkClassifier:
+        """The model on the CPU, ready to predict with these settings or its default ones."""
+        header = self.header
         with torch.random.fork_rng(devices=[]):  # building draws initial weights
-            network = self.header.architecture.build()
+            classifier = create_classifier(
+                header.architecture,
+                list(header.classes),
+                preprocessing=header.preprocessing,
+                settings=settings,
+            )
         try:
-            network.load_state_dict(self.weights)
+            classifier.network.load_state_dict(self.weights)
         except RuntimeError as error:
             raise InputError(
-                f"The checkpoint's weights do not fit this timm's {self.header.architecture.backbone}. "
-                f"Install the timm that wrote it, {self.header.versions['timm']}."
+                f"The checkpoint's weights do not fit this timm's {header.architecture.backbone}. "
+                f"Install the timm that wrote it, {header.versions['timm']}."
             ) from error
-        header = self.header
-        classifier = header.architecture.classifier(
-            network, header.preprocessing, list(header.classes), sampling or Sampling()
-        )
-        classifier.calibration = header.calibration
+        classifier.task, classifier.calibration = task_named(header.task), header.calibration
         classifier.network_key = replace(
             self, header=header.model_copy(update={"calibration": None})
         ).identity()
-        if isinstance(classifier, DiffusionClassifier):
-            classifier.encoder_key = self.encoder_digest()
+        classifier.encoder_key = self.encoder_digest() if self.encoder_weights() else None
         return classifier
 
     def encoder_weights(self) -> dict[str, Tensor]:
@@ -105,7 +79,7 @@ class Checkpoint:
         return {name.removeprefix(prefix): w for name, w in self.weights.items() if name.startswith(prefix)}
 
     def encoder_digest(self) -> str:
-        """Of all that determines a dual-stream encoder's output."""
+        """A digest of all that determines a dual-stream encoder's output."""
         described = self.header.architecture.model_dump(exclude={"head"})
         return digest(
             described, self.header.preprocessing.model_dump(), weights_digest(self.encoder_weights())
@@ -122,11 +96,11 @@ class Checkpoint:
 
 
 def is_checkpoint(path: Path) -> bool:
-    return path.is_file() and _KEY in diagnose(path)
+    return path.is_file() and _KEY in read_metadata(path)
 
 
 def _read_header(path: Path) -> Header:
-    if _KEY not in (metadata := diagnose(path)):
+    if _KEY not in (metadata := read_metadata(path)):
         raise InputError(
             f"{path} is not a robustmed checkpoint. Only `evaluate` takes models trained elsewhere."
         )
@@ -134,7 +108,7 @@ def _read_header(path: Path) -> Header:
 
 
 def header_of(path: Path) -> Header | None:
-    """None if there is no sound checkpoint there."""
+    """The header of the checkpoint at `path`; None if there is no sound one."""
     try:
         return _read_header(path)
     except InputError:
@@ -147,8 +121,3 @@ def weights_digest(weights: Mapping[str, Tensor]) -> str:
         hasher.update(name.encode())
         hasher.update(weights[name].detach().cpu().reshape(-1).view(torch.uint8).numpy().tobytes())
     return hasher.hexdigest()
-
-
-def load_model(path: str | os.PathLike[str], *, device: str = "cpu") -> Classifier:
-    """The classifier in a checkpoint, with `.classes` and `.predict(images)`. Needs no network access."""
-    return Checkpoint.load(Path(path)).classifier().to(pick_device(device))

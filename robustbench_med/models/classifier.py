@@ -3,17 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robustbench_med.devices import widest_float
-from robustbench_med.draws import Draws
-from robustbench_med.models.calibration import Calibration
-from robustbench_med.pixels import check_images, content_ids, luminance
-from robustbench_med.storage import Record
+from robustbench_med.compute.devices import widest_float
+from robustbench_med.compute.pixels import check_images, content_ids, luminance
+from robustbench_med.compute.randomness import PerImageRandom
+from robustbench_med.metrics.sample import Floats
+from robustbench_med.records.architecture import Preprocessing
+from robustbench_med.records.calibration import Calibration
+from robustbench_med.records.header import Header
+from robustbench_med.tasks import DEFAULT_TASK, Task
 
 T = TypeVar("T")
 
@@ -27,26 +32,20 @@ class Classifier(Protocol):
         """uint8 N×C×H×W, with 1 or 3 channels → N×classes probabilities, on the images' device."""
 
 
-class Preprocessing(Record):
-    """A network's own view of an image. It takes as many channels as `mean` has values."""
-
-    input_size: int
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-
-    def __call__(self, images: Tensor) -> Tensor:
-        """uint8 images → their central squares at the input size, normalised."""
-        height, width = images.shape[-2:]
-        side = min(height, width)
-        square = images.narrow(2, (height - side) // 2, side).narrow(3, (width - side) // 2, side)
-        if len(self.mean) < images.shape[1]:
-            square = luminance(square)
-        pixels = square.float().div_(255)
-        if side != self.input_size:
-            pixels = functional.interpolate(pixels, self.input_size, mode="bilinear", antialias=True)
-        # Python numbers, not tensors: sending those to a GPU would make the host wait on every batch.
-        channels = pixels.expand(-1, len(self.mean), -1, -1).unbind(1)
-        return torch.stack([(c - m) / s for c, m, s in zip(channels, self.mean, self.std, strict=True)], 1)
+def preprocess(images: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """uint8 images → their central squares at the input size, normalised."""
+    size, mean, std = preprocessing.input_size, preprocessing.mean, preprocessing.std
+    height, width = images.shape[-2:]
+    side = min(height, width)
+    square = images.narrow(2, (height - side) // 2, side).narrow(3, (width - side) // 2, side)
+    if len(mean) < images.shape[1]:
+        square = luminance(square)
+    pixels = square.float().div_(255)
+    if side != size:
+        pixels = functional.interpolate(pixels, size, mode="bilinear", antialias=True)
+    # Python numbers, not tensors: sending those to a GPU would make the host wait on every batch.
+    channels = pixels.expand(-1, len(mean), -1, -1).unbind(1)
+    return torch.stack([(c - m) / s for c, m, s in zip(channels, mean, std, strict=True)], 1)
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,10 @@ class Batch:
         result: T = self._shared[key]
         return result
 
-    def draws(self, device: torch.device) -> Draws:
-        """For a model that samples. They are apart from the corruption's."""
-        return Draws(["model", *self.key], content_ids(self.images) if self.ids is None else self.ids, device)
+    def randomness(self, device: torch.device) -> PerImageRandom:
+        """Each image's random numbers for a model that samples. They are apart from the corruption's."""
+        ids = content_ids(self.images) if self.ids is None else self.ids
+        return PerImageRandom(["model", *self.key], ids, device)
 
 
 class Output(NamedTuple):
@@ -77,34 +77,57 @@ class Output(NamedTuple):
     extras: dict[str, Tensor]  # a value per image, stored beside its probabilities
 
     @classmethod
-    def of_logits(cls, logits: Tensor) -> "Output":
+    def of_logits(cls, logits: Tensor, task: Task) -> "Output":
         wide = logits.to(widest_float(logits.device))
-        return cls(wide.softmax(dim=1), {"variance_of_logits": wide.var(1, correction=0)})
+        return cls(task.activate(wide), {"variance_of_logits": wide.var(1, correction=0)})
 
 
 class Model(ABC):
-    """The base of our classifiers. A sweep calls `infer`."""
+    """The base of our classifiers. Whoever calls `infer` passes its probabilities through `calibrated`."""
 
     classes: list[str]
+    calibration: Calibration | None = None
 
     @abstractmethod
-    def infer(self, batch: Batch) -> Output: ...
+    def infer(self, batch: Batch) -> Output:
+        """The output before any calibration. It stays on the device, so the host need not wait for it."""
+
+    def calibrated(self, probabilities: Floats) -> Floats:
+        """The probabilities that the model states, from those of `infer`, in the order of its classes."""
+        return self.calibration(probabilities) if self.calibration else probabilities
 
     def predict(self, images: Tensor) -> Tensor:
         """uint8 N×C×H×W, with 1 or 3 channels → N×classes probabilities, on the images' device."""
         check_images(images)
-        return self.infer(Batch(images)).probabilities.to(images.device)
+        probabilities = self.infer(Batch(images)).probabilities
+        if self.calibration:
+            stated = self.calibrated(probabilities.cpu().double().numpy())
+            probabilities = torch.from_numpy(stated).to(probabilities.dtype)
+        return probabilities.to(images.device)
+
+
+class Origin(NamedTuple):
+    """The checkpoint that `load_model` read a classifier from, but for its weights."""
+
+    path: str
+    header: Header
+    trained_on: NDArray[np.uint64]
 
 
 @dataclass
 class NetworkClassifier(Model):
     """Preprocessing, and a network in eval mode that gives logits."""
 
+    explained_score: ClassVar[str] = "the logit of the predicted class"  # what `network` gives Grad-CAM
+
     network: nn.Module
     preprocessing: Preprocessing
     classes: list[str]
+    task: Task = field(default=DEFAULT_TASK, kw_only=True)
     calibration: Calibration | None = field(default=None, kw_only=True)
     network_key: str | None = field(default=None, kw_only=True)  # equal where only the calibration differs
+    encoder_key: str | None = field(default=None, kw_only=True)  # equal where an encoder's pass can be shared
+    origin: Origin | None = field(default=None, kw_only=True, repr=False)
 
     @property
     def backbone(self) -> nn.Module:
@@ -116,23 +139,17 @@ class NetworkClassifier(Model):
 
     def inputs(self, images: Tensor) -> Tensor:
         device = next(self.network.parameters()).device
-        return self.preprocessing(images.to(device)).contiguous(memory_format=memory_format(device))
+        return preprocess(images.to(device), self.preprocessing).contiguous(
+            memory_format=memory_format(device)
+        )
 
     def shared_inputs(self, batch: Batch) -> Tensor:
         return batch.once(("inputs", self.preprocessing), lambda: self.inputs(batch.images))
 
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
-        output = self.uncalibrated(batch)
-        return (
-            output._replace(probabilities=self.calibration(output.probabilities))
-            if self.calibration
-            else output
-        )
-
-    def uncalibrated(self, batch: Batch) -> Output:
-        key = ("logits", self.network_key)
-        return Output.of_logits(batch.once(key, lambda: self.network(self.shared_inputs(batch))))
+        logits = batch.once(("logits", self.network_key), lambda: self.network(self.shared_inputs(batch)))
+        return Output.of_logits(logits, self.task)
 
 
 def memory_format(device: torch.device) -> torch.memory_format:

@@ -1,46 +1,16 @@
 """A diffusion network as a classifier: how it samples, and how draws become probabilities."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar
 
 import torch
-from pydantic import ConfigDict, Field
 from torch import Tensor, nn
 
-from robustbench_med.devices import widest_float
+from robustbench_med.compute.devices import widest_float
 from robustbench_med.models.classifier import Batch, NetworkClassifier, Output
-from robustbench_med.models.diffusion_head import DEFAULT_DRAWS, DiffusionHead
+from robustbench_med.models.diffusion_head import DiffusionHead
 from robustbench_med.models.dual_stream import DualStreamEncoder, Encoding
-from robustbench_med.models.label_diffusion import TIMESTEPS
-from robustbench_med.storage import Record
-
-_DEFAULT_STEPS = {"ddim": 10, "ddpm": TIMESTEPS}
-
-
-class Sampling(Record):
-    model_config = ConfigDict(strict=True)
-
-    readout: Literal["mean", "logit-mean", "single", "encoder"] = "mean"
-    sampler: Literal["ddim", "ddpm"] = "ddim"
-    draws: int = Field(default=DEFAULT_DRAWS, ge=1, le=10_000)
-    steps: int | None = Field(default=None, ge=1, le=TIMESTEPS)
-
-    @property
-    def step_count(self) -> int:
-        return self.steps or _DEFAULT_STEPS[self.sampler]
-
-    def record(self) -> dict[str, str | int]:
-        """As a run stores it."""
-        return self.model_dump() | {"steps": self.step_count}
-
-    def changes(self) -> dict[str, str | int]:
-        """The settings that differ from the defaults."""
-        changed = self.model_dump(exclude_defaults=True)
-        return {
-            key: value
-            for key, value in changed.items()
-            if (key, value) != ("steps", _DEFAULT_STEPS[self.sampler])
-        }
+from robustbench_med.records.inference import Sampling
 
 
 class DiffusionNetwork(nn.Module):
@@ -56,15 +26,19 @@ class DiffusionNetwork(nn.Module):
 
 @dataclass
 class DiffusionClassifier(NetworkClassifier):
+    explained_score: ClassVar[str] = (
+        "the fusion prior's logit (v_trans) of the predicted class, through the global stream"
+    )
+
     network: DiffusionNetwork
     sampling: Sampling
-    encoder_key: str | None = None  # classifiers with the same one share the encoder's pass over a batch
 
     @property
     def backbone(self) -> nn.Module:
         return self.network.encoder.backbone
 
-    def uncalibrated(self, batch: Batch) -> Output:
+    @torch.no_grad()
+    def infer(self, batch: Batch) -> Output:
         key = ("encoding", self.encoder_key)
         return self.read_out(batch.once(key, lambda: self.network.encoder(self.shared_inputs(batch))), batch)
 
@@ -72,12 +46,12 @@ class DiffusionClassifier(NetworkClassifier):
     def read_out(self, encoding: Encoding, batch: Batch) -> Output:
         head, sampling, device = self.network.head, self.sampling, encoding.global_prior.device
         if sampling.readout == "encoder":
-            return Output.of_logits(encoding.global_prior)
+            return Output.of_logits(encoding.global_prior, self.task)
         fields = sampling.step_count if sampling.sampler == "ddpm" else 1
         draws = 1 if sampling.readout == "single" else sampling.draws
 
         def draw() -> Tensor:
-            noise = batch.draws(device).normal(fields, draws, len(self.classes)).transpose(0, 1)
+            noise = batch.randomness(device).normal(fields, draws, len(self.classes)).transpose(0, 1)
             with torch.autocast(device.type, enabled=False):  # the sampler magnifies rounding errors
                 return head.draw(encoding, noise, sampling.step_count).to(widest_float(device))
 

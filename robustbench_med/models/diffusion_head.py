@@ -1,6 +1,6 @@
 """The head of a diffusion classifier: token fusion, guidance map, denoiser, loss and sampling."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,24 +9,13 @@ from torch.nn import functional
 from robustbench_med.models.dual_stream import Encoding
 from robustbench_med.models.label_diffusion import (
     ALPHA_BAR,
-    TIMESTEPS,
     LabelSpace,
     add_noise,
     sample,
     timestep_features,
 )
-from robustbench_med.storage import Record
-
-DEFAULT_DRAWS = 36  # the cells of the paper's 6×6 map
-
-
-class HeadSpec(Record):
-    label_space: Literal["one-hot", "clr"]
-    fusion: Literal["static", "transformer"]
-    scale: float
-    smoothing: float
-    fusion_width: int
-    denoiser_width: int
+from robustbench_med.records.architecture import HeadSpec
+from robustbench_med.records.inference import DEFAULT_DRAWS, TIMESTEPS
 
 
 class Fused(NamedTuple):
@@ -124,9 +113,9 @@ class DiffusionHead(nn.Module):
         noise = torch.randn_like(guidance)
         z = add_noise(self.space.target(labels)[:, None], noise, self.denoiser.alpha_bar[times][..., None])
         errors = (self.denoiser(z, times, guidance, fused.features) - noise).square().sum(2).mean(1)
-        surprise = functional.cross_entropy(fused.prior, labels, reduction="none")
-        weights = 1 + alpha * (1 - (-surprise.detach()).exp()) ** gamma
-        loss: Tensor = (weights * errors + surprise).mean()
+        per_image_nll = functional.cross_entropy(fused.prior, labels, reduction="none")
+        weights = 1 + alpha * (1 - (-per_image_nll.detach()).exp()) ** gamma
+        loss: Tensor = (weights * errors + per_image_nll).mean()
         return loss
 
     def draw(self, encoding: Encoding, noise: Tensor, steps: int) -> Tensor:

@@ -7,16 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robustbench_med.models.backbones import as_map, create_backbone
-from robustbench_med.storage import Record
+from robustbench_med.records.architecture import EncoderSpec
 
 _GRID = 28  # patches are placed on a grid of at most this many steps a side
-
-
-class EncoderSpec(Record):
-    patches: int  # K
-    patch_size: int
-    local_backbone: str
-    local_stages: int  # how many of its stages, the stem included, are used
 
 
 class Encoding(NamedTuple):

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-TIMESTEPS = 1000
+from robustbench_med.records.inference import TIMESTEPS
+
 ALPHA_BAR = np.cumprod(1 - np.linspace(1e-4, 0.02, TIMESTEPS))
 
 

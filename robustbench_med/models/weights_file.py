@@ -5,11 +5,11 @@ from pathlib import Path
 
 import safetensors
 
-from robustbench_med.errors import InputError
+from robustbench_med.core.errors import InputError
 
 
-def diagnose(path: Path) -> dict[str, str]:
-    """Refuse what is plainly not whole weights. Gives the metadata of a safetensors file."""
+def read_metadata(path: Path) -> dict[str, str]:
+    """Read the metadata of a safetensors file, and refuse any file that is plainly not whole weights."""
     if not path.is_file():
         raise InputError(
             f"The model {path} {'is a folder' if path.is_dir() else 'does not exist'}. Check the path."

@@ -1,7 +1,7 @@
 """The vector figures of a report."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from robustbench_med.errors import listing
-from robustbench_med.metrics import METRICS
-from robustbench_med.reports.details import Detail
-from robustbench_med.reports.view import CLEAN, View, title
-from robustbench_med.runs.schema import SWEEP
-from robustbench_med.stats.results import COVERAGES, Condition
+from robustbench_med.analysis.analysis import Analysis
+from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
+from robustbench_med.core.errors import listing
+from robustbench_med.metrics.curves import COVERAGES, Curves
 
 STYLE = {
     **sns.axes_style("whitegrid"),
@@ -28,25 +26,32 @@ PALETTE: list[str] = sns.color_palette("colorblind").as_hex()
 _MARKERS = "os^Dv<>"  # so that methods differ in more than colour
 
 
-def figures(
-    view: View, details: Mapping[tuple[str, Condition], Detail], histories: Sequence[dict[str, Any]]
-) -> Iterator[tuple[str, Figure]]:
+def figures(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
     """Each figure that the results can fill, by file name. Draw and save them under `STYLE`."""
-    if view.corruptions:
-        for metric in view.headlines:
-            yield f"degradation-{metric}.pdf", _degradation(view, metric)
-    if set(view.corruptions) - {SWEEP}:
-        for metric in (view.kappa, "ece"):
-            yield f"heatmap-{metric}.pdf", _heatmap(view, metric)
-    if view.classes and CLEAN in view.conditions:
-        yield "recall.pdf", _recall(view)
-    if clean := {method: details[method, CLEAN] for method in view.methods if (method, CLEAN) in details}:
-        yield "reliability.pdf", _reliability(view, clean)
-        yield "risk-coverage.pdf", _risk(view, clean)
-        if all(detail.confusion is not None for detail in clean.values()):
-            yield "confusion.pdf", _confusion(view, clean)
-    if histories:
-        yield "training.pdf", _training(view, histories)
+    headlines = analysis.results.headlines
+    metrics = {"degradation": headlines.tabled, "heatmap": (headlines.agreement, headlines.calibration)}
+    for kind, of_metric in OF_A_METRIC.items():
+        for metric in metrics[kind]:
+            if figure := of_metric(analysis, metric):
+                yield f"{kind}-{metric}.pdf", figure
+    for kind, of_condition in OF_A_CONDITION.items():
+        if figure := of_condition(analysis, CLEAN):
+            yield f"{kind}.pdf", figure
+    if figure := training(analysis, headlines.tabled[:2]):
+        yield "training.pdf", figure
+
+
+def _curves(analysis: Analysis, condition: Condition) -> dict[str, Curves]:
+    cells = {method: own.get(condition) for method, own in analysis.method_cells.items()}
+    return {method: cell.curves for method, cell in cells.items() if cell and cell.curves}
+
+
+def _mean(analysis: Analysis, method: str, condition: Condition, metric: str) -> float:
+    return found.mean if (found := analysis.estimate(method, condition, metric)) else np.nan
+
+
+def _where(condition: Condition) -> str:
+    return "on clean images" if condition.is_clean else f"under {condition.title}"
 
 
 def _panels(
@@ -63,8 +68,8 @@ def _panels(
     return figure, axes[: len(titles)]
 
 
-def _look(view: View, method: str) -> dict[str, Any]:
-    index = view.methods.index(method)
+def _look(analysis: Analysis, method: str) -> dict[str, Any]:
+    index = analysis.methods.index(method)
     return {
         "color": PALETTE[index % len(PALETTE)],
         "marker": _MARKERS[index % len(_MARKERS)],
@@ -72,53 +77,59 @@ def _look(view: View, method: str) -> dict[str, Any]:
     }
 
 
-def _with_legend(figure: Figure, view: View) -> Figure:
-    handles = [figure.axes[0].plot([], [], **_look(view, method))[0] for method in view.methods]
+def _with_legend(figure: Figure, analysis: Analysis) -> Figure:
+    handles = [figure.axes[0].plot([], [], **_look(analysis, method))[0] for method in analysis.methods]
     figure.legend(
-        handles, view.methods, loc="outside upper center", ncols=min(3, len(handles)), frameon=False
+        handles, analysis.methods, loc="outside upper center", ncols=min(3, len(handles)), frameon=False
     )
     return figure
 
 
-def _degradation(view: View, metric: str) -> Figure:
-    titles = {name: "Gaussian noise" if name == SWEEP else name for name in view.corruptions}
-    for name in filter(view.seen_by, view.corruptions):
-        titles[name] += f"\n‡ seen by {listing(view.seen_by(name), 2)}"
+def _degradation(analysis: Analysis, metric: str) -> Figure | None:
+    results = analysis.results
+    if not (titles := {name: "Gaussian noise" if name == SWEEP else name for name in results.corruptions}):
+        return None
+    for name in filter(results.seen_by, titles):
+        titles[name] += f"\n‡ seen by {listing(results.seen_by(name), 2)}"
     figure, axes = _panels(list(titles.values()), sharey=True)
-    for axis, name in zip(axes, view.corruptions, strict=True):
-        steps = [0, *view.severities(name)]
-        for method in view.methods:
-            stats = [view.stat(method, (name, step) if step else CLEAN, metric) for step in steps]
-            axis.plot(steps, [stat.mean if stat else np.nan for stat in stats], **_look(view, method))
-            low, high = np.transpose(
-                [stat.band if stat and stat.band else (np.nan, np.nan) for stat in stats]
+    for axis, name in zip(axes, titles, strict=True):
+        conditions = [CLEAN, *results.conditions_of(name)]
+        steps = [each.severity for each in conditions]
+        for method in analysis.methods:
+            look, found = (
+                _look(analysis, method),
+                [analysis.estimate(method, each, metric) for each in conditions],
             )
-            axis.fill_between(steps, low, high, color=_look(view, method)["color"], alpha=0.15, linewidth=0)
+            axis.plot(steps, [each.mean if each else np.nan for each in found], **look)
+            low, high = np.transpose(
+                [each.interval if each and each.interval else (np.nan, np.nan) for each in found]
+            )
+            axis.fill_between(steps, low, high, color=look["color"], alpha=0.15, linewidth=0)
         axis.set_xlabel("σ" if name == SWEEP else "severity")
         axis.xaxis.set_major_locator(MaxNLocator(6, integer=name != SWEEP))
-    figure.supylabel(f"{title(metric)}, with 95% bands", fontsize="medium")
-    return _with_legend(figure, view)
+    bands = ", with 95% bands" if results.metrics[metric].has_interval else ""
+    figure.supylabel(results.metrics[metric].heading + bands, fontsize="medium")
+    return _with_legend(figure, analysis)
 
 
-def _heatmap(view: View, metric: str) -> Figure:
-    names = [name for name in view.corruptions if name != SWEEP]
-    steps = sorted({step for name in names for step in view.severities(name)})
+def _heatmap(analysis: Analysis, metric: str) -> Figure | None:
+    results, methods = analysis.results, analysis.methods
+    if not (names := [name for name in results.corruptions if name != SWEEP]):
+        return None
+    steps = sorted({each.severity for name in names for each in results.conditions_of(name)})
     grids = np.array(
-        [
-            [[s.mean if (s := view.stat(m, (n, step), metric)) else np.nan for step in steps] for n in names]
-            for m in view.methods
-        ]
+        [[[_mean(analysis, m, Condition(n, step), metric) for step in steps] for n in names] for m in methods]
     )
     known = grids[~np.isnan(grids)]
-    figure, axes = _panels(view.methods, 0.9 + 0.45 * len(steps), 0.7 + 0.25 * len(names), sharey=True)
-    for axis, grid, method in zip(axes, grids, view.methods, strict=True):
-        marks = [" ‡" * (method in view.seen_by(name)) for name in names]
+    figure, axes = _panels(methods, 0.9 + 0.45 * len(steps), 0.7 + 0.25 * len(names), sharey=True)
+    for axis, grid, method in zip(axes, grids, methods, strict=True):
+        marks = [" ‡" if method in results.seen_by(name) else "" for name in names]
         sns.heatmap(
             pd.DataFrame(grid, names, [f"{step:g}" for step in steps]),
             ax=axis,
             vmin=known.min(initial=1),
             vmax=known.max(initial=0),
-            cmap="viridis" if METRICS[metric].higher_is_better else "viridis_r",
+            cmap="viridis" if results.metrics[metric].higher_is_better else "viridis_r",
             annot=[[f"{value:z.2f}{mark}" for value in row] for row, mark in zip(grid, marks, strict=True)],
             fmt="",
             cbar=False,
@@ -127,54 +138,64 @@ def _heatmap(view: View, metric: str) -> Figure:
         axis.set_xlabel("severity")
         axis.tick_params(axis="y", rotation=0)
         axis.grid(False)
-    figure.suptitle(title(metric) + "; ‡ seen in training or calibration" * any(map(view.seen_by, names)))
+    seen = "; ‡ seen in training or calibration" if any(map(results.seen_by, names)) else ""
+    figure.suptitle(results.metrics[metric].heading + seen)
     return figure
 
 
-def _recall(view: View) -> Figure:
-    figure, (axis,) = _panels(["Recall on clean images"], 6, min(30, 1 + 0.3 * len(view.classes)))
-    for index, method in enumerate(view.methods):
-        stats = [view.stat(method, CLEAN, f"recall_{name}") for name in view.classes]
-        places = np.arange(len(stats)) + 0.6 * ((index + 0.5) / len(view.methods) - 0.5)
-        axis.plot([s.mean if s else np.nan for s in stats], places, linestyle="", **_look(view, method))
-    axis.set_yticks(range(len(view.classes)), view.classes)
-    axis.set(xlim=(-0.02, 1.02), ylim=(len(view.classes) - 0.5, -0.5))
-    return _with_legend(figure, view)
+def _recall(analysis: Analysis, condition: Condition) -> Figure | None:
+    keys = {each.class_name: key for key, each in analysis.results.metrics.items() if each.family == "recall"}
+    if not keys or condition not in analysis.results.conditions:
+        return None
+    figure, (axis,) = _panels([f"Recall {_where(condition)}"], 6, min(30, 1 + 0.3 * len(keys)))
+    for index, method in enumerate(analysis.methods):
+        values = [_mean(analysis, method, condition, key) for key in keys.values()]
+        places = np.arange(len(keys)) + 0.6 * ((index + 0.5) / len(analysis.methods) - 0.5)
+        axis.plot(values, places, linestyle="", **_look(analysis, method))
+    axis.set_yticks(range(len(keys)), list(map(str, keys)))
+    axis.set(xlim=(-0.02, 1.02), ylim=(len(keys) - 0.5, -0.5))
+    return _with_legend(figure, analysis)
 
 
-def _reliability(view: View, clean: Mapping[str, Detail]) -> Figure:
-    figure, axes = _panels(list(clean), 2.8, 2.6, sharey=True)
-    for axis, (method, detail) in zip(axes, clean.items(), strict=True):
-        used, bins = detail.counts > 0, len(detail.counts)
+def _reliability(analysis: Analysis, condition: Condition) -> Figure | None:
+    if not (by_method := _curves(analysis, condition)):
+        return None
+    figure, axes = _panels(list(by_method), 2.8, 2.6, sharey=True)
+    for axis, (method, curves) in zip(axes, by_method.items(), strict=True):
+        counts, confidence, accuracy = np.array([curves.counts, curves.confidence, curves.accuracy], float)
+        used, bins = counts > 0, len(counts)
         bars = axis.bar(
-            (np.flatnonzero(used) + 0.5) / bins,
-            detail.counts[used] / detail.counts.sum(),
-            0.9 / bins,
-            color="0.8",
+            (np.flatnonzero(used) + 0.5) / bins, counts[used] / counts.sum(), 0.9 / bins, color="0.8"
         )
-        axis.bar_label(
-            bars, [f"{count:.0f}" for count in detail.counts[used]], fontsize=5, rotation=90, padding=2
-        )
+        axis.bar_label(bars, [f"{count:.0f}" for count in counts[used]], fontsize=5, rotation=90, padding=2)
         axis.plot([0, 1], [0, 1], color="0.4", linestyle="--", linewidth=0.8)
-        axis.plot(detail.confidence[used], detail.accuracy[used], **_look(view, method))
+        axis.plot(confidence[used], accuracy[used], **_look(analysis, method))
         axis.set(xlim=(0, 1), ylim=(0, 1.05), xlabel="confidence")
     figure.supylabel("accuracy; bars: images per bin", fontsize="medium")
     return figure
 
 
-def _risk(view: View, clean: Mapping[str, Detail]) -> Figure:
-    figure, (axis,) = _panels(["Risk and coverage on clean images"], 4.5, 2.8)
-    for method, detail in clean.items():
-        axis.plot(COVERAGES, detail.risks, markevery=5, **_look(view, method))
+def _risk(analysis: Analysis, condition: Condition) -> Figure | None:
+    if not (by_method := _curves(analysis, condition)):
+        return None
+    figure, (axis,) = _panels([f"Risk and coverage {_where(condition)}"], 4.5, 2.8)
+    for method, curves in by_method.items():
+        axis.plot(COVERAGES, curves.risks, markevery=5, **_look(analysis, method))
     axis.set(xlabel="share of images kept, most confident first", ylabel="error")
-    return _with_legend(figure, view)
+    return _with_legend(figure, analysis)
 
 
-def _confusion(view: View, clean: Mapping[str, Detail]) -> Figure:
-    side = 1 + 0.4 * len(view.classes) + 0.05 * max(map(len, view.classes))
-    figure, axes = _panels(list(clean), side, side)
-    for axis, detail in zip(axes, clean.values(), strict=True):
-        counts = pd.DataFrame(detail.confusion, view.classes, view.classes)
+def _confusion(analysis: Analysis, condition: Condition) -> Figure | None:
+    matrices = {
+        method: each.confusion for method, each in _curves(analysis, condition).items() if each.confusion
+    }
+    if not matrices:
+        return None
+    classes = list(analysis.results.basis.classes)
+    side = 1 + 0.4 * len(classes) + 0.05 * max(map(len, classes))
+    figure, axes = _panels(list(matrices), side, side)
+    for axis, matrix in zip(axes, matrices.values(), strict=True):
+        counts = pd.DataFrame(matrix, classes, classes)
         shares = counts.div(counts.sum(axis=1).clip(lower=1), axis=0)
         sns.heatmap(shares, ax=axis, vmin=0, vmax=1, cmap="Blues", annot=counts, fmt=".0f", cbar=False)
         axis.set(xlabel="predicted", ylabel="label")
@@ -182,26 +203,29 @@ def _confusion(view: View, clean: Mapping[str, Detail]) -> Figure:
     return figure
 
 
-def _training(view: View, histories: Sequence[dict[str, Any]]) -> Figure:
-    panels = [
-        (stage, metric)
-        for stage in dict.fromkeys(h["stage"] for h in histories)
-        for metric in ("accuracy", "macro_f1")
-    ]
-    figure, axes = _panels(
-        [f"{stage}: validation {METRICS[metric].title}" for stage, metric in panels], sharey=True
-    )
+def training(analysis: Analysis, metrics: Sequence[str]) -> Figure | None:
+    """Validation metrics by epoch, with a panel for each stage and metric."""
+    results = analysis.results
+    stages = dict.fromkeys(epoch.stage for model in results.models for epoch in model.history)
+    if not (panels := [(stage, metric) for stage in stages for metric in metrics]):
+        return None
+    titles = [f"{stage}: validation {results.metrics[metric].title}" for stage, metric in panels]
+    figure, axes = _panels(titles, sharey=True)
     for axis, (stage, metric) in zip(axes, panels, strict=True):
-        for entry in (
-            each for each in histories if each["stage"] == stage and each["method"] in view.methods
-        ):
-            values = [epoch[f"val_{metric}"] for epoch in entry["epochs"]]
-            axis.plot(
-                range(1, len(values) + 1),
-                values,
-                markevery=max(1, len(values) // 12),
-                **_look(view, entry["method"]),
-            )
+        for model in results.models:
+            if values := [epoch.validation.get(metric) for epoch in model.history if epoch.stage == stage]:
+                look, every = _look(analysis, model.method), max(1, len(values) // 12)
+                axis.plot(range(1, len(values) + 1), np.array(values, float), markevery=every, **look)
         axis.set_xlabel("epoch")
         axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    return _with_legend(figure, view)
+    return _with_legend(figure, analysis)
+
+
+# The figures by kind. Each gives None if the results hold nothing for it.
+OF_A_METRIC = {"degradation": _degradation, "heatmap": _heatmap}
+OF_A_CONDITION = {
+    "recall": _recall,
+    "reliability": _reliability,
+    "risk-coverage": _risk,
+    "confusion": _confusion,
+}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from robustbench_med.reports.view import Stat
+from robustbench_med.analysis.over_seeds import Estimate
 
 _LONGEST_FLOAT = 36  # rows; a longer table breaks across pages
 _WIDEST_NAME = 22  # characters; a column with a longer name wraps
@@ -37,13 +37,13 @@ def text(value: str) -> str:
 
 
 def _has_glyph(character: str) -> bool:
-    """Latin, Greek and common signs. The encoder also knows others, but by commands of further packages."""
+    """Whether it is Latin, Greek or a common sign. The encoder writes others with further packages."""
     greek = 0x391 <= ord(character) <= 0x3C9
     common = character.isprintable() and (ord(character) < 0x180 or greek or character in _SIGNS)
     return common and character not in "«»ÐðÞþĄąĘęĮįŲųĐđĦħĸŉŊŋŦŧ"
 
 
-def ranked(stats: Sequence[Stat | None], higher_is_better: bool, digits: int = 3) -> list[str]:
+def ranked(stats: Sequence[Estimate | None], higher_is_better: bool, digits: int = 3) -> list[str]:
     """The best in bold and the second underlined, as printed, so that equal figures are marked alike."""
     order = sorted({round(stat.mean, digits) for stat in stats if stat}, reverse=higher_is_better)
     cells = []
@@ -56,7 +56,7 @@ def ranked(stats: Sequence[Stat | None], higher_is_better: bool, digits: int = 3
             cell = rf"\textbf{{{cell}}}"
         elif place == 1:
             cell = rf"\underline{{{cell}}}"
-        if marks := "*" * stat.leads + r"\ddagger" * stat.seen:
+        if marks := ("*" if stat.leads else "") + (r"\ddagger" if stat.seen else ""):
             crowded = stat.seen and stat.sd is not None  # only a * fits in the space before the ±
             cell += f"$^{{{marks}}}$" if crowded else rf"\rlap{{$^{{{marks}}}$}}"
         cells.append(cell + ("" if stat.sd is None else rf"\;{{\scriptsize$\pm${number(stat.sd, digits)}}}"))
@@ -74,7 +74,7 @@ def name_column(names: Sequence[str]) -> str:
 def table(
     label: str, caption: str, columns: str, header: Sequence[str], blocks: Sequence[Sequence[Sequence[str]]]
 ) -> str:
-    """`header` is whole lines of LaTeX; `blocks` are groups of rows, with space between them."""
+    """A table. `header` is whole lines of LaTeX; `blocks` are groups of rows, with space between them."""
     head = "\n".join([r"\toprule", *header, r"\midrule"])
     caption = rf"\caption{{{text(caption)}}}\label{{tab:{label}}}"
     size = r"\footnotesize\setlength{\tabcolsep}{4pt}"

@@ -2,120 +2,178 @@
 
 import base64
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 import seaborn as sns
 
-from robustbench_med.errors import InputError
-from robustbench_med.metrics import METRICS
-from robustbench_med.reports.details import Detail
+from robustbench_med.analysis import findings
+from robustbench_med.analysis.analysis import Analysis, MethodCell
+from robustbench_med.analysis.means import Mean, kept_apart
+from robustbench_med.analysis.over_seeds import Estimate
+from robustbench_med.core.conditions import CLEAN, Condition
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.version import __version__
+from robustbench_med.metrics.curves import COVERAGES
+from robustbench_med.reports import wording
 from robustbench_med.reports.figures import PALETTE
-from robustbench_med.reports.findings import UNDER, weaknesses, winners
-from robustbench_med.reports.view import CLEAN, View, condition_name
-from robustbench_med.stats.bootstrap import RESAMPLED
-from robustbench_med.stats.collection import Collection
-from robustbench_med.stats.differences import compare
-from robustbench_med.stats.results import COVERAGES, Condition, Row
-from robustbench_med.version import __version__
+
+Json = dict[str, Any]
 
 
-def page(
-    view: View,
-    collection: Collection | None,
-    details: Mapping[tuple[str, Condition], Detail],
-    histories: Sequence[dict[str, Any]],
-    images: Sequence[Path],
-) -> str:
-    comparisons = compare(collection, RESAMPLED) if collection and len(collection.methods) > 1 else []
-    means = view.means()
-    data = {
-        "methods": view.methods,
-        "palette": PALETTE,
-        "ramp": sns.color_palette("viridis", 24).as_hex(),
-        "classes": view.classes,
-        "coverages": COVERAGES,
-        "metrics": {
-            name: {"title": METRICS[name].title, "higher": METRICS[name].higher_is_better}
-            for name in view.metrics
-        },
-        "conditions": [
-            {"corruption": c[0], "severity": c[1], "name": condition_name(c), "seenBy": view.seen_by(c[0])}
-            for c in view.conditions
-        ],
-        "cells": [[_cell(view, details, method, c) for c in view.conditions] for method in view.methods],
-        "means": [
-            {
-                "title": f"mean {UNDER[name]}",
-                "stats": [
-                    {
-                        key: (s := view.mean_over(method, members, key)) and [s.mean, s.sd]
-                        for key in view.metrics
-                    }
-                    for method in view.methods
-                ],
-            }
-            for name, members in means.items()
-        ],
-        "pairs": _pairs(comparisons, means),
-        "histories": histories,
-    }
+class _Card(NamedTuple):
+    question: str
+    method: str
+    figure: str
+    verdict: str
+
+
+def page(analysis: Analysis, images: Sequence[Path]) -> str:
+    """The page's HTML, with `images` as pictures at its end."""
+    results, means = analysis.results, kept_apart(analysis.means)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and keys in their own order
     return environment.get_template("report.html").render(
-        view=view,
-        data=_plain(data),
-        winners=winners(view, comparisons),
-        weaknesses=weaknesses(view),
-        means={UNDER[name]: len(members) for name, members in means.items()},
-        one_seed=any(len(view.of_method(method)) == 1 for method in view.methods),
-        collection=collection,
+        results=results,
+        data=_plain(_script_data(analysis, means)),
+        basis=wording.basis(results),
+        seen_notes=wording.seen_notes(results),
+        mean_notes=wording.what_means_are_over(results, means),
+        cards=list(_cards(analysis, means)),
+        weaknesses={method: _weakness(analysis, method) for method in analysis.methods},
+        one_seed=any(len(models) == 1 for models in results.methods.values()),
+        intervals_over="test images and seeds" if results.runs else "test images alone",
         images=[(path.name, _embedded(path)) for path in images],
         version=__version__,
     )
 
 
-def _cell(
-    view: View, details: Mapping[tuple[str, Condition], Detail], method: str, condition: Condition
-) -> Row | None:
-    if not (rows := view.cell(method, condition)):
-        return None
-    keys = [*view.metrics, "ece_floor", *(f"recall_{name}" for name in view.classes)]
-    stats = {key: view.stat(method, condition, key) for key in keys}
-    detail = details.get((method, condition))
+def _cards(analysis: Analysis, means: Sequence[Mean]) -> Iterator[_Card]:
+    headlines = analysis.results.headlines
+    scopes: dict[str, Condition | Mean] = {"on clean images": CLEAN, **{wording.under(m): m for m in means}}
+    for where, scope in scopes.items():
+        for question, key in (
+            ("Best agreement", headlines.agreement),
+            ("Best calibrated", headlines.calibration),
+        ):
+            if best := findings.winner(analysis, scope, key):
+                figure = f"{analysis.results.metrics[key].title} {best.estimate.mean:z.3f}"
+                if isinstance(scope, Mean) and len(scope.conditions) > 1:
+                    figure += f", the mean of {len(scope.conditions)} conditions"
+                yield _Card(f"{question} {where}", best.method, figure, _verdict(best))
+
+
+def _verdict(best: findings.Winner) -> str:
+    if not best.rivals:
+        return "The only model."
+    if best.not_beaten:
+        return f"Not clearly ahead of {listing(best.not_beaten, 4)}."
+    if best.not_beaten is not None or best.estimate.leads:
+        return "Its lead is significant."
+    return (
+        "Testing this lead needs the run folders."
+        if best.estimate.lead_p is None
+        else "Its lead may be noise."
+    )
+
+
+def _weakness(analysis: Analysis, method: str) -> list[str]:
+    found = findings.weakness(analysis, method)
+    breaks, collapses = (
+        listing((c.title for c in each or ()), 8) or "nowhere" for each in (found.breaks, found.collapses)
+    )
+    worst = found.worst_calibrated
+    return [
+        "no clean result above chance to compare with" if found.breaks is None else breaks,
+        collapses,
+        f"{worst[1]:.3f}, {worst[0].title}" if worst else "n/a",
+    ]
+
+
+def _script_data(analysis: Analysis, means: Sequence[Mean]) -> Json:
+    """What report.js draws from."""
+    results, methods = analysis.results, analysis.methods
+    metrics = {key: each for key, each in results.metrics.items() if not each.family}
+    seen_by = {name: results.seen_by(name) for name in results.corruptions}
     return {
-        "stats": {key: stat and [stat.mean, stat.sd, *(stat.band or ())] for key, stat in stats.items()},
-        "collapsed": any(row["collapsed"] for row in rows),
-        "detail": detail and vars(detail),
+        "methods": methods,
+        "palette": PALETTE,
+        "ramp": sns.color_palette("viridis", 24).as_hex(),
+        "classes": [each.class_name for each in results.metrics.values() if each.family == "recall"],
+        "coverages": COVERAGES,
+        "metrics": {
+            key: {"title": each.title, "higher": each.higher_is_better, "floor": each.floor_key}
+            for key, each in metrics.items()
+        },
+        "conditions": [
+            {
+                **each._asdict(),
+                "name": each.title,
+                "sweep": each.is_sweep,
+                "seenBy": seen_by.get(each.corruption, []),
+            }
+            for each in results.conditions
+        ],
+        "cells": [
+            [_cell(own.get(each)) for each in results.conditions] for own in analysis.method_cells.values()
+        ],
+        "means": [
+            {
+                "title": f"mean {wording.under(mean)}",
+                "stats": [{key: _stat(analysis.estimate(m, mean, key)) for key in metrics} for m in methods],
+            }
+            for mean in means
+        ],
+        "pairs": _pairs(analysis, [CLEAN, *means]),
+        "histories": [
+            {"method": model.method, "seed": model.seed, "stage": stage}
+            | {"epochs": [epoch.model_dump() for epoch in model.history if epoch.stage == stage]}
+            for model in results.models
+            for stage in dict.fromkeys(epoch.stage for epoch in model.history)
+        ],
     }
 
 
-def _pairs(comparisons: Sequence[Row], means: Mapping[str, list[Condition]]) -> dict[str, list[Row]]:
-    """By metric, an entry per pair of methods: its clean and mean differences, and its count of wins."""
-    shown = [CLEAN, *(members[0] if len(members) == 1 else (name, 0) for name, members in means.items())]
-    pairs: dict[str, dict[tuple[str, str], Row]] = {}
-    for row in comparisons:
-        names, condition = (row["model"], row["against"]), (row["corruption"], row["severity"])
-        entry = pairs.setdefault(row["metric"], {}).setdefault(
-            names, {"names": names, "differences": [None] * len(shown), "wins": [0, 0], "conditions": 0}
+def _stat(found: Estimate | None) -> list[float | None] | None:
+    return [found.mean, found.sd, *(found.interval or ())] if found else None
+
+
+def _cell(cell: MethodCell | None) -> Json | None:
+    if cell is None:
+        return None
+    stats = {key: _stat(each) for key, each in cell.estimates.items()}
+    return {"stats": stats, "collapsed": cell.collapsed, "detail": cell.curves and cell.curves.model_dump()}
+
+
+def _pairs(analysis: Analysis, scopes: Sequence[Condition | Mean]) -> dict[str, list[Json]]:
+    """By metric, an entry per pair of methods: its difference in each scope, and its count of wins."""
+    differences = [
+        {
+            (each.metric, each.method, each.against): [
+                each.difference,
+                *(each.interval or (None, None)),
+                each.better,
+            ]
+            for each in findings.comparisons_under(analysis, scope)
+        }
+        for scope in scopes
+    ]
+    pairs: dict[str, list[Json]] = {}
+    for key, tally in findings.tallies(analysis).items():
+        entry = {"names": key[1:], "differences": [each.get(key) for each in differences]}
+        pairs.setdefault(key[0], []).append(
+            entry | {"wins": [tally.wins, tally.losses], "conditions": tally.conditions}
         )
-        if condition in shown:
-            keys = ("difference", "difference_low", "difference_high", "better")
-            entry["differences"][shown.index(condition)] = [row[key] for key in keys]
-        if row["corruption"] not in UNDER and not row["seen"]:
-            entry["conditions"] += 1
-            if row["better"] is not None:
-                entry["wins"][names.index(row["better"])] += 1
-    return {metric: list(entries.values()) for metric, entries in pairs.items()}
+    return pairs
 
 
 def _plain(value: Any) -> Any:
-    """As JSON has it: lists for arrays, six digits, and null for NaN."""
+    """A value as JSON has it: lists for arrays, six digits, and null for NaN."""
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple | np.ndarray):

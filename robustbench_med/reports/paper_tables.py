@@ -4,37 +4,38 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from robustbench_med.errors import listing
-from robustbench_med.metrics import METRICS
-from robustbench_med.reports import latex
+from robustbench_med.analysis.analysis import Analysis
+from robustbench_med.analysis.means import Mean, kept_apart
+from robustbench_med.analysis.over_seeds import Estimate
+from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
+from robustbench_med.core.errors import listing
+from robustbench_med.reports import latex, wording
 from robustbench_med.reports.latex import line, name_column, ranked, text
-from robustbench_med.reports.view import CLEAN, Stat, View, condition_name, title
-from robustbench_med.runs.schema import SWEEP
-from robustbench_med.stats.results import Condition, Row
-from robustbench_med.stats.summaries import MEAN, SEEN, UNSEEN, summarise
 
 _SWITCHES = ("method", "label_space", "fusion")
 _SYMBOLS = {"scale": "λ / ln C", "smoothing": "ε", "focal_alpha": "α", "focal_gamma": "γ"}  # noqa: RUF001
+_RATIO_TITLES = {"corruption_error": "mCE", "relative_corruption_error": "Rel. mCE", "be": "BE", "rbe": "rBE"}
 
 
-def paper_tables(view: View, against: str | None) -> dict[str, str]:
+def paper_tables(analysis: Analysis) -> dict[str, str]:
     """LaTeX by file name, for each table that the results can fill."""
-    makers: dict[str, Callable[[], str | None]] = {
-        "clean": lambda: _clean(view),
-        "robustness": lambda: _robustness(view),
-        "summary": lambda: _summary(view, against),
-        "ablation": lambda: _ablation(view),
-        "sensitivity": lambda: _sensitivity(view),
-        "cost": lambda: _cost(view),
+    makers: dict[str, Callable[[Analysis], str | None]] = {
+        "clean": _clean,
+        "robustness": _robustness,
+        "summary": _summary,
+        "ablation": _ablation,
+        "sensitivity": _sensitivity,
+        "cost": _cost,
     }
-    return {f"{name}.tex": made for name, make in makers.items() if (made := make())}
+    return {f"{name}.tex": made for name, make in makers.items() if (made := make(analysis))}
 
 
-def _caption(view: View, subject: str, *, tested: bool = True, corrupted: bool = False) -> str:
-    parts = [subject, view.basis(), *(view.seen_notes() if corrupted else ())]
-    if any(len(view.of_method(method)) > 1 for method in view.methods):
+def _caption(analysis: Analysis, subject: str, *, tested: bool = True, corrupted: bool = False) -> str:
+    results = analysis.results
+    parts = [subject, wording.basis(results), *(wording.seen_notes(results) if corrupted else ())]
+    if len(results.models) > len(results.methods):
         parts.append("Mean ± sample standard deviation over seeds.")
-    if len(view.methods) > 1:
+    if len(results.methods) > 1:
         parts.append("Best in bold, second underlined.")
         if tested:
             parts.append(
@@ -43,49 +44,62 @@ def _caption(view: View, subject: str, *, tested: bool = True, corrupted: bool =
     return " ".join(parts)
 
 
-def _figures(view: View, methods: Sequence[str], columns: Sequence[tuple[Condition, str]]) -> list[list[str]]:
+def _figures(
+    analysis: Analysis, methods: Sequence[str], columns: Sequence[tuple[Condition | Mean, str]]
+) -> list[list[str]]:
     """A row of ranked cells per method."""
+    metrics = analysis.results.metrics
     by_column = [
-        ranked([view.stat(method, condition, metric) for method in methods], METRICS[metric].higher_is_better)
-        for condition, metric in columns
+        ranked([analysis.estimate(method, under, key) for method in methods], metrics[key].higher_is_better)
+        for under, key in columns
     ]
     return [list(cells) for cells in zip(*by_column, strict=True)]
 
 
-def _titles(metrics: Sequence[str]) -> list[str]:
-    return [text(title(metric)) for metric in metrics]
+def _titles(analysis: Analysis, metrics: Sequence[str]) -> list[str]:
+    return [text(analysis.results.metrics[key].heading) for key in metrics]
 
 
-def _clean(view: View) -> str | None:
-    if not (methods := [method for method in view.methods if view.cell(method, CLEAN)]):
+def _settings(analysis: Analysis, method: str) -> dict[str, Any]:
+    return analysis.results.methods[method][0].settings
+
+
+def _clean(analysis: Analysis) -> str | None:
+    if not (methods := [method for method, cells in analysis.method_cells.items() if CLEAN in cells]):
         return None
-    metrics = [*view.headlines, "nll"]
+    headlines = analysis.results.headlines
+    metrics = [*headlines.tabled, headlines.loss]
+    floor_key = analysis.results.metrics[headlines.calibration].floor_key or ""
     rows = []
     for method, cells in zip(
-        methods, _figures(view, methods, [(CLEAN, metric) for metric in metrics]), strict=True
+        methods, _figures(analysis, methods, [(CLEAN, key) for key in metrics]), strict=True
     ):
-        floor = view.stat(method, CLEAN, "ece_floor")
-        rows.append([text(method), *cells[:4], latex.number(floor.mean) if floor else "--", cells[4]])
-    header = line(["Method", *_titles(view.headlines), "Floor", *_titles(["nll"])])
+        floor = analysis.estimate(method, CLEAN, floor_key)
+        rows.append([text(method), *cells[:-1], latex.number(floor.mean) if floor else "--", cells[-1]])
+    *titles, last = _titles(analysis, metrics)
     caption = _caption(
-        view, "Results on clean images. Floor is the ECE of a perfectly calibrated model on so few images."
+        analysis,
+        "Results on clean images. Floor is the ECE of a perfectly calibrated model on so few images.",
     )
-    return latex.table("clean", caption, name_column(methods) + "c" * 6, [header], [rows])
+    columns = name_column(methods) + "c" * (len(metrics) + 1)
+    return latex.table("clean", caption, columns, [line(["Method", *titles, "Floor", last])], [rows])
 
 
-def _robustness(view: View) -> str | None:
-    """Methods side by side where they fit, else a row for each."""
-    if not (conditions := [condition for condition in view.conditions if condition != CLEAN]):
+def _robustness(analysis: Analysis) -> str | None:
+    """The table of each condition, with methods side by side where they fit, else a row for each."""
+    if not (conditions := [condition for condition in analysis.results.conditions if not condition.is_clean]):
         return None
-    methods, count = view.methods, len(view.methods)
-    wide = count == 2 and max(map(len, methods)) <= 8 and all(len(view.of_method(m)) == 1 for m in methods)
+    methods, count = analysis.methods, len(analysis.methods)
+    wide = count == 2 and max(map(len, methods)) <= 8 and len(analysis.results.models) == count
     blocks = defaultdict(list)
     for condition in conditions:
         name, severity = condition
-        figures = _figures(view, methods, [(condition, metric) for metric in view.headlines])
+        figures = _figures(
+            analysis, methods, [(condition, metric) for metric in analysis.results.headlines.tabled]
+        )
         key = name if wide or count == 1 else condition
         start = [
-            "" if key in blocks else text("Gaussian noise, σ" if name == SWEEP else name),
+            "" if key in blocks else text("Gaussian noise, σ" if condition.is_sweep else name),
             f"{severity:g}",
         ]
         if wide:
@@ -95,131 +109,140 @@ def _robustness(view: View) -> str | None:
                 blocks[key].append([*(["", ""] if index else start), text(method), *cells])
     if wide:
         header = [
-            line(["", "", *(rf"\multicolumn{{2}}{{c}}{{{each}}}" for each in _titles(view.headlines))]),
+            line(
+                [
+                    "",
+                    "",
+                    *(
+                        rf"\multicolumn{{2}}{{c}}{{{each}}}"
+                        for each in _titles(analysis, analysis.results.headlines.tabled)
+                    ),
+                ]
+            ),
             "".join(rf"\cmidrule(lr){{{first}-{first + 1}}}" for first in range(3, 11, 2)),
             line(["Corruption", "Sev.", *map(text, methods * 4)]),
         ]
     else:
-        header = [line(["Corruption", "Sev.", "Method", *_titles(view.headlines)])]
+        header = [
+            line(["Corruption", "Sev.", "Method", *_titles(analysis, analysis.results.headlines.tabled)])
+        ]
     columns = "lc" + ("c" * 8 if wide else name_column(methods) + "cccc")
-    caption = _caption(view, "Results by corruption and severity.", corrupted=True)
+    caption = _caption(analysis, "Results by corruption and severity.", corrupted=True)
     return latex.table("robustness", caption, columns, header, list(blocks.values()))
 
 
-def summary_rows(view: View, against: str | None) -> list[Row]:
-    """Over the conditions that all methods have, so that their means compare."""
-    kept = {CLEAN, *view.shared_corrupted()}
-    rows = [
-        row | {"model": row["method"]} for row in view.rows if (row["corruption"], row["severity"]) in kept
+def _summary(analysis: Analysis) -> str | None:
+    methods, by_method, results = analysis.methods, analysis.method_means, analysis.results
+    # A mean of seen and unseen corruptions together is kept only for BE, which is defined so.
+    means = [
+        mean
+        for mean in analysis.means
+        if mean.benchmark != SWEEP
+        and (mean in kept_apart(analysis.means) or "be" in by_method[methods[0]][mean.name].relative_errors)
     ]
-    return summarise(rows, against, view.first["official"] or None)
-
-
-def _means(rows: Sequence[Row]) -> list[Row]:
-    """A mean of seen and unseen corruptions together is kept only for BE, which is defined so."""
-    apart = {row["corruption"].removesuffix(SEEN) + MEAN for row in rows if row["corruption"].endswith(SEEN)}
-    means = [row for row in rows if row["corruption"].rpartition("/")[2] in (MEAN, UNSEEN, SEEN)]
-    return [row for row in means if row["corruption"] not in apart or row["be"] is not None]
-
-
-def _summary(view: View, against: str | None) -> str | None:
-    rows = _means(summary_rows(view, against))
-    if not rows:
+    if not (shown := [by_method[method][mean.name] for method in methods for mean in means]):
         return None
-    ratios = {"corruption_error": "mCE", "relative_corruption_error": "Rel. mCE", "be": "BE", "rbe": "rBE"}
-    ratios = {key: name for key, name in ratios.items() if any(row[key] is not None for row in rows)}
-    metrics = ["accuracy", view.kappa, "ece"] if ratios else view.headlines
+    ratios = [key for key in _RATIO_TITLES if any(key in each.relative_errors for each in shown)]
+    headlines = results.headlines
+    metrics = (
+        [headlines.tabled[0], headlines.agreement, headlines.calibration] if ratios else headlines.tabled
+    )
     blocks = []
-    for benchmark in dict.fromkeys(row["corruption"] for row in rows):
-        seeds = [
-            [r for r in rows if (r["model"], r["corruption"]) == (method, benchmark)]
-            for method in view.methods
+    for mean in means:
+        relative = [
+            ranked([by_method[m][mean.name].relative_errors.get(key) for m in methods], False)
+            for key in ratios
         ]
-        columns = [
-            ranked([Stat.of(each, key) for each in seeds], key in METRICS and METRICS[key].higher_is_better)
-            for key in (*metrics, *ratios)
-        ]
-        dataset, _, kind = benchmark.rpartition("/")
-        words = [word for word in (dataset, kind.partition("-")[2]) if word]
+        words = [word for word in (mean.benchmark, mean.kind.partition("-")[2]) if word]
         suffix = f" ({listing(words)})" if words else ""
+        figures = _figures(analysis, methods, [(mean, key) for key in metrics])
         blocks.append(
             [
-                [text(m + suffix), str(each[0]["cells"]), *cells]
-                for m, each, *cells in zip(view.methods, seeds, *columns, strict=True)
+                [text(method + suffix), str(len(mean.conditions)), *cells, *rest]
+                for method, cells, *rest in zip(methods, figures, *relative, strict=True)
             ]
         )
-    subject = "Means over severities, then over corruptions."
-    subject += " Seen are those that any of the methods saw." * any(row["seen"] for row in rows)
-    subject += f" mCE is relative to {against}." * ("corruption_error" in ratios)
-    subject += " BE and rBE are relative to AlexNet." * ("be" in ratios)
-    subject += " AlexNet loses under 0.015 to some of these corruptions, so rBE is unstable." * any(
-        r["rbe_unstable"] for r in rows
+    subject = ["Means over severities, then over corruptions.", *wording.what_means_are_over(results, means)]
+    if any(mean.kind == "mean-seen" for mean in means):
+        subject.append("Seen are those that any of the methods saw.")
+    if "corruption_error" in ratios:
+        subject.append(f"mCE is relative to {analysis.against}.")
+    if "be" in ratios:
+        subject.append("BE and rBE are relative to AlexNet.")
+    if any(each.rbe_unstable for each in shown):
+        subject.append("AlexNet loses under 0.015 to some of these corruptions, so rBE is unstable.")
+    header = line(
+        ["Method", "Cells", *_titles(analysis, metrics), *(text(f"{_RATIO_TITLES[key]} ↓") for key in ratios)]
     )
-    header = line(["Method", "Cells", *_titles(metrics), *(text(f"{name} ↓") for name in ratios.values())])
-    columns_spec = name_column(view.methods) + "c" * (1 + len(metrics) + len(ratios))
-    return latex.table(
-        "summary", _caption(view, subject, tested=False, corrupted=True), columns_spec, [header], blocks
-    )
+    columns = name_column(methods) + "c" * (1 + len(metrics) + len(ratios))
+    caption = _caption(analysis, " ".join(subject), tested=False, corrupted=True)
+    return latex.table("summary", caption, columns, [header], blocks)
 
 
-def _families(view: View, varying: Sequence[str]) -> list[list[str]]:
+def _families(analysis: Analysis, varying: Sequence[str]) -> list[list[str]]:
     """The groups of methods that differ in these settings, and in no other."""
     groups: dict[str, dict[str, str]] = defaultdict(dict)
-    for method in view.methods:
-        settings = view.settings(method)
+    for method in analysis.methods:
+        settings = _settings(analysis, method)
         if all(key in settings for key in varying):
             rest = sorted(
                 (key, str(value)) for key, value in settings.items() if key not in (*varying, "method")
             )
-            kind = (
-                None if "label_space" in settings else settings["method"]
-            )  # diffusion methods are one class
+            kind = None if "label_space" in settings else settings["method"]  # diffusion methods are one
             groups[str((kind, rest))][method] = str([settings[key] for key in varying])
     return [list(group) for group in groups.values() if len(set(group.values())) > 1]
 
 
-def _ablation(view: View) -> str | None:
-    if not (families := _families(view, _SWITCHES[1:])):
+def _ablation(analysis: Analysis) -> str | None:
+    if not (families := _families(analysis, _SWITCHES[1:])):
         return None
     columns = [(CLEAN, "accuracy"), (CLEAN, "macro_f1"), (CLEAN, "ece")]
     subject = "Ablation of the label space (Simplex: scaled CLR) and of the Transformer interaction layer."
-    titles = _titles([metric for _, metric in columns])
-    if sigmas := view.severities(SWEEP):
-        noisy = (SWEEP, min(sigmas, key=lambda sigma: abs(sigma - 0.1)))
+    titles = _titles(analysis, [metric for _, metric in columns])
+    if sweep := analysis.results.conditions_of(SWEEP):
+        noisy = min(sweep, key=lambda each: abs(each.severity - 0.1))
         columns.append((noisy, "accuracy"))
         titles.append(text("Noise Acc ↑"))
-        subject += f" Noise is {condition_name(noisy)}; the other columns are on clean images."
+        subject += f" Noise is {noisy.title}; the other columns are on clean images."
 
     def switches(method: str) -> tuple[bool, bool]:
-        return view.settings(method)["label_space"] == "clr", view.settings(method)["fusion"] == "transformer"
+        return _settings(analysis, method)["label_space"] == "clr", _settings(analysis, method)[
+            "fusion"
+        ] == "transformer"
 
     blocks = []
     for family in (sorted(family, key=switches) for family in families):
-        figures = zip(family, _figures(view, family, columns), strict=True)
+        figures = zip(family, _figures(analysis, family, columns), strict=True)
         blocks.append(
             [[text(m), *("yes" if on else "no" for on in switches(m)), *cells] for m, cells in figures]
         )
     header = line(["Method", "Simplex", "Interaction", *titles])
     return latex.table(
         "ablation",
-        _caption(view, subject, corrupted=any(m in view.seen_by(SWEEP) for each in families for m in each)),
-        name_column(view.methods) + "c" * (2 + len(columns)),
+        _caption(
+            analysis,
+            subject,
+            corrupted=any(m in analysis.results.seen_by(SWEEP) for each in families for m in each),
+        ),
+        name_column(analysis.methods) + "c" * (2 + len(columns)),
         [header],
         blocks,
     )
 
 
-def _sensitivity(view: View) -> str | None:
+def _sensitivity(analysis: Analysis) -> str | None:
     keys = dict.fromkeys(
-        key for method in view.methods for key in view.settings(method) if key not in _SWITCHES
+        key for method in analysis.methods for key in _settings(analysis, method) if key not in _SWITCHES
     )
     blocks = []
-    for key, family in [(name, each) for name in keys for each in _families(view, [name])]:
-        values: dict[str, Any] = {method: view.settings(method)[key] for method in family}
+    for key, family in [(name, each) for name in keys for each in _families(analysis, [name])]:
+        values: dict[str, Any] = {method: _settings(analysis, method)[key] for method in family}
         if all(isinstance(value, int | float) for value in values.values()):
             family = sorted(family, key=values.__getitem__)
         figures = zip(
-            family, _figures(view, family, [(CLEAN, metric) for metric in view.headlines]), strict=True
+            family,
+            _figures(analysis, family, [(CLEAN, metric) for metric in analysis.results.headlines.tabled]),
+            strict=True,
         )
         blocks.append(
             [
@@ -234,14 +257,18 @@ def _sensitivity(view: View) -> str | None:
         )
     if not blocks:
         return None
-    header = line(["Setting", "Value", "Method", *_titles(view.headlines)])
-    caption = _caption(view, "Sensitivity to one setting at a time, on clean images.")
-    return latex.table("sensitivity", caption, "ll" + name_column(view.methods) + "cccc", [header], blocks)
+    header = line(["Setting", "Value", "Method", *_titles(analysis, analysis.results.headlines.tabled)])
+    caption = _caption(analysis, "Sensitivity to one setting at a time, on clean images.")
+    return latex.table(
+        "sensitivity", caption, "ll" + name_column(analysis.methods) + "cccc", [header], blocks
+    )
 
 
-def _cost(view: View) -> str | None:
+def _cost(analysis: Analysis) -> str | None:
     measured = {
-        m: rows[0] for m in view.methods if (rows := [row for row in view.of_method(m) if row["cost_setup"]])
+        method: costs[0]
+        for method, models in analysis.results.methods.items()
+        if (costs := [model.cost for model in models if model.cost])
     }
     if not measured:
         return None
@@ -253,10 +280,14 @@ def _cost(view: View) -> str | None:
         ("peak_memory_mb", "Memory, MB ↓", 1, 0),
     ]
     cells = [
-        ranked([Stat(row[key] / unit) for row in measured.values()], name.endswith("↑"), digits)
+        ranked(
+            [Estimate(mean=getattr(cost, key) / unit) for cost in measured.values()],
+            name.endswith("↑"),
+            digits,
+        )
         for key, name, unit, digits in columns
     ]
-    setups = "; ".join(dict.fromkeys(row["cost_setup"] for row in measured.values()))
+    setups = "; ".join(dict.fromkeys(cost.setup for cost in measured.values()))
     caption = f"Cost on {setups}. Latency and FLOPs are for one image; a multiply-add is two FLOPs."
     lines = [[text(method), *row] for method, *row in zip(measured, *cells, strict=True)]
     header = line(["Method", *(text(name) for _, name, _, _ in columns)])

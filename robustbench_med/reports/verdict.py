@@ -1,9 +1,18 @@
 """The gate's verdict as JUnit XML and as Markdown."""
 
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
-from robustbench_med.stats.gate import Verdict
+from robustbench_med.analysis.gate import Verdict
+
+
+def write_verdict(verdict: Verdict, junit: Path | None, markdown: Path | None) -> None:
+    """Write the files that were asked for."""
+    for path, render in ((junit, as_junit), (markdown, as_markdown)):
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(render(verdict), encoding="utf-8")
 
 
 def headline(verdict: Verdict) -> str:
@@ -14,7 +23,7 @@ def headline(verdict: Verdict) -> str:
 
 
 def _one_line(text: str) -> str:
-    """XML cannot hold control characters, and a table's cell cannot hold a new line."""
+    """The text without control characters, which XML and a table's cell cannot hold."""
     return re.sub(r"[\x00-\x1f]", " ", text)
 
 

@@ -1,15 +1,17 @@
 """A cell as a Parquet file, which is also a valid predictions file."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robustbench_med.errors import InputError
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.storage import Record, atomic_write, digest, parse_record
 from robustbench_med.runs.schema import FORMAT_VERSION, Cell, Slot
-from robustbench_med.storage import Record, atomic_write, digest, parse_record
+from robustbench_med.tasks import DEFAULT_TASK, task_named
 
 _KEY = b"robustmed"
 
@@ -20,46 +22,54 @@ class _Footer(Record):
     slot: Slot
     classes: tuple[str, ...]
     extras: tuple[str, ...]
+    task: str = DEFAULT_TASK.name
 
 
 def file_name(slot: Slot) -> str:
-    """Readable, safe on any file system, and different for each slot."""
+    """A file name that is readable, safe on any file system, and different for each slot."""
     words = [slot.model, slot.corruption, f"{slot.severity:g}"]
     readable = "-".join(re.sub(r"[^A-Za-z0-9]+", "_", word)[:40] for word in words)
     return f"{readable}-{digest(slot.model, slot.seed, slot.corruption, float(slot.severity))[:12]}.parquet"
 
 
+def cell_table(cell: Cell) -> pa.Table:
+    """The cell in the columns of a predictions file."""
+    slot = {name: pa.repeat(value, len(cell.ids)) for name, value in cell.slot if value is not None}
+    stored = cell.task.to_columns(cell.labels, cell.probabilities, cell.classes)
+    return pa.table({"id": cell.ids, "group": cell.groups, **stored, **cell.extras, **slot})
+
+
 def write_cell(path: Path, cell: Cell, key: str) -> None:
-    columns = {
-        "id": cell.ids,
-        "group": cell.groups,
-        "label": pa.array(cell.classes).take(cell.labels),
-        **{f"prob_{name}": cell.probabilities[:, index] for index, name in enumerate(cell.classes)},
-        **cell.extras,
-        **{name: pa.repeat(value, len(cell.ids)) for name, value in cell.slot if value is not None},
-    }
-    footer = _Footer(key=key, slot=cell.slot, classes=cell.classes, extras=tuple(cell.extras))
+    footer = _Footer(
+        key=key, slot=cell.slot, classes=cell.classes, extras=tuple(cell.extras), task=cell.task.name
+    )
+    table = cell_table(cell).replace_schema_metadata({_KEY: footer.model_dump_json()})
     with atomic_write(path) as file:
-        table = pa.table(columns, metadata={_KEY: footer.model_dump_json()})
         pq.write_table(table, file, write_page_checksum=True)
+
+
+def read_key(path: Path) -> str:
+    """The key that a cell was stored under. The predictions are not read, and so not checked."""
+    with _opened(path) as (_, footer):
+        return footer.key
 
 
 def read_cell(path: Path) -> tuple[Cell, str]:
     """The cell and its key."""
+    with _opened(path) as (file, footer):
+        table, task = file.read(use_threads=False), task_named(footer.task)
+        labels, probabilities = task.from_columns(table, footer.classes)
+        ids, groups = table["id"].to_pylist(), table["group"].to_pylist()
+        extras = {name: table[name].to_numpy() for name in footer.extras}
+        return Cell(footer.slot, footer.classes, ids, groups, labels, probabilities, extras, task), footer.key
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[pq.ParquetFile, _Footer]]:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            table = file.read(use_threads=False)
-        footer = parse_record(_Footer, table.schema.metadata[_KEY], FORMAT_VERSION, path)
-        index = {name: number for number, name in enumerate(footer.classes)}
-        cell = Cell(
-            slot=footer.slot,
-            classes=footer.classes,
-            ids=table["id"].to_pylist(),
-            groups=table["group"].to_pylist(),
-            labels=np.array([index[label] for label in table["label"].to_pylist()], dtype=np.int64),
-            probabilities=np.stack([table[f"prob_{name}"].to_numpy() for name in footer.classes], axis=1),
-            extras={name: table[name].to_numpy() for name in footer.extras},
-        )
-    except (pa.ArrowException, OSError, KeyError, TypeError, UnicodeDecodeError) as error:
+            yield file, parse_record(_Footer, file.schema_arrow.metadata[_KEY], FORMAT_VERSION, path)
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged.") from error
-    return cell, footer.key

@@ -1,58 +1,76 @@
-"""Gathers predictions from files and run folders, and stores them as a run."""
+"""Turns predictions files into runs, and stores those as a run folder."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
-from robustbench_med.errors import InputError, listing
-from robustbench_med.runs.folder import Run, open_run
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.storage import digest
+from robustbench_med.core.version import versions
+from robustbench_med.runs.comparable import in_one_class_order
+from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.predictions import read_predictions
-from robustbench_med.runs.schema import Cell, Manifest, ModelRecord, Protocol, Slot, images_digest
-from robustbench_med.storage import digest
-from robustbench_med.version import versions
+from robustbench_med.runs.run import Run
+from robustbench_med.runs.schema import Cell, ImportRecord, Manifest, ModelRecord, Protocol
+from robustbench_med.runs.writer import open_writer
 
 
-def gather_cells(paths: Sequence[Path]) -> Iterator[Cell]:
-    """The cells of predictions files and run folders. No two may be of the same slot."""
-    origins: dict[Slot, Path] = {}
-    for path in paths:
-        if path.is_dir() and not (Run(path).manifest() and Run(path).cell_paths()):
-            raise InputError(f"The run {path} has no finished cell. Repeat the command that started it.")
-        for cell in Run(path).cells() if path.is_dir() else read_predictions(path):
-            if cell.slot in origins:
-                raise InputError(
-                    f"{origins[cell.slot]} and {path} both hold {cell.slot}. "
-                    "Score them apart, or tell them apart with a `model` or `seed` column."
-                )
-            origins[cell.slot] = path
-            yield cell
+def import_file(path: Path, *, ordinal: bool = False) -> list[Run]:
+    """The predictions in a file, as one run for each set of images that they are of."""
+    by_images = defaultdict(list)
+    for cell in read_predictions(path):
+        by_images[cell.images_digest()].append(cell)
+    return [run_of_cells(path, cells, ordinal=ordinal) for cells in by_images.values()]
 
 
-def store_cells(
-    cells: Sequence[Cell], files: Sequence[Path], out: Path, *, ordinal: bool, overwrite: bool
-) -> None:
-    """Write cells as a run. They must be predictions for the same images, so that comparisons are paired."""
-    if folders := [path for path in files if path.is_dir()]:
-        raise InputError(f"{listing(folders)} is a run already. --out is for predictions files.")
-    cells = [cell.sorted_by_id() for cell in cells]
+def run_of_cells(path: Path, cells: Sequence[Cell], *, ordinal: bool) -> Run:
+    """A run in memory of cells that are of the same images. `path` is where they came from."""
     first = cells[0]
-    images = images_digest(first.ids, first.labels, first.groups)
-    for cell in cells:
-        if cell.classes != first.classes or images_digest(cell.ids, cell.labels, cell.groups) != images:
-            raise InputError(
-                f"{first.slot} and {cell.slot} differ in their classes, ids, labels or groups, "
-                "so they cannot share a run. Store them apart."
-            )
     models = dict.fromkeys((cell.slot.model, cell.slot.seed) for cell in cells)
     manifest = Manifest(
         protocol=Protocol(
-            origin="import", images=images, n=len(first.ids), classes=first.classes, ordinal=ordinal
+            origin="import",
+            images=first.images_digest(),
+            n=len(first.ids),
+            classes=first.classes,
+            ordinal=ordinal,
+            task=first.task.name,
         ),
-        data={"files": [path.name for path in files]},
+        data=ImportRecord(files=(path.name,)),
         models=tuple(ModelRecord(name=name, seed=seed) for name, seed in models),
+        planned=tuple(cell.slot for cell in cells),
         versions=versions(),
     )
+    return Run(path, manifest, lambda: iter(cells))
+
+
+def store_imported(runs: Sequence[Run], out: Path, *, bins: int | None, overwrite: bool) -> Manifest:
+    """Write imported runs to one folder. They must be of the same images, so that comparisons are paired."""
+    runs = _in_stored_order(in_one_class_order(runs), RunFolder(out))
+    first = runs[0].manifest
+    for other in (run.manifest for run in runs):
+        if other.protocol != first.protocol:
+            raise InputError(
+                f"{first.planned[0]} and {other.planned[0]} differ in their classes, ids, labels or groups, "
+                "so they cannot share a run. Store them apart."
+            )
+    models = {(model.name, model.seed): model for run in runs for model in run.manifest.models}
+    files = ImportRecord(files=tuple(dict.fromkeys(run.path.name for run in runs)))
+    manifest = first.model_copy(update={"models": tuple(models.values()), "data": files, "bins": bins})
+    cells = [cell.sorted_by_id() for run in runs for cell in run.cells()]
+    images = first.protocol.images
     keys = {c.slot: digest(images, hashlib.sha256(c.probabilities.tobytes()).hexdigest()) for c in cells}
-    with open_run(out, manifest, keys, overwrite=overwrite) as writer:
+    with open_writer(out, manifest, keys, overwrite=overwrite) as writer:
         for cell in cells:
             writer.write(cell)
+        return writer.manifest
+
+
+def _in_stored_order(runs: list[Run], folder: RunFolder) -> list[Run]:
+    """Give runs the order of classes of the folder that they extend, unless theirs is an order of grades."""
+    if not folder.manifest_path.exists() or any(run.manifest.protocol.ordinal for run in runs):
+        return runs
+    stored = folder.manifest().protocol.classes
+    fits = all(set(run.manifest.protocol.classes) == set(stored) for run in runs)
+    return [run.in_class_order(stored) for run in runs] if fits else runs

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from robustbench_med import tables
-from robustbench_med.errors import InputError, listing, warn
-from robustbench_med.metrics.scoring import improper_rows
-from robustbench_med.runs.schema import SWEEP, Cell, Slot
+from robustbench_med.core import tables
+from robustbench_med.core.conditions import Condition
+from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.metrics.sample import improper_rows, softmax
+from robustbench_med.runs.schema import Cell, Slot
 
 _SCORE_COLUMN = re.compile(r"(prob|logit)[_ ](.+)", re.IGNORECASE)
 _SLOT_COLUMNS = ("model", "seed", "corruption", "severity")
@@ -74,8 +75,7 @@ def _softmax(logits: NDArray[np.float64], path: Path) -> NDArray[np.float64]:
     if not len(improper_rows(logits)):
         warn(f"The logits in {path} look like probabilities. If they are, name the columns prob_<class>.")
     with np.errstate(invalid="ignore"):  # an infinite logit gives NaN, which the caller refuses by row
-        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+        return softmax(logits)
 
 
 def _label_indices(column: "pd.Series[str]", classes: Sequence[str], path: Path) -> NDArray[np.int64]:
@@ -123,11 +123,10 @@ def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, NDArray[np.i
             raise InputError(
                 f"{path}, row {part.index[0]}: at severity 0, call it `clean`, not '{corruption}'."
             )
-        whole = severity.is_integer() and corruption != SWEEP
         slot = Slot(
             model=model,
             seed=int(seed) if seed.is_integer() else None,
             corruption=corruption,
-            severity=int(severity) if whole else float(severity),
+            severity=Condition.of(corruption, severity).severity,
         )
         yield slot, table.index.get_indexer(part.index)

@@ -1,16 +1,19 @@
 """What a run folder holds. docs/formats.md describes it for users."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
-from robustbench_med.storage import Record, digest
+from robustbench_med.core.classes import class_indices
+from robustbench_med.core.conditions import Condition, StoredCondition
+from robustbench_med.core.storage import Record, digest
+from robustbench_med.data.spec import DataRecord
+from robustbench_med.metrics.sample import Floats
+from robustbench_med.records.header import Header
+from robustbench_med.tasks import DEFAULT_TASK, Task
+from robustbench_med.tasks.task import Outputs, Targets
 
 FORMAT_VERSION = 1
-SWEEP = "gaussian_sweep"  # the corruption whose severity is σ
 
 
 class Protocol(Record):
@@ -30,6 +33,24 @@ class Protocol(Record):
     backend: str | None = None
     device_type: str | None = None
     precision: str | None = None
+    task: str = DEFAULT_TASK.name
+
+
+class Slot(Record):
+    """The name of a cell: one model under one condition."""
+
+    model: str
+    seed: int | None
+    corruption: str
+    severity: int | float
+
+    @property
+    def condition(self) -> Condition:
+        return Condition(self.corruption, self.severity)
+
+    def __str__(self) -> str:
+        model = self.model if self.seed is None else f"{self.model} (seed {self.seed})"
+        return f"{model} on clean images" if self.condition.is_clean else f"{model} under {self.condition}"
 
 
 class ModelRecord(Record):
@@ -38,50 +59,105 @@ class ModelRecord(Record):
     name: str
     seed: int | None = None
     weights: str | None = None  # a digest of all that determines its predictions
-    details: dict[str, Any] = {}  # noqa: RUF012 - the checkpoint's header, or a module's preprocessing
+    details: dict[str, Any] = {}  # noqa: RUF012 - a checkpoint's header, or what is known of a foreign model
+    views: tuple[str, ...] = ()  # those that its predictions have passed through
+
+    @classmethod
+    def of_checkpoint(
+        cls, name: str, header: Header, weights: str, inference: Mapping[str, Any]
+    ) -> "ModelRecord":
+        details = header.model_dump(mode="json") | ({"sampling": dict(inference)} if inference else {})
+        return cls(name=name, seed=header.seed, weights=weights, details=details)
+
+    def header(self) -> Header | None:
+        """The header of the model's checkpoint; None if it was not trained here."""
+        return Header.model_validate(self.details) if "recipe" in self.details else None
+
+    def inference(self) -> dict[str, Any]:
+        """The inference settings that its predictions were made with."""
+        return dict(self.details.get("sampling", {}))
+
+    def settings(self) -> dict[str, Any]:
+        """All that makes the model what it is, but for its seed. Empty if it was not trained here."""
+        if (header := self.header()) is None:
+            return {}
+        return header.settings(self.inference()) | ({"views": "+".join(self.views)} if self.views else {})
+
+    def seen_corruptions(self) -> list[str]:
+        """The corruptions that it met in training or calibration, as far as that is known."""
+        return header.seen_corruptions() if (header := self.header()) else []
+
+    def slot(self, condition: Condition) -> Slot:
+        return Slot(
+            model=self.name, seed=self.seed, corruption=condition.corruption, severity=condition.severity
+        )
+
+    def owns(self, slot: Slot) -> bool:
+        return (slot.model, slot.seed) == (self.name, self.seed)
 
 
-class Slot(Record):
-    """One model under one condition."""
+class ImportRecord(Record):
+    """Where imported predictions came from."""
 
-    model: str
-    seed: int | None
-    corruption: str
-    severity: int | float
-
-    @property
-    def condition(self) -> str:
-        return condition_key(self.corruption, self.severity)
-
-    def __str__(self) -> str:
-        model = self.model if self.seed is None else f"{self.model} (seed {self.seed})"
-        clean = self.corruption == "clean"
-        return f"{model} on clean images" if clean else f"{model} under {self.corruption} {self.severity:g}"
+    files: tuple[str, ...]
 
 
 class Manifest(Record):
+    """A run's table of contents."""
+
     format_version: int = FORMAT_VERSION
     protocol: Protocol
-    data: dict[str, Any]  # where the images or the predictions came from
+    data: DataRecord | ImportRecord
     models: tuple[ModelRecord, ...]
     planned: tuple[Slot, ...] = ()  # every slot ever asked for, so that an unfinished run shows
-    conditions: dict[str, str] = {}  # noqa: RUF012 - a digest of how each was corrupted, by `Slot.condition`
+    conditions: dict[StoredCondition, str] = {}  # noqa: RUF012 - a digest of how each was corrupted
     versions: dict[str, str]
     device: str | None = None
+    bins: int | None = None  # of the calibration errors, if the user chose them
+
+    @property
+    def dataset(self) -> DataRecord | None:
+        """The data that was evaluated; None for imported predictions."""
+        return self.data if isinstance(self.data, DataRecord) else None
+
+    def model_of(self, slot: Slot) -> ModelRecord | None:
+        return next((model for model in self.models if model.owns(slot)), None)
+
+
+class Cost(Record):
+    """What `robustmed profile` measured of one model."""
+
+    model: str
+    seed: int | None
+    weights: str | None
+    latency_ms: float
+    images_per_second: float
+    gflops: float
+    parameters: int
+    peak_memory_mb: float
+    input_size: int
+    batch_size: int
+    precision: str
+    device: str
+    flop_convention: str
+
+    @property
+    def setup(self) -> str:
+        return f"{self.device}, {self.precision}, batches of {self.batch_size}"
 
 
 @dataclass(frozen=True)
 class Cell:
-    """A slot's predictions."""
+    """One model's predictions under one condition, with a row per image."""
 
     slot: Slot
     classes: tuple[str, ...]
     ids: list[str]
     groups: list[str]
-    labels: NDArray[np.int64]  # indices into `classes`
-    probabilities: NDArray[np.float64]
-    extras: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # a value per image
-    seen: bool = False  # the model met this corruption in training or calibration, by its run's manifest
+    labels: Targets
+    probabilities: Outputs  # a column per class
+    extras: Mapping[str, Floats] = field(default_factory=dict)  # a value per image
+    task: Task = DEFAULT_TASK
 
     def sorted_by_id(self) -> "Cell":
         order = sorted(range(len(self.ids)), key=self.ids.__getitem__)
@@ -92,16 +168,19 @@ class Cell:
             self, ids=ids, groups=groups, labels=labels, probabilities=probabilities, extras=extras
         )
 
+    def in_class_order(self, classes: tuple[str, ...]) -> "Cell":
+        """The same predictions, with the same classes in another order."""
+        if classes == self.classes:
+            return self
+        order = class_indices(classes, self.classes)
+        labels = self.task.reorder_targets(self.labels, order)
+        return replace(self, classes=classes, labels=labels, probabilities=self.probabilities[:, order])
 
-def condition_key(corruption: str, severity: float) -> str:
-    """A condition as manifests and calibrations name it."""
-    return f"{corruption} {severity:.15g}"
+    def images_digest(self) -> str:
+        """A digest of the ids, labels and groups, whatever the order of the rows."""
+        ordered = self.sorted_by_id()
+        return images_digest(ordered.ids, ordered.labels, ordered.groups)
 
 
-def corruptions_named(name: str, known: Collection[str]) -> list[str]:
-    """That one, or else those whose name it is without their last word."""
-    return [name] if name in known else [each for each in known if each.rpartition("_")[0] == name != ""]
-
-
-def images_digest(ids: Sequence[str], labels: NDArray[np.int64], groups: Sequence[str]) -> str:
+def images_digest(ids: Sequence[str], labels: Targets, groups: Sequence[str]) -> str:
     return digest(ids, labels.tolist(), groups)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from robustbench_med.runs.schema import SWEEP, ModelRecord
+from robustbench_med.core.conditions import SWEEP
 
 _FAMILIES = {
     "noise": ("noise",),
@@ -12,15 +12,8 @@ _FAMILIES = {
 }
 
 
-def seen_by(record: ModelRecord) -> list[str]:
-    """Empty for a model that was not trained here, of which nothing is known."""
-    fitted_on = (record.details.get("calibration") or {}).get("fitted_on", ())
-    names = {*record.details.get("augmented_with", ()), *(each.rpartition(" ")[0] for each in fitted_on)}
-    return sorted(names - {"clean"})
-
-
 def is_seen(corruption: str, seen: Iterable[str]) -> bool:
-    """At any severity, and with any benchmark's parameters."""
+    """Whether a corruption is among those seen, at any severity and with any benchmark's parameters."""
     return _kind(corruption) in map(_kind, seen)
 
 

@@ -11,14 +11,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.storage import is_toml, read_toml, validated
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.readers import is_name
 from robustbench_med.data.spec import DataSpec
-from robustbench_med.errors import InputError, listing, unknown, warn
-from robustbench_med.models.calibration import CalibrationMethod
-from robustbench_med.models.diffusion_classifier import Sampling
-from robustbench_med.storage import is_toml, read_toml, validated
-from robustbench_med.training.diffusion_recipe import SimplexRecipe
+from robustbench_med.records.calibration import CalibrationMethod
+from robustbench_med.records.inference import INFERENCE_KEYS, InferenceSettings, check_all_apply
 from robustbench_med.training.methods import METHODS
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.recipe_file import load_recipe
@@ -41,7 +40,7 @@ class _File(_Table):
 
 
 class _Method(_Table):
-    """Beside these, a method takes the keys of `Sampling`."""
+    """A method's table. Beside these keys, it takes the inference settings."""
 
     recipe: str | None = None  # the method's own name if unset
     set: dict[str, Any] = {}
@@ -67,7 +66,7 @@ class Entry:
     name: str
     recipe: Recipe
     calibrate: CalibrationMethod | None
-    sampling: Sampling
+    inference: InferenceSettings
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class Study:
 def load_study(
     path: Path, *, data: Mapping[str, Any], settings: Mapping[str, Any], evaluate: Mapping[str, Any]
 ) -> Study:
-    """The other arguments override the file's [data], recipes and [evaluate]. Paths start at its folder."""
+    """Read a study, whose paths start at its folder. The other arguments override the file's tables."""
     keys, folder = read_toml(path), path.parent
     with _within(str(path)):
         file = validated(_File, keys, "study")
@@ -120,7 +119,7 @@ def _entries(file: _File, folder: Path, settings: Mapping[str, Any]) -> list[Ent
     entries: list[Entry] = []
     for name, table in file.methods.items():
         with _within(f"method '{name}'"):
-            own, sampling = _method(table)
+            own, inference = _method(table)
             if len(entries) + prod(map(len, own.vary.values())) > MOST_METHODS:
                 raise InputError(f"A study has at most {MOST_METHODS} methods. Split it.")
             source = own.recipe or name
@@ -129,7 +128,9 @@ def _entries(file: _File, folder: Path, settings: Mapping[str, Any]) -> list[Ent
                 varied = dict(zip(own.vary, values, strict=True))
                 recipe = _recipe(source, file.set, own.set, settings, varied)
                 words = [f"{key}={listing(v) if isinstance(v, list) else v}" for key, v in varied.items()]
-                entries.append(_checked(Entry(" ".join([name, *words]), recipe, own.calibrate, sampling)))
+                check_all_apply(inference, {recipe.inference_type}, f"{recipe.method} is not one")
+                chosen = recipe.inference_type.among(inference)
+                entries.append(_checked(Entry(" ".join([name, *words]), recipe, own.calibrate, chosen)))
     known = dict.fromkeys(key for method in METHODS.values() for key in method.recipe_type.model_fields)
     used = {"robust", *(key for entry in entries for key in entry.recipe.record())}
     idle = [key for key in {**file.set, **settings} if key not in used]
@@ -141,15 +142,12 @@ def _entries(file: _File, folder: Path, settings: Mapping[str, Any]) -> list[Ent
     return entries
 
 
-def _method(table: Mapping[str, Any]) -> tuple[_Method, Sampling]:
+def _method(table: Mapping[str, Any]) -> tuple[_Method, dict[str, Any]]:
     for key in table:
-        if key not in (known := [*_Method.model_fields, *Sampling.model_fields]):
+        if key not in (known := [*_Method.model_fields, *INFERENCE_KEYS]):
             raise unknown("key", key, known, f"Choose from: {listing(known)}. Recipe keys go under `set`.")
-    own, sampling = (
-        {key: value for key, value in table.items() if key in kind.model_fields}
-        for kind in (_Method, Sampling)
-    )
-    return validated(_Method, own, "method"), validated(Sampling, sampling, "method")
+    own = {key: value for key, value in table.items() if key in _Method.model_fields}
+    return validated(_Method, own, "method"), {key: table[key] for key in table if key not in own}
 
 
 def _recipe(
@@ -159,7 +157,7 @@ def _recipe(
     settings: Mapping[str, Any],
     varied: Mapping[str, Any],
 ) -> Recipe:
-    """Later ones win. What is set for all the methods applies to those that have the key."""
+    """Merge a method's keys; later ones win. What is set for all applies to those that have the key."""
     merged = {**common, **own, **settings, **varied}
     has = load_recipe(source, {key: merged[key] for key in ("method", "robust") if key in merged}).record()
     return load_recipe(
@@ -168,15 +166,13 @@ def _recipe(
 
 
 def _checked(entry: Entry) -> Entry:
-    recipe, changes = entry.recipe, entry.sampling.changes()
+    recipe, changes = entry.recipe, entry.inference.changes()
     if not entry.name.strip() or not entry.name.isprintable():
         raise InputError("Give it a name of printable characters.")
-    if isinstance(recipe, SimplexRecipe) and recipe.encoder:
+    if recipe.encoder_source():
         raise InputError(
             "Leave `encoder` out. In a study, each seed trains its own and its variants share it."
         )
-    if changes and not isinstance(recipe, SimplexRecipe):
-        raise InputError(f"{listing(changes)} is for diffusion models, and {recipe.method} is not one.")
     if entry.calibrate and recipe.calibrates:
         raise InputError("A robust recipe calibrates itself. Choose how with robust_calibration.")
     if changes and (entry.calibrate or recipe.calibrates):
@@ -189,6 +185,6 @@ def _check_distinct(entries: Sequence[Entry]) -> None:
         for other in entries[:index]:
             if entry.name.casefold() == other.name.casefold():
                 raise InputError(f"Two methods are named '{entry.name}'. Rename one.")
-            first, second = ((e.recipe.record(), e.calibrate, e.sampling.changes()) for e in (entry, other))
+            first, second = ((e.recipe.record(), e.calibrate, e.inference.changes()) for e in (entry, other))
             if first == second:
                 raise InputError(f"The methods '{other.name}' and '{entry.name}' are the same. Remove one.")

@@ -1,18 +1,23 @@
 """The steps that make a study's checkpoints. Each tells from the files whether it is done."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
+from robustbench_med.compute.ranks import ALONE
+from robustbench_med.core.conditions import CLEAN
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.storage import exclusive_file
 from robustbench_med.corruptions.suites import Plan
-from robustbench_med.errors import InputError
-from robustbench_med.evaluation.calibrate import calibrate
-from robustbench_med.evaluation.job import Job
-from robustbench_med.models.checkpoint import Checkpoint, Header, header_of, weights_digest
-from robustbench_med.ranks import ALONE
-from robustbench_med.storage import exclusive_file
-from robustbench_med.training.job import Training
+from robustbench_med.evaluation.calibrate import calibrated_checkpoint
+from robustbench_med.evaluation.model_sources import ModelSource
+from robustbench_med.evaluation.options import EvaluationOptions
+from robustbench_med.evaluation.prepare import prepare
+from robustbench_med.models.checkpoint import Checkpoint, header_of, weights_digest
+from robustbench_med.records.header import Header
 from robustbench_med.training.state import State
+from robustbench_med.training.trainer import Training
 
 
 class Status(NamedTuple):
@@ -27,38 +32,36 @@ DONE, TO_DO = Status("done"), Status("to do")
 class Train:
     kind: ClassVar[str] = "train"
     name: str
-    own: Training  # as if it took no encoder
-    needs: "Train | None" = None  # whose encoder it takes
+    own: Training  # as if it trained its own encoder
+    needs: "Train | None" = None  # its encoder's source
 
     @property
     def out(self) -> Path:
         return self.own.out
 
     def trained(self, header: Header) -> bool:
-        """Whether that is this training, on its own encoder or a taken one: the study's order may change."""
+        """Whether that is this training, with or without an encoder's source, which may change."""
         keys, sources = self.own.recipe.identity()
-        taken = [header.encoder.taken_digest] if header.encoder and header.encoder.taken_digest else []
-        return header.job == self.own.job_of(keys, sources + taken)
+        if header.source_encoder_digest:
+            sources.append(header.source_encoder_digest)
+        return header.job == self.own.job_of(keys, sources)
 
     def made(self, header: Header | None) -> bool:
-        """A calibrated copy keeps its source's job, and is not what this step makes."""
+        """Whether that is this step's checkpoint, and not a calibrated copy of it."""
         return bool(
             header and self.trained(header) and bool(header.calibration) == self.own.recipe.calibrates
         )
 
-    def status(self) -> Status:
-        lender = self.needs and self.needs.status()
+    def status(self, needed: Status | None) -> Status:
+        """How far the files say it is. `needed` is the status of the step that it needs, if any."""
         if (header := header_of(self.out)) and self.made(header):
-            if (
-                self.needs
-                and lender == DONE
-                and _first_encoder(header) != _first_encoder(header_of(self.needs.out))
-            ):
+            source = header_of(self.needs.out) if self.needs and needed == DONE else None
+            if self.needs and source and header.initial_encoder_digest != source.initial_encoder_digest:
                 return Status("conflict", f"it has another encoder than {self.needs.name}")
             return DONE
         if self.out.exists():
             return Status("conflict", "it has another recipe, seed or dataset")
-        if lender not in (None, DONE):
+        if needed not in (None, DONE):
             return TO_DO
         try:
             return (
@@ -67,18 +70,14 @@ class Train:
         except InputError:
             return Status("conflict", "another training of it is unfinished")
 
-    def run(self, job: Job) -> None:
-        _check_replaceable(self, job)
-        self._training().run(job.device, job.precision, overwrite=job.overwrite)
+    def run(self, options: EvaluationOptions, overwrite: bool) -> None:
+        _check_replaceable(self, overwrite)
+        self._training().run(options.device, options.precision, overwrite=overwrite)
 
     def _training(self) -> Training:
-        taken = {"encoder": str(self.needs.out)} if self.needs else {}
-        return replace(self.own, recipe=self.own.recipe.model_copy(update=taken))
-
-
-def _first_encoder(header: Header | None) -> str | None:
-    """Before any fine-tuning."""
-    return (header.encoder.taken_digest or header.encoder.digest) if header and header.encoder else None
+        if self.needs is None:
+            return self.own
+        return replace(self.own, recipe=self.own.recipe.with_encoder_source(str(self.needs.out)))
 
 
 @dataclass(frozen=True)
@@ -93,12 +92,12 @@ class Calibrate:
         if header is None or header.calibration is None:
             return False
         fitted = header.calibration.method, header.calibration.fitted_on
-        return self.needs.trained(header) and fitted == (self.method, ("clean 0",))
+        return self.needs.trained(header) and fitted == (self.method, (CLEAN,))
 
-    def status(self) -> Status:
+    def status(self, needed: Status | None) -> Status:
         if not self.out.exists():
             return TO_DO
-        if self.needs.status() == DONE and self.made(header_of(self.out)):
+        if needed == DONE and self.made(header_of(self.out)):
             ours, source = (
                 weights_digest(Checkpoint.load(path).weights) for path in (self.out, self.needs.out)
             )
@@ -106,15 +105,32 @@ class Calibrate:
                 return DONE
         return Status("conflict", f"it is not this calibration of {self.needs.out.name}")
 
-    def run(self, job: Job) -> None:
+    def run(self, options: EvaluationOptions, overwrite: bool) -> None:
         with exclusive_file(self.out):
-            _check_replaceable(self, job)
-            job = replace(job, plan=Plan(), split="val", limit=None, seed=0, ranks=ALONE)
-            source, data = Checkpoint.load(self.needs.out), self.needs.own.data
-            sweep = job.sweep(job.entrants([(self.name, source)], data), data)
-            calibrate(source, sweep, self.method).save(self.out)
+            _check_replaceable(self, overwrite)
+            options = replace(options, plan=Plan(), split="val", limit=None, seed=0, ranks=ALONE)
+            source = ModelSource.of_checkpoint(self.name, Checkpoint.load(self.needs.out), {})
+            calibrated_checkpoint(prepare([source], self.needs.own.data, options), self.method).save(self.out)
 
 
-def _check_replaceable(step: Train | Calibrate, job: Job) -> None:
-    if not job.overwrite and (status := step.status()).state == "conflict":
+Step = Train | Calibrate
+
+
+def statuses_of(steps: Iterable[Step]) -> dict[Path, Status]:
+    """The status of these steps and of those that they need, by checkpoint. Each is found once."""
+    found: dict[Path, Status] = {}
+
+    def status(step: Step) -> Status:
+        if step.out not in found:
+            found[step.out] = step.status(status(step.needs) if step.needs else None)
+        return found[step.out]
+
+    for step in steps:
+        status(step)
+    return found
+
+
+def _check_replaceable(step: Step, overwrite: bool) -> None:
+    """Look again just before writing, since another process may have written in the meantime."""
+    if not overwrite and (status := statuses_of([step])[step.out]).state == "conflict":
         raise InputError(f"{step.out}: {status.detail}. Pass --overwrite to replace it.")

@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from robustbench_med.corruptions.conditions import Condition
-from robustbench_med.devices import to_device
+from robustbench_med.compute.devices import to_device
+from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.training.recipe import Recipe
 
 
@@ -28,13 +28,13 @@ def augment(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:
 
 
 def corrupt_some(
-    images: Tensor, conditions: Sequence[Condition], share: float, rng: np.random.Generator
+    images: Tensor, corruptors: Sequence[Corruptor], share: float, rng: np.random.Generator
 ) -> Tensor:
-    """Each image gets, with the chance `share`, one of the conditions. Draws are new at every call."""
-    picks = np.where(rng.random(len(images)) < share, rng.integers(len(conditions), size=len(images)), -1)
+    """Corrupt each image, with the chance `share`, by one of the corruptors, and anew at every call."""
+    picks = np.where(rng.random(len(images)) < share, rng.integers(len(corruptors), size=len(images)), -1)
     seed, result = int(rng.integers(2**63)), images.clone()
     for index in np.unique(picks[picks >= 0]):
         chosen = np.flatnonzero(picks == index)
         places = to_device(chosen, images.device)
-        result[places] = conditions[index].apply(images[places], [str(place) for place in chosen], seed)
+        result[places] = corruptors[index].apply(images[places], [str(place) for place in chosen], seed)
     return result

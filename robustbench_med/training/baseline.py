@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.models.classifier import NetworkClassifier
-from robustbench_med.models.networks import PlainArchitecture
+from robustbench_med.models.networks import create_classifier
+from robustbench_med.records.architecture import PlainArchitecture
 from robustbench_med.training.bgdb import BGDBLoss
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.stage import Method, Stage
@@ -28,12 +29,14 @@ class Baseline(Method):
         self.architecture = PlainArchitecture(
             backbone=recipe.backbone, input_size=recipe.input_size or data.size, outputs=len(data.classes)
         )
-        self.network = self.architecture.build(pretrained=recipe.pretrained)
-        classifier = NetworkClassifier(self.network, self.architecture.preprocessing(), list(data.classes))
-        self.stages = [_LossOnLogits(classifier, recipe, self.loss(recipe))]
+        self.classifier = create_classifier(
+            self.architecture, list(data.classes), pretrained=recipe.pretrained
+        )
+        self.classifier.task = data.task
+        self.stages = [_LossOnLogits(self.classifier, recipe, self.loss(recipe))]
 
     def loss(self, recipe: Recipe) -> nn.Module:
-        return nn.CrossEntropyLoss()
+        return self.classifier.task.loss()
 
 
 class BgdbRecipe(Recipe):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robustbench_med.errors import InputError
+from robustbench_med.core.errors import InputError
 from robustbench_med.models.label_diffusion import add_noise
 
 _STEPS = 25

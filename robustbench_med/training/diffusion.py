@@ -10,16 +10,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robustbench_med.console import note, progress
+from robustbench_med.compute.devices import inference, to_device
+from robustbench_med.core.console import format_value, note, progress
+from robustbench_med.core.storage import cache_dir, digest
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.devices import inference, to_device
-from robustbench_med.models.checkpoint import Checkpoint, EncoderRecord, weights_digest
+from robustbench_med.models.checkpoint import Checkpoint, weights_digest
 from robustbench_med.models.classifier import Batch
-from robustbench_med.models.diffusion_classifier import DiffusionClassifier, Sampling
+from robustbench_med.models.diffusion_classifier import DiffusionClassifier
 from robustbench_med.models.dual_stream import Encoding
-from robustbench_med.storage import cache_dir, digest
+from robustbench_med.models.networks import create_diffusion_classifier
+from robustbench_med.records.header import EncoderRecord
+from robustbench_med.records.inference import Sampling
+from robustbench_med.training.batch_loader import BatchLoader, Rows
 from robustbench_med.training.diffusion_recipe import DiffmicRecipe, SimplexRecipe
-from robustbench_med.training.feed import Feed, Rows
 from robustbench_med.training.stage import Method, Stage
 
 
@@ -46,73 +49,75 @@ class _HeadStage(Stage):
         self.epochs, self.learning_rate = recipe.head_epochs, recipe.head_learning_rate
         self.select = recipe.head_select
 
-    def encode(self, feed: Feed, images: Tensor) -> Encoding:
-        with inference(feed.device, feed.precision):
+    def encode(self, loader: BatchLoader, images: Tensor) -> Encoding:
+        with inference(loader.device, loader.precision):
             encoding: Encoding = self.classifier.network.encoder(self.classifier.inputs(images))
         return encoding
 
-    def inputs(self, feed: Feed, rows: Rows, rng: np.random.Generator) -> Any:
-        return self.encode(feed, feed.augmented(rows, rng))
+    def inputs(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> Any:
+        return self.encode(loader, loader.augmented(rows, rng))
 
     def forward(self, inputs: Any, labels: Tensor) -> Tensor:
         with torch.autocast(labels.device.type, enabled=False):  # as when it samples
             return self.head.loss(inputs, labels, self.recipe.focal_alpha, self.recipe.focal_gamma)
 
 
-class _Views(NamedTuple):
+class _CachedEncodings(NamedTuple):
     training: np.memmap[Any, Any]  # views × training images
     validation: list[tuple[Encoding, Batch]]
 
 
-_last_views: dict[str, _Views] = {}  # at most one: a study trains several heads on an encoder, one by one
+_last_encodings: dict[
+    str, _CachedEncodings
+] = {}  # at most one: a study trains several heads on an encoder, one by one
 
 
 class _CachedHeadStage(_HeadStage):
     """The head on a frozen encoder's output for a few augmented views of each image, kept on disk."""
 
-    def begin(self, feed: Feed) -> None:
-        rows = feed.data.rows("train")
-        self._places = np.empty(len(feed.data.ids), np.int64)
+    def begin(self, loader: BatchLoader) -> None:
+        rows = loader.data.rows("train")
+        self._places = np.empty(len(loader.data.ids), np.int64)
         self._places[rows] = np.arange(len(rows))
         key = digest(
             weights_digest(self.classifier.network.encoder.state_dict()),
             self.recipe.encoder_keys(),
             self.recipe.cached_views,
-            feed.identity(),
+            loader.identity(),
         )
-        if key not in _last_views:
-            _last_views.clear()
-            _last_views[key] = self._encode_views(feed, rows)
-        self._views = _last_views[key]
+        if key not in _last_encodings:
+            _last_encodings.clear()
+            _last_encodings[key] = self._encode_views(loader, rows)
+        self._views = _last_encodings[key]
 
-    def _encode_views(self, feed: Feed, rows: Rows) -> _Views:
+    def _encode_views(self, loader: BatchLoader, rows: Rows) -> _CachedEncodings:
         views = self.recipe.cached_views
         validation = [
-            (self.encode(feed, batch.images), Batch(batch.images[:0].clone(), batch.ids, batch.key))
-            for batch in feed.validation()
+            (self.encode(loader, batch.images), Batch(batch.images[:0].clone(), batch.ids, batch.key))
+            for batch in loader.validation()
         ]
         layout = np.dtype(
             [(name, np.float32, part.shape[1:]) for name, part in validation[0][0]._asdict().items()]
         )
-        rng = np.random.default_rng([feed.seed, 2**32 - 1])
+        rng = np.random.default_rng([loader.seed, 2**32 - 1])
         # Written, not mapped: on a full disk that is an error, not a crash.
         with (
             tempfile.TemporaryFile(dir=cache_dir()) as file,
             progress("Encoding", views * len(rows)) as advance,
         ):
-            for batch in feed.in_batches(rows) * views:
-                parts = [part.flatten(1) for part in super().inputs(feed, batch, rng)]
+            for batch in loader.in_batches(rows) * views:
+                parts = [part.flatten(1) for part in super().inputs(loader, batch, rng)]
                 file.write(torch.cat(parts, dim=1).cpu().numpy().tobytes())
                 advance(len(batch))
             file.flush()
-            return _Views(np.memmap(file, layout, "r", shape=(views, len(rows))), validation)
+            return _CachedEncodings(np.memmap(file, layout, "r", shape=(views, len(rows))), validation)
 
-    def inputs(self, feed: Feed, rows: Rows, rng: np.random.Generator) -> Encoding:
+    def inputs(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> Encoding:
         views = rng.integers(self.recipe.cached_views, size=len(rows))
         chosen = self._views.training[views, self._places[rows]]
-        return Encoding(*(to_device(np.array(chosen[name]), feed.device) for name in Encoding._fields))
+        return Encoding(*(to_device(np.array(chosen[name]), loader.device) for name in Encoding._fields))
 
-    def validate(self, feed: Feed) -> Tensor:
+    def validate(self, loader: BatchLoader) -> Tensor:
         return torch.cat([self.classifier.read_out(*pair).probabilities for pair in self._views.validation])
 
 
@@ -123,8 +128,8 @@ class _FinetuningStage(_HeadStage):
         super().__init__(classifier, recipe)
         self.encoder = classifier.network.encoder
 
-    def inputs(self, feed: Feed, rows: Rows, rng: np.random.Generator) -> Tensor:
-        return self.classifier.inputs(feed.augmented(rows, rng))
+    def inputs(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> Tensor:
+        return self.classifier.inputs(loader.augmented(rows, rng))
 
     def forward(self, inputs: Tensor, labels: Tensor) -> Tensor:
         encoding = self.encoder(inputs)
@@ -142,42 +147,42 @@ class Simplex(Method):
     recipe_type = SimplexRecipe
 
     def __init__(self, recipe: SimplexRecipe, data: Dataset) -> None:
-        donor = Checkpoint.load(Path(recipe.encoder)) if recipe.encoder else None
-        self.architecture = recipe.architecture(data, donor)
-        self.network = network = self.architecture.build(pretrained=recipe.pretrained and donor is None)
-        classifier = DiffusionClassifier(
-            network, self.architecture.preprocessing(), list(data.classes), Sampling()
+        source = Checkpoint.load(Path(recipe.encoder)) if recipe.encoder else None
+        self.architecture = recipe.architecture(data, source)
+        self.classifier = classifier = create_diffusion_classifier(
+            self.architecture, list(data.classes), pretrained=recipe.pretrained and source is None
         )
         head = (
             _FinetuningStage if recipe.finetune else _CachedHeadStage if recipe.cached_views else _HeadStage
         )
         self._encoder_stage = _EncoderStage(classifier, recipe)
-        self._taken_from = Path(recipe.encoder).name if recipe.encoder else None
+        self._source_name = Path(recipe.encoder).name if recipe.encoder else None
         self._encoder_recipe = recipe.model_dump(include={"pretrained", "epochs", "learning_rate", "select"})
         if recipe.robust:
             keys = recipe.encoder_keys()
             self._encoder_recipe |= {f"encoder_{key}": keys[key] for key in keys if key.startswith("robust")}
-        self._taken_digest = donor.encoder_digest() if donor else None
-        self._inherited = donor.header.augmented_with if donor else ()
-        if donor and donor.header.encoder:
-            self._encoder_recipe = donor.header.encoder.recipe
+        self._source_digest = source.encoder_digest() if source else None
+        self._inherited = source.header.augmented_with if source else ()
+        if source and source.header.encoder:
+            self._encoder_recipe = source.header.encoder.recipe
         self.stages = [head(classifier, recipe)]
-        if donor:
-            network.encoder.load_state_dict(donor.encoder_weights())
+        if source:
+            classifier.network.encoder.load_state_dict(source.encoder_weights())
         else:
             self.stages.insert(0, self._encoder_stage)
 
-    def finish(self, checkpoint: Checkpoint, feed: Feed) -> Checkpoint:
-        with inference(feed.device, feed.precision):
-            predicted = self._encoder_stage.validate(feed).argmax(1).cpu().numpy()
-        accuracy = float((predicted == feed.data.labels[feed.data.rows("val")]).mean())
+    def finish(self, checkpoint: Checkpoint, loader: BatchLoader) -> Checkpoint:
+        with inference(loader.device, loader.precision):
+            predicted = self._encoder_stage.validate(loader).argmax(1).cpu().numpy()
+        accuracy = float((predicted == loader.data.labels[loader.data.rows("val")]).mean())
         header = checkpoint.header
-        head = next(e for e in header.history if (e["stage"], e["epoch"]) == ("head", header.epoch))
-        note(f"Validation accuracy: {accuracy:.3f} encoder alone, {head['val_accuracy']:.3f} with the head.")
+        head = next(e for e in header.history if (e.stage, e.epoch) == ("head", header.epoch))
+        with_head = format_value(head.validation["accuracy"])
+        note(f"Validation accuracy: {accuracy:.3f} encoder alone, {with_head} with the head.")
         record = EncoderRecord(
             digest=checkpoint.encoder_digest(),
-            taken_from=self._taken_from,
-            taken_digest=self._taken_digest,
+            taken_from=self._source_name,
+            taken_digest=self._source_digest,
             recipe=self._encoder_recipe,
             val_accuracy=accuracy,
         )

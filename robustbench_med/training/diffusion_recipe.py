@@ -1,23 +1,24 @@
 """The recipe of the diffusion methods, and the architecture that it describes."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from robustbench_med.core.errors import InputError
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.errors import InputError
 from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.models.diffusion_head import HeadSpec
-from robustbench_med.models.dual_stream import EncoderSpec
-from robustbench_med.models.networks import DiffusionArchitecture
+from robustbench_med.records.architecture import DiffusionArchitecture, EncoderSpec, HeadSpec
+from robustbench_med.records.inference import InferenceSettings, Sampling
 from robustbench_med.training.recipe import MetricName, Recipe
 
 _FULL_SCALE_FROM = 160  # pixels; below this the local stream is scaled down to cost less than the global one
 
 
 class SimplexRecipe(Recipe):
-    """`epochs`, `learning_rate` and `select` are the encoder's."""
+    """A diffusion classifier's recipe. `epochs`, `learning_rate` and `select` are the encoder's."""
+
+    inference_type: ClassVar[type[InferenceSettings]] = Sampling
 
     label_space: Literal["one-hot", "clr"] = "clr"
     fusion: Literal["static", "transformer"] = "transformer"
@@ -32,14 +33,14 @@ class SimplexRecipe(Recipe):
     head_select: MetricName = "nll"
     cached_views: int = Field(default=2, ge=0, le=64)  # 0 runs the encoder at every step of the head
     finetune: bool = False
-    encoder: str | None = None  # a checkpoint whose encoder is taken, not trained
+    encoder: str | None = None  # the encoder's source: a checkpoint, in place of stage 1
     patches: int | None = Field(default=None, ge=1, le=36)
     patch_size: int | None = Field(default=None, ge=4)
     local_backbone: str = "resnet18"
     local_stages: int | None = Field(default=None, ge=1, le=5)
 
     def identity(self) -> tuple[dict[str, Any], list[str]]:
-        """An encoder is known by its weights, so that its file may move."""
+        """The keys and digests. The encoder's source is known by its weights, so that its file may move."""
         keys, sources = super().identity()
         if self.encoder:
             sources.append(Checkpoint.load(Path(self.encoder)).encoder_digest())
@@ -50,10 +51,19 @@ class SimplexRecipe(Recipe):
         keys = {*Recipe.model_fields, *EncoderSpec.model_fields} - {"method", "robust_calibration"}
         return {key: value for key, value in self.record().items() if key in keys}
 
-    def architecture(self, data: Dataset, donor: Checkpoint | None) -> DiffusionArchitecture:
+    def keeps_its_encoder(self) -> bool:
+        return not self.finetune
+
+    def encoder_source(self) -> str | None:
+        return self.encoder
+
+    def with_encoder_source(self, path: str) -> Recipe:
+        return self.model_copy(update={"encoder": path})
+
+    def architecture(self, data: Dataset, source: Checkpoint | None) -> DiffusionArchitecture:
         head = HeadSpec(**self.model_dump(include=set(HeadSpec.model_fields)))
-        if donor:
-            return self._borrowed(donor, data).model_copy(update={"head": head})
+        if source:
+            return self._architecture_of(source, data).model_copy(update={"head": head})
         side = self.input_size or data.size
         full = side >= _FULL_SCALE_FROM
         encoder = EncoderSpec(
@@ -68,8 +78,8 @@ class SimplexRecipe(Recipe):
             backbone=self.backbone, input_size=side, outputs=len(data.classes), encoder=encoder, head=head
         )
 
-    def _borrowed(self, donor: Checkpoint, data: Dataset) -> DiffusionArchitecture:
-        header, theirs = donor.header, donor.header.architecture
+    def _architecture_of(self, source: Checkpoint, data: Dataset) -> DiffusionArchitecture:
+        header, theirs = source.header, source.header.architecture
         if not isinstance(theirs, DiffusionArchitecture):
             raise InputError(
                 f"{self.encoder} has no dual-stream encoder. Give a simplex or diffmic checkpoint."

@@ -9,6 +9,7 @@ Ranks split each batch and average their gradients. The leader alone validates a
 import math
 import time
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,15 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from robustbench_med.console import format_value, note, progress
-from robustbench_med.devices import autocast, halved, inference, to_device
-from robustbench_med.errors import InputError
-from robustbench_med.metrics import METRICS, headline_kappa, score
+from robustbench_med.compute.devices import autocast, halved, inference, to_device
+from robustbench_med.compute.ranks import Ranks
+from robustbench_med.core.console import format_value, note, progress
+from robustbench_med.core.errors import InputError
+from robustbench_med.metrics import DEFAULT_BINS, METRICS
+from robustbench_med.metrics.scoring import values_of
 from robustbench_med.models.classifier import memory_format
-from robustbench_med.ranks import Ranks
-from robustbench_med.training.feed import Feed, Rows
+from robustbench_med.records.header import Epoch
+from robustbench_med.training.batch_loader import BatchLoader, Rows
 from robustbench_med.training.stage import Stage
 from robustbench_med.training.state import State
 
@@ -39,13 +42,14 @@ def rate_factor(step: int, total: int, warmup: float) -> float:
     return (1 + math.cos(math.pi * (step - rise) / (total - rise))) / 2
 
 
-def best_epoch(history: list[dict[str, Any]], metric: str) -> int:
-    """The epoch, from 1, with the best validation `metric`. NLL settles ties and undefined values."""
-    sign = -1 if METRICS[metric].higher_is_better else 1
+def best_epoch(history: Sequence[Epoch], metric: str, loss: str) -> int:
+    """The epoch, from 1, with the best validation `metric`. `loss` settles ties and undefined values."""
 
-    def badness(index: int) -> tuple[float, float]:
-        value = history[index][f"val_{metric}"]
-        return math.inf if value is None else sign * value, history[index]["val_nll"]
+    def badness(index: int) -> list[float]:
+        values = {key: history[index].validation[key] for key in (metric, loss)}
+        return [
+            math.inf if value is None else METRICS[key].worse_sign * value for key, value in values.items()
+        ]
 
     return min(range(len(history)), key=badness) + 1
 
@@ -53,22 +57,23 @@ def best_epoch(history: list[dict[str, Any]], metric: str) -> int:
 class Loop:
     """Trains one stage of `network`."""
 
-    def __init__(self, network: nn.Module, stage: Stage, feed: Feed, ranks: Ranks) -> None:
-        self.network, self.stage, self.feed, self.ranks = network, stage, feed, ranks
-        self.rows = feed.data.rows("train")
-        self.steps_per_epoch = max(1, len(self.rows) // feed.recipe.batch_size)
-        self.at_a_time = feed.recipe.batch_size
+    def __init__(self, network: nn.Module, stage: Stage, loader: BatchLoader, ranks: Ranks) -> None:
+        self.network, self.stage, self.loader, self.ranks = network, stage, loader, ranks
+        self.rows = loader.data.rows("train")
+        self.steps_per_epoch = max(1, len(self.rows) // loader.recipe.batch_size)
+        self.at_a_time = loader.recipe.batch_size
         self.total_steps = stage.epochs * self.steps_per_epoch
-        self.select = stage.select or headline_kappa(feed.data.ordinal)
+        self.headlines = loader.data.task.headlines(loader.data.ordinal)
+        self.select = stage.select or self.headlines.agreement
         self.modules = nn.ModuleList([network, stage])  # a loss may have parameters that the network lacks
-        self.modules.to(feed.device, memory_format=memory_format(feed.device))  # type: ignore[call-overload]
+        self.modules.to(loader.device, memory_format=memory_format(loader.device))  # type: ignore[call-overload]
         self.optimiser = torch.optim.AdamW(
-            stage.parameters(), weight_decay=feed.recipe.weight_decay, fused=True
+            stage.parameters(), weight_decay=loader.recipe.weight_decay, fused=True
         )
         self.objective: nn.Module = stage
         if ranks.size > 1:
             self.objective = DistributedDataParallel(
-                stage, process_group=ranks.group_for(feed.device), find_unused_parameters=True
+                stage, process_group=ranks.group_for(loader.device), find_unused_parameters=True
             )
 
     def run(self, state: State, state_path: Path) -> None:
@@ -78,7 +83,7 @@ class Loop:
             self.modules.load_state_dict(state.modules)
             self._restore_optimiser(state.optimiser)
         self.modules.eval()
-        self.stage.begin(self.feed)
+        self.stage.begin(self.loader)
         saved_at = time.monotonic()
         with progress(f"Training the {self.stage.name}", self.total_steps, state.step) as advance:
             while state.step < self.total_steps:
@@ -95,19 +100,19 @@ class Loop:
                     state.modules, state.optimiser = self.modules.state_dict(), self.optimiser.state_dict()
                     state.save(state_path)
                     saved_at = time.monotonic()
-        self.network.load_state_dict(self.ranks.leaders(state.best_weights))
+        self.network.load_state_dict(self.ranks.broadcast(state.best_weights))
         note(f"Keeping epoch {state.best_epoch}, the best by validation {METRICS[self.select].title}.")
 
     def _restore_optimiser(self, saved: dict[str, Any]) -> None:
-        """The fused step reads memory in order, so a moment must be laid out as its parameter is here."""
+        """Load the optimiser's state. The fused step needs each moment laid out as its parameter is."""
         self.optimiser.load_state_dict(saved)
         for parameter, moments in self.optimiser.state.items():
             for name in ("exp_avg", "exp_avg_sq"):
                 moments[name] = torch.empty_like(parameter).copy_(moments[name])
 
     def _step(self, step: int) -> float:
-        feed, recipe = self.feed, self.feed.recipe
-        stream = [feed.seed, zlib.crc32(self.stage.name.encode())]
+        loader, recipe = self.loader, self.loader.recipe
+        stream = [loader.seed, zlib.crc32(self.stage.name.encode())]
         epoch, index = divmod(step, self.steps_per_epoch)
         order = np.random.default_rng([*stream, 0, epoch]).permutation(self.rows)
         rows = order[index * recipe.batch_size : (index + 1) * recipe.batch_size]
@@ -130,16 +135,16 @@ class Loop:
         return value
 
     def _gradients(self, rows: Rows, rng: np.random.Generator) -> float:
-        """Of this rank's share of a batch, in pieces if the device has run out of memory. Gives the loss."""
-        feed, ranks = self.feed, self.ranks
+        """Find the gradients of this rank's share of a batch, in pieces if need be, and give the loss."""
+        loader, ranks = self.loader, self.ranks
         self.optimiser.zero_grad()
         total, share = 0.0, np.array_split(rows, ranks.size)[ranks.rank]
         for piece in np.array_split(share, math.ceil(len(share) / self.at_a_time)):
             inputs, labels = (
-                self.stage.inputs(feed, piece, rng),
-                to_device(feed.data.labels[piece], feed.device),
+                self.stage.inputs(loader, piece, rng),
+                to_device(loader.data.labels[piece], loader.device),
             )
-            with autocast(feed.device, feed.precision):
+            with autocast(loader.device, loader.precision):
                 loss = self.objective(inputs, labels).float() * (len(piece) / len(rows))
             (loss * ranks.size).backward()  # the ranks' gradients are averaged, and their shares may differ
             total += float(loss.detach())
@@ -147,25 +152,37 @@ class Loop:
 
     def _validate(self) -> dict[str, float | None]:
         self.modules.eval()
-        with inference(self.feed.device, self.feed.precision):
-            probabilities = self.stage.validate(self.feed).cpu().numpy()
+        with inference(self.loader.device, self.loader.precision):
+            probabilities = self.stage.validate(self.loader).cpu().numpy()
         if not np.isfinite(probabilities).all():
             raise InputError(_DIVERGED)
-        values = score(probabilities, self.feed.data.labels[self.feed.data.rows("val")])
-        return {f"val_{name}": values[name] for name in METRICS}
+        data = self.loader.data
+        rows = data.rows("val")
+        groups = [data.groups[row] for row in rows]
+        sample = data.task.sample(data.labels[rows], probabilities, data.classes, groups, DEFAULT_BINS)
+        return values_of(sample, [each for each in data.task.declared_metrics() if not each.per_class])
 
     def _end_epoch(self, state: State) -> None:
         epoch, loss = state.step // self.steps_per_epoch, state.epoch_loss / self.steps_per_epoch
         values, name = self._validate(), self.stage.name
-        setting = {"seconds": state.epoch_seconds, "precision": self.feed.precision, "ranks": self.ranks.size}
-        state.history.append({"stage": name, "epoch": epoch, "loss": loss, **setting, **values})
-        shown = [key for key in METRICS if key in ("accuracy", "macro_f1", self.select, "ece", "nll")]
-        figures = ", ".join(f"{METRICS[key].title} {format_value(values[f'val_{key}'])}" for key in shown)
+        state.history.append(
+            Epoch(
+                stage=name,
+                epoch=epoch,
+                loss=loss,
+                seconds=state.epoch_seconds,
+                precision=self.loader.precision,
+                ranks=self.ranks.size,
+                **{f"val_{key}": value for key, value in values.items()},
+            )
+        )
+        shown = [key for key in values if key in (*self.headlines.tabled, self.select, self.headlines.loss)]
+        figures = ", ".join(f"{METRICS[key].title} {format_value(values[key])}" for key in shown)
         note(
             f"{name.capitalize()} epoch {epoch}/{self.stage.epochs} ({state.epoch_seconds:.0f} s): "
             f"loss {loss:.3f}; validation {figures}"
         )
         state.epoch_loss = state.epoch_seconds = 0.0
-        if best_epoch(state.history[-epoch:], self.select) == epoch:
+        if best_epoch(state.history[-epoch:], self.select, self.headlines.loss) == epoch:
             state.best_epoch = epoch
             state.best_weights = {key: w.to("cpu", copy=True) for key, w in self.network.state_dict().items()}

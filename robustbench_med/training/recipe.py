@@ -1,24 +1,25 @@
 """The keys that every recipe has."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from robustbench_med.corruptions.conditions import Condition, checked_severity, condition
+from robustbench_med.core.errors import unknown
+from robustbench_med.core.storage import digest
+from robustbench_med.corruptions.corruptor import Corruptor, checked_severity, create_corruptor
 from robustbench_med.corruptions.registry import SEVERITIES, find
 from robustbench_med.data.spec import MAX_SIZE, MIN_SIZE
-from robustbench_med.errors import unknown
 from robustbench_med.metrics import METRICS
-from robustbench_med.models.calibration import CalibrationMethod
-from robustbench_med.storage import digest
+from robustbench_med.records.calibration import CalibrationMethod
+from robustbench_med.records.inference import InferenceSettings
 
 # Two of the four that ImageNet-C sets aside for validation, so that its 15 test corruptions stay unseen.
 ROBUST_DEFAULT = ["gaussian_blur", "speckle_noise"]
 
 
 def _known_metric(name: str) -> str:
-    if name not in METRICS:
-        raise unknown("metric", name, METRICS)
+    if name not in (known := [key for key, each in METRICS.items() if not each.per_class]):
+        raise unknown("metric", name, known)
     return name
 
 
@@ -48,9 +49,10 @@ _Severities = Annotated[
 
 
 class Recipe(BaseModel):
-    """A method with further keys subclasses this."""
+    """How a model is trained. A method with further keys subclasses this."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+    inference_type: ClassVar[type[InferenceSettings]] = InferenceSettings  # what its models take
 
     method: str
     backbone: str = "resnet18"
@@ -73,15 +75,33 @@ class Recipe(BaseModel):
     def calibrates(self) -> bool:
         return bool(self.robust) and self.robust_calibration != "none"
 
-    def conditions(self) -> list[Condition]:
-        """Those that a robust recipe trains under."""
-        return [condition(name, severity) for name in self.robust for severity in self.robust_severities]
+    def corruptors(self) -> list[Corruptor]:
+        """The conditions that a robust recipe trains under."""
+        return [
+            create_corruptor(name, severity) for name in self.robust for severity in self.robust_severities
+        ]
 
     def record(self) -> dict[str, Any]:
-        """As a checkpoint stores it: without the robust keys where they do nothing."""
+        """The recipe as a checkpoint stores it: without the robust keys where they do nothing."""
         keys = self.model_dump(mode="json")
         return {key: value for key, value in keys.items() if self.robust or not key.startswith("robust")}
 
+    def encoder_keys(self) -> dict[str, Any] | None:
+        """All that determines an encoder that it could take from another training; None if it has none."""
+        return None
+
+    def keeps_its_encoder(self) -> bool:
+        """Whether its checkpoint holds the encoder of `encoder_keys`, so that others can take it."""
+        return False
+
+    def encoder_source(self) -> str | None:
+        """The checkpoint whose encoder it takes in place of training one."""
+        return None
+
+    def with_encoder_source(self, path: str) -> "Recipe":
+        """The same recipe, taking its encoder from a checkpoint."""
+        raise NotImplementedError
+
     def identity(self) -> tuple[dict[str, Any], list[str]]:
         """The keys, and digests of what they name, so that a changed file makes it another training."""
-        return self.record(), [digest(each.identity()) for each in self.conditions()]
+        return self.record(), [digest(each.identity()) for each in self.corruptors()]

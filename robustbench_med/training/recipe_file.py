@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from robustbench_med.errors import InputError, unknown
+from robustbench_med.core.errors import InputError, unknown
+from robustbench_med.core.storage import is_toml, read_toml, validated
 from robustbench_med.models.backbones import backbone_config
-from robustbench_med.storage import is_toml, read_toml, validated
 from robustbench_med.training.methods import METHODS
 from robustbench_med.training.recipe import Recipe
 

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import NetworkClassifier
-from robustbench_med.models.networks import Architecture
-from robustbench_med.training.feed import Feed, Rows
+from robustbench_med.records.architecture import Architecture
+from robustbench_med.training.batch_loader import BatchLoader, Rows
 from robustbench_med.training.recipe import Recipe
 
 
 class Stage(nn.Module):
-    """`forward(inputs, labels)` is the loss. All the parameters of the stage's own modules are trained."""
+    """One phase of a training. `forward(inputs, labels)` is its loss; its own modules are all trained."""
 
     name = "model"
 
@@ -25,28 +25,28 @@ class Stage(nn.Module):
         self.classifier = classifier
         self.epochs, self.learning_rate, self.select = recipe.epochs, recipe.learning_rate, recipe.select
 
-    def begin(self, feed: Feed) -> None:
+    def begin(self, loader: BatchLoader) -> None:
         """Called before the first step of a start or a resumption."""
 
-    def inputs(self, feed: Feed, rows: Rows, rng: np.random.Generator) -> Any:
-        return self.classifier.inputs(feed.augmented(rows, rng))
+    def inputs(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> Any:
+        return self.classifier.inputs(loader.augmented(rows, rng))
 
-    def validate(self, feed: Feed) -> Tensor:
+    def validate(self, loader: BatchLoader) -> Tensor:
         """Probabilities for the validation split."""
-        return torch.cat([self.classifier.infer(batch).probabilities for batch in feed.validation()])
+        return torch.cat([self.classifier.infer(batch).probabilities for batch in loader.validation()])
 
 
 class Method(ABC):
-    """Only `network` is saved. It has its best weights after each stage."""
+    """A way to train. Only the classifier's network is saved; it has its best weights after each stage."""
 
     recipe_type: ClassVar[type[Recipe]] = Recipe
     architecture: Architecture
-    network: nn.Module
+    classifier: NetworkClassifier
     stages: list[Stage]
 
     @abstractmethod
     def __init__(self, recipe: Any, data: Dataset) -> None: ...
 
-    def finish(self, checkpoint: Checkpoint, feed: Feed) -> Checkpoint:
+    def finish(self, checkpoint: Checkpoint, loader: BatchLoader) -> Checkpoint:
         """Add to the checkpoint what only the method knows."""
         return checkpoint

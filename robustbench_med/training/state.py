@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robustbench_med.errors import InputError
-from robustbench_med.storage import atomic_write
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.storage import atomic_write
+from robustbench_med.records.header import Epoch
 
 
 @dataclass
@@ -20,14 +21,15 @@ class State:
     step: int = 0  # done in this stage
     epoch_loss: float = 0.0  # summed over the current epoch's steps
     epoch_seconds: float = 0.0
-    history: list[dict[str, Any]] = field(default_factory=list)
+    history: list[Epoch] = field(default_factory=list)
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     modules: dict[str, Any] = field(default_factory=dict)
     optimiser: dict[str, Any] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
-        torch.save(vars(self), content := io.BytesIO())  # torch would hide a full disk behind another error
+        plain = vars(self) | {"history": [epoch.model_dump() for epoch in self.history]}
+        torch.save(plain, content := io.BytesIO())  # torch would hide a full disk behind another error
         with atomic_write(path) as file:
             file.write(content.getbuffer())
 
@@ -38,7 +40,8 @@ class State:
             return cls(job)
         try:
             state = cls(**torch.load(path, map_location="cpu", weights_only=True))
-        except (RuntimeError, pickle.UnpicklingError, EOFError, OSError, TypeError) as error:
+            state.history = [Epoch.model_validate(epoch) for epoch in state.history]
+        except (RuntimeError, pickle.UnpicklingError, EOFError, OSError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged. Start again with --overwrite.") from error
         if state.job != job:
             raise InputError(

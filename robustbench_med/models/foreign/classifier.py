@@ -8,18 +8,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from robustbench_med.devices import inference, widest_float
-from robustbench_med.errors import InputError, first_line, listing, warn
+from robustbench_med.compute.devices import inference, widest_float
+from robustbench_med.core.errors import InputError, first_line, listing, warn
+from robustbench_med.core.storage import digest
 from robustbench_med.models.checkpoint import weights_digest
-from robustbench_med.models.classifier import Batch, Model, Output, Preprocessing
+from robustbench_med.models.classifier import Batch, Model, Output, preprocess
 from robustbench_med.models.foreign.spec import Foreign
-from robustbench_med.storage import digest
+from robustbench_med.records.architecture import Preprocessing
+from robustbench_med.tasks import Task
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 @contextmanager
-def borrowed(module: nn.Module) -> Iterator[None]:
+def restored_afterwards(module: nn.Module) -> Iterator[None]:
     """Give a module back on its device and in its mode."""
     modes = [(part, part.training) for part in module.modules()]
     home = _first_float(module).device
@@ -40,9 +42,9 @@ class ForeignClassifier(Model):
     """What is not known of the model is assumed or found by a trial, and then printed and recorded."""
 
     def __init__(
-        self, name: str, foreign: Foreign, size: int, classes: Sequence[str], device: torch.device
+        self, name: str, foreign: Foreign, size: int, classes: Sequence[str], task: Task, device: torch.device
     ) -> None:
-        facts = foreign.facts
+        facts, self.task = foreign.facts, task
         self.name, self.module, self._digest = name, foreign.module.eval().to(device), foreign.digest
         self._dtype = _first_float(self.module).dtype
         if (facts.mean is None) != (facts.std is None):
@@ -131,10 +133,14 @@ class ForeignClassifier(Model):
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
         """A single output is that of the second of two classes."""
-        outputs = self._run(self.preprocessing(batch.images)).to(widest_float(batch.images.device))
+        outputs = self._run(preprocess(batch.images, self.preprocessing)).to(
+            widest_float(batch.images.device)
+        )
         single = outputs.shape[1] == 1
         if self.outputs == "logits":
-            return Output.of_logits(torch.cat([torch.zeros_like(outputs), outputs], 1) if single else outputs)
+            return Output.of_logits(
+                torch.cat([torch.zeros_like(outputs), outputs], 1) if single else outputs, self.task
+            )
         if not (self._are_probabilities(outputs) | ~outputs.isfinite().all(1)).all():
             raise InputError(
                 f"The outputs of {self.name} are not probabilities after all. Pass --outputs logits."
@@ -151,7 +157,10 @@ class ForeignClassifier(Model):
         return used | {"assumed": list(self.assumed)}
 
     def identity(self) -> str:
-        """The trial is part of it: code and external data can change while the weights that we see do not."""
+        """A digest of all that determines the predictions.
+
+        The trial is part of it: code and external data can change while the weights that we see do not.
+        """
         used = {key: value for key, value in self.details().items() if key != "assumed"}
         weights = {name: w for name, w in self.module.state_dict().items() if isinstance(w, Tensor)}
         return digest(

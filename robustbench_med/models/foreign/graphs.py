@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from robustbench_med.errors import InputError, first_line, needs_extra
+from robustbench_med.core.errors import InputError, first_line, needs_extra
 from robustbench_med.models.foreign.spec import Facts, Foreign
 
 _ONNX_TYPES = {

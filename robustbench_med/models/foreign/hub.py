@@ -7,7 +7,7 @@ from typing import Any
 import timm
 from huggingface_hub import hf_hub_download
 
-from robustbench_med.errors import InputError, first_line, listing, needs_extra
+from robustbench_med.core.errors import InputError, first_line, listing, needs_extra
 from robustbench_med.models.foreign.spec import Facts, Foreign
 
 

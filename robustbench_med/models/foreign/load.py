@@ -13,10 +13,10 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from robustbench_med.errors import InputError, unknown
+from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.models.foreign import graphs, hub, state_dict
 from robustbench_med.models.foreign.spec import Foreign, ForeignOptions
-from robustbench_med.models.weights_file import diagnose
+from robustbench_med.models.weights_file import read_metadata
 
 _FUNCTION = re.compile(r"(.+\.py):(\w+)")
 _SUFFIXES = (".safetensors", ".ckpt", ".pt", ".pth", ".pt2", ".onnx", ".ts", ".bin")
@@ -35,7 +35,7 @@ def load_foreign(source: str, options: ForeignOptions) -> Foreign:
     if match := _FUNCTION.fullmatch(source):
         return _from_function(Path(match[1]), match[2])
     path = Path(source)
-    diagnose(path)
+    read_metadata(path)
     if path.suffix == ".py":
         raise InputError(f"Name the function that builds the model, as in {source}:build.")
     members = {name.rpartition("/")[2] for name in _members(path)}

@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import Field
 from torch import nn
 
+from robustbench_med.core.storage import Record
 from robustbench_med.data.spec import MAX_SIZE
-from robustbench_med.storage import Record
 
 
 class Facts(Record):

@@ -6,7 +6,7 @@ from pathlib import Path
 import torchvision
 from torch import Tensor, nn
 
-from robustbench_med.errors import InputError, listing, unknown
+from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.models.backbones import backbone_config, create_backbone
 from robustbench_med.models.foreign.spec import Facts, Foreign, ForeignOptions
 

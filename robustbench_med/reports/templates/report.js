@@ -10,6 +10,8 @@ const look = (model) => ({
 const cleanIndex = data.conditions.findIndex((each) => each.corruption === "clean");
 const corruptions = [...new Set(data.conditions.map((each) => each.corruption))].filter((name) => name !== "clean");
 const indicesOf = (name) => data.conditions.flatMap((each, index) => (each.corruption === name ? [index] : []));
+const isSweep = (name) => data.conditions[indicesOf(name)[0]].sweep;
+const withFloor = (key) => (data.metrics[key].floor ? [key, data.metrics[key].floor] : [key]);
 const stat = (model, condition, key) => data.cells[model][condition]?.stats[key]; // [mean, sd, low, high]
 const seenMark = (model, condition) => (data.conditions[condition].seenBy.includes(data.methods[model]) ? " ‡" : "");
 const meanTitles = data.means.map((each) => each.title);
@@ -36,7 +38,7 @@ function differences({ metric }) {
 
 function overview({ metric, condition }) {
   const shown = [...new Set([cleanIndex, condition])].filter((index) => index >= 0);
-  const keys = metric === "ece" ? ["ece", "ece_floor"] : [metric];
+  const keys = withFloor(metric);
   const columns = shown.flatMap((index) => keys.map((key) => [index, key]));
   const header = columns.map(([index, key]) => (key === metric ? data.conditions[index].name : "its noise floor"));
   const rows = data.methods.map((name, model) => [
@@ -59,7 +61,7 @@ function curves({ metric }) {
   );
   const yTicks = ticks(panels.flatMap(heights));
   const drawn = panels.map((series, index) => {
-    const sweep = corruptions[index] === "gaussian_sweep";
+    const sweep = isSweep(corruptions[index]);
     const xTicks = ticks(series[0].points.map((point) => point[0]), !sweep);
     const { seenBy } = data.conditions[indicesOf(corruptions[index])[0]];
     const title = (sweep ? "Gaussian noise" : corruptions[index]) + (seenBy.length ? ` ‡ seen by ${seenBy.join(", ")}` : "");
@@ -69,7 +71,7 @@ function curves({ metric }) {
 }
 
 function heatmap({ metric, model, condition }) {
-  const names = corruptions.filter((name) => name !== "gaussian_sweep");
+  const names = corruptions.filter((name) => !isSweep(name));
   const indices = names.flatMap(indicesOf);
   if (!indices.length) return [note("No corruption with severities was evaluated.")];
   const steps = [...new Set(indices.map((index) => data.conditions[index].severity))].sort((a, b) => a - b);
@@ -93,8 +95,8 @@ function heatmap({ metric, model, condition }) {
 }
 
 function figures({ model, condition }) {
-  const keys = Object.keys(data.metrics).flatMap((key) => (key === "ece" ? [key, "ece_floor"] : [key]));
-  const titles = keys.map((key) => data.metrics[key]?.title ?? "ECE floor");
+  const keys = Object.keys(data.metrics).flatMap(withFloor);
+  const titles = keys.map((key, index) => data.metrics[key]?.title ?? `${data.metrics[keys[index - 1]].title} floor`);
   return [table(titles, [keys.map((key) => format(stat(model, condition, key)?.[0]))])];
 }
 

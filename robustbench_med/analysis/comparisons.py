@@ -1,0 +1,119 @@
+"""Compares methods in pairs, under each condition and in the means."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations
+
+from robustbench_med.analysis.differences import ALPHA, BySeed, Difference, difference, holm
+from robustbench_med.analysis.means import Mean, compared_means
+from robustbench_med.analysis.results import Results
+from robustbench_med.core.conditions import Condition, StoredCondition, match_corruption
+from robustbench_med.core.errors import InputError, unknown
+from robustbench_med.core.storage import Record
+from robustbench_med.metrics.intervals import Interval
+from robustbench_med.metrics.registry import MetricInfo, metrics_named
+
+
+class Comparison(Record):
+    """One method less another in one metric, under a condition or in a mean. None is undefined."""
+
+    method: str
+    against: str
+    metric: str
+    condition: StoredCondition | None = None
+    mean: str | None = None  # the name of the mean, in place of a condition
+    value: float | None = None
+    against_value: float | None = None
+    interval: Interval | None = None  # of the difference
+    p: float | None = None  # None where the test set is too small for a test
+    p_holm: float | None = None  # corrected over the pair's conditions; a mean is a single test
+    better: str | None = None  # the method that is significantly better
+    counts_seeds: bool = False
+    seen: bool = False
+
+    @property
+    def difference(self) -> float | None:
+        return None if self.value is None or self.against_value is None else self.value - self.against_value
+
+
+def by_seed(results: Results, method: str, under: Condition | Mean) -> BySeed:
+    """A method's figures for each of its seeds; empty unless every seed has the condition."""
+    models = results.methods.get(method, [])
+    if isinstance(under, Mean):
+        return {model.seed: under.of(model) for model in models}
+    return {model.seed: cell for model, cell in zip(models, results.cells(method, under), strict=False)}
+
+
+def compare(
+    results: Results,
+    metrics: Iterable[str] = (),
+    against: str | None = None,
+    conditions: Sequence[Condition] | None = None,
+) -> list[Comparison]:
+    """Every pair of methods, or each with `against`, in the headline metrics unless others are named."""
+    methods = list(results.methods)
+    if len(methods) < 2:
+        raise InputError(f"There is nothing to compare: the runs hold {len(methods)} method(s).")
+    if against is not None and against not in methods:
+        raise unknown("method", against, methods)
+    testable = {key: each for key, each in results.metrics.items() if each.has_interval}
+    chosen = metrics_named(list(metrics) or results.headlines.compared, testable, "metric with an interval")
+    pairs = [(later, earlier) for earlier, later in combinations(methods, 2)]
+    if against is not None:
+        pairs = [(method, against) for method in methods if method != against]
+    places: list[Condition | Mean] = [
+        *(conditions or results.conditions),
+        *means_to_test(results, conditions),
+    ]
+    figures = {method: {place: by_seed(results, method, place) for place in places} for method in methods}
+    return [
+        row for pair in pairs for metric in chosen for row in _compare_pair(results, figures, pair, metric)
+    ]
+
+
+def means_to_test(results: Results, conditions: Sequence[Condition] | None = None) -> list[Mean]:
+    """The means that get a test of their own. With one corrupted condition, its test is the mean's."""
+    corrupted = [each for each in conditions or results.conditions if not each.is_clean]
+    return compared_means(results, conditions) if len(corrupted) > 1 else []
+
+
+def conditions_named(results: Results, corruptions: Iterable[str]) -> list[Condition]:
+    """Clean, and these corruptions' conditions. A name may be short, as in `evaluate`."""
+    present, kept = list(dict.fromkeys(each.corruption for each in results.conditions)), set()
+    for name in corruptions:
+        if (found := match_corruption(name, present)) is None:
+            raise unknown("corruption", name, present)
+        kept.add(found)
+    return [each for each in results.conditions if each.is_clean or each.corruption in kept]
+
+
+def _compare_pair(
+    results: Results,
+    figures: Mapping[str, Mapping[Condition | Mean, BySeed]],
+    pair: tuple[str, str],
+    metric: MetricInfo,
+) -> Iterator[Comparison]:
+    ours, theirs = figures[pair[0]], figures[pair[1]]
+    found = {at: difference(ours[at], theirs[at], metric.name) for at in ours if ours[at] and theirs[at]}
+    p_values = {at: each.p if each else 1.0 for at, each in found.items()}
+    singles = [at for at in found if isinstance(at, Condition)]
+    p_values |= dict(zip(singles, holm([p_values[at] for at in singles]), strict=True))
+    models = [*results.methods[pair[0]], *results.methods[pair[1]]]
+    for at, each in found.items():
+        conditions = at.conditions if isinstance(at, Mean) else (at,)
+        yield Comparison.model_validate(
+            {"method": pair[0], "against": pair[1], "metric": metric.name}
+            | ({"mean": at.name} if isinstance(at, Mean) else {"condition": at})
+            | {"seen": any(model.cells[condition].seen for model in models for condition in conditions)}
+            | (_outcome(each, p_values[at], pair, metric) if each else {})
+        )
+
+
+def _outcome(
+    found: Difference, p_holm: float, pair: tuple[str, str], metric: MetricInfo
+) -> dict[str, object]:
+    outcome: dict[str, object] = {"value": found.first, "against_value": found.second}
+    if found.uncertainty:
+        leader = pair[0] if (found.value > 0) == metric.higher_is_better else pair[1]
+        outcome |= {"interval": found.interval, "p": found.p, "p_holm": p_holm}
+        outcome |= {"better": leader if p_holm < ALPHA else None, "counts_seeds": found.counts_seeds}
+    return outcome

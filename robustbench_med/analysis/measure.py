@@ -1,0 +1,211 @@
+"""Scores the cells of runs. Every command's figures start here."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from robustbench_med.analysis.methods import method_names
+from robustbench_med.analysis.results import (
+    Basis,
+    CellResult,
+    ModelCost,
+    ModelResults,
+    Provenance,
+    Results,
+    in_reading_order,
+    intervals_of,
+)
+from robustbench_med.core.conditions import Condition
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.metrics.sample import DEFAULT_BINS, checked_bins
+from robustbench_med.metrics.scoring import compute, defined
+from robustbench_med.runs.comparable import comparable
+from robustbench_med.runs.run import Run
+from robustbench_med.runs.schema import Cell, Cost, Manifest, ModelRecord, Slot
+from robustbench_med.runs.seen import is_seen
+from robustbench_med.tasks import task_named
+
+
+@dataclass
+class _Scored:
+    """A model's cells so far. They may come from several runs."""
+
+    record: ModelRecord
+    run: Run
+    seen_corruptions: list[str]
+    cells: dict[Condition, CellResult] = field(default_factory=dict)
+
+
+def measure(
+    runs: Sequence[Run], *, bins: int | None = None, as_stored: bool = False, names_are_methods: bool = False
+) -> Results:
+    """Score runs of the same test together, reading each cell once. An unfinished run gets a warning.
+
+    Args:
+        bins: of the calibration errors; by default those that the runs were stored with.
+        as_stored: list models and corruptions as their cells come, not as they were asked for.
+        names_are_methods: a model's name is its method's, as in a study.
+    """
+    runs, bins = comparable(runs), settled_bins(runs, bins)
+    for run in runs:
+        run.warn_if_unfinished()
+    scored, stored = _score_models(runs, bins)
+    order = stored if as_stored else [*(slot for run in runs for slot in run.manifest.planned), *stored]
+    scored = _in_order(scored, order)
+    methods = [each.record.name for each in scored]
+    if not names_are_methods:
+        methods = method_names([each.record for each in scored], [each.run.path for each in scored])
+    found = {slot.condition for slot in stored}
+    conditions = in_reading_order([slot.condition for slot in order if slot.condition in found])
+    costs = _costs_by_weights([cost for run in runs for cost in run.costs], scored)
+    basis, task = _basis([run.manifest for run in runs], bins), task_named(runs[0].manifest.protocol.task)
+    return Results(
+        basis=basis,
+        metrics=dict(task.metrics(basis.classes)),
+        headlines=task.headlines(basis.ordinal),
+        conditions=tuple(conditions),
+        models=tuple(
+            _model_results(each, method, conditions, costs.get(each.record.weights))
+            for each, method in zip(scored, methods, strict=True)
+        ),
+        unfinished=tuple(slot for run in runs for slot in run.unfinished),
+        runs=tuple(_provenance(run.manifest) for run in runs),
+        notes=tuple(dict.fromkeys(text for run in runs for text in run.notes)),
+    )
+
+
+def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
+    """Every metric of a cell's task, with its resamples and interval."""
+    task = cell.task
+    sample = task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, bins)
+    computed, metrics = compute(sample, task.declared_metrics()), task.metrics(cell.classes)
+    values = {key: defined(each.values[0]) for key, each in computed.items()}
+    floors = {
+        each.floor_key: each.floor(sample) for each in metrics.values() if each.floor and each.floor_key
+    }
+    resamples = {key: each for key, each in computed.items() if metrics[key].has_interval}
+    return CellResult(
+        values=values | floors,
+        intervals=intervals_of(resamples),
+        resamples=resamples,
+        collapse=task.collapse(sample),
+        seen=seen,
+        curves=task.curves(sample),
+    )
+
+
+def settled_bins(runs: Sequence[Run], asked: int | None) -> int:
+    """The bins that were asked for, else those that the runs were stored with, else the default."""
+    if asked is not None:
+        return checked_bins(asked)
+    stored = sorted({run.manifest.bins for run in runs if run.manifest.bins})
+    if len(stored) > 1:
+        warn(f"The runs were stored with {listing(stored)} bins. All are scored with {DEFAULT_BINS}.")
+    elif stored and stored[0] != DEFAULT_BINS:
+        note(f"Calibration errors have {stored[0]} bins, as chosen with `score --bins`.")
+    return stored[0] if len(stored) == 1 else DEFAULT_BINS
+
+
+def check_has_cells(results: Results) -> Results:
+    """Refuse results of runs that were stopped before their first cell."""
+    if not results.models:
+        raise InputError("The run has no finished cell. Repeat the command that started it.")
+    return results
+
+
+def warn_of_collapse(all_results: Iterable[Results]) -> None:
+    """Name the cells in which nearly every prediction is the same."""
+    collapses = [
+        f"{model.slot(condition)} ({cell.collapse})"
+        for results in all_results
+        for model in results.models
+        for condition, cell in model.cells.items()
+        if cell.collapse
+    ]
+    if collapses:
+        warn(
+            f"Collapse: nearly every prediction is one class for {listing(collapses, 5)}. "
+            "Accuracy there only reflects that class's share; read F1 and kappa."
+        )
+
+
+def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_Scored], list[Slot]]:
+    """Each model, and the slots as they came. Without known weights, a model belongs to its run alone."""
+    models: dict[tuple[str, int | None, str], _Scored] = {}
+    stored = []
+    for run in runs:
+        for cell in run.cells():
+            record = run.model_of(cell.slot)
+            key = (record.name, record.seed, record.weights or str(run.path))
+            if key not in models:
+                models[key] = _Scored(record, run, record.seen_corruptions())
+            seen = is_seen(cell.slot.corruption, models[key].seen_corruptions)
+            models[key].cells[cell.slot.condition] = measure_cell(cell, bins, seen=seen)
+            stored.append(cell.slot)
+    return list(models.values()), stored
+
+
+def _in_order(scored: list[_Scored], slots: Sequence[Slot]) -> list[_Scored]:
+    """The models of one name together, and otherwise as the slots name them."""
+    models = list(dict.fromkeys((slot.model, slot.seed) for slot in slots))
+    names = [name for name, _ in models]
+    return sorted(
+        scored,
+        key=lambda each: (names.index(each.record.name), models.index((each.record.name, each.record.seed))),
+    )
+
+
+def _model_results(
+    scored: _Scored, method: str, conditions: Sequence[Condition], cost: Cost | None
+) -> ModelResults:
+    record, header = scored.record, scored.record.header()
+    return ModelResults(
+        method=method,
+        name=record.name,
+        seed=record.seed,
+        cells={each: scored.cells[each] for each in conditions if each in scored.cells},
+        weights=record.weights,
+        settings=record.settings(),
+        seen_corruptions=tuple(scored.seen_corruptions),
+        history=tuple(header.history) if header else (),
+        cost=ModelCost(setup=cost.setup, **cost.model_dump(include=set(ModelCost.model_fields)))
+        if cost
+        else None,
+    )
+
+
+def _costs_by_weights(costs: Sequence[Cost], scored: Sequence[_Scored]) -> dict[str | None, Cost]:
+    """Each model's cost in the newest setup that all profiled models share or, failing one, in its newest."""
+    held = {each.record.weights for each in scored} - {None}
+    by_setup: dict[str, dict[str | None, Cost]] = defaultdict(dict)
+    newest = {}
+    for cost in (each for each in costs if each.weights in held):
+        newest[cost.weights] = cost
+        by_setup[cost.setup] = by_setup.pop(cost.setup, {}) | {cost.weights: cost}
+    return next((each for each in reversed(by_setup.values()) if len(each) == len(newest)), newest)
+
+
+def _basis(manifests: Sequence[Manifest], bins: int) -> Basis:
+    """Of runs that are comparable, so the first that knows its data speaks for all."""
+    manifest = next((each for each in manifests if each.dataset), manifests[0])
+    protocol, data = manifest.protocol, manifest.dataset
+    official, _, size = (data.official or "" if data else "").partition("_")
+    whole = (size, protocol.size, protocol.split, protocol.limit) == ("224", 224, "test", None)
+    return Basis(
+        n=protocol.n,
+        classes=protocol.classes,
+        ordinal=any(each.protocol.ordinal for each in manifests),
+        bins=bins,
+        dataset=data.name if data else "",
+        split=protocol.split or "",
+        split_by=data.spec.split_by if data else "",
+        official=official if whole else "",
+    )
+
+
+def _provenance(manifest: Manifest) -> Provenance:
+    names = tuple(dict.fromkeys(model.name for model in manifest.models))
+    return Provenance(
+        models=names, protocol=manifest.protocol, device=manifest.device, versions=manifest.versions
+    )

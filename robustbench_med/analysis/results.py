@@ -1,0 +1,144 @@
+"""The results of models on one test set: each cell's metrics, with their intervals."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from pydantic import Field, InstanceOf
+
+from robustbench_med.core.conditions import Condition, StoredCondition
+from robustbench_med.core.storage import Record
+from robustbench_med.metrics.curves import Curves
+from robustbench_med.metrics.intervals import Interval, Resampled
+from robustbench_med.metrics.registry import MetricInfo
+from robustbench_med.records.header import Epoch
+from robustbench_med.runs.schema import Protocol, Slot
+from robustbench_med.tasks import Headlines
+
+
+class Figures(Record):
+    """One model's metrics by key, under one condition or as a mean over several."""
+
+    values: dict[str, float | None]  # None is undefined
+    intervals: dict[str, Interval] = Field(default={})  # 95%, over test sets, where the data can give one
+    resamples: dict[str, InstanceOf[Resampled]] = Field(default={}, exclude=True)  # never saved
+
+
+def intervals_of(resamples: Mapping[str, Resampled]) -> dict[str, Interval]:
+    """The interval of each metric that has enough data for one."""
+    return {key: interval for key, each in resamples.items() if (interval := each.interval())}
+
+
+class CellResult(Figures):
+    """What is kept of a cell, so that its predictions need not be."""
+
+    collapse: str | None = None  # how the predictions have collapsed to one answer
+    seen: bool = False  # the model met the corruption in training or calibration
+    curves: Curves | None = Field(default=None, exclude=True)  # only a method's are saved
+    other_columns: dict[str, str] = Field(default={})  # of a results.csv, which are passed on unread
+
+
+class ModelCost(Record):
+    """What `robustmed profile` measured, and in which setup."""
+
+    setup: str
+    latency_ms: float
+    images_per_second: float
+    gflops: float
+    parameters: int
+    peak_memory_mb: float
+
+
+class ModelResults(Record):
+    """One model, which is one seed of a method."""
+
+    method: str
+    name: str
+    seed: int | None
+    cells: dict[StoredCondition, CellResult]
+    weights: str | None = None
+    settings: dict[str, Any] = Field(default={})  # empty if it was not trained here
+    seen_corruptions: tuple[str, ...] = ()
+    history: tuple[Epoch, ...] = ()
+    cost: ModelCost | None = None
+
+    def slot(self, condition: Condition) -> Slot:
+        return Slot(
+            model=self.name, seed=self.seed, corruption=condition.corruption, severity=condition.severity
+        )
+
+
+class Basis(Record):
+    """What all the figures rest on. Text is empty where imported predictions cannot know it."""
+
+    n: int
+    classes: tuple[str, ...]
+    ordinal: bool
+    bins: int
+    dataset: str = ""
+    split: str = ""
+    split_by: str = ""
+    official: str = ""  # the MedMNIST dataset, if this is its whole 224 px test set, for which BE is defined
+
+
+class Provenance(Record):
+    """How one of the runs was made."""
+
+    models: tuple[str, ...]
+    protocol: Protocol
+    device: str | None
+    versions: dict[str, str]
+
+
+class Results(Record):
+    """Models that were scored on the same images."""
+
+    basis: Basis
+    metrics: dict[str, MetricInfo]
+    headlines: Headlines
+    conditions: tuple[StoredCondition, ...]  # all that any model has: clean first, severities rising
+    models: tuple[ModelResults, ...]
+    unfinished: tuple[Slot, ...] = ()  # asked for, but never computed
+    runs: tuple[Provenance, ...] = ()  # none if the results were read from a results.csv
+    notes: tuple[str, ...] = ()  # what views have done to the predictions
+
+    @cached_property
+    def methods(self) -> dict[str, list[ModelResults]]:
+        """Each method's models."""
+        names = dict.fromkeys(model.method for model in self.models)
+        return {name: [model for model in self.models if model.method == name] for name in names}
+
+    @cached_property
+    def shared_conditions(self) -> list[Condition]:
+        """The conditions that every model has."""
+        return [each for each in self.conditions if all(each in model.cells for model in self.models)]
+
+    @property
+    def corruptions(self) -> list[str]:
+        return list(dict.fromkeys(each.corruption for each in self.conditions if not each.is_clean))
+
+    def conditions_of(self, corruption: str) -> list[Condition]:
+        return [each for each in self.conditions if each.corruption == corruption]
+
+    def cells(self, method: str, condition: Condition) -> list[CellResult]:
+        """A method's cells of a condition, one per seed; none unless every seed has it."""
+        models = self.methods.get(method, [])
+        complete = all(condition in model.cells for model in models)
+        return [model.cells[condition] for model in models] if complete else []
+
+    def seen_by(self, corruption: str) -> list[str]:
+        """The methods that met a corruption in training or calibration."""
+        conditions = self.conditions_of(corruption)
+        return [
+            method
+            for method, models in self.methods.items()
+            if any(model.cells[each].seen for model in models for each in conditions if each in model.cells)
+        ]
+
+
+def in_reading_order(conditions: list[Condition]) -> list[Condition]:
+    """Each condition once: clean first, then the corruptions as they first appear, severities rising."""
+    names = list(dict.fromkeys(each.corruption for each in conditions))
+    return sorted(
+        set(conditions), key=lambda each: (not each.is_clean, names.index(each.corruption), each.severity)
+    )

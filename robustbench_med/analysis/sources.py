@@ -1,0 +1,71 @@
+"""Reads what a user gives a command as results: runs under their views, or a report's saved files."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from robustbench_med.analysis.analysis import Analysis, analyse
+from robustbench_med.analysis.means import warn_of_unshared
+from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins
+from robustbench_med.analysis.results import Results
+from robustbench_med.analysis.results_csv import read_results_csv
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.runs.comparable import comparable
+from robustbench_med.runs.sources import RunSource, open_runs
+from robustbench_med.views.options import Views
+
+ANALYSIS_FILE, RESULTS_FILE = "analysis.json", "results.csv"
+
+
+def read_results(sources: Sequence[RunSource], views: Views, *, as_stored: bool = False) -> Results:
+    """The results of runs of one test."""
+    return check_has_cells(measure(views(open_runs(sources)), as_stored=as_stored))
+
+
+def read_against_baseline(
+    run: Sequence[RunSource], baseline: Sequence[RunSource], views: Views
+) -> tuple[Results, Results | None]:
+    """The results of a run and of its baseline, if it has one, scored alike."""
+    new, old = open_runs(run), open_runs(baseline) if baseline else []
+    both = views(comparable([*old, *new]))
+    bins = settled_bins(both, None)
+    return measure(both[len(old) :], bins=bins), measure(both[: len(old)], bins=bins) if old else None
+
+
+def read_analysis(sources: Sequence[RunSource], views: Views, against: str | None) -> Analysis:
+    """The analysis of runs, of a report's folder or analysis.json, or of a results.csv."""
+    if (file := saved_file(sources)) is None:
+        analysis = analyse(read_results(sources, views), against)
+    elif views:
+        raise InputError(f"{file} holds no predictions, so they cannot be calibrated. Give the run folders.")
+    elif file.suffix.lower() == ".json":
+        analysis = Analysis.load(file)
+        analysis = analysis if against is None else analysis.relative_to(against)
+    else:
+        results, leads = read_results_csv(file)
+        analysis = analyse(results, against, leads)
+    warn_of_unshared(analysis.results)
+    return analysis
+
+
+def saved_file(sources: Sequence[RunSource]) -> Path | None:
+    """The one file of saved results that the sources name; None if they are runs."""
+    paths = [Path(each) for each in sources if isinstance(each, str | os.PathLike)]
+    if missing := [path for path in paths if not path.exists()]:
+        raise InputError(f"{listing(missing)} does not exist. Give run folders, or one results.csv.")
+    files = [file for file in map(_saved_in, paths) if file]
+    if files and len(sources) > 1:
+        raise InputError(
+            "Give run folders, or one results.csv or analysis.json. "
+            "`robustmed score --out` makes runs of predictions."
+        )
+    return files[0] if files else None
+
+
+def _saved_in(path: Path) -> Path | None:
+    """A folder stands for the fuller of its report's files, unless it holds runs too."""
+    if not path.is_dir():
+        return path
+    if (path / "manifest.json").exists() or any(path.glob("seed-*")):
+        return None
+    return next((path / name for name in (ANALYSIS_FILE, RESULTS_FILE) if (path / name).exists()), None)

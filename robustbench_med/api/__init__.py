@@ -1,0 +1,1 @@
+"""The public functions. Each does what a command does, and its keywords are the command's options."""

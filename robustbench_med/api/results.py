@@ -1,0 +1,144 @@
+"""The public functions on stored predictions. None of them needs torch."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+import pandas as pd
+
+from robustbench_med.analysis import gate as gating
+from robustbench_med.analysis.commands import compare_runs, summarise_runs
+from robustbench_med.analysis.measure import check_has_cells, measure, warn_of_collapse
+from robustbench_med.analysis.rows import result_rows, summary_rows
+from robustbench_med.analysis.sources import read_against_baseline, read_analysis
+from robustbench_med.api.keywords import PathLike, Runs, ViewKeywords, data_frame, run_sources, views_of
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.keywords import many
+from robustbench_med.reports.verdict import write_verdict
+from robustbench_med.runs.cell_file import cell_table
+from robustbench_med.runs.run import Run
+from robustbench_med.runs.sources import open_runs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False)
+class LoadedRun(Run):
+    """A run. Its public parts are `path`, `predictions()` and `results()`."""
+
+    def predictions(self, **views: Unpack[ViewKeywords]) -> pd.DataFrame:
+        """A row per model, condition and image, in the columns of a predictions file."""
+        (run,) = views_of(views)([self])
+        place = {slot: index for index, slot in enumerate(run.manifest.planned)}
+        cells = sorted(run.cells(), key=lambda cell: place.get(cell.slot, len(place)))
+        if not cells:
+            raise InputError(f"The run {self.path} has no finished cell. Repeat the command that started it.")
+        run.warn_if_unfinished()
+        table: pd.DataFrame = pd.concat([cell_table(cell).to_pandas() for cell in cells], ignore_index=True)
+        return table
+
+    def results(self, *, bins: int | None = None, **views: Unpack[ViewKeywords]) -> pd.DataFrame:
+        """A row per model and condition, with the keys of `robustmed score --json`."""
+        results = check_has_cells(measure(views_of(views)([self]), bins=bins))
+        warn_of_collapse([results])
+        return data_frame(result_rows(results))
+
+    def __repr__(self) -> str:
+        return f"<run {self.path}: {len(self.manifest.planned)} cells of {self.manifest.protocol.n:,} images>"
+
+
+def load_run(path: PathLike, *, ordinal: bool = False) -> LoadedRun:
+    """Open a run folder or a predictions file. `ordinal` says that a file's classes are grades, in order."""
+    run, *others = open_runs([path], files=True, ordinal=ordinal)
+    if others and Path(path).is_dir():
+        raise InputError(f"{path} is a study, with a run per seed. Load one, such as {run.path}.")
+    if others:
+        raise InputError(
+            f"The cells of {path} differ in their ids, labels or groups, so they are not one run."
+        )
+    return LoadedRun(**vars(run))
+
+
+def summarise(runs: Runs, *, against: str | None = None, **views: Unpack[ViewKeywords]) -> pd.DataFrame:
+    """Each model's means over severities and corruptions, with the keys of `robustmed summary --json`."""
+    return data_frame(summary_rows(*summarise_runs(run_sources(runs), views_of(views), against)))
+
+
+def compare(
+    runs: Runs,
+    *,
+    against: str | None = None,
+    metric: str | Iterable[str] = (),
+    corruption: str | Iterable[str] = (),
+    **views: Unpack[ViewKeywords],
+) -> pd.DataFrame:
+    """Paired differences between methods, with the keys of `robustmed compare --json`."""
+    return data_frame(
+        compare_runs(run_sources(runs), views_of(views), many(metric), against, many(corruption))[1]
+    )
+
+
+def gate(
+    run: Runs,
+    baseline: Runs | None = None,
+    *,
+    tolerance: Mapping[str, float] | None = None,
+    max: Mapping[str, float] | None = None,
+    min: Mapping[str, float] | None = None,
+    corruption: str | Iterable[str] = (),
+    junit: PathLike | None = None,
+    markdown: PathLike | None = None,
+    **views: Unpack[ViewKeywords],
+) -> gating.Verdict:
+    """Check a run against a baseline and limits. The verdict has `passed`, `checks` and `notes`.
+
+    `tolerance`, `max` and `min` map metrics to numbers, as in `max={"ece": 0.05}`.
+    """
+    rules = gating.Rules(tolerance or {}, max or {}, min or {}, many(corruption))
+    verdict = gating.gate(
+        *read_against_baseline(run_sources(run), run_sources(baseline), views_of(views)), rules
+    )
+    write_verdict(verdict, Path(junit) if junit else None, Path(markdown) if markdown else None)
+    return verdict
+
+
+def report(
+    runs: Runs,
+    out: PathLike,
+    *,
+    against: str | None = None,
+    image: PathLike | Iterable[PathLike] = (),
+    **views: Unpack[ViewKeywords],
+) -> Path:
+    """Write a report of runs, or of an earlier report's saved results, and give the path of its page."""
+    from robustbench_med.reports.build import build_report  # it loads matplotlib
+
+    build_report(run_sources(runs), Path(out), views_of(views), against, [Path(each) for each in many(image)])
+    return Path(out, "report.html")
+
+
+def plot(
+    runs: Runs,
+    kind: str,
+    *,
+    metric: str | None = None,
+    corruption: str | None = None,
+    severity: float | None = None,
+    **views: Unpack[ViewKeywords],
+) -> "Figure":
+    """Draw one of a report's figures, from what `report` takes.
+
+    Args:
+        kind: `degradation`, `heatmap` or `training`, which take a `metric`; or `recall`, `reliability`,
+            `risk-coverage` or `confusion`, which take a `corruption` and a `severity`.
+        metric: kappa by default, or QWK for grades.
+        corruption: clean images by default.
+    """
+    from robustbench_med.reports.plots import check_plot, draw_plot  # it loads matplotlib
+
+    check_plot(kind, metric, corruption, severity)
+    return draw_plot(
+        read_analysis(run_sources(runs), views_of(views), None), kind, metric, corruption, severity
+    )

@@ -1,0 +1,115 @@
+"""The processes that torchrun starts for one command, and what they tell each other."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from robustbench_med.compute.devices import pick_device
+from robustbench_med.core.console import notes_prefixed
+from robustbench_med.core.errors import InputError, LostRankError, first_line, listing
+
+T = TypeVar("T")
+# In a study, a rank may wait for another's whole training. One that dies is noticed by its closed socket.
+_PATIENCE = timedelta(days=20)
+_GPU_PATIENCE = timedelta(hours=1)  # NCCL may not notice; ranks wait there only for a step or a validation
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """By default a process on its own. All ranks must call the methods that talk, and in the same order."""
+
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """The leader alone holds the locks, writes what is shared, and speaks."""
+        return self.rank == 0
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        """This rank's stretch of the items, which may be empty. In rank order the stretches are the items."""
+        first, last = (-(-len(items) * rank // self.size) for rank in (self.rank, self.rank + 1))
+        return items[first:last]
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        distributed.all_gather_object(values, value)
+        return values
+
+    def broadcast(self, value: object = None) -> Any:
+        """The leader's value. The others' are ignored."""
+        box: list[Any] = [value if self.leads else None]
+        if self.size > 1:
+            distributed.broadcast_object_list(box)
+        return box[0]
+
+    def wait(self) -> None:
+        self.gather(None)
+
+    def agree(self, value: object, what: str) -> None:
+        """Refuse to pool the work of ranks that were given different things."""
+        values = self.gather(value)
+        if others := [rank for rank, each in enumerate(values) if each != values[0]]:
+            raise InputError(
+                f"Rank {listing(others)} has {what} than rank 0. "
+                "Give every node the same command, files and robustmed version."
+            )
+
+    def group_for(self, device: torch.device) -> Any:
+        """The process group that averages gradients: NCCL between GPUs, else the default one."""
+        nccl = device.type == "cuda" and distributed.is_nccl_available()
+        return distributed.new_group(backend="nccl", timeout=_GPU_PATIENCE) if nccl else None
+
+    def describe(self, device_name: str) -> str:
+        return device_name if self.size == 1 else f"{self.size} ranks of {device_name}"
+
+    def device(self, name: str) -> torch.device:
+        """With several ranks, `auto` and `cuda` are the GPU that has this one's number on its node."""
+        device = pick_device(name)
+        if self.size > 1 and device.type == "mps":
+            raise InputError("Several ranks cannot share MPS. Start one process, or use --device cpu.")
+        if self.size > 1 and device.type == "cuda":
+            if device.index is not None and os.environ.get("LOCAL_WORLD_SIZE", "1") != "1":
+                raise InputError(
+                    f"This node's ranks would all use {device}. Choose GPUs with CUDA_VISIBLE_DEVICES."
+                )
+            index = int(os.environ.get("LOCAL_RANK", "0")) if device.index is None else device.index
+            if index >= (gpus := torch.cuda.device_count()):
+                raise InputError(f"This node has more ranks than GPUs. Use --nproc-per-node {gpus}.")
+            torch.cuda.set_device(device := torch.device("cuda", index))
+        return device
+
+
+ALONE = Ranks()
+
+
+@contextmanager
+def joined() -> Iterator[Ranks]:
+    """Meet the other ranks, if torchrun has started any."""
+    if os.environ.get("WORLD_SIZE", "1") == "1":
+        yield ALONE
+        return
+    try:
+        distributed.init_process_group("gloo", timeout=_PATIENCE)
+    except ValueError as error:
+        raise InputError(
+            f"WORLD_SIZE is set, but the ranks cannot meet: {first_line(error)}. Use torchrun, or unset it."
+        ) from error
+    ranks = Ranks(distributed.get_rank(), distributed.get_world_size())
+    try:
+        with notes_prefixed("" if ranks.leads else None):
+            yield ranks
+    except RuntimeError as error:
+        if isinstance(error, distributed.DistError) or "gloo" in str(error):
+            raise LostRankError(f"Rank {ranks.rank} has lost another rank: {first_line(error)}") from error
+        raise
+    distributed.destroy_process_group()

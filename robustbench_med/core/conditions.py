@@ -1,0 +1,84 @@
+"""The names of what is done to images: conditions, corruptions and the Gaussian sweep."""
+
+from collections.abc import Collection
+from typing import Annotated, NamedTuple
+
+from pydantic import PlainSerializer, PlainValidator
+
+from robustbench_med.core.errors import unknown
+
+SWEEP = "gaussian_sweep"  # the corruption whose severity is σ
+
+
+class Condition(NamedTuple):
+    """Clean images, or one corruption at one severity."""
+
+    corruption: str
+    severity: int | float  # 1 to 5; σ for the Gaussian sweep; 0 for clean images
+
+    @classmethod
+    def of(cls, corruption: str, severity: float) -> "Condition":
+        """The condition of a severity that was read as a float. Only σ stays one when it is whole."""
+        whole = float(severity).is_integer() and corruption != SWEEP
+        return cls(corruption, int(severity) if whole else float(severity))
+
+    @property
+    def is_clean(self) -> bool:
+        return self.corruption == "clean"
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.corruption == SWEEP
+
+    @property
+    def benchmark(self) -> str:
+        """The MedMNIST-C dataset in `dermamnist/pixelate`; empty for ImageNet-C's and users' corruptions."""
+        return self.corruption.rpartition("/")[0]
+
+    @property
+    def key(self) -> str:
+        """The condition as stored files spell it."""
+        return f"{self.corruption} {self.severity:.15g}"
+
+    @property
+    def title(self) -> str:
+        """The condition as reports spell it."""
+        return f"Gaussian σ = {self.severity:g}" if self.is_sweep else str(self)
+
+    def __str__(self) -> str:
+        return "clean" if self.is_clean else f"{self.corruption} {self.severity:g}"
+
+
+CLEAN = Condition("clean", 0)
+
+
+def _from_key(stored: object) -> Condition:
+    if isinstance(stored, Condition):
+        return stored
+    corruption, _, severity = str(stored).rpartition(" ")
+    return Condition.of(corruption, float(severity))
+
+
+# A field of a record that is a `Condition` in memory, and its key in the file.
+StoredCondition = Annotated[
+    Condition, PlainValidator(_from_key), PlainSerializer(lambda each: each.key, return_type=str)
+]
+
+
+def match_corruption(name: str, known: Collection[str]) -> str | None:
+    """The known corruption that a user means, or None. A name that fits several is an error.
+
+    Letter case, a hyphen for an underscore, and the last word do not matter: `Shot` is `shot_noise`.
+    """
+    if name in known:
+        return name
+    wanted = _plain(name)
+    matches = [each for each in known if _plain(each) == wanted]
+    matches = matches or [each for each in known if _plain(each).rpartition("_")[0] == wanted != ""]
+    if len(matches) > 1:
+        raise unknown("corruption", name, matches)
+    return matches[0] if matches else None
+
+
+def _plain(name: str) -> str:
+    return name.strip().lower().replace("-", "_")

@@ -1,0 +1,99 @@
+"""Binds a condition to the code that puts images into it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robustbench_med.compute.pixels import luminance
+from robustbench_med.compute.randomness import PerImageRandom
+from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
+from robustbench_med.core.errors import InputError, unknown, warn
+from robustbench_med.corruptions import noise, reference
+from robustbench_med.corruptions.custom import behaviour
+from robustbench_med.corruptions.extra import require
+from robustbench_med.corruptions.registry import REVISION, SEVERITIES, Operation, find
+
+BACKENDS = ("torch", "reference")
+_CPU_CHUNK = 4 * 224 * 224  # pixels at a time, so that intermediate results stay in the processor's cache
+_GPU_CHUNK = 128 * 224 * 224
+_SMALLEST_FOR_BLUR = 64
+
+
+@dataclass(frozen=True)
+class Corruptor:
+    """A condition, with the operation and parameters that make its images."""
+
+    condition: Condition
+    operation: Operation | None = None
+    level: Any = None
+    versions: tuple[tuple[str, str], ...] = ()  # of other packages that have a hand in the pixels
+    custom: bool = False
+
+    def identity(self) -> list[object]:
+        """All that determines the pixels, beside the images, their ids, the seed and the device type."""
+        if self.operation is None:
+            return []
+        level = behaviour(self.operation, self.level) if self.custom else repr(self.level)
+        return [REVISION, *self.condition, level, *self.versions]
+
+    def apply(self, images: Tensor, ids: Sequence[str], seed: int) -> Tensor:
+        """Corrupt uint8 N×C×H×W images. Grey ones are corrupted as RGB and converted back."""
+        if self.operation is None or not images.numel():
+            return images
+        budget = _CPU_CHUNK if images.device.type == "cpu" else _GPU_CHUNK
+        step = max(1, budget // (images.shape[2] * images.shape[3]))
+        result = torch.empty(images.shape, dtype=torch.uint8, device=images.device)
+        for start in range(0, len(images), step):
+            part = slice(start, start + step)
+            randomness = PerImageRandom((seed, *self.condition), ids[part], images.device)
+            rgb = self.operation(images[part].expand(-1, 3, -1, -1).contiguous(), self.level, randomness)
+            result[part] = rgb if images.shape[1] == 3 else luminance(rgb)
+        return result
+
+
+NO_CORRUPTION = Corruptor(CLEAN)
+
+
+def create_corruptor(name: str, severity: float, backend: str = "torch") -> Corruptor:
+    """The corruptor of a corruption at a severity.
+
+    Only published corruptions have a reference; the others are the same under both back ends.
+    """
+    if backend not in BACKENDS:
+        raise unknown("back end", backend, BACKENDS)
+    if name == SWEEP:
+        if not (isinstance(severity, Real) and 0 < severity <= 1):
+            raise InputError(f"σ must be above 0 and at most 1, on the 0–1 pixel scale, not {severity!r}.")
+        return Corruptor(Condition(SWEEP, float(severity)), noise.gaussian_sweep, float(severity))
+    found, step = find(name), checked_severity(severity)
+    condition = Condition(found.name, step)
+    if backend == "reference" and found.published:
+        versions = require(reference.modules_for(found.name), "--backend reference")
+        return Corruptor(condition, reference.Published(found.name, step), None, tuple(versions))
+    versions = require(found.needs, f"The corruption {found.name}")
+    level = found.levels[step - 1]
+    return Corruptor(condition, found.operation, level, tuple(versions), custom=not found.published)
+
+
+def checked_severity(severity: float) -> int:
+    if severity not in SEVERITIES:
+        raise InputError(f"Severity must be 1, 2, 3, 4 or 5, not {severity!r}.")
+    return int(severity)
+
+
+def check_size(corruptors: Sequence[Corruptor], side: int) -> None:
+    """Refuse a size that the reference cannot take, and warn of one that makes blurs too strong."""
+    for each in corruptors:
+        if isinstance(each.operation, reference.Published):
+            reference.check_size(each.condition.corruption, side)
+    names = [each.condition.corruption for each in corruptors]
+    blurs = (name.endswith("_blur") and "zoom" not in name for name in names)
+    if side < _SMALLEST_FOR_BLUR and any(blurs):
+        warn(
+            f"Blurs are sized for 224 px, so at {side} px they are far stronger than published. "
+            "Use larger images, or --size 224."
+        )

@@ -1,0 +1,134 @@
+"""Finds the data to test models on, and refuses data that would give a wrong number."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustbench_med.core.classes import same_classes
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.data.classes import ModelClasses
+from robustbench_med.data.dataset import Dataset, open_dataset
+from robustbench_med.data.spec import DataSpec
+from robustbench_med.evaluation.model_sources import ModelSource
+from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.records.header import Header
+
+
+def resolve_data(
+    sources: Sequence[ModelSource], location: str | os.PathLike[str] | None, options: Mapping[str, Any]
+) -> Dataset:
+    """The data that the checkpoints were trained on, or that at `location`, with their classes and split.
+
+    It does not depend on the order of the models.
+    """
+    sources = sorted(sources, key=lambda source: source.name)
+    classes = _common_classes(sources, options)
+    checkpoints = [(each.name, each.model.header) for each in sources if isinstance(each.model, Checkpoint)]
+    if not checkpoints:
+        if location is None:
+            raise InputError(
+                f"{sources[0].name} was not trained here, so it does not know its data. Give --data."
+            )
+        return open_dataset(DataSpec(location=os.fspath(location), **options), classes)
+    (first_name, first), *others = sorted(
+        checkpoints, key=lambda each: (not each[1].ordinal, _is_gone(each[1]), each[0], each[1].seed)
+    )
+    for name, other in others:
+        if location is None and other.data.fingerprint != first.data.fingerprint:
+            raise InputError(f"{first_name} and {name} were trained on different data. Choose with --data.")
+        if "size" not in options and other.data.spec.size != first.data.spec.size:
+            raise InputError(f"{first_name} and {name} have different protocol sizes. Choose with --size.")
+    if location is None:
+        return _own_data(first_name, first, options)
+    return _named_data(first_name, first, os.fspath(location), options)
+
+
+def _common_classes(sources: Sequence[ModelSource], options: Mapping[str, Any]) -> ModelClasses | None:
+    """The classes that the models name, if any does. They must agree, and so must their orders of grades."""
+    known = [(each.name, each.classes) for each in sources if each.classes]
+    for name, classes in known[1:]:
+        if not same_classes(classes, known[0][1]):
+            raise InputError(
+                f"Class mismatch: {known[0][0]} has the classes {listing(known[0][1])} but {name} has "
+                f"{listing(classes)}. Evaluate them apart."
+            )
+    headers = [each.model.header for each in sources if isinstance(each.model, Checkpoint)]
+    scales = {min(header.classes, header.classes[::-1]) for header in headers if header.ordinal}
+    if len(scales) > 1 and "grades" not in options:
+        orders = " and ".join(listing(scale) for scale in sorted(scales))
+        raise InputError(f"The models order their grades differently: {orders}. Choose with --grades.")
+    return ModelClasses(known[0][1]) if known else None
+
+
+def _is_gone(header: Header) -> bool:
+    place = Path(header.data.spec.location)
+    return place.is_absolute() and not place.exists()
+
+
+def _own_data(name: str, header: Header, options: Mapping[str, Any]) -> Dataset:
+    place = header.data.spec.location
+    if _is_gone(header):
+        raise InputError(f"The data of {name} is no longer at {place}. Give --data.")
+    data = open_dataset(
+        header.data.spec.model_copy(update=options), ModelClasses(header.classes, header.ordinal)
+    )
+    if data.record.fingerprint == header.data.fingerprint:
+        return data
+    if data.record.skipped == header.data.skipped or data.record.split_digest != header.data.split_digest:
+        raise InputError(
+            f"The images or labels at {place} have changed since {name} was trained. "
+            "Restore them, or name them with --data to use them as they are."
+        )
+    warn(f"With other images skipped, the rest cannot be checked against the fingerprint in {name}.")
+    return data
+
+
+def _named_data(name: str, header: Header, location: str, options: Mapping[str, Any]) -> Dataset:
+    """Open the data at `location`, which may be the training data, moved.
+
+    So the columns that were named then are tried first. The folder that was named with --images is not:
+    another table's ids could fit the training images.
+    """
+    trained, data, classes = header.data.spec, None, ModelClasses(header.classes, header.ordinal)
+    kept = trained.model_dump(include={"size", "split_seed", "split_by"}) | {"location": location}
+    if columns := trained.model_dump(
+        include={"id_column", "label_column", "group_column"}, exclude_none=True
+    ):
+        with suppress(InputError):
+            data = open_dataset(DataSpec(**{**kept, **columns, **options}), classes)
+    data = data or open_dataset(DataSpec(**{**kept, **options}), classes)
+    same = data.record.fingerprint == header.data.fingerprint
+    note(
+        f"By its fingerprint, {location} is {'the' if same else 'not the'} data that {name} was trained with."
+    )
+    return data
+
+
+def check_leaks(sources: Sequence[ModelSource], data: Dataset, split: str, rows: NDArray[np.int64]) -> None:
+    """Refuse a split of our making that tests a model on its training images; warn of other overlaps."""
+    for name, model in ((each.name, each.model) for each in sources):
+        if not isinstance(model, Checkpoint):
+            if not data.own_split and split != "all":
+                warn(
+                    f"robustmed made this {split} split, so {name} may have been trained on some of it. "
+                    "Give the data a `split` column, or use held-out images with --split all."
+                )
+            continue
+        seen = int(np.isin(data.content[rows], model.trained_on).sum())
+        if not seen or split == "train":
+            continue
+        fitted = "trained or calibrated" if model.header.calibration else "trained"
+        problem = f"{name} was {fitted} on {seen:,} of these {len(rows):,} images, or on identical ones"
+        if split == "all" or data.own_split or model.header.data.split_digest == data.record.split_digest:
+            warn(f"{problem}. That flatters its results.")
+        else:
+            raise InputError(
+                f"{problem}: its data or its split differs from this one. "
+                "Evaluate it alone on the data that it was trained with, or on new images only."
+            )

@@ -1,0 +1,96 @@
+"""Runs a sweep into a run folder, whose finished cells are reused."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+
+from robustbench_med.analysis.measure import measure, warn_of_collapse
+from robustbench_med.analysis.results import Results
+from robustbench_med.compute.devices import device_name
+from robustbench_med.core.console import note
+from robustbench_med.core.storage import digest
+from robustbench_med.core.version import versions
+from robustbench_med.evaluation.sweep import Sweep
+from robustbench_med.runs.run import Run
+from robustbench_med.runs.schema import Cell, Manifest
+from robustbench_med.runs.writer import ConflictError, RunWriter, open_writer
+from robustbench_med.views.options import Views
+
+
+def evaluate_sweep(
+    sweep: Sweep, out: Path | None, overwrite: bool, views: Views
+) -> tuple[Results, Path] | None:
+    """Store a sweep's predictions, and give their results under the views, with the run folder.
+
+    Without `out`, the folder is one under runs/. Ranks other than the leader only compute, and get None.
+    """
+    with _being_stored(sweep, out, overwrite) as run:
+        if run is None:
+            return None
+        results = measure(views([run]))
+    warn_of_collapse([results])
+    return results, run.path
+
+
+def store_sweep(sweep: Sweep, out: Path, overwrite: bool) -> None:
+    """Store a sweep's predictions without scoring them."""
+    with _being_stored(sweep, out, overwrite) as run:
+        deque(run.cells() if run else (), maxlen=0)
+
+
+@contextmanager
+def _being_stored(sweep: Sweep, out: Path | None, overwrite: bool) -> Iterator[Run | None]:
+    """The leader's run, whose cells are read or computed as they are asked for. Ask for them once."""
+    options, data, ranks = sweep.options, sweep.data, sweep.options.ranks
+    work = list(sweep.keys().values()), options.batch_size
+    ranks.agree(work, "other models, images, conditions, batch size or device type")
+    if not ranks.leads:
+        deque(sweep.cells(finished=ranks.broadcast()), maxlen=0)
+        yield None
+        return
+    manifest = Manifest(
+        protocol=sweep.protocol,
+        data=data.record,
+        models=tuple(model.record for model in sweep.models),
+        planned=tuple(sweep.keys()),
+        conditions=sweep.condition_digests,
+        versions=versions("torch", "timm", "numpy", "pillow")
+        | {name: version for each in sweep.corruptors for name, version in each.versions},
+        device=device_name(options.device),
+    )
+    with _open_folder(manifest, sweep, out, overwrite) as writer:
+        note(
+            f"{data.record.name}, split {options.split}: {len(sweep.rows):,} of {len(data.ids):,} images "
+            f"at {data.size} px, on {ranks.describe(device_name(options.device))}."
+        )
+
+        def cells() -> Iterator[Cell]:
+            finished = set()
+            for cell in writer.reusable_cells():
+                finished.add(cell.slot)
+                yield cell
+            for cell in sweep.cells(finished=ranks.broadcast(finished)):
+                writer.write(cell)
+                yield cell
+
+        yield Run(writer.folder.path, manifest, cells)
+
+
+@contextmanager
+def _open_folder(manifest: Manifest, sweep: Sweep, out: Path | None, overwrite: bool) -> Iterator[RunWriter]:
+    """With no `out`, the protocol names the folder, and a conflict there moves on to NAME-2, NAME-3."""
+    name = re.sub(r"\W+", "_", sweep.data.record.name)
+    name += f"-{sweep.options.split}-{digest(sweep.protocol.model_dump(exclude_defaults=True))[:8]}"
+    with ExitStack() as stack:
+        for number in count(1):
+            path = out or Path("runs", name if number == 1 else f"{name}-{number}")
+            try:
+                writer = stack.enter_context(open_writer(path, manifest, sweep.keys(), overwrite=overwrite))
+                break
+            except ConflictError:
+                if out:
+                    raise
+        yield writer

@@ -1,0 +1,68 @@
+"""The descriptions of networks that a checkpoint stores. `models.networks` builds them."""
+
+from typing import Any, ClassVar, Literal
+
+from robustbench_med.core.storage import Record
+from robustbench_med.records.inference import InferenceSettings, Sampling
+
+
+class Preprocessing(Record):
+    """How an image becomes a network's input. It takes as many channels as `mean` has values."""
+
+    input_size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+class _OnBackbone(Record):
+    inference_type: ClassVar[type[InferenceSettings]] = InferenceSettings
+
+    backbone: str
+    input_size: int
+    outputs: int
+
+    def settings(self) -> dict[str, Any]:
+        """The recipe's keys that it settles, where a recipe may leave them open."""
+        return {"backbone": self.backbone, "input_size": self.input_size}
+
+
+class PlainArchitecture(_OnBackbone):
+    """A timm backbone with a linear head."""
+
+    kind: Literal["timm"] = "timm"
+
+
+class EncoderSpec(Record):
+    """The local stream of a dual-stream encoder."""
+
+    patches: int  # K
+    patch_size: int
+    local_backbone: str
+    local_stages: int  # how many of its stages, the stem included, are used
+
+
+class HeadSpec(Record):
+    """The fusion and the denoiser of a diffusion classifier."""
+
+    label_space: Literal["one-hot", "clr"]
+    fusion: Literal["static", "transformer"]
+    scale: float
+    smoothing: float
+    fusion_width: int
+    denoiser_width: int
+
+
+class DiffusionArchitecture(_OnBackbone):
+    """A dual-stream encoder with a label-diffusion head."""
+
+    inference_type: ClassVar[type[InferenceSettings]] = Sampling
+
+    kind: Literal["diffusion"] = "diffusion"
+    encoder: EncoderSpec
+    head: HeadSpec
+
+    def settings(self) -> dict[str, Any]:
+        return self.encoder.model_dump() | super().settings()
+
+
+Architecture = PlainArchitecture | DiffusionArchitecture

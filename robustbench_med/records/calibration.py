@@ -1,0 +1,47 @@
+"""A fitted calibration: plain numbers that map probabilities to better ones."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from robustbench_med.core.conditions import StoredCondition
+from robustbench_med.core.storage import Record
+from robustbench_med.metrics.sample import Floats, normalised, softmax
+
+CalibrationMethod = Literal["temperature", "logistic", "isotonic", "histogram"]
+Numbers = tuple[float, ...]
+_TINY = 1e-12
+
+
+class Calibration(Record):
+    """Temperature and logistic are affine in the log-probabilities; the others map each class's own.
+
+    The numbers are per class. In a checkpoint, they are in the order of the model's classes.
+    """
+
+    method: CalibrationMethod
+    scales: Numbers = ()
+    biases: Numbers = ()
+    knots: tuple[Numbers, ...] = ()  # isotonic's corners, or the histogram's inner bin edges
+    values: tuple[Numbers, ...] = ()
+    fitted_on: tuple[StoredCondition, ...] = ()  # the validation conditions
+
+    def __call__(self, probabilities: Floats) -> Floats:
+        """Calibrate N×C probabilities whose columns are in this calibration's order."""
+        if self.scales:
+            return softmax(np.log(probabilities.clip(np.finfo(np.float64).tiny)) * self.scales + self.biases)
+        columns = [
+            np.interp(column, knots, values)
+            if self.method == "isotonic"
+            else np.take(values, np.searchsorted(knots, column))
+            for column, knots, values in zip(probabilities.T, self.knots, self.values, strict=True)
+        ]
+        mapped = normalised(np.stack(columns, axis=1).clip(_TINY))
+        return np.where(np.isnan(probabilities), probabilities, mapped)
+
+    def reordered(self, order: Sequence[int]) -> "Calibration":
+        """The same calibration for classes in another order, which lists their present indices."""
+        per_class = {"scales": self.scales, "biases": self.biases, "knots": self.knots, "values": self.values}
+        moved = {name: tuple(old[index] for index in order) for name, old in per_class.items() if old}
+        return self.model_copy(update=moved)

@@ -1,0 +1,59 @@
+"""A run: predictions for one test set, whether from a folder, a file, a sweep or a view."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.runs.schema import Cell, Cost, Manifest, ModelRecord, Slot
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that views and the analysis see of stored predictions."""
+
+    path: Path
+    manifest: Manifest
+    cells: Callable[[], Iterator[Cell]]  # gives every finished cell, one at a time
+    unfinished: Sequence[Slot] = ()  # asked for, but never computed
+    costs: Sequence[Cost] = ()
+    notes: Sequence[str] = ()  # what views have done to it, in sentences for the reader
+
+    def model_of(self, slot: Slot) -> ModelRecord:
+        if (record := self.manifest.model_of(slot)) is None:
+            raise InputError(f"{self.path} holds {slot}, which its manifest does not list. Remove that file.")
+        return record
+
+    def warn_if_unfinished(self) -> None:
+        if self.unfinished:
+            warn(
+                f"{self.path} is unfinished: {len(self.unfinished)} of its {len(self.manifest.planned)} "
+                f"cells are missing ({listing(self.unfinished, 3)}). Repeat the command that started it."
+            )
+
+    def only(self, slots: Sequence[Slot]) -> "Run":
+        """The run with just these cells, in their order."""
+        wanted = set(slots)
+        models = {(slot.model, slot.seed): self.model_of(slot) for slot in slots}
+        manifest = self.manifest.model_copy(
+            update={"models": tuple(models.values()), "planned": tuple(slots)}
+        )
+        return replace(
+            self,
+            manifest=manifest,
+            cells=lambda: (cell for cell in self.cells() if cell.slot in wanted),
+            unfinished=[slot for slot in self.unfinished if slot in wanted],
+        )
+
+    def in_class_order(self, classes: tuple[str, ...]) -> "Run":
+        """The same run, with the same classes in another order."""
+        if classes == self.manifest.protocol.classes:
+            return self
+
+        def cells() -> Iterator[Cell]:
+            return (cell.in_class_order(classes) for cell in self.cells())
+
+        first = next(cells(), None)
+        changes = {"classes": classes} | ({"images": first.images_digest()} if first else {})
+        protocol = self.manifest.protocol.model_copy(update=changes)
+        return replace(self, manifest=self.manifest.model_copy(update={"protocol": protocol}), cells=cells)

@@ -1,0 +1,43 @@
+"""Opens what a user gives as runs: run folders, a study's folder, predictions files or loaded runs."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.runs.folder import RunFolder
+from robustbench_med.runs.importing import import_file
+from robustbench_med.runs.run import Run
+
+RunSource = str | os.PathLike[str] | Run
+
+
+def open_runs(sources: Iterable[RunSource], *, files: bool = False, ordinal: bool = False) -> list[Run]:
+    """The runs, each of them once. With `files`, predictions files are taken too, as `ordinal` says."""
+    runs: dict[object, list[Run]] = {}
+    for source in sources:
+        if isinstance(source, Run):
+            runs[id(source)] = [source]
+        elif not isinstance(source, str | os.PathLike):
+            raise InputError(f"A run is a path or what load_run returns, not {type(source).__name__}.")
+        elif files and not Path(source).is_dir():
+            runs[Path(source).resolve()] = import_file(Path(source), ordinal=ordinal)
+        else:
+            runs |= {path.resolve(): [RunFolder(path).load()] for path in _run_folders(Path(source))}
+    if not runs:
+        raise InputError("Give at least one run.")
+    return [run for each in runs.values() for run in each]
+
+
+def _run_folders(path: Path) -> list[Path]:
+    """The folder itself or, if it is a study's, its seeds' runs on the test split."""
+    manifests = [] if RunFolder(path).manifest_path.exists() else list(path.glob("seed-*/*/manifest.json"))
+    if not manifests:
+        return [path]
+    folders = sorted((each.parent for each in manifests), key=lambda each: (len(str(each)), each))
+    if len(names := sorted({each.name for each in folders})) > 1 and "test" not in names:
+        raise InputError(f"The study {path} has the runs {listing(names)}. Choose: {path}/seed-*/{names[0]}")
+    chosen = [each for each in folders if len(names) == 1 or each.name == "test"]
+    note(f"{path} is a study: reading {listing(each.relative_to(path) for each in chosen)}.")
+    return chosen

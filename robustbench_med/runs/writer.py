@@ -1,0 +1,112 @@
+"""Creates and extends run folders, and keeps results that do not belong together apart."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.storage import atomic_write, exclusive
+from robustbench_med.runs.cell_file import read_cell, read_key, write_cell
+from robustbench_med.runs.comparable import changed_conditions, protocol_changes
+from robustbench_med.runs.folder import RunFolder
+from robustbench_med.runs.schema import Cell, Manifest, Slot
+
+
+class ConflictError(InputError):
+    """The folder holds results that the new ones must not be mixed with."""
+
+
+@dataclass(frozen=True)
+class RunWriter:
+    """An open run folder, in which every stored cell of `keys` holds its key's predictions."""
+
+    folder: RunFolder
+    manifest: Manifest
+    keys: Mapping[Slot, str]
+
+    def reusable_cells(self) -> Iterator[Cell]:
+        """Those of the wanted cells that are stored already. A damaged one is removed."""
+        for path in filter(Path.exists, map(self.folder.cell_path, self.keys)):
+            try:
+                cell, _ = read_cell(path)
+            except InputError:
+                _remove_damaged(path)
+            else:
+                yield cell
+
+    def write(self, cell: Cell) -> None:
+        write_cell(self.folder.cell_path(cell.slot), cell, self.keys[cell.slot])
+
+
+@contextmanager
+def open_writer(
+    path: Path, manifest: Manifest, keys: Mapping[Slot, str], *, overwrite: bool = False
+) -> Iterator[RunWriter]:
+    """Create or extend a run with the slots in `keys`, each with a digest of all that determines its cell."""
+    if path.is_file():
+        raise InputError(f"{path} is a file, but a run is a folder. Choose another --out.")
+    folder, manifest = RunFolder(path), manifest.model_copy(update={"planned": tuple(keys)})
+    with exclusive(path / ".lock", path):
+        if folder.manifest_path.exists():
+            manifest = _reconcile(folder, manifest, keys, overwrite)
+        elif folder.cell_paths():
+            raise InputError(f"{path} has cells but no manifest.json. Choose another --out.")
+        (path / "cells").mkdir(exist_ok=True)
+        with atomic_write(folder.manifest_path) as file:
+            file.write(manifest.model_dump_json(indent=2).encode())
+        yield RunWriter(folder, manifest, keys)
+
+
+def _reconcile(folder: RunFolder, new: Manifest, keys: Mapping[Slot, str], overwrite: bool) -> Manifest:
+    """Refuse or remove the cells that conflict with `new`, and give the manifest of old and new together."""
+    old = folder.manifest()
+    planned = dict.fromkeys(old.planned)
+
+    def discard(slots: list[Slot], what: str) -> None:
+        paths = [folder.cell_path(slot) for slot in slots if folder.cell_path(slot).exists()]
+        if paths and not overwrite:
+            raise ConflictError(f"{folder.path} holds {what}. Choose another --out, or pass --overwrite.")
+        for path in paths:
+            path.unlink()
+        for slot in slots:
+            planned.pop(slot, None)
+
+    if old.protocol != new.protocol:
+        changes = protocol_changes(old.protocol, new.protocol, strict=True)
+        discard(list(planned), f"results of another protocol ({'; '.join(changes)})")
+        return new
+
+    models = {(model.name, model.seed): model for model in old.models}
+    stale = [slot for slot, key in keys.items() if _stored_key(folder.cell_path(slot)) not in (None, key)]
+    for model in new.models:
+        its_slots = list(filter(model.owns, planned))
+        if models.get((model.name, model.seed), model).weights != model.weights:
+            discard(its_slots, f"results of other weights under the name '{model.name}'")
+        elif model.weights is None and set(its_slots) & set(stale):  # imported, so only its predictions tell
+            discard(its_slots, f"other predictions under the name '{model.name}'")
+        models[model.name, model.seed] = model
+    changed = changed_conditions(old, new)
+    stale += [slot for slot in planned if slot.condition in changed]
+    discard(stale, f"other predictions for {listing(dict.fromkeys(stale), 3)}")
+    merged = {
+        "models": tuple(models.values()),
+        "conditions": old.conditions | new.conditions,
+        "planned": tuple(planned | dict.fromkeys(keys)),
+        "bins": new.bins or old.bins,
+    }
+    return new.model_copy(update=merged)
+
+
+def _stored_key(path: Path) -> str | None:
+    """The key of the cell at `path`, if there is one. A damaged cell is removed."""
+    try:
+        return read_key(path) if path.exists() else None
+    except InputError:
+        _remove_damaged(path)
+        return None
+
+
+def _remove_damaged(path: Path) -> None:
+    warn(f"{path} is damaged. It is computed again.")
+    path.unlink()

@@ -1,1 +1,0 @@
-"""Figures derived from stored predictions."""

@@ -1,0 +1,94 @@
+"""One seed's plan: which trainings its methods share, and where its files go."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from robustbench_med.core.storage import digest
+from robustbench_med.data.dataset import Dataset
+from robustbench_med.evaluation.options import EvaluationOptions
+from robustbench_med.models.checkpoint import header_of
+from robustbench_med.studies.definition import Entry, Study
+from robustbench_med.studies.evaluation import Evaluate
+from robustbench_med.studies.steps import DONE, Calibrate, Status, Step, Train, statuses_of
+from robustbench_med.training.trainer import Training
+
+
+@dataclass(frozen=True)
+class SeedPlan:
+    """The steps of one seed."""
+
+    seed: int
+    steps: list[Step]
+    evaluation: Evaluate
+
+    def statuses(self) -> list[tuple[Step | Evaluate, Status]]:
+        """Each step with its status, the evaluation last. A finished one needs no more checkpoints."""
+        found = statuses_of(self.steps)
+        last = self.evaluation.status(found)
+        if last.state == "done":
+            found = {
+                out: DONE if each == DONE else Status("done", "no longer at hand")
+                for out, each in found.items()
+            }
+        return [*((step, found[step.out]) for step in self.steps), (self.evaluation, last)]
+
+
+def run_name(options: EvaluationOptions) -> str:
+    """The name of a seed's run. Validation and samples have their own, so a look at them spoils nothing."""
+    return options.split if options.limit is None else f"{options.split}-{options.limit}"
+
+
+def seeds_in(out: Path) -> list[int]:
+    return sorted(int(path.name[5:]) for path in out.glob("seed-*") if re.fullmatch("[0-9]+", path.name[5:]))
+
+
+def plan_seed(study: Study, seed: int, data: Dataset, options: EvaluationOptions, out: Path) -> SeedPlan:
+    folder = out / f"seed-{seed}"
+    trains: dict[str, Train] = {}
+    # A shared training takes the name of a method that uses it as it is.
+    for entry in sorted(study.entries, key=lambda e: (bool(e.calibrate), bool(e.inference.changes()))):
+        training = Training(entry.recipe, data, seed, _path(folder, entry.name))
+        trains.setdefault(training.job, Train(entry.name, training))
+    spare = sorted(set(folder.glob("models/*.safetensors")) - {step.out for step in trains.values()})
+    placed = [_placed(step, spare) for step in trains.values()]
+    furthest_first = sorted(
+        (step for step in placed if step.own.recipe.keeps_its_encoder()),
+        key=lambda step: {"done": 0, "started": 1}.get(step.status(None).state, 2),
+    )
+    trains = {step.own.job: replace(step, needs=_encoder_source(step, furthest_first)) for step in placed}
+
+    models: list[tuple[Entry, Step]] = []
+    for entry in study.entries:
+        train = trains[Training(entry.recipe, data, seed, folder).job]
+        if method := entry.calibrate:
+            models.append(
+                (entry, Calibrate(entry.name, method, _path(folder, entry.name, f"+{method}"), train))
+            )
+        else:
+            models.append((entry, train))
+    steps: list[Step] = [
+        *trains.values(),
+        *(step for _, step in models if isinstance(step, Calibrate)),
+    ]
+    return SeedPlan(seed, steps, Evaluate(models, seed, data, options, folder / run_name(options)))
+
+
+def _placed(step: Train, spare: Sequence[Path]) -> Train:
+    """The step at the file that already holds its checkpoint, so that a renamed method keeps it."""
+    found = next((path for path in [step.out, *spare] if step.made(header_of(path))), step.out)
+    return replace(step, own=replace(step.own, out=found))
+
+
+def _encoder_source(step: Train, candidates: Sequence[Train]) -> Train | None:
+    """The first of the candidates that ends up with the encoder that `step` would train, if not itself."""
+    keys = step.own.recipe.encoder_keys()
+    source = next((each for each in candidates if each.own.recipe.encoder_keys() == keys), step)
+    return None if source is step else source
+
+
+def _path(folder: Path, name: str, suffix: str = "") -> Path:
+    """A checkpoint's path: safe on any file system, and different for each name."""
+    safe = re.sub(r"[^A-Za-z0-9_=.-]+", "_", name).lstrip(".-")[:80]
+    return folder / "models" / f"{safe if safe == name else f'{safe}-{digest(name)[:6]}'}{suffix}.safetensors"

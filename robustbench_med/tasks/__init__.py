@@ -1,0 +1,17 @@
+"""The registry of tasks. Other code calls a task's methods, and never asks which task it is."""
+
+from robustbench_med.core.errors import InputError
+from robustbench_med.tasks.classification import Classification
+from robustbench_med.tasks.task import Headlines, Task
+
+__all__ = ["DEFAULT_TASK", "TASKS", "Headlines", "Task", "task_named"]
+
+DEFAULT_TASK: Task = Classification()  # also that of every file that names none
+TASKS: dict[str, Task] = {task.name: task for task in (DEFAULT_TASK,)}
+
+
+def task_named(name: str) -> Task:
+    """The task that a stored file names."""
+    if name not in TASKS:
+        raise InputError(f"This robustmed does not know the task '{name}'. Upgrade it.")
+    return TASKS[name]

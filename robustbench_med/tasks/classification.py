@@ -1,0 +1,75 @@
+"""The task in which each image has one of several classes."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from robustbench_med.core.classes import match_class
+from robustbench_med.metrics.curves import Curves
+from robustbench_med.metrics.sample import Sample, checked_sample
+from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+_COLLAPSED_PREDICTIONS = 0.95
+_COLLAPSED_LABELS = 0.90
+
+
+class Classification(Task):
+    """A target is a class's index, and an output is a probability for each class."""
+
+    name = "classification"
+
+    def targets(self, labels: Sequence[str], classes: Sequence[str]) -> Targets:
+        index = {label: match_class(label, classes) for label in set(labels)}
+        return np.array([index[label] for label in labels], dtype=np.int64)
+
+    def activate(self, logits: "Tensor") -> "Tensor":
+        return logits.softmax(dim=1)
+
+    def loss(self) -> "nn.Module":
+        from torch import nn  # here, because results are read without torch
+
+        return nn.CrossEntropyLoss()
+
+    def to_columns(self, targets: Targets, outputs: Outputs, classes: Sequence[str]) -> Mapping[str, Any]:
+        probabilities = {f"prob_{name}": outputs[:, index] for index, name in enumerate(classes)}
+        return {"label": pa.array(classes).take(targets), **probabilities}
+
+    def from_columns(self, table: pa.Table, classes: Sequence[str]) -> tuple[Targets, Outputs]:
+        probabilities = np.stack([table[f"prob_{name}"].to_numpy() for name in classes], axis=1)
+        return self.targets(table["label"].to_pylist(), classes), probabilities
+
+    def reorder_targets(self, targets: Targets, order: Sequence[int]) -> Targets:
+        return np.argsort(order).astype(np.int64)[targets]
+
+    def sample(
+        self, targets: Targets, outputs: Outputs, classes: Sequence[str], groups: Sequence[str], bins: int
+    ) -> Sample:
+        return checked_sample(outputs, targets, classes, groups, bins)
+
+    def headlines(self, ordinal: bool) -> Headlines:
+        agreement = "qwk" if ordinal else "kappa"  # QWK means something only where classes have an order
+        decisions, scores = ("accuracy", "macro_f1", agreement), ("ece", "nll", "brier")
+        return Headlines(
+            agreement=agreement,
+            calibration="ece",
+            loss="nll",
+            tabled=(*decisions, "ece"),
+            compared=(*decisions, *scores),
+            printed=(*decisions, "auroc", *scores),
+        )
+
+    def collapse(self, sample: Sample) -> str | None:
+        """The class that gets at least 95% of the predictions though it has at most 90% of the labels."""
+        shares = np.bincount(sample.predicted) / len(sample.labels)
+        top = int(shares.argmax())
+        if shares[top] >= _COLLAPSED_PREDICTIONS and sample.one_hot[:, top].mean() <= _COLLAPSED_LABELS:
+            return f"{shares[top]:.0%} '{sample.classes[top]}'"
+        return None
+
+    def curves(self, sample: Sample) -> Curves:
+        return Curves.of(sample)

@@ -1,0 +1,86 @@
+"""What the rest of the package asks of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from robustbench_med.core.storage import Record
+from robustbench_med.metrics.curves import Curves
+from robustbench_med.metrics.registry import Metric, declared_for
+from robustbench_med.metrics.scoring import TaskSample
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+# Each has a row per image. What a row holds is the task's affair.
+Targets = NDArray[Any]
+Outputs = NDArray[Any]
+
+
+class Headlines(Record):
+    """The metrics that results lead with."""
+
+    agreement: str  # ranks models, and picks a training's epoch
+    calibration: str
+    loss: str  # a proper score, which settles ties between epochs
+    tabled: tuple[str, ...]  # in tables and figures
+    compared: tuple[str, ...]  # by `compare`, unless others are named
+    printed: tuple[str, ...]  # on the console
+
+
+class Task(ABC):
+    """A kind of prediction: its targets, activation, loss, stored columns and headline metrics."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def targets(self, labels: Sequence[str], classes: Sequence[str]) -> Targets:
+        """Encode the labels that a dataset's reader found."""
+
+    @abstractmethod
+    def activate(self, logits: "Tensor") -> "Tensor":
+        """Turn a network's logits into probabilities."""
+
+    @abstractmethod
+    def loss(self) -> "nn.Module":
+        """The usual training loss, as a module from logits and targets to a scalar."""
+
+    @abstractmethod
+    def to_columns(self, targets: Targets, outputs: Outputs, classes: Sequence[str]) -> Mapping[str, Any]:
+        """What a cell's file stores of each image, by column."""
+
+    @abstractmethod
+    def from_columns(self, table: pa.Table, classes: Sequence[str]) -> tuple[Targets, Outputs]:
+        """Read back what `to_columns` gave."""
+
+    @abstractmethod
+    def reorder_targets(self, targets: Targets, order: Sequence[int]) -> Targets:
+        """The targets after the classes are put in `order`, which lists their old indices."""
+
+    @abstractmethod
+    def sample(
+        self, targets: Targets, outputs: Outputs, classes: Sequence[str], groups: Sequence[str], bins: int
+    ) -> TaskSample:
+        """Check predictions, and give them in the form that this task's metrics take."""
+
+    @abstractmethod
+    def headlines(self, ordinal: bool) -> Headlines:
+        """The metrics to lead with."""
+
+    @abstractmethod
+    def collapse(self, sample: Any) -> str | None:
+        """How the predictions have collapsed to one answer, in a few words; None if they have not."""
+
+    @abstractmethod
+    def curves(self, sample: Any) -> Curves:
+        """What the plots of one cell draw."""
+
+    def declared_metrics(self) -> list[Metric]:
+        return declared_for(self.name)
+
+    def metrics(self, classes: Sequence[str]) -> dict[str, Metric]:
+        """This task's metrics by key, with one for each class where they are per class."""
+        return {each.name: each for metric in self.declared_metrics() for each in metric.for_classes(classes)}

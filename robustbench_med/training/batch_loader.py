@@ -1,0 +1,57 @@
+"""Hands a dataset's images to the stages of a training."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from robustbench_med.compute.devices import to_device
+from robustbench_med.core.conditions import CLEAN
+from robustbench_med.corruptions.corruptor import Corruptor
+from robustbench_med.data.dataset import Dataset
+from robustbench_med.models.classifier import Batch
+from robustbench_med.training.augment import augment, corrupt_some
+from robustbench_med.training.recipe import Recipe
+
+Rows = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class BatchLoader:
+    data: Dataset
+    recipe: Recipe
+    seed: int
+    device: torch.device
+    precision: str
+
+    @cached_property
+    def corruptors(self) -> list[Corruptor]:
+        return self.recipe.corruptors()
+
+    def identity(self) -> list[object]:
+        """All that determines the batches, beside the recipe's keys."""
+        conditions = [each.identity() for each in self.corruptors]
+        return [self.data.record.identity(), conditions, self.seed, str(self.device), self.precision]
+
+    def augmented(self, rows: Rows, rng: np.random.Generator) -> Tensor:
+        """Augment images. They are corrupted last and at the protocol size, as in an evaluation."""
+        images = augment(to_device(self.data.images(rows), self.device), self.recipe, rng)
+        return (
+            corrupt_some(images, self.corruptors, self.recipe.robust_share, rng)
+            if self.corruptors
+            else images
+        )
+
+    def in_batches(self, rows: Rows) -> list[Rows]:
+        return np.array_split(rows, math.ceil(len(rows) / self.recipe.batch_size))
+
+    def validation(self) -> Iterator[Batch]:
+        """The validation images, with the draws of `evaluate --split val`, so that the history agrees."""
+        for rows in self.in_batches(self.data.rows("val")):
+            ids = [self.data.ids[row] for row in rows]
+            yield Batch(to_device(self.data.images(rows), self.device), ids, (0, *CLEAN))

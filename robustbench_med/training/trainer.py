@@ -1,0 +1,174 @@
+"""One training from data to checkpoint: what is checked first, what resumes, and what is saved."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from robustbench_med.compute.devices import check_precision, device_name
+from robustbench_med.compute.ranks import ALONE, Ranks
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.storage import digest, exclusive_file
+from robustbench_med.core.version import versions
+from robustbench_med.corruptions.corruptor import check_size
+from robustbench_med.corruptions.suites import Plan
+from robustbench_med.data.dataset import Dataset, open_dataset
+from robustbench_med.data.spec import DataSpec, data_options
+from robustbench_med.evaluation.calibrate import calibrated_checkpoint
+from robustbench_med.evaluation.model_sources import ModelSource
+from robustbench_med.evaluation.options import EvaluationOptions
+from robustbench_med.evaluation.prepare import prepare
+from robustbench_med.models.checkpoint import Checkpoint, header_of
+from robustbench_med.records.header import Header
+from robustbench_med.training.batch_loader import BatchLoader
+from robustbench_med.training.loop import Loop
+from robustbench_med.training.methods import METHODS
+from robustbench_med.training.recipe import Recipe
+from robustbench_med.training.state import State
+from robustbench_med.views.calibration_fit import check_fittable
+
+
+def train_command(
+    recipe: Recipe, location: str, out: Path, keywords: Mapping[str, Any], ranks: Ranks = ALONE
+) -> None:
+    """Train what a command or an API call asks for. `keywords` are its options by their flags' names."""
+    rest = dict(keywords)
+    seed, precision, overwrite = rest.pop("seed"), rest.pop("precision"), rest.pop("overwrite")
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. A checkpoint is one file: try --out {out / 'model'}.")
+    if not (isinstance(seed, int) and 0 <= seed < 2**32):
+        raise InputError(f"The seed must be an integer from 0 to 2³² − 1, not {seed!r}.")
+    check_precision(precision, device := ranks.device(str(rest.pop("device"))))
+    data = open_dataset(DataSpec(location=location, **data_options(rest)))
+    Training(recipe, data, seed, out).run(device, precision, overwrite=overwrite, ranks=ranks)
+
+
+@dataclass(frozen=True)
+class Training:
+    """One recipe on one dataset with one seed, and the checkpoint that it makes."""
+
+    recipe: Recipe
+    data: Dataset
+    seed: int
+    out: Path
+
+    @property
+    def job(self) -> str:
+        """A digest of the recipe, seed and data."""
+        return self.job_of(*self.recipe.identity())
+
+    def job_of(self, keys: Mapping[str, Any], sources: Sequence[str]) -> str:
+        data = self.data
+        return digest(keys, sources, self.seed, data.record.identity(), data.classes, data.ordinal)
+
+    @property
+    def state_path(self) -> Path:
+        return self.out.with_name(f"{self.out.name}.resume")
+
+    def run(self, device: torch.device, precision: str, *, overwrite: bool, ranks: Ranks = ALONE) -> None:
+        """Train, or finish training, the checkpoint `out`. If it is already this training's, do nothing."""
+        self._check(ranks)
+        ranks.agree(self.job, "another recipe, seed or dataset")
+        out = self.out
+        with exclusive_file(out) if ranks.leads else nullcontext():
+            state: State | None = ranks.broadcast(self._starting_state(overwrite) if ranks.leads else None)
+            if state is None:
+                note(f"{out} is already trained with this recipe, seed and data.")
+                return
+            self._train(state, BatchLoader(self.data, self.recipe, self.seed, device, precision), ranks)
+        ranks.wait()
+        note(f"Saved {out}.")
+
+    def _check(self, ranks: Ranks) -> None:
+        data, recipe, rows = self.data, self.recipe, self.data.rows("train")
+        present = np.unique(data.labels[rows])
+        if len(present) < 2:
+            only = data.classes[present[0]]
+            raise InputError(
+                f"Every training image of {data.record.name} is '{only}'. Training needs two classes."
+            )
+        if absent := [name for index, name in enumerate(data.classes) if index not in present]:
+            warn(f"No training image has the class {listing(absent)}, so the model cannot learn it.")
+        if (batch := min(recipe.batch_size, len(rows))) < 2 * ranks.size:
+            raise InputError(
+                f"{ranks.size} ranks cannot share a batch of {batch} images: each needs two. "
+                "Raise batch_size, or start fewer ranks."
+            )
+        check_size(recipe.corruptors(), data.size)
+        if recipe.calibrates:
+            check_fittable(recipe.robust_calibration, data.classes, data.labels[data.rows("val")])
+
+    def _starting_state(self, overwrite: bool) -> State | None:
+        """The state to start from; None if it is done. Even with `overwrite`, its own state is resumed."""
+        if self.out.exists() and not overwrite:
+            # Some stored jobs hold the path of their --encoder beside its digest.
+            jobs = self.job, self.job_of(self.recipe.record(), self.recipe.identity()[1])
+            if (header := header_of(self.out)) is None or header.job not in jobs:
+                raise InputError(
+                    f"{self.out} exists and is not this training's checkpoint. "
+                    "Choose another --out, or pass --overwrite."
+                )
+            return None
+        try:
+            return State.resume(self.state_path, self.job)
+        except InputError:
+            if not overwrite:
+                raise
+            return State(self.job)
+
+    def _train(self, state: State, loader: BatchLoader, ranks: Ranks) -> None:
+        recipe, data = self.recipe, self.data
+        torch.manual_seed(self.seed)
+        method = METHODS[recipe.method](recipe, data)
+        architecture = method.architecture
+        note(
+            f"Training {recipe.method} ({architecture.backbone}, {architecture.input_size} px) on "
+            f"{data.record.name}: {len(data.rows('train')):,} training and {len(data.rows('val')):,} "
+            f"validation images, {len(data.classes)} classes, "
+            f"on {ranks.describe(device_name(loader.device))}."
+        )
+        for index in range(state.stage, len(method.stages)):
+            if index > state.stage:
+                state.stage, state.step = index, 0
+            Loop(method.classifier.network, method.stages[index], loader, ranks).run(state, self.state_path)
+        if not ranks.leads:
+            return
+        header = Header(
+            task=data.task.name,
+            method=recipe.method,
+            recipe=recipe.record(),
+            job=state.job,
+            seed=self.seed,
+            architecture=architecture,
+            preprocessing=method.classifier.preprocessing,
+            classes=data.classes,
+            ordinal=data.ordinal,
+            data=data.record,
+            epoch=state.best_epoch,
+            history=state.history,
+            augmented_with=tuple(recipe.robust),
+            versions=versions("torch", "timm"),
+        )
+        trained_on = data.content[data.rows("train")]
+        checkpoint = method.finish(Checkpoint(header, state.best_weights, trained_on), loader)
+        (_calibrated(checkpoint, loader) if recipe.calibrates else checkpoint).save(self.out)
+        self.state_path.unlink()
+
+
+def _calibrated(checkpoint: Checkpoint, loader: BatchLoader) -> Checkpoint:
+    """Calibrate on the validation images, clean and under each condition that it was trained with."""
+    recipe = loader.recipe
+    options = EvaluationOptions(
+        loader.device,
+        Plan(recipe.robust, recipe.robust_severities),
+        split="val",
+        batch_size=recipe.batch_size,
+        precision=loader.precision,
+    )
+    sweep = prepare([ModelSource.of_checkpoint(recipe.method, checkpoint, {})], loader.data, options)
+    return calibrated_checkpoint(sweep, recipe.robust_calibration)

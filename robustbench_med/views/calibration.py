@@ -1,0 +1,75 @@
+"""The view that recalibrates each model, by a fit to its validation predictions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from robustbench_med.core.errors import warn
+from robustbench_med.core.storage import digest
+from robustbench_med.runs.run import Run
+from robustbench_med.runs.schema import Cell, ModelRecord, Slot
+from robustbench_med.views.calibration_fit import fit_calibration
+from robustbench_med.views.validation import ValidationCells, shared_images
+
+
+@dataclass(frozen=True)
+class Recalibration:
+    """A recalibrated model is another model: `net` becomes `net+temperature`."""
+
+    method: str
+    validation: ValidationCells
+
+    def __call__(self, runs: Sequence[Run]) -> list[Run]:
+        return [self._recalibrated(run) for run in runs]
+
+    def _recalibrated(self, run: Run) -> Run:
+        manifest = run.manifest
+        sources = {(model.name, model.seed): self.validation.of(model, run) for model in manifest.models}
+        fitted = {
+            model: fit_calibration(self.method, [cell], manifest.protocol.classes)
+            for model, cell in sources.items()
+        }
+
+        def cells() -> Iterator[Cell]:
+            unchecked = set(sources)
+            for cell in run.cells():
+                record = run.model_of(cell.slot)
+                if (model := (record.name, record.seed)) in unchecked:
+                    unchecked.remove(model)
+                    _warn_if_fitted_on(sources[model], cell)
+                probabilities = fitted[model](cell.probabilities)
+                yield replace(cell, slot=self._slot(cell.slot), probabilities=probabilities)
+
+        def record(model: ModelRecord) -> ModelRecord:
+            numbers = fitted[model.name, model.seed].model_dump(mode="json")
+            weights = model.weights and digest(model.weights, numbers)
+            views = (*model.views, self.method)
+            return model.model_copy(
+                update={"name": self._name(model.name), "weights": weights, "views": views}
+            )
+
+        renamed = {
+            "models": tuple(map(record, manifest.models)),
+            "planned": tuple(map(self._slot, manifest.planned)),
+        }
+        note = f"+{self.method} is a calibration fitted on clean validation predictions."
+        return Run(
+            run.path,
+            manifest.model_copy(update=renamed),
+            cells,
+            unfinished=[self._slot(slot) for slot in run.unfinished],
+            notes=[*run.notes, note],
+        )
+
+    def _name(self, name: str) -> str:
+        return f"{name}+{self.method}"
+
+    def _slot(self, slot: Slot) -> Slot:
+        return slot.model_copy(update={"model": self._name(slot.model)})
+
+
+def _warn_if_fitted_on(validation: Cell, scored: Cell) -> None:
+    if shared := shared_images(validation, scored):
+        warn(
+            f"{scored.slot.model} is calibrated on {shared:,} of the {len(scored.ids):,} images that it is "
+            "scored on. That flatters its results: give --fit-on a run of the validation split."
+        )

@@ -1,0 +1,105 @@
+"""Fits a calibration to predictions for validation images."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from scipy.special import log_softmax
+
+from robustbench_med.core.classes import class_indices, sorted_classes
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.metrics import DEFAULT_BINS, score
+from robustbench_med.metrics.sample import Floats, Indices
+from robustbench_med.records.calibration import Calibration
+from robustbench_med.runs.schema import Cell
+
+_TEMPERATURES = (0.02, 50)
+
+
+def fit_temperature(probabilities: Floats, labels: Indices) -> Calibration:
+    """Fit the temperature of least NLL. It is 1 if no other is better."""
+    from scipy.optimize import minimize_scalar
+
+    logits = np.log(probabilities.clip(np.finfo(np.float64).tiny))
+
+    def nll(inverse: float) -> float:
+        return float(-log_softmax(logits * inverse, axis=1)[np.arange(len(labels)), labels].mean())
+
+    found = float(minimize_scalar(nll, bounds=_TEMPERATURES, method="bounded").x)  # convex in 1/T
+    classes = probabilities.shape[1]
+    inverse = found if nll(found) < nll(1) else 1.0
+    return Calibration(method="temperature", scales=(inverse,) * classes, biases=(0.0,) * classes)
+
+
+def fit_logistic(probabilities: Floats, labels: Indices) -> Calibration:
+    """netcal's vector scaling; for two classes, Platt scaling."""
+    from netcal.scaling import LogisticCalibration
+
+    fitted = LogisticCalibration().fit(probabilities, labels)
+    scales, biases = (np.ravel(each).tolist() for each in (fitted.weights, fitted.intercept))
+    if probabilities.shape[1] == 2:
+        scales, biases = scales * 2, [0.0, *biases]
+    return Calibration(method="logistic", scales=scales, biases=biases)
+
+
+def fit_per_class(probabilities: Floats, labels: Indices, *, isotonic: bool) -> Calibration:
+    """netcal's isotonic regression or histogram binning, each class against the rest, read off as a table."""
+    from netcal.binning import HistogramBinning, IsotonicRegression
+
+    knots, values = [], []
+    for index, column in enumerate(probabilities.T):
+        fitted = (IsotonicRegression() if isotonic else HistogramBinning(DEFAULT_BINS)).fit(
+            column, (labels == index).astype(int)
+        )
+        places = np.unique(column) if isotonic else (np.arange(DEFAULT_BINS) + 0.5) / DEFAULT_BINS
+        mapped = np.ravel(fitted.transform(places))
+        if isotonic:
+            corner = (np.diff(mapped, prepend=-1) != 0) | (np.diff(mapped, append=2) != 0)
+            places, mapped = places[corner], mapped[corner]
+        knots.append((places if isotonic else np.arange(1, DEFAULT_BINS) / DEFAULT_BINS).tolist())
+        values.append(mapped.tolist())
+    return Calibration(
+        method="isotonic" if isotonic else "histogram", knots=tuple(knots), values=tuple(values)
+    )
+
+
+FITTERS: dict[str, Callable[[Floats, Indices], Calibration]] = {
+    "temperature": fit_temperature,
+    "logistic": fit_logistic,
+    "isotonic": partial(fit_per_class, isotonic=True),
+    "histogram": partial(fit_per_class, isotonic=False),
+}
+
+
+def check_fittable(method: str, classes: Sequence[str], labels: Indices) -> None:
+    """Refuse a per-class calibration if the validation labels lack a class."""
+    present = set(labels.tolist())
+    absent = [name for index, name in enumerate(classes) if index not in present]
+    if absent and method != "temperature":
+        raise InputError(
+            f"No validation image has the class {listing(absent)}, so {method} calibration cannot be fitted. "
+            "Use temperature."
+        )
+
+
+def fit_calibration(method: str, cells: Sequence[Cell], classes: Sequence[str]) -> Calibration:
+    """Fit one model's validation cells, and give the calibration for probabilities in the order `classes`.
+
+    The fit sees classes and images sorted by name, so that no order that they came in can change it.
+    """
+    by_name = sorted_classes(cells[0].classes)
+    ordered = [cell.in_class_order(by_name).sorted_by_id() for cell in cells]
+    probabilities = np.concatenate([cell.probabilities for cell in ordered])
+    labels = np.concatenate([cell.labels for cell in ordered])
+    check_fittable(method, by_name, labels)
+    calibration = FITTERS[method](probabilities, labels)
+    before, after = score(probabilities, labels), score(calibration(probabilities), labels)
+    if method == "temperature":
+        note(f"Temperature of {cells[0].slot.model}: {1 / calibration.scales[0]:.3f}.")
+    note(
+        f"On the {len(labels):,} validation predictions that it was fitted to: "
+        + ", ".join(f"{name.upper()} {before[name]:.3f} → {after[name]:.3f}" for name in ("nll", "ece"))
+    )
+    fitted_on = tuple(cell.slot.condition for cell in cells)
+    return calibration.reordered(class_indices(classes, by_name)).model_copy(update={"fitted_on": fitted_on})

@@ -1,0 +1,72 @@
+"""Finds the validation predictions that a view is fitted on."""
+
+from collections.abc import Sequence
+
+from robustbench_med.core.classes import same_classes
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.runs.run import Run
+from robustbench_med.runs.schema import Cell, ModelRecord
+
+
+class ValidationCells:
+    """The clean cells of the runs that were given as --fit-on."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._found = [
+            (run, run.model_of(cell.slot), cell)
+            for run in runs
+            for cell in run.cells()
+            if cell.slot.condition.is_clean
+        ]
+        self.origin = listing(dict.fromkeys(run.path for run in runs))
+        self._used_for: dict[int, Run] = {}  # by place in `_found`, for models that have only a name
+
+    def of(self, model: ModelRecord, run: Run) -> Cell:
+        """The validation cell of one of a run's models, known by its weights or, if imported, its name."""
+        place = self._place_of(model, run)
+        source, record, cell = self._found[place]
+        if not same_classes(cell.classes, classes := run.manifest.protocol.classes):
+            raise InputError(
+                f"Class mismatch: {source.path} has the classes {listing(cell.classes)}, "
+                f"but {run.path} has {listing(classes)}."
+            )
+        if not (model.weights and record.weights) and self._used_for.setdefault(place, run).path != run.path:
+            raise InputError(
+                f"'{record.name}' in {source.path} could be the model of {self._used_for[place].path} or of "
+                f"{run.path}. Give each its own validation predictions, and its own name in a `model` column."
+            )
+        if source.manifest.protocol.split in ("train", "all"):
+            warn(f"{source.path} has training images, on which {model.name} is too sure. Use --split val.")
+        return cell
+
+    def _place_of(self, model: ModelRecord, run: Run) -> int:
+        records = [record for _, record, _ in self._found]
+        if places := [i for i, each in enumerate(records) if model.weights and each.weights == model.weights]:
+            unweighed = []
+            places = list({self._found[i][0].path: i for i in places}.values())  # one model under two names
+        else:
+            unweighed = [i for i, each in enumerate(records) if not (model.weights and each.weights)]
+            places = [i for i in unweighed if model.owns(self._found[i][2].slot)]
+        if not places and len(unweighed) == len(records) == len(run.manifest.models) == 1:
+            note(f"Taking '{records[0].name}' in {self.origin} for the same model as '{model.name}'.")
+            return 0
+        name = model.name if model.seed is None else f"{model.name} (seed {model.seed})"
+        if not places:
+            raise InputError(
+                f"--fit-on {self.origin} has no clean predictions of {name}. "
+                "Evaluate that same model with --split val, and add that run with --fit-on."
+            )
+        if len(places) > 1:
+            paths = listing(self._found[place][0].path for place in places)
+            raise InputError(f"{paths} all have predictions of {name}. Give --fit-on just one of them.")
+        return places[0]
+
+
+def shared_images(fitted_on: Cell, scored: Cell) -> int:
+    """How many of the scored images a view was fitted on, as far as their ids and labels tell."""
+    fitted_on = fitted_on.in_class_order(scored.classes)
+    if all(set(cell.ids) == set(map(str, range(len(cell.ids)))) for cell in (fitted_on, scored)):
+        # Files without ids number their rows, so only the whole sequence of labels can tell.
+        return len(scored.ids) if fitted_on.images_digest() == scored.images_digest() else 0
+    return len(set(fitted_on.ids).intersection(scored.ids))
