@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.special import softmax
-from simulation import CLASSES, World
+from worlds import CLASSES, World
 
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.runs.importing import run_of_cells, store_imported

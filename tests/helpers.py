@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from PIL import Image
-from simulation import CLASSES, World
+from worlds import CLASSES, World
 
 from robustbench_med.cli import main
 from robustbench_med.data.dataset import open_dataset

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, calibrated, make_run, results, sharpened
+from helpers import ROOT, altered, calibrated, make_run, results, sharpened
 from matplotlib.figure import Figure
 
+import robustbench_med as rm
 from robustbench_med import InputError, compare, evaluate, gate, load_run, plot, report, summarise
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
@@ -100,3 +101,13 @@ def test_notes_go_through_logging(checkpoint, caplog, capsys):
         evaluate(checkpoint, limit=4)
     assert "Computing 1 of 1 cells." in caplog.messages
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_model_that_was_changed_after_loading_is_no_seed_of_its_recipe(checkpoint):
+    same, pruned = (
+        rm.load_model(altered(checkpoint, name, lambda w: w, seed=7)) for name in ("same", "pruned")
+    )
+    pruned.network.fc.weight.data.mul_(0.5)
+    for name, model, methods in (("same", same, {"baseline"}), ("pruned", pruned, {"original", "pruned"})):
+        rm.evaluate({"original": checkpoint, name: model}, sigma=0.1, out=f"{name}-run")
+        assert set(rm.summarise(f"{name}-run").method) == methods

@@ -7,7 +7,7 @@ from helpers import TINY, altered, make_class_folders, refusal, results, robustm
 from netcal.binning import HistogramBinning, IsotonicRegression
 from netcal.scaling import LogisticCalibration
 from scipy.special import softmax
-from simulation import World
+from worlds import World
 
 from robustbench_med import load_model, score
 from robustbench_med.models.checkpoint import Checkpoint

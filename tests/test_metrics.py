@@ -159,7 +159,14 @@ def test_refuses_what_is_not_probabilities_and_labels(probabilities, labels, mes
 
 @pytest.mark.parametrize(
     ("predicted_ones", "labelled_ones", "expected"),
-    [(96, 67, "96% '1'"), (90, 67, None), (100, 97, None), (2, 97, "98% '0'")],
+    [
+        (96, 67, "96% '1'"),
+        (90, 67, None),
+        (100, 97, "100% '1'"),
+        (99, 97, None),
+        (100, 100, None),
+        (2, 97, "98% '0'"),
+    ],
 )
 def test_collapse_is_one_class_predicted_though_not_labelled(predicted_ones, labelled_ones, expected):
     predicted, labels = ((np.arange(100) < ones).astype(int) for ones in (predicted_ones, labelled_ones))

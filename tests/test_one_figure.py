@@ -135,7 +135,7 @@ def test_each_benchmark_has_its_own_mean():
 
     def means(command, run):
         return {
-            row["corruption"]: row["conditions"]
+            row["corruption"]: sorted(row["conditions"])
             for row in results(command, run)
             if "mean" in row["corruption"]
         }
@@ -184,7 +184,7 @@ def test_the_bins_of_an_import_hold_for_every_later_command():
     assert pd.read_csv("report/results.csv").ece.tolist() == pytest.approx(five)
     assert "5 bins" in Path("report/tables/clean.tex").read_text().replace("15 bins", "")
     assert results("compare", "five", "--metric", "ece")[0]["value"] == pytest.approx(five[1])
-    check = results("gate", "usual", "--baseline", "five")["checks"][0]
+    check = next(c for c in results("gate", "usual", "--baseline", "five")["checks"] if c["metric"] == "ece")
     assert check["value"] == check["baseline"] == pytest.approx(five[0])
     assert [row["ece"] for row in results("score", "usual.parquet", "--out", "five")] == five
 
@@ -205,3 +205,25 @@ def test_a_class_whose_name_looks_like_a_bound_keeps_its_recall():
     robustmed("report", run, "--out", "first")
     robustmed("report", "first/results.csv", "--out", "second")
     assert Path("second/results.csv").read_bytes() == Path("first/results.csv").read_bytes()
+
+
+def test_results_csv_keeps_its_reference_and_its_gaps_and_joined_ones_mark_no_lead():
+    def report(name, models, *options):
+        run = make_run(name, models, [("clean", 0), ("fog", 1), ("fog", 2)])
+        RunFolder(Path(run)).cell_paths()[-1].unlink()
+        robustmed("report", run, "--out", f"{name}-report", *options)
+        return pd.read_csv(f"{name}-report/results.csv")
+
+    first = report("first", {("a", 1): calibrated, ("baseline", 1): sharpened}, "--against", "a")
+    assert "unfinished" in robustmed("report", "first-report/results.csv", "--out", "again").stderr
+    for table in ("summary.tex", "clean.tex"):
+        assert Path("again/tables", table).read_text() == Path("first-report/tables", table).read_text()
+    assert "*" in Path("again/tables/clean.tex").read_text().partition("toprule")[2]
+
+    second = report("second", {("b", 1): lambda logits, _: 2 * logits, ("baseline", 1): sharpened})
+    pd.concat([first, second[second.method == "b"]]).to_csv("joined.csv", index=False)
+    assert "never tested against each other" in robustmed("report", "joined.csv", "--out", "joined").stderr
+    assert (
+        "*"
+        not in Path("joined/tables/clean.tex").read_text().partition("toprule")[2].partition("bottomrule")[0]
+    )

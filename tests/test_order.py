@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT, TINY, altered, refusal, results, robustmed
 from scipy.special import softmax
-from simulation import World
+from worlds import World
 
 from robustbench_med import compare, load_run, summarise
 from robustbench_med.views.calibration_fit import FITTERS

@@ -66,12 +66,18 @@ def test_one_declaration_gives_a_metric_its_interval_everywhere(declared, checkp
 
 
 def test_a_recall_has_a_paired_test_and_a_tolerance():
-    old = make_run("old", {("old", 1): calibrated})
-    new = make_run("new", {("new", 1): lambda logits, _: logits - 3 * np.eye(5)[3]})
+    old = make_run("old", {("old", 1): calibrated}, count=1200)
+    new = make_run("new", {("new", 1): lambda logits, _: logits - 3 * np.eye(5)[3]}, count=1200)
     better = {row["metric"]: row["better"] for row in results("compare", old, new, "--metric", "recall")}
     assert (len(better), better["recall_3"]) == (5, "old")
-    command = ["gate", new, "--baseline", old, *(f"--tolerance={key}=1" for key in ("ece", "nll", "brier"))]
-    assert "FAIL new, clean, recall_3" in robustmed(*command, "--tolerance", "recall=0.05", code=1).stdout
+    command = [
+        "gate",
+        new,
+        "--baseline",
+        old,
+        *(f"--tolerance={key}=1" for key in ("ece", "nll", "brier", "balanced_accuracy")),
+    ]
+    assert "FAIL new, clean, recall_3" in robustmed(*command, code=1).stdout
     robustmed(*command, "--tolerance", "recall_3=0.99", "--tolerance", "recall=0.05")
 
 

@@ -14,6 +14,7 @@ import robustbench_med
 
 FIXTURES = ROOT / "tests/fixtures"
 FORMAT1, RELEASED = FIXTURES / "format1", FIXTURES / "release-0.1.0"
+BOUNDS = ("_low", "_high")
 
 
 def pinned(name):
@@ -59,7 +60,9 @@ def test_every_json_key_is_still_printed(command):
 
 @pytest.mark.parametrize("command", pinned("figures"))
 def test_a_released_run_gives_the_released_figures(command):
-    for new, old in zip(results(command, FORMAT1 / "run"), pinned("figures")[command], strict=True):
+    """Its bounds are left out: they covered too seldom, and test_statistics.py holds today's."""
+    for new, row in zip(results(command, FORMAT1 / "run"), pinned("figures")[command], strict=True):
+        old = {key: value for key, value in row.items() if not key.endswith(BOUNDS)}
         assert {key: new[key] for key in old} == pytest.approx(old, abs=1e-9)
 
 
@@ -131,7 +134,7 @@ def test_a_released_study_is_done_and_is_extended_without_training():
 
 def test_a_released_results_csv_opens_whole():
     robustmed("report", RELEASED / "report/results.csv", "--out", "again")
-    assert_holds(Path("again/results.csv"), RELEASED / "report/results.csv", leads=True)
+    assert_holds(Path("again/results.csv"), RELEASED / "report/results.csv", read=True)
     for path in (RELEASED / "report/tables").iterdir():
         old, new = (
             each.read_text().partition(r"\toprule")[2] for each in (path, "again/tables" / Path(path.name))
@@ -139,8 +142,13 @@ def test_a_released_results_csv_opens_whole():
         assert new == old, path.name
 
 
-def assert_holds(new, old, leads=False):
-    """Every value of the old results.csv is in the new one. A lead's p-value is compared only if `leads`."""
+def assert_holds(new, old, read=False):
+    """Every value of the old results.csv is in the new one; bounds and p-values only if they were `read`."""
     new, old = pd.read_csv(new), pd.read_csv(old)
-    columns = [name for name in old if leads or not name.endswith("_lead_p")]
+    columns = [name for name in old if read or not name.endswith(("_lead_p", *BOUNDS))]
     pd.testing.assert_frame_equal(new[columns], old[columns], atol=1e-9, check_dtype=False)
+
+
+def test_a_saved_analysis_of_format_1_gives_its_tables_again():
+    robustmed("report", FIXTURES / "analysis1/analysis.json", "--out", "again")
+    assert_holds(Path("again/results.csv"), FIXTURES / "analysis1/results.csv", read=True)

@@ -1,20 +1,23 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import ROOT, calibrated, make_run, refusal, results, robustmed, sharpened
+from helpers import ROOT, altered, calibrated, make_run, refusal, results, robustmed, sharpened
 from scipy import stats
 from scipy.special import softmax
-from simulation import World, coverage
+from simulation import coverage
+from worlds import World
 
-from robustbench_med import score
-from robustbench_med.analysis.differences import difference, holm
+from robustbench_med import load_run, score
+from robustbench_med.analysis.corrections import MaxT, holm
+from robustbench_med.analysis.differences import difference
 from robustbench_med.analysis.measure import measure_cell
 from robustbench_med.analysis.methods import method_names
 from robustbench_med.analysis.results import Figures
 from robustbench_med.metrics import METRICS
 from robustbench_med.metrics.bootstrap import resample_counts
-from robustbench_med.metrics.intervals import PERCENTILES, Resampled
+from robustbench_med.metrics.intervals import UNEQUAL_ERRORS, Resampled
 from robustbench_med.metrics.sample import checked_sample
 from robustbench_med.metrics.scoring import compute
 from robustbench_med.models.checkpoint import header_of
@@ -43,11 +46,34 @@ def test_a_resample_is_the_metric_of_its_repeated_groups(row):
         assert each.values[row] == pytest.approx(expected[name], abs=1.5e-3 if linearised else 1e-12), name
 
 
-@pytest.mark.parametrize(
-    ("count", "grouped", "ece"), [(733, False, 0), (733, True, 0.05), (3005, True, 0.02)]
-)
-def test_intervals_cover_the_truth(count, grouped, ece):
-    assert min(coverage(count, grouped, ece, 300).values()) >= 0.92
+@pytest.mark.parametrize(("count", "grouped"), [(400, True), (1200, False)])
+def test_intervals_of_every_metric_and_difference_cover_the_truth(count, grouped):
+    """benchmarks/simulation.py has the trials to hold each one to 93%; these hold all of them together."""
+    hits = coverage(count, grouped, 2.0, 200)
+    over_classes = {"balanced_accuracy", "macro_f1", "auroc"} if count == 400 else set()
+    given = {key: own for key, own in hits.items() if own}
+    assert {name for name, _ in given} == {each.name for each in WITH_INTERVALS} - over_classes
+    assert min(map(np.mean, given.values())) >= 0.92
+    assert 0.95 <= np.mean(np.concatenate(list(given.values()))) <= 0.985
+
+
+def test_a_rare_class_withholds_the_intervals_that_rest_on_it_and_says_why():
+    labels = np.repeat([0, 1, 2], [200, 200, 9])
+    for name, seed in (("a", 0), ("b", 1)):
+        logits = np.random.default_rng(seed).normal(size=(409, 3)) + (2 - seed) * np.eye(3)[labels]
+        pd.DataFrame(logits, columns=["logit_x", "logit_y", "logit_df"]).assign(label=labels).to_csv(
+            f"{name}.csv"
+        )
+    assert "fewer of df (9)" in robustmed("score", "a.csv", "b.csv", "--out", "run").stderr
+    row = results("score", "a.csv")[0]
+    withheld = {
+        key.removesuffix("_low") for key, value in row.items() if value is None and key.endswith("_low")
+    }
+    assert withheld == {"balanced_accuracy", "macro_f1", "auroc", "recall_df"}
+    (tested,) = results("compare", "run", "--metric", "macro_f1")
+    assert (tested["difference_low"], tested["better"]) == (None, "a")
+    robustmed("report", "run", "--out", "report")
+    assert "fewer of df (9)" in Path("report/report.html").read_text(encoding="utf-8")
 
 
 def test_copies_of_an_image_do_not_narrow_an_interval():
@@ -86,6 +112,13 @@ def test_the_floor_is_what_a_calibrated_model_scores():
     )
 
 
+def test_the_maximum_counts_copies_of_a_test_once_and_independent_tests_each():
+    rng = np.random.default_rng(0)
+    copies, independent = [rng.normal(size=1000)] * 20, list(rng.normal(size=(20, 1000)))
+    assert MaxT.of(copies, [1 / 20] * 20).adjusted(0.02, 1 / 20) == pytest.approx(0.02, abs=0.006)
+    assert MaxT.of(independent, [1 / 20] * 20).adjusted(0.02, 1 / 20) == pytest.approx(1 - 0.98**20, abs=0.03)
+
+
 def test_holm():
     assert holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
 
@@ -99,13 +132,16 @@ def test_without_test_set_noise_a_difference_is_a_t_test_over_seeds(seeds, test)
 
     def without_noise(values, seeds):
         return {
-            seed: Figures(values={}, resamples={"x": Resampled(np.full((1, 50), value), 100, PERCENTILES)})
+            seed: Figures(values={}, resamples={"x": Resampled(np.full((1, 50), value), 100, UNEQUAL_ERRORS)})
             for seed, value in zip(seeds, values, strict=True)
         }
 
     found = difference(without_noise(first, (1, 2, 3)), without_noise(second, seeds), "x")
     assert found.p == pytest.approx(test(first, second).pvalue)
-    assert found.interval[1] == pytest.approx(test(first, second).confidence_interval().high)
+    exact = test(first, second).confidence_interval()
+    assert found.value + found.uncertainty.margin() == pytest.approx(exact.high)
+    assert found.interval[1] >= exact.high
+    assert (found.interval[0] > 0) == (exact.low > 0)
 
 
 def test_without_seeds_a_difference_is_a_paired_test_over_images():
@@ -136,6 +172,57 @@ def test_compare_finds_what_differs_and_no_more():
         for row in nll
     )
     assert "NLL: b − a" in robustmed("compare", "run").stdout
+
+
+def test_seed_numbers_pair_nothing_and_too_few_seeds_is_said():
+    def sharper(by):
+        return lambda logits, _: by * logits
+
+    old = make_run("old", {("a", 1): calibrated, ("a", 2): sharper(1.6)})
+    table = pd.read_parquet(f"{make_run('new', {('b', 1): sharper(1.4), ('b', 2): sharper(2.2)})}.parquet")
+    table.assign(seed=3 - table.seed).to_parquet("swapped.parquet")
+    robustmed("score", "swapped.parquet", "--out", "swapped")
+    (row,), (swapped,) = (results("compare", old, each, "--metric", "nll") for each in ("new", "swapped"))
+    assert row | {"conditions": 0} == pytest.approx(swapped | {"conditions": 0})
+    assert (row["better"], row["too_few_seeds"]) == (None, True)
+    assert "too few seeds to tell in 1 of 1" in robustmed("compare", old, "new", "--metric", "nll").stderr
+
+
+def test_seeds_are_paired_by_the_training_that_they_share(checkpoint):
+    """Cooling changes every seed's NLL alike, which only a paired test can tell from the seeds' spread."""
+    widths = {}
+    for shared in (True, False):
+        models = []
+        for seed, scale in ((1, 0.1), (2, 0.3), (3, 0.5)):
+            for name, factor in (("plain", 1), ("cool", 0.9)):
+                job = f"{seed}" if shared else f"{seed} {name}"
+                header = {"seed": seed, "job": job, "recipe": {"name": name}}
+                models.append(
+                    altered(checkpoint, f"{name}-{seed}", lambda w, by=scale * factor: w * by, **header)
+                )
+        robustmed("evaluate", "--model", *models, "--out", shared)
+        (row,) = results("compare", shared, "--metric", "nll")
+        widths[shared] = row["difference_high"] - row["difference_low"]
+    assert widths[True] < widths[False] / 4
+
+
+def test_group_columns_are_merged_in_any_order_and_under_any_names():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(120, 2)), columns=["logit_a", "logit_b"])
+    table = table.assign(label=rng.choice(["a", "b"], 120), id=[f"i{row}" for row in range(120)])
+    lesions = [f"L{row // 6}" if row % 6 < 4 else "" for row in range(120)]
+    patients = [f"P{row // 6}" if row % 6 > 2 else "" for row in range(120)]
+    files = {
+        "first": table.assign(lesion_id=lesions, patient_id=patients),
+        "second": table.assign(patient_id=patients, lesion_id=lesions).iloc[::-1, ::-1],
+        "merged": table.assign(group=[-(row // 6) for row in range(120)]),
+    }
+    for name, each in files.items():
+        each.to_csv(f"{name}.csv", index=False)
+        robustmed("score", f"{name}.csv", "--out", name)
+        assert load_run(name).predictions().group.nunique() == 20
+    rows = results("compare", *files, "--metric", "nll")
+    assert [(row["difference_low"], row["difference_high"]) for row in rows] == [(0, 0)] * 3
 
 
 def test_runs_that_differ_are_refused_with_the_difference(checkpoint):

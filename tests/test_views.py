@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import altered, imported_by, make_run, refusal, results, robustmed, sharpened
+from helpers import altered, calibrated, imported_by, make_run, refusal, results, robustmed, sharpened
 
 VIEW = ["--calibrate", "temperature", "--fit-on", "val"]
 
@@ -65,3 +65,14 @@ def test_an_import_can_be_stored_calibrated():
 )
 def test_half_a_view_is_refused(options, message):
     assert message in refusal("score", make_run("val", {("m", 1): sharpened}), *options)
+
+
+def test_a_view_keeps_the_names_of_methods_usable_and_a_report_says_when_it_flatters():
+    models = {("baseline", 1): sharpened, ("ours", 1): calibrated}
+    view = ["--calibrate", "temperature", "--fit-on", make_run("run", models, [("clean", 0), ("fog", 1)])]
+    assert results("summary", "run", "--against", "baseline", *view)[0]["corruption_error"] == 1
+    assert results("compare", "run", "--against", "baseline", *view)[0]["against"] == "baseline+temperature"
+    robustmed("report", "run", "--out", "report", *view)
+    table = Path("report/tables/summary.tex").read_text()
+    assert "mCE" in table
+    assert "also scored on" in table

@@ -65,6 +65,7 @@ class Analysis(Record):
 
     def relative_to(self, against: str | None) -> "Analysis":
         """The same analysis with mCE relative to another method."""
+        against = against and (self.results.method_named(against) or against)
         yardsticks = Yardsticks(self.results, against)
         method_means = {
             method: {
@@ -82,8 +83,10 @@ def analyse(results: Results, against: str | None = None, stored_leads: Leads | 
     mCE is relative to `against` or else to a method called `baseline`.
     """
     methods = results.methods
-    if against is None and "baseline" in methods and len(methods) > 1:
-        against = "baseline"
+    if against is None and len(methods) > 1:
+        against = results.method_named("baseline")
+    elif against is not None:
+        against = results.method_named(against) or against
     comparisons = []
     if stored_leads is None and len(methods) > 1:
         comparisons = compare(

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from robustbench_med.analysis.comparisons import compare, conditions_named, means_to_test
 from robustbench_med.analysis.means import warn_of_unshared
-from robustbench_med.analysis.measure import measure, warn_of_collapse
+from robustbench_med.analysis.measure import measure, say_caveats
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.rows import Row, comparison_rows
 from robustbench_med.analysis.sources import read_results
 from robustbench_med.analysis.summaries import Summary, summarise
+from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.metrics.intervals import FEWEST_GROUPS
 from robustbench_med.runs.importing import store_imported
@@ -35,7 +36,7 @@ def score_sources(
         )
     if out and (kept := store_imported(runs, out, bins=bins, overwrite=overwrite).bins) not in (None, bins):
         scored = [measure([run], bins=kept, as_stored=True) for run in runs]  # as every later command will
-    warn_of_collapse(scored)
+    say_caveats(scored)
     return scored
 
 
@@ -63,7 +64,7 @@ def summarise_runs(
     results = read_results(sources, views, as_stored=True)
     if not results.corruptions:
         raise InputError("There are clean results only. Evaluate with --corruption or --suite first.")
-    warn_of_collapse([results])
+    say_caveats([results])
     warn_of_unshared(results)
     return results, summarise(results, against)
 
@@ -87,6 +88,13 @@ def compare_runs(
         warn(
             f"There is no interval or test of {listing(untested)}: that needs {FEWEST_GROUPS} lesions, "
             "patients or images to resample, of each class that the metric rests on."
+        )
+    elif reason := results.basis.why_no_intervals():
+        note(reason)
+    if open_questions := sum(each.too_few_seeds for each in comparisons):
+        warn(
+            f"There are too few seeds to tell in {open_questions} of {len(comparisons)} comparisons: "
+            "the models differ there, but by no more than seeds do. Train more seeds."
         )
     if any(each.p is not None and not each.counts_seeds for each in comparisons):
         warn("A method with one seed is compared as that one model: another seed may rank differently.")

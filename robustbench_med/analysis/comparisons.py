@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 
-from robustbench_med.analysis.differences import ALPHA, BySeed, Difference, difference, holm
+from robustbench_med.analysis.corrections import holm
+from robustbench_med.analysis.differences import ALPHA, BySeed, Difference, difference
 from robustbench_med.analysis.means import Mean, compared_means
 from robustbench_med.analysis.results import Results
 from robustbench_med.core.conditions import Condition, StoredCondition, match_corruption
@@ -28,6 +29,7 @@ class Comparison(Record):
     p_holm: float | None = None  # corrected over the pair's conditions; a mean is a single test
     better: str | None = None  # the method that is significantly better
     counts_seeds: bool = False
+    too_few_seeds: bool = False  # these models differ, but their seeds vary too much to say so of the methods
     seen: bool = False
 
     @property
@@ -36,11 +38,21 @@ class Comparison(Record):
 
 
 def by_seed(results: Results, method: str, under: Condition | Mean) -> BySeed:
-    """A method's figures for each of its seeds; empty unless every seed has the condition."""
-    models = results.methods.get(method, [])
-    if isinstance(under, Mean):
-        return {model.seed: under.of(model) for model in models}
-    return {model.seed: cell for model, cell in zip(models, results.cells(method, under), strict=False)}
+    """A method's figures for each of its seeds; empty unless every seed has the condition.
+
+    A seed's key is its training, where that is known and is its alone. A seed's number pairs nothing.
+    """
+    models = sorted(results.methods.get(method, []), key=lambda model: model.seed or 0)
+    if isinstance(under, Condition) and not results.cells(method, under):
+        return {}
+    trainings = [model.training for model in models]
+    known = None not in trainings and len(set(trainings)) == len(trainings)
+    return {
+        model.training if known else object(): under.of(model)
+        if isinstance(under, Mean)
+        else model.cells[under]
+        for model in models
+    }
 
 
 def compare(
@@ -53,8 +65,8 @@ def compare(
     methods = list(results.methods)
     if len(methods) < 2:
         raise InputError(f"There is nothing to compare: the runs hold {len(methods)} method(s).")
-    if against is not None and against not in methods:
-        raise unknown("method", against, methods)
+    if (asked := against) is not None and (against := results.method_named(asked)) is None:
+        raise unknown("method", asked, methods)
     testable = {key: each for key, each in results.metrics.items() if each.has_interval}
     chosen = metrics_named(list(metrics) or results.headlines.compared, testable, "metric with an interval")
     pairs = [(later, earlier) for earlier, later in combinations(methods, 2)]
@@ -94,9 +106,8 @@ def _compare_pair(
 ) -> Iterator[Comparison]:
     ours, theirs = figures[pair[0]], figures[pair[1]]
     found = {at: difference(ours[at], theirs[at], metric.name) for at in ours if ours[at] and theirs[at]}
-    p_values = {at: each.p if each else 1.0 for at, each in found.items()}
-    singles = [at for at in found if isinstance(at, Condition)]
-    p_values |= dict(zip(singles, holm([p_values[at] for at in singles]), strict=True))
+    p_values = _corrected({at: each.p if each else 1.0 for at, each in found.items()})
+    of_models = _corrected({at: each.of_these_models().p if each else 1.0 for at, each in found.items()})
     models = [*results.methods[pair[0]], *results.methods[pair[1]]]
     for at, each in found.items():
         conditions = at.conditions if isinstance(at, Mean) else (at,)
@@ -104,8 +115,15 @@ def _compare_pair(
             {"method": pair[0], "against": pair[1], "metric": metric.name}
             | ({"mean": at.name} if isinstance(at, Mean) else {"condition": at})
             | {"seen": any(model.cells[condition].seen for model in models for condition in conditions)}
+            | {"too_few_seeds": of_models[at] < ALPHA <= p_values[at]}
             | (_outcome(each, p_values[at], pair, metric) if each else {})
         )
+
+
+def _corrected(p_values: dict[Condition | Mean, float]) -> dict[Condition | Mean, float]:
+    """Correct over the single conditions. Each mean is a test of its own."""
+    singles = [at for at in p_values if isinstance(at, Condition)]
+    return p_values | dict(zip(singles, holm([p_values[at] for at in singles]), strict=True))
 
 
 def _outcome(

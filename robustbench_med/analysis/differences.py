@@ -1,16 +1,20 @@
 """The paired test of a difference between two methods, counting both test-set and seed variation."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from robustbench_med.analysis.results import Figures
-from robustbench_med.metrics.intervals import NEGLIGIBLE, Interval, Resampled
+from robustbench_med.metrics.intervals import NEGLIGIBLE, SHARE, Interval, Resampled
 
 ALPHA = 0.05
-BySeed = Mapping[int | None, Figures]  # a method's figures of the same conditions
+# A method's figures of the same conditions, one for each seed. Two methods' seeds have the same key only if
+# their trainings share something.
+BySeed = Mapping[Hashable, Figures]
+_UNSEEN_ERRORS = 2
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Uncertainty:
 def sampling_variance(resampled: Resampled) -> tuple[float, int]:
     """The variance of a value over test sets, and its degrees of freedom."""
     groups = resampled.groups
-    return float(np.nanvar(resampled.values[1:])) * groups / (groups - 1), groups - 1
+    return resampled.variance * groups / (groups - 1), groups - 1
 
 
 def seed_variance(values: Sequence[float]) -> list[tuple[float, int]]:
@@ -47,69 +51,104 @@ def seed_variance(values: Sequence[float]) -> list[tuple[float, int]]:
 class Difference:
     """The first method's mean less the second's."""
 
-    first: float
-    second: float
+    sides: tuple[Resampled, Resampled]  # each method's mean over its seeds
+    seeds: tuple[list[float], list[float]]  # each seed's value
     uncertainty: Uncertainty | None  # None where there are too few groups, or too many undefined resamples
-    groups: int
-    counts_seeds: bool  # False if a side has one seed, whose variation is unknown
+    unchanged: bool  # the two methods agree on every image, in all that the metric sees
+
+    @property
+    def first(self) -> float:
+        return float(self.sides[0].values[0])
+
+    @property
+    def second(self) -> float:
+        return float(self.sides[1].values[0])
 
     @property
     def value(self) -> float:
         return self.first - self.second
 
+    @cached_property
+    def resampled(self) -> Resampled:
+        return self.sides[0].minus(self.sides[1])
+
     @property
+    def counts_seeds(self) -> bool:
+        """False if a side has one seed, whose variation is unknown."""
+        return min(map(len, self.seeds)) > 1
+
+    @cached_property
     def interval(self) -> Interval | None:
-        """The 95% interval. A difference that is the same in every resample gives no width to show."""
-        if self.uncertainty is None or self.uncertainty.error < NEGLIGIBLE < abs(self.value):
+        """Student's 95% interval, with each end that is not short of zero moved further from it.
+
+        A difference can be larger than the resamples show, by errors that the test set did not meet and by
+        the bias of the better side. Neither fakes a difference, so the interval and `p` agree about zero.
+        """
+        if self.uncertainty is None:
             return None
-        return self.value - self.uncertainty.margin(), self.value + self.uncertainty.margin()
+        if self.unchanged and self.uncertainty.error < NEGLIGIBLE:
+            return 0.0, 0.0
+        if not self.sides[0].has_interval or self.uncertainty.error < NEGLIGIBLE < abs(self.value):
+            return None
+        margin, unseen = self.uncertainty.margin(), _UNSEEN_ERRORS * max(side.step() for side in self.sides)
+        first_bias, second_bias = (side.rule.largest_bias(side) for side in self.sides)
+        low, high = self.value - margin, self.value + margin
+        if low <= NEGLIGIBLE:
+            low -= unseen + first_bias
+        if high >= -NEGLIGIBLE:
+            high += unseen + second_bias
+        lowest, highest = self.sides[0].range
+        widest = np.inf if highest is None else highest - lowest
+        return max(low, -widest), min(high, widest)
 
     def p_above(self, sign: int) -> float:
-        """The one-sided p-value against "sign × the true difference is at most 0".
-
-        It is never below the chance that every group leans one way, which a small test set cannot beat.
-        """
+        """The one-sided p-value against "sign × the true difference is at most 0"."""
         if self.uncertainty is None or abs(self.value) < NEGLIGIBLE:
             return 1.0
-        t = sign * self.value / max(self.uncertainty.error, 1e-300)
-        return max(float(stdtr(self.uncertainty.freedom, -t)), 0.5**self.groups)
+        return p_of(sign * self.value, self.uncertainty, self.sides[0].groups)
 
     @property
     def p(self) -> float:
         """The two-sided p-value."""
         return min(1.0, 2 * min(self.p_above(1), self.p_above(-1)))
 
+    def of_these_models(self) -> "Difference":
+        """The difference between these very models, in which only the test set varies."""
+        if self.uncertainty is None:
+            return self
+        return replace(self, uncertainty=Uncertainty.of_sum([sampling_variance(self.resampled)]))
 
-def difference(
-    first: BySeed, second: BySeed, metric: str, *, against_baseline: bool = False
-) -> Difference | None:
-    """The difference in a metric; None where it is undefined. Seeds are paired if both have the same ones.
 
-    `against_baseline` tests whether the first is like the second, so only the second's seeds say how much
-    seeds vary. Otherwise damage that differs from seed to seed would pass for noise.
+def p_of(excess: float, uncertainty: Uncertainty, groups: int) -> float:
+    """The one-sided p-value of an excess over 0.
+
+    It is never below the chance that every group leans one way, which a small test set cannot beat.
     """
-    sides = [
-        [side[seed].resamples[metric] for seed in sorted(side, key=lambda s: s or 0)]
-        for side in (first, second)
-    ]
-    ours, theirs = (np.array([each.values[0] for each in side]) for side in sides)
+    return max(float(stdtr(uncertainty.freedom, -excess / max(uncertainty.error, 1e-300))), 0.5**groups)
+
+
+def difference(first: BySeed, second: BySeed, metric: str) -> Difference | None:
+    """The difference in a metric; None where it is undefined. Seeds are paired if their keys are the same."""
+    paired = first.keys() == second.keys()
+    seeds = list(first.values()), [second[key] for key in (first if paired else second)]
+    ours, theirs = ([float(each.resamples[metric].values[0]) for each in side] for side in seeds)
     if np.isnan([*ours, *theirs]).any():
         return None
-    resampled, uncertainty = Resampled.mean(sides[0]).minus(Resampled.mean(sides[1])), None
-    if resampled.is_reliable:
-        if against_baseline:
-            by_seed = [theirs * (1 + len(theirs) / len(ours)) ** 0.5]
-        else:
-            by_seed = [ours - theirs] if set(first) == set(second) else [ours, theirs]
-        of_seeds = [part for values in by_seed for part in seed_variance(values.tolist())]
+    sides, uncertainty = _means(seeds, metric), None
+    if (resampled := sides[0].minus(sides[1])).is_testable:
+        samples = [np.subtract(ours, theirs).tolist()] if paired else [ours, theirs]
+        of_seeds = [part for values in samples for part in seed_variance(values)]
         uncertainty = Uncertainty.of_sum([sampling_variance(resampled), *of_seeds])
-    counts_seeds = min(len(ours), len(theirs)) > 1
-    return Difference(float(ours.mean()), float(theirs.mean()), uncertainty, resampled.groups, counts_seeds)
+    # A class's few images may agree by chance, so those of all the classes must.
+    shares = (key for key, each in seeds[0][0].resamples.items() if each.rule is SHARE)
+    unchanged = _agree(*sides) and all(_agree(*_means(seeds, key)) for key in shares)
+    return Difference(sides, (ours, theirs), uncertainty, unchanged)
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjusted p-values, in the given order."""
-    order = np.argsort(p_values)
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
-    return [min(1.0, float(p)) for p in adjusted]
+def _means(seeds: tuple[list[Figures], list[Figures]], metric: str) -> tuple[Resampled, Resampled]:
+    first, second = (Resampled.mean([each.resamples[metric] for each in side]) for side in seeds)
+    return first, second
+
+
+def _agree(first: Resampled, second: Resampled) -> bool:
+    return not (np.abs(first.values - second.values) > NEGLIGIBLE).any()

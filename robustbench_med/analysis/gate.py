@@ -2,21 +2,17 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Real
-from statistics import NormalDist
 from typing import Literal
 
-from robustbench_med.analysis.comparisons import by_seed
-from robustbench_med.analysis.differences import ALPHA, Difference, difference, holm
-from robustbench_med.analysis.means import mean_of_all
+from robustbench_med.analysis.checks import Check, Verdict
+from robustbench_med.analysis.over_seeds import over_seeds
+from robustbench_med.analysis.regressions import regressions
 from robustbench_med.analysis.results import Results
 from robustbench_med.core.conditions import CLEAN, Condition, match_corruption
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.metrics.intervals import FEWEST_GROUPS
-from robustbench_med.metrics.registry import metrics_named
-
-_POWER = 0.8
+from robustbench_med.metrics.registry import MetricInfo, metrics_named
 
 
 @dataclass(frozen=True)
@@ -24,88 +20,49 @@ class Rules:
     """What the user asks of a run. Each mapping is by metric."""
 
     tolerances: Mapping[str, float] = field(default_factory=dict)  # beside or in place of the default ones
-    maxima: Mapping[str, float] = field(default_factory=dict)
-    minima: Mapping[str, float] = field(default_factory=dict)
+    maxima: Sequence[tuple[str, float]] = ()  # all apply, even several for one metric
+    minima: Sequence[tuple[str, float]] = ()
     corruptions: Sequence[str] = ()  # only these are checked; all if empty
+    strict: bool = False  # a check passes only if its confidence bound does
 
     def __post_init__(self) -> None:
-        for metric, number in (*self.tolerances.items(), *self.maxima.items(), *self.minima.items()):
+        for metric, number in (*self.tolerances.items(), *self.maxima, *self.minima):
             if not (isinstance(number, Real) and math.isfinite(number)):
                 raise InputError(
                     f"A limit or tolerance for {metric} must be a finite number, not {number!r}."
                 )
 
 
-@dataclass(frozen=True)
-class Check:
-    """One thing that the gate looked at."""
-
-    kind: Literal["regression", "max", "min", "complete"]
-    model: str
-    corruption: str
-    severity: float
-    metric: str | None
-    passed: bool
-    message: str
-    value: float | None = None
-    baseline: float | None = None
-    limit: float | None = None  # or the tolerance
-    p_holm: float | None = None
-    detectable: float | None = None  # the smallest worsening that would be caught 4 times in 5
-
-    @property
-    def title(self) -> str:
-        return listing(
-            filter(None, [self.model, str(Condition(self.corruption, self.severity)), self.metric])
-        )
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """The gate's checks, and notes on what it could not see. It is true if it passed."""
-
-    checks: list[Check]
-    notes: list[str]
-
-    @property
-    def passed(self) -> bool:
-        return all(check.passed for check in self.checks)
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-
 def gate(run: Results, baseline: Results | None, rules: Rules) -> Verdict:
     """Check a run against limits, and against a baseline of the same test."""
     if baseline is None and (rules.tolerances or not (rules.maxima or rules.minima)):
         raise InputError("Give --baseline RUN to compare with, or only --max and --min limits.")
-    tolerances = _tolerances(run, rules.tolerances)
+    tolerances, notes = _tolerances(run, rules.tolerances), list(run.notes)
     conditions = list(dict.fromkeys([*(baseline.conditions if baseline else ()), *run.conditions]))
     present = list(dict.fromkeys(each.corruption for each in conditions))
-    planned = {*present, *(slot.corruption for slot in run.unfinished)}
+    unfinished = {"run": run.unfinished, "baseline": baseline.unfinished if baseline else ()}
+    planned = {*present, *(slot.corruption for slots in unfinished.values() for slot in slots)}
     asked = [match_corruption(name, planned) or name for name in rules.corruptions]
     conditions = [each for each in conditions if not asked or each.corruption in asked]
     checks = [
-        _incomplete(slot.model, slot.condition, "was never computed; finish the evaluation")
-        for slot in run.unfinished
+        Check.incomplete(
+            slot.model, slot.condition, f"was never computed in the {side}; finish the evaluation"
+        )
+        for side, slots in unfinished.items()
+        for slot in slots
         if not asked or slot.corruption in asked
     ]
+    absent = f"is not in the run, which has {listing(present) or 'nothing'}"
     checks += [
-        _incomplete(
-            "any model", Condition(name, 0), f"is not in the run, which has {listing(present) or 'nothing'}"
-        )
-        for name in asked
-        if name not in present
+        Check.incomplete("any model", Condition(name, 0), absent) for name in asked if name not in present
     ]
-    checks += [*_limits(run, conditions, "max", rules.maxima), *_limits(run, conditions, "min", rules.minima)]
+    checks += _limits(run, conditions, "max", rules.maxima, rules.strict)
+    checks += _limits(run, conditions, "min", rules.minima, rules.strict)
     if baseline is not None:
-        checks += _regressions(run, baseline, conditions, tolerances)
-    checks = checks or [_incomplete("any model", CLEAN, "there is nothing to check")]
-    return Verdict(checks, [*run.notes, *_power_notes(checks, run.basis.n)])
-
-
-def _incomplete(model: str, condition: Condition, message: str) -> Check:
-    return Check("complete", model, *condition, None, False, message)
+        tested = regressions(run, baseline, conditions, tolerances, strict=rules.strict)
+        checks, notes = checks + tested.checks, notes + tested.notes + _class_notes(run)
+    checks = checks or [Check.incomplete("any model", CLEAN, "there is nothing to check")]
+    return Verdict(sorted(checks, key=lambda check: (check.passed, check.passed != check.undecided)), notes)
 
 
 def _tolerances(run: Results, asked: Mapping[str, float]) -> dict[str, float]:
@@ -118,92 +75,78 @@ def _tolerances(run: Results, asked: Mapping[str, float]) -> dict[str, float]:
         tolerances |= {
             each.name: asked[name] for each in metrics_named([name], testable, "metric for a tolerance")
         }
-    return tolerances
+    empty = _classes_without_images(run)
+    return {
+        key: each
+        for key, each in tolerances.items()
+        if key in asked or run.metrics[key].class_name not in empty
+    }
+
+
+def _classes_without_images(run: Results) -> list[str]:
+    return [name for name, groups in run.basis.groups_by_class.items() if not groups]
+
+
+def _class_notes(run: Results) -> list[str]:
+    notes = []
+    if empty := _classes_without_images(run):
+        notes.append(f"The test set has no image of {listing(empty)}, so the gate cannot watch that class.")
+    if rare := run.basis.rare_classes:
+        notes.append(
+            f"The test set has too few lesions, patients or images of {listing(rare)} to test a change there."
+        )
+    return notes
 
 
 def _limits(
-    run: Results, conditions: Sequence[Condition], kind: Literal["max", "min"], limits: Mapping[str, float]
+    run: Results,
+    conditions: Sequence[Condition],
+    kind: Literal["max", "min"],
+    limits: Sequence[tuple[str, float]],
+    strict: bool,
 ) -> Iterator[Check]:
-    """Check each limit on the mean over a method's seeds."""
-    named = [
-        (each.name, limit)
-        for name, limit in limits.items()
+    named = {
+        (each.name, limit): each
+        for name, limit in limits
         for each in metrics_named([name], run.metrics, "metric")
-    ]
-    for metric, limit in named:
-        for method, condition in ((method, condition) for method in run.methods for condition in conditions):
-            cells = run.cells(method, condition)
-            value, within = mean_of_all(cell.values[metric] for cell in cells), False
-            message = "is undefined" if cells else "is missing from the run"
-            if value is not None:
-                within = value <= limit if kind == "max" else value >= limit
-                message = f"{value:.4f} is {'within' if within else 'beyond'} the {kind} of {limit:g}"
-            yield Check(kind, method, *condition, metric, within, message, value, limit=limit)
+    }
+    for (_, limit), metric in named.items():
+        for method in run.methods:
+            yield from (_limit(run, method, each, kind, metric, limit, strict) for each in conditions)
 
 
-def _regressions(
-    run: Results, baseline: Results, conditions: Sequence[Condition], tolerances: Mapping[str, float]
-) -> list[Check]:
-    """Test for worsenings. Methods are paired by name or, if each side has just one, whatever their names."""
-    pairs = [(method, method) for method in {**baseline.methods, **run.methods}]
-    if len(run.methods) == len(baseline.methods) == 1:
-        pairs = list(zip(run.methods, baseline.methods, strict=True))
-    checks: list[Check] = []
-    tests: list[tuple[Check, Difference, int]] = []
-    for (new, old), condition in ((pair, condition) for pair in pairs for condition in conditions):
-        ours, theirs = by_seed(run, new, condition), by_seed(baseline, old, condition)
-        if not (ours and theirs):
-            checks.append(_incomplete(new, condition, f"is missing from the {'baseline' if ours else 'run'}"))
-            continue
-        if len(ours) < len(theirs):
-            checks.append(
-                _incomplete(
-                    new, condition, f"has {len(ours)} seed(s) in the run but {len(theirs)} in the baseline"
-                )
-            )
-        for metric, tolerance in tolerances.items():
-            check = Check("regression", new, *condition, metric, False, "is undefined", limit=tolerance)
-            found = difference(ours, theirs, metric, against_baseline=True)
-            if found and found.uncertainty:
-                tests.append((check, found, run.metrics[metric].worse_sign))
-            elif found and found.groups < FEWEST_GROUPS:
-                checks.append(
-                    replace(check, message=f"cannot be tested on fewer than {FEWEST_GROUPS} groups of images")
-                )
-            else:
-                checks.append(check)
-    adjusted = holm([found.p_above(worse) for _, found, worse in tests])
-    return checks + [_tested(*test, p, len(tests)) for test, p in zip(tests, adjusted, strict=True)]
-
-
-def _tested(check: Check, found: Difference, worse: int, p: float, tests: int) -> Check:
-    assert found.uncertainty is not None
-    beyond = worse * found.value > (check.limit or 0)
-    verdict = f"{'beyond' if beyond else 'within'} the tolerance of {check.limit:g}"
-    if beyond and p >= ALPHA:
-        verdict += ", but that may be noise"
-    return replace(
-        check,
-        passed=not (beyond and p < ALPHA),
-        message=f"{found.second:.4f} → {found.first:.4f}: {verdict} (p = {p:.2g})",
-        value=found.first,
-        baseline=found.second,
-        p_holm=p,
-        detectable=found.uncertainty.margin(2 * ALPHA / tests)
-        + NormalDist().inv_cdf(_POWER) * found.uncertainty.error,
+def _limit(
+    run: Results,
+    method: str,
+    condition: Condition,
+    kind: Literal["max", "min"],
+    metric: MetricInfo,
+    limit: float,
+    strict: bool,
+) -> Check:
+    """Check a limit on the mean over a method's seeds."""
+    cells, sign = run.cells(method, condition), 1 if kind == "max" else -1
+    if (
+        found := over_seeds(cells, {metric.name: metric}, seen=False).get(metric.name) if cells else None
+    ) is None:
+        message = "is undefined" if cells else "is missing from the run"
+        return Check(kind, method, *condition, metric.name, False, message, limit=limit)
+    bound = found.interval[kind == "max"] if found.interval else None
+    within = sign * found.mean <= sign * limit
+    undecided = strict and within and (bound is None or sign * bound > sign * limit)
+    message = f"{found.mean:.4f} is {'within' if within else 'beyond'} the {kind} of {limit:g}"
+    if undecided:
+        message += ", but it has no interval" if bound is None else f", but its bound of {bound:.4f} is not"
+    passed = within and not undecided
+    return Check(
+        kind,
+        method,
+        *condition,
+        metric.name,
+        passed,
+        message,
+        found.mean,
+        limit=limit,
+        bound=bound,
+        undecided=undecided,
     )
-
-
-def _power_notes(checks: Sequence[Check], images: int) -> list[str]:
-    notes = []
-    for metric in dict.fromkeys(check.metric for check in checks):
-        tested = [check for check in checks if check.metric == metric and check.detectable is not None]
-        if weak := [
-            check.detectable for check in tested if check.detectable and check.detectable > (check.limit or 0)
-        ]:
-            notes.append(
-                f"The test set ({images:,} images) is too small to detect the {metric} tolerance of "
-                f"{tested[0].limit:g} in {len(weak)} of {len(tested)} cells. There a worsening must reach "
-                f"up to {max(weak):.3f} to be caught 4 times in 5."
-            )
-    return notes

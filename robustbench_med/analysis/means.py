@@ -60,12 +60,15 @@ def benchmark_means(results: Results, among: Sequence[Condition] | None = None) 
     return means
 
 
+def sweep_means(results: Results, among: Sequence[Condition] | None = None) -> list[Mean]:
+    """The mean over the Gaussian sweep's σ, if it was evaluated."""
+    sigmas = [each for each in _shared_corrupted(results, among) if each.is_sweep]
+    return [Mean(conditions=tuple(sigmas), benchmark=SWEEP)] if sigmas else []
+
+
 def compared_means(results: Results, among: Sequence[Condition] | None = None) -> list[Mean]:
     """The benchmarks' means or, where only the Gaussian sweep was evaluated, the mean over its σ."""
-    if means := benchmark_means(results, among):
-        return means
-    sigmas = _shared_corrupted(results, among)
-    return [Mean(conditions=tuple(sigmas), benchmark=SWEEP)] if sigmas else []
+    return benchmark_means(results, among) or sweep_means(results, among)
 
 
 def kept_apart(means: Sequence[Mean]) -> list[Mean]:

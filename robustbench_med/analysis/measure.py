@@ -1,7 +1,7 @@
 """Scores the cells of runs. Every command's figures start here."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from robustbench_med.analysis.methods import method_names
@@ -59,7 +59,9 @@ def measure(
     found = {slot.condition for slot in stored}
     conditions = in_reading_order([slot.condition for slot in order if slot.condition in found])
     costs = _costs_by_weights([cost for run in runs for cost in run.costs], scored)
-    basis, task = _basis([run.manifest for run in runs], bins), task_named(runs[0].manifest.protocol.task)
+    any_cell = next((cell for each in scored for cell in each.cells.values()), None)
+    basis = _basis([run.manifest for run in runs], bins, any_cell.groups_by_class if any_cell else {})
+    task = task_named(runs[0].manifest.protocol.task)
     return Results(
         basis=basis,
         metrics=dict(task.metrics(basis.classes)),
@@ -71,6 +73,7 @@ def measure(
         ),
         unfinished=tuple(slot for run in runs for slot in run.unfinished),
         runs=tuple(_provenance(run.manifest) for run in runs),
+        views=tuple(runs[0].views),
         notes=tuple(dict.fromkeys(text for run in runs for text in run.notes)),
     )
 
@@ -91,6 +94,8 @@ def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
         resamples=resamples,
         collapse=task.collapse(sample),
         seen=seen,
+        groups_found=task.groups_found(sample),
+        groups_by_class=dict(zip(cell.classes, sample.groups_by_class.tolist(), strict=True)),
         curves=task.curves(sample),
     )
 
@@ -103,7 +108,8 @@ def settled_bins(runs: Sequence[Run], asked: int | None) -> int:
     if len(stored) > 1:
         warn(f"The runs were stored with {listing(stored)} bins. All are scored with {DEFAULT_BINS}.")
     elif stored and stored[0] != DEFAULT_BINS:
-        note(f"Calibration errors have {stored[0]} bins, as chosen with `score --bins`.")
+        say = note if all(run.manifest.bins for run in runs) else warn  # it changes the other runs' figures
+        say(f"Calibration errors have {stored[0]} bins in every run, as chosen with `score --bins`.")
     return stored[0] if len(stored) == 1 else DEFAULT_BINS
 
 
@@ -114,8 +120,11 @@ def check_has_cells(results: Results) -> Results:
     return results
 
 
-def warn_of_collapse(all_results: Iterable[Results]) -> None:
-    """Name the cells in which nearly every prediction is the same."""
+def say_caveats(all_results: Sequence[Results]) -> None:
+    """Say which intervals are withheld, and name the cells in which nearly every prediction is the same."""
+    for reason in dict.fromkeys(results.basis.why_no_intervals() for results in all_results):
+        if reason:
+            note(reason)
     collapses = [
         f"{model.slot(condition)} ({cell.collapse})"
         for results in all_results
@@ -166,6 +175,7 @@ def _model_results(
         seed=record.seed,
         cells={each: scored.cells[each] for each in conditions if each in scored.cells},
         weights=record.weights,
+        training=record.training(),
         settings=record.settings(),
         seen_corruptions=tuple(scored.seen_corruptions),
         history=tuple(header.history) if header else (),
@@ -186,7 +196,7 @@ def _costs_by_weights(costs: Sequence[Cost], scored: Sequence[_Scored]) -> dict[
     return next((each for each in reversed(by_setup.values()) if len(each) == len(newest)), newest)
 
 
-def _basis(manifests: Sequence[Manifest], bins: int) -> Basis:
+def _basis(manifests: Sequence[Manifest], bins: int, groups_by_class: dict[str, int]) -> Basis:
     """Of runs that are comparable, so the first that knows its data speaks for all."""
     manifest = next((each for each in manifests if each.dataset), manifests[0])
     protocol, data = manifest.protocol, manifest.dataset
@@ -201,6 +211,7 @@ def _basis(manifests: Sequence[Manifest], bins: int) -> Basis:
         split=protocol.split or "",
         split_by=data.spec.split_by if data else "",
         official=official if whole else "",
+        groups_by_class=groups_by_class,
     )
 
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from robustbench_med.core.console import note
 from robustbench_med.core.errors import listing, warn
 from robustbench_med.core.storage import digest
 from robustbench_med.runs.schema import ModelRecord
@@ -26,6 +27,9 @@ def method_names(records: Sequence[ModelRecord], origins: Sequence[Path]) -> lis
         places = dict.fromkeys(origins[index] for index in members)
         if len(places) > 1 and not records[members[0]].settings():
             warn(f"The models '{name}' of {listing(places)} are taken as seeds of one method, by name.")
+        elif len({stems[index] for index in members}) > 1:
+            models = listing(records[index].name for index in members)
+            note(f"{models} differ only in their seed, so they are one method, '{name}'.")
         for index in members:
             names[index] = name if used[name] == 1 else f"{name} {used[name]}"
     return names

@@ -29,7 +29,11 @@ class Yardsticks:
 
     def __init__(self, results: Results, against: str | None) -> None:
         self._official = results.basis.official
-        self._models = results.methods.get(against or "") or [m for m in results.models if m.name == against]
+        method, names = (
+            results.method_named(against or ""),
+            (against, "+".join([against or "", *results.views])),
+        )
+        self._models = results.methods[method] if method else [m for m in results.models if m.name in names]
         if against is not None and not self._models:
             warn(f"There is no model '{against}' among {listing(results.methods)}, so mCE is unavailable.")
 

@@ -7,9 +7,10 @@ from typing import Any
 from pydantic import Field, InstanceOf
 
 from robustbench_med.core.conditions import Condition, StoredCondition
+from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import Record
 from robustbench_med.metrics.curves import Curves
-from robustbench_med.metrics.intervals import Interval, Resampled
+from robustbench_med.metrics.intervals import FEWEST_GROUPS, Interval, Resampled
 from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.records.header import Epoch
 from robustbench_med.runs.schema import Protocol, Slot
@@ -34,6 +35,8 @@ class CellResult(Figures):
 
     collapse: str | None = None  # how the predictions have collapsed to one answer
     seen: bool = False  # the model met the corruption in training or calibration
+    groups_found: dict[str, int] = Field(default={}, exclude=True)  # see `Task.groups_found`
+    groups_by_class: dict[str, int] = Field(default={}, exclude=True)
     curves: Curves | None = Field(default=None, exclude=True)  # only a method's are saved
     other_columns: dict[str, str] = Field(default={})  # of a results.csv, which are passed on unread
 
@@ -57,6 +60,7 @@ class ModelResults(Record):
     seed: int | None
     cells: dict[StoredCondition, CellResult]
     weights: str | None = None
+    training: str | None = Field(default=None, exclude=True)  # see `ModelRecord.training`
     settings: dict[str, Any] = Field(default={})  # empty if it was not trained here
     seen_corruptions: tuple[str, ...] = ()
     history: tuple[Epoch, ...] = ()
@@ -79,6 +83,22 @@ class Basis(Record):
     split: str = ""
     split_by: str = ""
     official: str = ""  # the MedMNIST dataset, if this is its whole 224 px test set, for which BE is defined
+    groups_by_class: dict[str, int] = Field(default={})  # lesions or patients; empty for a results.csv
+
+    @property
+    def rare_classes(self) -> dict[str, int]:
+        """The classes that have images, but too few groups for an interval."""
+        return {name: count for name, count in self.groups_by_class.items() if 0 < count < FEWEST_GROUPS}
+
+    def why_no_intervals(self) -> str | None:
+        """A sentence on the intervals that are withheld, if any are."""
+        if not (rare := self.rare_classes):
+            return None
+        counts = listing(f"{name} ({count})" for name, count in rare.items())
+        return (
+            f"An interval needs {FEWEST_GROUPS} lesions, patients or independent images of a class, and "
+            f"there are fewer of {counts}. So their figures, and means over the classes, have none."
+        )
 
 
 class Provenance(Record):
@@ -100,6 +120,7 @@ class Results(Record):
     models: tuple[ModelResults, ...]
     unfinished: tuple[Slot, ...] = ()  # asked for, but never computed
     runs: tuple[Provenance, ...] = ()  # none if the results were read from a results.csv
+    views: tuple[str, ...] = ()  # the names of those that this command applied
     notes: tuple[str, ...] = ()  # what views have done to the predictions
 
     @cached_property
@@ -114,8 +135,20 @@ class Results(Record):
         return [each for each in self.conditions if all(each in model.cells for model in self.models)]
 
     @property
+    def caveats(self) -> list[str]:
+        """The sentences that must go with these figures."""
+        unfinished = f"The evaluation is unfinished: {len(self.unfinished)} cells are missing."
+        return [unfinished, *self.notes] if self.unfinished else list(self.notes)
+
+    @property
     def corruptions(self) -> list[str]:
         return list(dict.fromkeys(each.corruption for each in self.conditions if not each.is_clean))
+
+    def method_named(self, name: str) -> str | None:
+        """The method that a user means. `baseline` stands for `baseline+temperature` under that view."""
+        if name in self.methods:
+            return name
+        return next((each for each in self.methods if each == "+".join([name, *self.views])), None)
 
     def conditions_of(self, corruption: str) -> list[Condition]:
         return [each for each in self.conditions if each.corruption == corruption]

@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import ValidationError
 
 from robustbench_med.analysis.analysis import Analysis, Leads
+from robustbench_med.analysis.differences import ALPHA
 from robustbench_med.analysis.results import (
     Basis,
     CellResult,
@@ -20,7 +21,7 @@ from robustbench_med.analysis.results import (
 from robustbench_med.analysis.rows import Row, bound_keys, cell_row
 from robustbench_med.core import tables
 from robustbench_med.core.conditions import Condition
-from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.metrics import DEFAULT_BINS
 from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.tasks import DEFAULT_TASK
@@ -29,7 +30,16 @@ _COSTS = tuple(name for name in ModelCost.model_fields if name != "setup")
 _WHOLE = ("seed", "n", "bins", "parameters")
 _FLAGS = ("ordinal", "collapsed", "seen")
 _OF_BASIS = ("dataset", "split", "split_by", "official")
-_TEXTS = (*_OF_BASIS, "settings", "cost_setup", "seen_corruptions", "classes", "notes")
+_TEXTS = (
+    *_OF_BASIS,
+    "settings",
+    "cost_setup",
+    "seen_corruptions",
+    "classes",
+    "notes",
+    "against",
+    "lead_among",
+)
 
 
 def _lead_key(metric: str) -> str:
@@ -41,7 +51,11 @@ def results_csv(analysis: Analysis) -> bytes:
     results, basis = analysis.results, analysis.results.basis
     tested = [key for key, each in results.metrics.items() if each.has_interval and not each.family]
     shared = basis.model_dump(include={*_OF_BASIS, "bins", "ordinal"})
-    shared |= {"classes": json.dumps(basis.classes, ensure_ascii=False), "notes": " ".join(results.notes)}
+    shared |= {"classes": json.dumps(basis.classes, ensure_ascii=False), "against": analysis.against or ""}
+    shared |= {
+        "notes": " ".join(results.caveats),
+        "lead_among": json.dumps(analysis.methods, ensure_ascii=False),
+    }
     rows = []
     for model in results.models:
         about = {
@@ -57,8 +71,8 @@ def results_csv(analysis: Analysis) -> bytes:
     return tables.csv_bytes(pd.DataFrame(rows).astype({"severity": float, **dict.fromkeys(_WHOLE, "Int64")}))
 
 
-def read_results_csv(path: Path) -> tuple[Results, Leads]:
-    """The results in a file, and the p-values of the leads that it holds."""
+def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
+    """The results in a file, the p-values of the leads that it holds, and what its mCE was relative to."""
     table = tables.read_table(path, lambda cells: "corruption" in cells)
     families = tuple(f"{each.name}_" for each in DEFAULT_TASK.declared_metrics() if each.per_class)
     table = table.rename(columns=lambda name: name if name.startswith(families) else tables.column_key(name))
@@ -84,13 +98,26 @@ def read_results_csv(path: Path) -> tuple[Results, Leads]:
         models=tuple(_model(own, metrics, others, path) for own in by_model.values()),
         notes=tuple(dict.fromkeys(row["notes"] for row in rows if row["notes"])),
     )
+    against = {row["against"] for row in rows}
+    return results, _leads(rows, results, path), (against.pop() or None) if len(against) == 1 else None
+
+
+def _leads(rows: Sequence[Row], results: Results, path: Path) -> Leads:
+    """The stored leads, unless rows of other reports were added: a lead is over the methods of its own."""
     leads = {
         (row["method"], row["condition"], key): row[_lead_key(key)]
         for row in rows
-        for key in metrics
+        for key in results.metrics
         if row.get(_lead_key(key)) is not None
     }
-    return results, leads
+    tested = [_json(text, list, f"{path}: lead_among") for text in {row["lead_among"] for row in rows} - {""}]
+    two_leaders = len({key[1:] for key, p in leads.items() if p < ALPHA}) < sum(
+        p < ALPHA for p in leads.values()
+    )
+    if leads and (two_leaders or any(results.methods.keys() - set(map(str, each)) for each in tested)):
+        warn(f"{path} has methods that were never tested against each other, so no lead is marked.")
+        return {}
+    return leads
 
 
 def _classes(table: pd.DataFrame, prefix: str, path: Path) -> tuple[str, ...]:

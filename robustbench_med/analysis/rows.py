@@ -96,7 +96,7 @@ def comparison_rows(comparisons: Iterable[Comparison], means: Sequence[Mean]) ->
             | {"corruption": corruption, "severity": severity or 0}
             | {"value": each.value, "against_value": each.against_value, "difference": each.difference}
             | {"difference_low": low, "difference_high": high}
-            | each.model_dump(include={"p", "p_holm", "better", "counts_seeds", "seen"})
+            | each.model_dump(include={"p", "p_holm", "better", "counts_seeds", "too_few_seeds", "seen"})
             | {"conditions": over}
         )
     return rows

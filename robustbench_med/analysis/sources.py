@@ -9,6 +9,7 @@ from robustbench_med.analysis.means import warn_of_unshared
 from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.results_csv import read_results_csv
+from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.sources import RunSource, open_runs
@@ -42,8 +43,10 @@ def read_analysis(sources: Sequence[RunSource], views: Views, against: str | Non
         analysis = Analysis.load(file)
         analysis = analysis if against is None else analysis.relative_to(against)
     else:
-        results, leads = read_results_csv(file)
-        analysis = analyse(results, against, leads)
+        results, leads, stored_against = read_results_csv(file)
+        analysis = analyse(results, against or stored_against, leads)
+    for caveat in analysis.results.caveats if file else ():
+        note(caveat)
     warn_of_unshared(analysis.results)
     return analysis
 

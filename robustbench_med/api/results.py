@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Unpack
 import pandas as pd
 
 from robustbench_med.analysis import gate as gating
+from robustbench_med.analysis.checks import Verdict
 from robustbench_med.analysis.commands import compare_runs, summarise_runs
-from robustbench_med.analysis.measure import check_has_cells, measure, warn_of_collapse
+from robustbench_med.analysis.measure import check_has_cells, measure, say_caveats
 from robustbench_med.analysis.rows import result_rows, summary_rows
 from robustbench_med.analysis.sources import read_against_baseline, read_analysis
 from robustbench_med.api.keywords import PathLike, Runs, ViewKeywords, data_frame, run_sources, views_of
@@ -42,7 +43,7 @@ class LoadedRun(Run):
     def results(self, *, bins: int | None = None, **views: Unpack[ViewKeywords]) -> pd.DataFrame:
         """A row per model and condition, with the keys of `robustmed score --json`."""
         results = check_has_cells(measure(views_of(views)([self]), bins=bins))
-        warn_of_collapse([results])
+        say_caveats([results])
         return data_frame(result_rows(results))
 
     def __repr__(self) -> str:
@@ -88,15 +89,18 @@ def gate(
     max: Mapping[str, float] | None = None,
     min: Mapping[str, float] | None = None,
     corruption: str | Iterable[str] = (),
+    strict: bool = False,
     junit: PathLike | None = None,
     markdown: PathLike | None = None,
     **views: Unpack[ViewKeywords],
-) -> gating.Verdict:
+) -> Verdict:
     """Check a run against a baseline and limits. The verdict has `passed`, `checks` and `notes`.
 
     `tolerance`, `max` and `min` map metrics to numbers, as in `max={"ece": 0.05}`.
     """
-    rules = gating.Rules(tolerance or {}, max or {}, min or {}, many(corruption))
+    rules = gating.Rules(
+        tolerance or {}, [*(max or {}).items()], [*(min or {}).items()], many(corruption), strict
+    )
     verdict = gating.gate(
         *read_against_baseline(run_sources(run), run_sources(baseline), views_of(views)), rules
     )

@@ -1,7 +1,12 @@
 """The `robustmed` command. Commands import the library late, which keeps `--help` quick."""
 
+import codecs
+import io
+import os
+import sys
 import traceback
 import warnings
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
@@ -27,10 +32,28 @@ from robustbench_med.core.errors import InputError, LostRankError, RobustmedWarn
 from robustbench_med.core.version import __version__
 
 _RESUME = "Finished work is kept: run the same command to resume."
+_ASCII = str.maketrans(
+    {"→": "->", "−": "-", "–": "-", "±": "+/-", "×": "x", "σ": "sigma", "↑": "^", "↓": "v"}
+)
 
 
 class _Commands(click.Group):
     """Turns errors into messages and exit codes. Code 1 is kept for a failed gate."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="robustmed")
+        try:
+            return super().main(*args, **kwargs)
+        finally:
+            _drop_unread_output()
+
+    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+        try:
+            return super().make_context(*args, **kwargs)
+        except BrokenPipeError:  # of --help
+            raise click.exceptions.Exit(0) from None
 
     def invoke(self, ctx: click.Context) -> Any:
         from robustbench_med.core.console import notes_on_stderr
@@ -40,8 +63,12 @@ class _Commands(click.Group):
                 warnings.simplefilter("always", RobustmedWarning)
                 warnings.showwarning = _show_warning
                 return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+        except (click.UsageError, click.exceptions.Exit):
             raise
+        except BrokenPipeError:  # the reader has seen enough, as `head` does
+            raise click.exceptions.Exit(0) from None
+        except SystemExit as error:  # in a user's code, or a library's
+            _stop(f"Error: the code that was run called exit({error.code!r}).", 2)
         except InputError as error:
             _stop(f"Error: {error}", 2)
         except OSError as error:
@@ -56,8 +83,28 @@ class _Commands(click.Group):
             _stop(f"{traceback.format_exc()}Error: this is a fault in robustmed, not in your input.", 70)
 
 
+def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """Stand in for what the output's encoding lacks, such as an arrow in cp1252."""
+    assert isinstance(error, UnicodeEncodeError)
+    spelled = error.object[error.start : error.end].translate(_ASCII)
+    return spelled.encode("ascii", "backslashreplace").decode(), error.end
+
+
+codecs.register_error("robustmed", _spell_in_ascii)
+
+
+def _drop_unread_output() -> None:
+    """Keep Python's last flush from failing on a closed pipe, which would change the exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _stop(message: str, code: int) -> NoReturn:
-    click.echo(message, err=True)
+    with suppress(OSError):
+        click.echo(message, err=True)
     raise click.exceptions.Exit(code)
 
 

@@ -47,7 +47,7 @@ def command(
                 row["corruption"] + (" (seen)" if row["seen"] else ""),
                 f"{row['severity']:g}",
                 *(format_value(row[key]) for key in figures),
-                row["better"] or "",
+                row["better"] or ("too few seeds to tell" if row["too_few_seeds"] else ""),
             ]
             for row in group
         ]

@@ -28,9 +28,10 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
     for row in rows:
         table.add_row(*row)
     console = Console(width=10_000, markup=False, highlight=False, emoji=False)
-    console.print(title, style="bold")
-    console.print(table)
-    console.print()
+    with console.capture() as captured:  # rich itself would answer a closed pipe with exit code 1
+        console.print(title, style="bold")
+        console.print(table)
+    click.echo(captured.get(), color=console.is_terminal)
 
 
 def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -> None:
@@ -48,6 +49,7 @@ def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -
 def print_summary(results: "Results", summaries: Sequence["Summary"]) -> None:
     """Print each model's means and, where a method has several seeds, the methods'."""
     from robustbench_med.analysis.rows import summary_rows
+    from robustbench_med.core.conditions import SWEEP
 
     rows = summary_rows(results, summaries)
     ratios = {"corruption_error": "CE", "relative_corruption_error": "RelCE", "be": "BE", "rbe": "rBE"}
@@ -55,6 +57,8 @@ def print_summary(results: "Results", summaries: Sequence["Summary"]) -> None:
     print_by_model(
         rows, ", mean over severities", {"cells": "Cells"}, _printed(results) | known, "rbe_unstable"
     )
+    if SWEEP in results.corruptions and len(results.corruptions) > 1:
+        click.echo(f"No mean over corruptions includes {SWEEP}.\n")
     if len(results.models) > len(results.methods):
         _print_method_means(results)
 

@@ -8,7 +8,15 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 _logger = logging.getLogger("robustbench_med")
-_stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+class _Stderr(Console):
+    def on_broken_pipe(self) -> None:
+        """Work on when nobody reads the notes. rich would exit with 1, which is a failed gate's code."""
+        self.quiet = True
+
+
+_stderr = _Stderr(stderr=True, markup=False, highlight=False, emoji=False)
 _prefixes: list[str | None] = [""]
 
 

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Unusable input. The message names the cause and the fix; the command line exits with 2."""
 
 
+class DamagedError(InputError):
+    """A file that robustmed stored is no longer whole."""
+
+
 class LostRankError(Exception):
     """Another process of a torchrun job has stopped, so this one cannot go on."""
 

@@ -14,7 +14,7 @@ import filelock
 import platformdirs
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from robustbench_med.core.errors import InputError, unknown
+from robustbench_med.core.errors import DamagedError, InputError, unknown
 
 
 class Record(BaseModel):
@@ -35,7 +35,7 @@ def parse_record(kind: type[R], text: str | bytes, newest: int, path: Path) -> R
         if version <= newest:
             return kind.model_validate(fields)
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged or was not written by robustmed.") from error
+        raise DamagedError(f"{path} is damaged or was not written by robustmed.") from error
     raise InputError(f"{path} has format version {version}; this robustmed reads up to {newest}. Upgrade it.")
 
 

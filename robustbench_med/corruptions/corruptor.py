@@ -13,7 +13,7 @@ from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
 from robustbench_med.core.errors import InputError, unknown, warn
 from robustbench_med.corruptions import noise, reference
-from robustbench_med.corruptions.custom import behaviour
+from robustbench_med.corruptions.custom import behaviour, source_digest
 from robustbench_med.corruptions.extra import require
 from robustbench_med.corruptions.registry import REVISION, SEVERITIES, Operation, find
 
@@ -31,13 +31,13 @@ class Corruptor:
     operation: Operation | None = None
     level: Any = None
     versions: tuple[tuple[str, str], ...] = ()  # of other packages that have a hand in the pixels
-    custom: bool = False
+    source: str | None = None  # the digest of a user's own code
 
     def identity(self) -> list[object]:
-        """All that determines the pixels, beside the images, their ids, the seed and the device type."""
+        """With `source`, all that determines the pixels, beside the images, their ids and the protocol."""
         if self.operation is None:
             return []
-        level = behaviour(self.operation, self.level) if self.custom else repr(self.level)
+        level = behaviour(self.operation, self.level) if self.source else repr(self.level)
         return [REVISION, *self.condition, level, *self.versions]
 
     def apply(self, images: Tensor, ids: Sequence[str], seed: int) -> Tensor:
@@ -76,7 +76,8 @@ def create_corruptor(name: str, severity: float, backend: str = "torch") -> Corr
         return Corruptor(condition, reference.Published(found.name, step), None, tuple(versions))
     versions = require(found.needs, f"The corruption {found.name}")
     level = found.levels[step - 1]
-    return Corruptor(condition, found.operation, level, tuple(versions), custom=not found.published)
+    source = None if found.published else source_digest(found, level)
+    return Corruptor(condition, found.operation, level, tuple(versions), source)
 
 
 def checked_severity(severity: float) -> int:

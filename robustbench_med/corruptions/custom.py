@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-import runpy
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,9 @@ from torch import Tensor
 from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.core.conditions import SWEEP
 from robustbench_med.core.errors import InputError
+from robustbench_med.core.storage import digest
+from robustbench_med.core.user_files import UserFile
+from robustbench_med.core.user_objects import code_digest
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES, Corruption, Op, Operation
 
 _RESERVED = ("clean", SWEEP, "mean")
@@ -53,16 +56,20 @@ def register_corruption(levels: Sequence[Any]) -> Callable[[Op], Op]:
 def load_plugins(paths: Iterable[Path]) -> None:
     """Run Python files that register corruptions."""
     for path in map(Path, paths):
-        if not path.is_file():
-            raise InputError(f"The plugin {path} is not a file. Check the path.")
-        try:
-            runpy.run_path(str(path))
-        except Exception as error:
-            raise InputError(f"The plugin {path} failed: {type(error).__name__}: {error}") from error
+        before = dict(CORRUPTIONS)
+        plugin = UserFile(path).digest()
+        for name, each in CORRUPTIONS.items():
+            if each is not before.get(name):
+                CORRUPTIONS[name] = replace(each, plugin=plugin)
+
+
+def source_digest(corruption: Corruption, level: Any) -> str:
+    """A digest of a user's corruption at one level: its plugin, its function, and what that reads."""
+    return digest(corruption.plugin, code_digest([corruption.operation, level]))
 
 
 def behaviour(operation: Operation, level: Any) -> str:
-    """A digest of what an operation does to a trial image: an edited function gets no old cells."""
+    """A digest of what an operation does to a trial image, which may show a change in a file it reads."""
     trial = torch.randint(256, (1, 3, 224, 224), generator=torch.Generator().manual_seed(0)).byte()
     result = operation(trial, level, PerImageRandom([], ["trial"], trial.device))
     return hashlib.sha256(result.numpy().tobytes()).hexdigest()

@@ -25,6 +25,7 @@ class Corruption:
     levels: tuple[Any, ...]  # the parameters of each severity
     needs: tuple[str, ...] = ()  # modules of the `reference` extra
     published: bool = True  # False for a user's own
+    plugin: str = ""  # the digest of the file that registered it
 
 
 CORRUPTIONS: dict[str, Corruption] = {}

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from robustbench_med.core.groups import merge_groups
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.data.splits import merge_groups
 
 
 def audit(data: Dataset) -> dict[str, Any]:

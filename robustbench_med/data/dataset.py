@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.groups import merge_groups
 from robustbench_med.core.storage import digest
 from robustbench_med.data.cache import cached_images
 from robustbench_med.data.classes import ModelClasses, settle_classes
@@ -15,7 +16,7 @@ from robustbench_med.data.limits import check_count
 from robustbench_med.data.readers import read_source
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import DEFAULT_SIZE, DataRecord, DataSpec, checked_size
-from robustbench_med.data.splits import make_splits, merge_groups
+from robustbench_med.data.splits import make_splits
 from robustbench_med.tasks.task import Targets, Task
 
 SPLITS = ("test", "val", "train", "all")

@@ -5,32 +5,15 @@ version and for any order of the rows. A changed split would test a checkpoint o
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from robustbench_med.core.storage import digest
 
 TEST_SHARE = 0.3
 VAL_SHARE = 0.1  # of what is not test
-
-
-def merge_groups(ids: Sequence[str], columns: Iterable[Sequence[object]]) -> list[str]:
-    """Join images that share a value, other than "", in any column. A group is named by its smallest id."""
-    count = len(ids)
-    links = []
-    for column in columns:
-        first: dict[object, int] = {}
-        links.append([row if key == "" else first.setdefault(key, row) for row, key in enumerate(column)])
-    ends = np.tile(np.arange(count), len(links)), np.concatenate(links)
-    _, components = connected_components(coo_array((np.ones(len(ends[0])), ends), (count, count)), False)
-    names: dict[int, str] = {}
-    for component, image_id in zip(components, ids, strict=True):
-        names[component] = min(names.get(component, image_id), image_id)
-    return [names[component] for component in components]
 
 
 def make_splits(

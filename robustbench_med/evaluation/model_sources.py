@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +37,7 @@ class ModelSource:
     name: str
     model: Checkpoint | Foreign
     settings: InferenceSettings = field(default_factory=InferenceSettings)
+    edited: bool = False  # its weights were changed after `load_model`, so it is no seed of its recipe
 
     @classmethod
     def of_checkpoint(cls, name: str, checkpoint: Checkpoint, options: Mapping[str, Any]) -> "ModelSource":
@@ -62,7 +63,8 @@ class ModelSource:
     def checkpoint_record(self) -> ModelRecord:
         """What a run keeps of a checkpoint that predicts with these settings."""
         weights = digest(self.checkpoint.identity(), self.settings.changes())
-        return ModelRecord.of_checkpoint(self.name, self.checkpoint.header, weights, self.settings.record())
+        record = ModelRecord.of_checkpoint(self.name, self.checkpoint.header, weights, self.settings.record())
+        return record.model_copy(update={"views": ("edited",)}) if self.edited else record
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,10 @@ def take_sources(
         raise InputError(f"A robustmed checkpoint knows its own {listing(described)}. Leave that option out.")
     taken = {model.header.architecture.inference_type for model in read if isinstance(model, Checkpoint)}
     check_all_apply(inference, taken, "none of these is one")
-    return [_source(name, model, inference) for name, model in zip(_names(models, read), read, strict=True)]
+    return [
+        replace(_source(name, model, inference), edited=_is_edited(each.model, model))
+        for name, model, each in zip(_names(models, read), read, models, strict=True)
+    ]
 
 
 def load_models(
@@ -117,6 +122,14 @@ def load_models(
             )
             loaded.append(LoadedModel(source, record, classifier))
     return loaded
+
+
+def _is_edited(given: object, read: Checkpoint | Foreign) -> bool:
+    return (
+        isinstance(given, NetworkClassifier)
+        and isinstance(read, Checkpoint)
+        and given.network_key != read.network_key()
+    )
 
 
 def _identity(model: object) -> object:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from robustbench_med.analysis.measure import measure, warn_of_collapse
+from robustbench_med.analysis.measure import measure, say_caveats
 from robustbench_med.analysis.results import Results
 from robustbench_med.compute.devices import device_name
 from robustbench_med.core.console import note
@@ -31,7 +31,7 @@ def evaluate_sweep(
         if run is None:
             return None
         results = measure(views([run]))
-    warn_of_collapse([results])
+    say_caveats([results])
     return results, run.path
 
 
@@ -57,6 +57,7 @@ def _being_stored(sweep: Sweep, out: Path | None, overwrite: bool) -> Iterator[R
         models=tuple(model.record for model in sweep.models),
         planned=tuple(sweep.keys()),
         conditions=sweep.condition_digests,
+        sources=sweep.source_digests,
         versions=versions("torch", "timm", "numpy", "pillow")
         | {name: version for each in sweep.corruptors for name, version in each.versions},
         device=device_name(options.device),

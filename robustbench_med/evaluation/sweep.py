@@ -3,7 +3,7 @@
 Ranks split the batches of each condition between them, and pool their outputs.
 """
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +22,7 @@ from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.model_sources import LoadedModel
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.models.classifier import Batch
-from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest
+from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest, sweep_key
 
 Columns = dict[str, NDArray[np.float64]]  # a model's extras, and under "" its probabilities
 
@@ -76,16 +76,21 @@ class Sweep:
     def condition_digests(self) -> dict[Condition, str]:
         return {each.condition: digest(each.identity()) for each in self.corruptors}
 
-    def keys(self) -> dict[Slot, str]:
-        return self.keys_of([model.record for model in self.models], self.protocol)
+    @property
+    def source_digests(self) -> dict[Condition, str]:
+        return {each.condition: each.source for each in self.corruptors if each.source}
 
-    def keys_of(self, records: Sequence[ModelRecord], protocol: Protocol) -> dict[Slot, str]:
+    def keys(self) -> dict[Slot, str]:
+        return self.keys_of([model.record for model in self.models], self.protocol, self.source_digests)
+
+    def keys_of(
+        self, records: Sequence[ModelRecord], protocol: Protocol, sources: Mapping[Condition, str]
+    ) -> dict[Slot, str]:
         """For each slot, by model and then condition, a digest of all that determines its predictions."""
-        stated = protocol.model_dump(exclude_defaults=True)  # so that a later field keeps old keys
         return {
-            slot: digest(stated, record.weights, self.condition_digests[slot.condition])
+            record.slot(each): sweep_key(protocol, record, self.condition_digests[each], sources.get(each))
             for record in records
-            for slot in map(record.slot, self.conditions)
+            for each in self.conditions
         }
 
     def cells(self, finished: Container[Slot] = ()) -> Iterator[Cell]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robustbench_med.metrics.intervals import SHARE, SHARE_OF_FEW
+from robustbench_med.metrics.intervals import RARE_LARGE_ERRORS, SHARE
 from robustbench_med.metrics.registry import metric
 from robustbench_med.metrics.sample import Flags, Floats, Indices, Sample
 
@@ -43,9 +43,7 @@ def _placements_of_others(sample: Sample) -> Floats:
 
 
 def _groups_by_class(sample: Sample) -> Indices:
-    """For each class, the number of groups that have an image of it."""
-    width = len(sample.classes)
-    return np.bincount(np.unique(sample.groups * width + sample.labels) % width, minlength=width)
+    return sample.groups_by_class
 
 
 def _mean_of_defined(by_class: Floats) -> Floats:
@@ -63,9 +61,10 @@ def accuracy(correct: Floats, count: Floats) -> Floats:
     "recall",
     higher_is_better=True,
     sums=[_true_positives, _labelled],
-    interval=SHARE_OF_FEW,
+    interval=SHARE,
     per_class=True,
     rests_on=_groups_by_class,
+    tolerance=0.05,
 )
 def recall(true_positives: Floats, labelled: Floats) -> Floats:
     """For each class, the share of its images that are predicted right.
@@ -75,13 +74,26 @@ def recall(true_positives: Floats, labelled: Floats) -> Floats:
     return true_positives / labelled
 
 
-@metric("BalAcc", "balanced accuracy", higher_is_better=True, sums=[_true_positives, _labelled])
+@metric(
+    "BalAcc",
+    "balanced accuracy",
+    higher_is_better=True,
+    sums=[_true_positives, _labelled],
+    rests_on=_groups_by_class,
+    tolerance=0.02,
+)
 def balanced_accuracy(true_positives: Floats, labelled: Floats) -> Floats:
     """The mean recall of the classes that occur in the labels."""
     return _mean_of_defined(recall(true_positives, labelled))
 
 
-@metric("F1", "macro-averaged F1", higher_is_better=True, sums=[_true_positives, _labelled, _predicted])
+@metric(
+    "F1",
+    "macro-averaged F1",
+    higher_is_better=True,
+    sums=[_true_positives, _labelled, _predicted],
+    rests_on=_groups_by_class,
+)
 def macro_f1(true_positives: Floats, labelled: Floats, predicted: Floats) -> Floats:
     """The mean of 2TP / (2TP + FP + FN) over the classes that are labelled or predicted."""
     return _mean_of_defined(2 * true_positives / (labelled + predicted))
@@ -121,6 +133,8 @@ def qwk(distance: Floats, count: Floats, labelled: Floats, predicted: Floats) ->
     "area under the ROC curve",
     higher_is_better=True,
     sums=[_placements_of_members, _placements_of_others, _labelled, images],
+    interval=RARE_LARGE_ERRORS,
+    rests_on=_groups_by_class,
 )
 def auroc(members: Floats, others: Floats, labelled: Floats, count: Floats) -> Floats:
     """The mean one-against-the-rest area under the ROC curve of the classes in the labels.

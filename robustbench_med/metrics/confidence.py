@@ -3,7 +3,7 @@
 import numpy as np
 
 from robustbench_med.metrics.classification import images
-from robustbench_med.metrics.intervals import TAIL, Interval, IntervalRule, Resampled
+from robustbench_med.metrics.intervals import RARE_LARGE_ERRORS, TAIL, Interval, IntervalRule, Resampled
 from robustbench_med.metrics.registry import metric
 from robustbench_med.metrics.sample import Flags, Floats, Indices, Sample
 
@@ -24,9 +24,9 @@ def _gap_by_bin(sample: Sample) -> Floats:
 
 
 def _errors_of_gaps(gaps: Floats, count: Floats) -> list[Floats]:
-    """For each resample, the total error of its gaps, and their sum in the direction of the observed ones."""
+    """For each resample, its gaps' total error, their sum along the observed ones, and their plain sum."""
     weighted = gaps / count[:, None]
-    return [np.abs(weighted - weighted[0]).sum(axis=1), weighted @ np.sign(weighted[0])]
+    return [np.abs(weighted - weighted[0]).sum(axis=1), weighted @ np.sign(weighted[0]), weighted.sum(axis=1)]
 
 
 def _ece_bounds(resampled: Resampled) -> Interval:
@@ -35,9 +35,14 @@ def _ece_bounds(resampled: Resampled) -> Interval:
     By the triangle inequality, the true ECE is at least the estimate less the total error of the gaps. It is
     seldom above the estimate by more than the noise in the direction of the observed gaps.
     """
-    value, (total_error, directed) = resampled.values[0], resampled.rows[1:, 1:]
+    value, (total_error, directed) = resampled.values[0], resampled.rows[1:3, 1:]
     low, high = value - np.quantile(total_error, 1 - TAIL), value + 1.96 * directed.std()
     return max(0.0, float(low)), min(1.0, float(high))
+
+
+def _ece_bias(resampled: Resampled) -> float:
+    """The bias of a calibrated model's ECE, of which resamples show just √2 − 1. Any other has less."""
+    return max(0.0, float(resampled.values[1:].mean() - resampled.values[0])) / (2**0.5 - 1)
 
 
 def ece_floor(sample: Sample) -> float:
@@ -57,7 +62,7 @@ def ece_floor(sample: Sample) -> float:
     "expected calibration error",
     higher_is_better=False,
     sums=[_gap_by_bin, images],
-    interval=IntervalRule(_ece_bounds, _errors_of_gaps),
+    interval=IntervalRule(_ece_bounds, _errors_of_gaps, _ece_bias, signed_row=3),
     floor=ece_floor,
     tolerance=0.01,
 )
@@ -111,6 +116,7 @@ def _per_image_nll(sample: Sample) -> Floats:
     higher_is_better=False,
     range=(0, None),
     sums=[_per_image_nll, images],
+    interval=RARE_LARGE_ERRORS,
     tolerance=0.02,
 )
 def nll(total: Floats, count: Floats) -> Floats:

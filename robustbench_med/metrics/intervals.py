@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, gammaincinv, ndtri, stdtrit
 
 from robustbench_med.metrics.sample import Floats
 
 Interval = tuple[float, float]
+Range = tuple[float, float | None]  # None is unbounded
 
 FEWEST_GROUPS = 10  # below this a bootstrap says nothing
 TAIL = 0.025
@@ -22,29 +24,60 @@ class Resampled:
     rows: Floats  # the metric, then any rows that its rule needs; column 0 is the test set itself
     groups: int  # the number of lesions or patients that it rests on
     rule: "IntervalRule"
+    range: Range = (0, 1)
+    rarest: int | None = None  # of a mean over classes: the number of groups of its rarest class
 
     @property
     def values(self) -> Floats:
         """The value, then each resample's. NaN is undefined."""
         return np.asarray(self.rows[0])
 
-    @property
-    def is_reliable(self) -> bool:
+    @cached_property
+    def variance(self) -> float:
+        """The variance of the value over the resamples."""
+        resamples = self.values[1:]
+        return float(resamples[~np.isnan(resamples)].var())
+
+    @cached_property
+    def is_testable(self) -> bool:
         """Whether the resamples say how the value varies, as any interval or test needs."""
         undefined = np.isnan(self.values)
         return self.groups >= FEWEST_GROUPS and not undefined[0] and undefined[1:].mean() <= TAIL
 
+    @property
+    def has_interval(self) -> bool:
+        """Whether an interval would cover. Resamples cannot show the errors that a rare class never met."""
+        return self.is_testable and (self.rarest is None or self.rarest >= FEWEST_GROUPS)
+
     def interval(self) -> Interval | None:
         """The 95% interval over test sets; None where the data cannot give one."""
-        return self.rule.bounds(self) if self.is_reliable else None
+        return self.rule.bounds(self) if self.has_interval else None
+
+    def step(self) -> float:
+        """How far one more error moves the value: 1/n for a share of n independent images.
+
+        For any other metric it is the size of the equal errors that would give its value and variance.
+        """
+        value, (lowest, highest) = float(self.values[0]), self.range
+        if self.variance <= NEGLIGIBLE**2:
+            return 1 / (self.rarest or self.groups)
+        room = (value - lowest) * (1 if highest is None else (highest - value) / (highest - lowest))
+        return self.variance / room if room > NEGLIGIBLE else 1 / self.groups
 
     def minus(self, other: "Resampled") -> "Resampled":
         """The paired difference from the same metric of other predictions for the same images."""
-        return Resampled(self.rows[:1] - other.rows[:1], min(self.groups, other.groups), PERCENTILES)
+        return replace(self, rows=self.rows[:1] - other.rows[:1])
+
+    def signed(self) -> "Resampled":
+        """The gap that the metric is the size of, with its sign. It has no bias."""
+        assert self.rule.signed_row is not None
+        return Resampled(self.rows[self.rule.signed_row][None], self.groups, UNEQUAL_ERRORS, (-1, 1))
 
     @staticmethod
     def mean(parts: Sequence["Resampled"]) -> "Resampled":
         """The mean, resample by resample, of one metric for the same images."""
+        if len(parts) == 1:
+            return parts[0]
         return replace(parts[0], rows=np.mean([part.rows for part in parts], axis=0))
 
 
@@ -54,25 +87,39 @@ class IntervalRule:
 
     bounds: Callable[[Resampled], Interval | None]
     further_rows: Callable[..., Sequence[Floats]] = lambda *sums: ()
+    largest_bias: Callable[[Resampled], float] = lambda resampled: 0.0  # how far too high the value may be
+    signed_row: int | None = None  # of a metric that is the size of a gap: the further row with its sign
 
 
-def _percentiles(resampled: Resampled) -> Interval | None:
-    value = float(resampled.values[0])
-    low, high = (float(bound) for bound in np.nanquantile(resampled.values[1:], [TAIL, 1 - TAIL]))
-    return (min(low, value), max(high, value)) if high - low > NEGLIGIBLE else None
+def _bounds_of_a_count(resampled: Resampled, step: float, unseen_errors: int) -> Interval:
+    """Clopper and Pearson's bounds at the effective number of images (Korn and Graubard, 1998).
+
+    The value is taken for a count of steps from each end of its range. Where the range has no upper end, the
+    limit of those bounds is Poisson's. The exact bounds allow for one error more than was seen.
+    """
+    value, (lowest, highest) = float(resampled.values[0]), resampled.range
+    below = (value - lowest) / step
+    if highest is None:
+        low, high = gammaincinv(below, TAIL), gammaincinv(below + unseen_errors, 1 - TAIL)
+        return float(lowest + step * low), float(lowest + step * high)
+    above = (highest - value) / step
+    up, down = (unseen_errors, 1) if below < above else (1, unseen_errors)
+    low = betaincinv(below, above + down, TAIL) if below > NEGLIGIBLE else 0.0
+    high = betaincinv(below + up, above, 1 - TAIL) if above > NEGLIGIBLE else 1.0
+    return float(lowest + (highest - lowest) * low), float(lowest + (highest - lowest) * high)
 
 
-def _clopper_pearson(resampled: Resampled) -> Interval:
-    """The exact bounds of a share, at the effective number of images (Korn and Graubard, 1998)."""
-    share, variance = float(resampled.values[0]), float(np.nanvar(resampled.values[1:]))
-    count = share * (1 - share) / variance if variance > NEGLIGIBLE**2 else resampled.groups
-    right, wrong = count * share, count * (1 - share)
-    low = float(betaincinv(right, wrong + 1, TAIL)) if share > NEGLIGIBLE else 0.0
-    return low, float(betaincinv(right + 1, wrong, 1 - TAIL)) if share < 1 - NEGLIGIBLE else 1.0
+def _bounds_of_unequal_errors(resampled: Resampled, unseen_errors: int) -> Interval | None:
+    """Allow for more unseen errors, since those that a test set misses tend to be the large ones."""
+    if resampled.variance <= NEGLIGIBLE**2:
+        return None
+    groups = resampled.groups
+    student = (stdtrit(groups - 1, TAIL) / ndtri(TAIL)) ** 2 * groups / (groups - 1)
+    return _bounds_of_a_count(resampled, resampled.step() * student, unseen_errors)
 
 
-PERCENTILES = IntervalRule(_percentiles)
-# A share of all the images. Where no resample differs, as at 0 or 1, it gets exact bounds.
-SHARE = IntervalRule(lambda resampled: _percentiles(resampled) or _clopper_pearson(resampled))
-# A share of one class, which may be too small for percentiles.
-SHARE_OF_FEW = IntervalRule(_clopper_pearson)
+# A share of images, whose errors all count alike. It has bounds at 0 and 1 too, where no resample differs.
+SHARE = IntervalRule(lambda resampled: _bounds_of_a_count(resampled, resampled.step(), 1))
+# The numbers of unseen errors were chosen by benchmarks/simulation.py.
+UNEQUAL_ERRORS = IntervalRule(lambda resampled: _bounds_of_unequal_errors(resampled, 2))
+RARE_LARGE_ERRORS = IntervalRule(lambda resampled: _bounds_of_unequal_errors(resampled, 4))

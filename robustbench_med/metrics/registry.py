@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from robustbench_med.core.errors import unknown
 from robustbench_med.core.storage import Record
-from robustbench_med.metrics.intervals import PERCENTILES, IntervalRule
+from robustbench_med.metrics.intervals import UNEQUAL_ERRORS, IntervalRule, Range
 
 # A task's sample → a number, or a row of numbers, for each image.
 Statistic = Callable[[Any], ArrayLike]
@@ -21,7 +21,7 @@ class MetricInfo(Record):
     title: str  # for the head of a column
     words: str
     higher_is_better: bool
-    range: tuple[float, float | None]  # None is unbounded
+    range: Range
     has_interval: bool
     tolerance: float | None = None  # if set, the gate watches the metric unasked
     floor_key: str | None = None  # the JSON key of what a perfect model would score on so few images
@@ -76,9 +76,9 @@ def metric(
     words: str,
     *,
     higher_is_better: bool,
-    range: tuple[float, float | None] = (0, 1),
+    range: Range = (0, 1),
     sums: Sequence[Statistic] = (),
-    interval: IntervalRule = PERCENTILES,
+    interval: IntervalRule = UNEQUAL_ERRORS,
     per_class: bool = False,
     rests_on: Callable[[Any], ArrayLike] | None = None,
     floor: Callable[[Any], float] | None = None,
@@ -88,12 +88,14 @@ def metric(
     """Declare a metric under its function's name, which is also its JSON key.
 
     Args:
+        range: its least and greatest possible values, which shape its interval. None is unbounded.
         sums: statistics of single images. The function gets the sum of each over the images, with a row for
             the test set and one for each resample, and returns a value per row; NaN is undefined. That gives
             the metric an interval, a paired test and a gate tolerance. Without `sums`, the function gets the
             sample and returns one number.
         per_class: the function returns a column per class, and the keys are `<name>_<class>`.
-        rests_on: the number of groups that the value rests on, or that of each class, if not all of them.
+        rests_on: for a metric of each class, or a mean over classes, the number of groups of each class.
+            A class with too few gets no interval, and nor does a mean over it.
         floor: what a perfect model would score on this sample, where that is not the end of the range.
         tolerance: the worsening that the gate allows by default. Without one it is watched only if asked.
     """

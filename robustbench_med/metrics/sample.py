@@ -49,6 +49,16 @@ class Sample:
         return np.asarray(self.labels[:, None] == np.arange(len(self.classes)))
 
     @cached_property
+    def groups_by_class(self) -> Indices:
+        """For each class, the number of groups that have an image of it."""
+        return self.count_groups(np.ones(len(self.labels), bool))
+
+    def count_groups(self, among: Flags) -> Indices:
+        """For each class, the number of groups that have an image of it among these images."""
+        width = len(self.classes)
+        return np.bincount(np.unique((self.groups * width + self.labels)[among]) % width, minlength=width)
+
+    @cached_property
     def placements(self) -> Floats:
         """N×C: for a class against the rest, the share of the other side that an image outranks rightly."""
         shares = np.zeros(self.probabilities.shape)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -21,6 +22,9 @@ class TaskSample(Protocol):
 
     @property
     def groups(self) -> Indices: ...
+
+    @property
+    def groups_by_class(self) -> Indices: ...
 
 
 def score(
@@ -63,12 +67,15 @@ def compute(sample: TaskSample, metrics: Sequence[Metric], *, resample: bool = T
                 rows = np.stack([metric.function(*own), *further], dtype=np.float64)
             else:
                 rows = np.array([[metric.function(sample)]], dtype=np.float64)
-        columns = np.moveaxis(rows, 2, 0) if metric.per_class else [rows]
-        groups = metric.rests_on(sample) if metric.rests_on and resample else all_groups
-        for each, column, count in zip(
-            metric.for_classes(sample.classes), columns, np.broadcast_to(groups, len(columns)), strict=True
-        ):
-            found[each.name] = Resampled(column, int(count), metric.interval)
+        whole = Resampled(rows, all_groups, metric.interval, metric.range)
+        by_class = metric.rests_on(sample) if metric.rests_on and resample else None
+        if metric.per_class:
+            for index, each in enumerate(metric.for_classes(sample.classes)):
+                groups = all_groups if by_class is None else int(by_class[index])
+                found[each.name] = replace(whole, rows=rows[:, :, index], groups=groups)
+        else:
+            rarest = None if by_class is None else int(by_class[by_class > 0].min())
+            found[metric.name] = replace(whole, rarest=rarest)
     return found
 
 

@@ -1,6 +1,7 @@
 """The checkpoint: one safetensors file that holds all that evaluation needs."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import DamagedError, InputError
 from robustbench_med.core.storage import atomic_write, digest, parse_record
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.networks import create_classifier
@@ -33,13 +34,19 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         tensors = {name: tensor.contiguous() for name, tensor in self.weights.items()}
         tensors[_TRAINED_ON] = torch.from_numpy(np.unique(self.trained_on).view(np.int64))
+        header = self.header.model_dump_json()
         with atomic_write(path) as file:
-            file.write(safetensors.torch.save(tensors, {_KEY: self.header.model_dump_json()}))
+            file.write(safetensors.torch.save(tensors, {_KEY: _with_checksum(header, tensors)}))
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
         header = _read_header(path)
         weights = safetensors.torch.load_file(path)
+        if not _is_whole(read_metadata(path)[_KEY], weights):
+            raise DamagedError(
+                f"{path} is damaged: its content does not match its checksum. "
+                "Copy it again, or remove it and train again."
+            )
         trained_on = weights.pop(_TRAINED_ON).numpy().view(np.uint64)
         return cls(header, weights, trained_on)
 
@@ -68,9 +75,7 @@ class Checkpoint:
                 f"Install the timm that wrote it, {header.versions['timm']}."
             ) from error
         classifier.task, classifier.calibration = task_named(header.task), header.calibration
-        classifier.network_key = replace(
-            self, header=header.model_copy(update={"calibration": None})
-        ).identity()
+        classifier.network_key = self.network_key()
         classifier.encoder_key = self.encoder_digest() if self.encoder_weights() else None
         return classifier
 
@@ -85,6 +90,10 @@ class Checkpoint:
             described, self.header.preprocessing.model_dump(), weights_digest(self.encoder_weights())
         )
 
+    def network_key(self) -> str:
+        """A digest of all that determines the predictions before any calibration."""
+        return replace(self, header=self.header.model_copy(update={"calibration": None})).identity()
+
     def identity(self) -> str:
         """A digest of all that determines the predictions."""
         described = self.header.model_dump(
@@ -93,6 +102,20 @@ class Checkpoint:
             exclude_defaults=True,
         )
         return digest(described, weights_digest(self.weights))
+
+
+def _with_checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
+    fields = json.loads(header)
+    return json.dumps(fields | {"checksum": digest(fields, weights_digest(tensors))})
+
+
+def _is_whole(header: str, tensors: Mapping[str, Tensor]) -> bool:
+    """Whether a checkpoint is as it was written, as far as it tells: release 0.1.0 gave none a checksum."""
+    fields = json.loads(header)
+    checksum = fields.pop("checksum", None)
+    return _TRAINED_ON in tensors and (
+        checksum is None or checksum == digest(fields, weights_digest(tensors))
+    )
 
 
 def is_checkpoint(path: Path) -> bool:

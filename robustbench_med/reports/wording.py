@@ -23,9 +23,7 @@ def basis(results: Results) -> str:
         sentences.append(
             "Epochs were picked and any calibration was fitted on these images, which flatters both."
         )
-    if results.unfinished:
-        sentences.append(f"The evaluation is unfinished: {len(results.unfinished)} cells are missing.")
-    return " ".join([*sentences, *results.notes])
+    return " ".join([*sentences, *results.caveats])
 
 
 def _seeds(results: Results) -> str:

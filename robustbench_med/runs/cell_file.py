@@ -68,7 +68,10 @@ def read_cell(path: Path) -> tuple[Cell, str]:
 def _opened(path: Path) -> Iterator[tuple[pq.ParquetFile, _Footer]]:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            yield file, parse_record(_Footer, file.schema_arrow.metadata[_KEY], FORMAT_VERSION, path)
+            footer = parse_record(_Footer, file.schema_arrow.metadata[_KEY], FORMAT_VERSION, path)
+            if path.name != file_name(footer.slot):
+                raise InputError(f"{path} is a copy of another cell: it holds {footer.slot}.")
+            yield file, footer
     except InputError:
         raise
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:

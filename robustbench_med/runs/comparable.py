@@ -1,13 +1,15 @@
 """Tells whether runs hold predictions for the same test, as a paired comparison needs."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from dataclasses import replace
+from itertools import combinations, islice
 
 from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.conditions import Condition
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.groups import merge_groups
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Manifest, Protocol
+from robustbench_med.runs.schema import Cell, Manifest, Protocol, images_digest
 
 _DIGESTS = {"fingerprint": "the datasets differ", "images": "the images, labels or groups differ"}
 
@@ -23,7 +25,15 @@ def protocol_changes(there: Protocol, here: Protocol, *, strict: bool) -> list[s
 
 def changed_conditions(there: Manifest, here: Manifest) -> list[Condition]:
     """The conditions that both have, but whose code or parameters differ."""
-    return [each for each, key in here.conditions.items() if there.conditions.get(each, key) != key]
+    pairs = (there.conditions, here.conditions), (there.sources, here.sources)
+    return list(
+        dict.fromkeys(each for old, new in pairs for each in new if old.get(each, new[each]) != new[each])
+    )
+
+
+def unrecorded_conditions(there: Manifest, here: Manifest) -> list[Condition]:
+    """The user's own conditions that both have, though only `here` records their code."""
+    return [each for each in here.sources if each in there.conditions and each not in there.sources]
 
 
 def comparable(runs: Sequence[Run]) -> list[Run]:
@@ -31,17 +41,40 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
 
     What imported predictions cannot know is left out of the comparison.
     """
-    runs = in_one_class_order(runs)
+    runs = _with_one_naming(in_one_class_order(runs))
     for earlier, later in combinations(runs, 2):
         there, here = earlier.manifest, later.manifest
         changes = protocol_changes(there.protocol, here.protocol, strict=False)
-        changes = changes or [f"{each} is another corruption" for each in changed_conditions(there, here)][:3]
+        changes = (
+            changes
+            or [f"{each} has other code or parameters" for each in changed_conditions(there, here)][:3]
+        )
         if changes:
             raise InputError(
                 f"{earlier.path} and {later.path} cannot be compared: {'; '.join(changes)}. "
                 "Evaluate both on the same images with the same options."
             )
+        if unrecorded := [*unrecorded_conditions(there, here), *unrecorded_conditions(here, there)]:
+            warn(
+                f"One of {earlier.path} and {later.path} has no record of the code of "
+                f"{listing(unrecorded, 3)}. It is taken to be the same."
+            )
     return runs
+
+
+def _with_one_naming(runs: list[Run]) -> list[Run]:
+    """Where runs group the same images alike but under other names, use one's names, to pair resamples."""
+    if len({run.manifest.protocol.images for run in runs}) < 2:
+        return runs
+    firsts = [cell.sorted_by_id() for run in runs for cell in islice(run.cells(), 1)]
+    plain = {images_digest(cell.ids, cell.labels, merge_groups(cell.ids, [cell.groups])) for cell in firsts}
+    if len(firsts) < len(runs) or len(plain) > 1:
+        return runs
+    chosen = min(firsts, key=Cell.images_digest)
+    names = dict(zip(chosen.ids, chosen.groups, strict=True))
+    return [
+        run.changed(lambda cell: replace(cell, groups=[names[each] for each in cell.ids])) for run in runs
+    ]
 
 
 def in_one_class_order(runs: Sequence[Run]) -> list[Run]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,7 +11,7 @@ from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import atomic_write, exclusive_file, parse_record
 from robustbench_med.runs.cell_file import file_name, read_cell
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import FORMAT_VERSION, Cell, Cost, Manifest, Slot
+from robustbench_med.runs.schema import FORMAT_VERSION, Cell, Cost, Manifest, Slot, imported_key
 
 _COSTS = TypeAdapter(list[Cost])
 
@@ -33,9 +34,13 @@ class RunFolder:
         """The run, whose cells are read only when they are asked for."""
         manifest = self.manifest()
         unfinished = [slot for slot in manifest.planned if not self.cell_path(slot).exists()]
-        return Run(self.path, manifest, self.cells, unfinished, self.costs())
+        return Run(self.path, manifest, partial(self._cells_of, manifest), unfinished, self.costs())
 
     def manifest(self) -> Manifest:
+        if self.path.is_file():
+            raise InputError(
+                f"{self.path} is not a run folder. Make one: robustmed score {self.path} --out RUN"
+            )
         if not self.manifest_path.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no manifest.json.")
         return parse_record(Manifest, self.manifest_path.read_bytes(), FORMAT_VERSION, self.manifest_path)
@@ -55,12 +60,31 @@ class RunFolder:
 
     def cells(self) -> Iterator[Cell]:
         """Every finished cell, one at a time."""
+        return (cell for cell, _ in self._cells_and_keys())
+
+    def _cells_of(self, manifest: Manifest) -> Iterator[Cell]:
+        """Every finished cell, or an error at the first that another run has made."""
+        for cell, key in self._cells_and_keys():
+            record = manifest.model_of(cell.slot)
+            if record is None:
+                belongs = True  # `Run.model_of` refuses it
+            elif manifest.protocol.origin == "sweep":
+                belongs = key == manifest.cell_key(record, cell.slot.condition)
+            else:
+                belongs = key == imported_key(manifest.protocol, cell)
+            if not belongs:
+                raise InputError(
+                    f"{self.cell_path(cell.slot)} was not made with the data, model or corruption of its "
+                    "run. Repeat the command that made the run with --overwrite, to replace it."
+                )
+            yield cell
+
+    def _cells_and_keys(self) -> Iterator[tuple[Cell, str]]:
         for path in self.cell_paths():
             try:
-                cell, _ = read_cell(path)
+                yield read_cell(path)
             except InputError as error:
-                raise InputError(f"{error} Repeat the command that made the run, to replace it.") from error
-            yield cell
+                raise InputError(f"{error} Remove it, and repeat the command that made the run.") from error
 
     def costs(self) -> list[Cost]:
         """What `robustmed profile --out` has stored, oldest first."""

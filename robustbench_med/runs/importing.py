@@ -1,18 +1,21 @@
 """Turns predictions files into runs, and stores those as a run folder."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from robustbench_med.core.errors import InputError
-from robustbench_med.core.storage import digest
 from robustbench_med.core.version import versions
+from robustbench_med.runs.cell_file import read_cell
 from robustbench_med.runs.comparable import in_one_class_order
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.predictions import read_predictions
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Cell, ImportRecord, Manifest, ModelRecord, Protocol
+from robustbench_med.runs.schema import Cell, ImportRecord, Manifest, ModelRecord, Protocol, imported_key
 from robustbench_med.runs.writer import open_writer
 
 
@@ -58,13 +61,21 @@ def store_imported(runs: Sequence[Run], out: Path, *, bins: int | None, overwrit
     models = {(model.name, model.seed): model for run in runs for model in run.manifest.models}
     files = ImportRecord(files=tuple(dict.fromkeys(run.path.name for run in runs)))
     manifest = first.model_copy(update={"models": tuple(models.values()), "data": files, "bins": bins})
-    cells = [cell.sorted_by_id() for run in runs for cell in run.cells()]
-    images = first.protocol.images
-    keys = {c.slot: digest(images, hashlib.sha256(c.probabilities.tobytes()).hexdigest()) for c in cells}
+    cells = [_as_stored(cell.sorted_by_id(), RunFolder(out)) for run in runs for cell in run.cells()]
+    keys = {cell.slot: imported_key(first.protocol, cell) for cell in cells}
     with open_writer(out, manifest, keys, overwrite=overwrite) as writer:
         for cell in cells:
             writer.write(cell)
         return writer.manifest
+
+
+def _as_stored(cell: Cell, folder: RunFolder) -> Cell:
+    """The cell with the probabilities that the folder has for it, if only a softmax's rounding differs."""
+    with suppress(InputError):
+        stored = read_cell(folder.cell_path(cell.slot))[0].probabilities
+        if stored.shape == cell.probabilities.shape and np.allclose(stored, cell.probabilities, 1e-12, 0):
+            return replace(cell, probabilities=stored)
+    return cell
 
 
 def _in_stored_order(runs: list[Run], folder: RunFolder) -> list[Run]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from robustbench_med.core import tables
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.groups import merge_groups
 from robustbench_med.metrics.sample import improper_rows, softmax
 from robustbench_med.runs.schema import Cell, Slot
 
@@ -29,7 +30,7 @@ def read_predictions(path: Path) -> list[Cell]:
             f"{path} needs a `label` column and one column per class, either all prob_<class> or all "
             f"logit_<class> (two columns for two classes). It has: {listing(table.columns, 20)}."
         )
-    table = _with_id_and_group(table, path)
+    table = _with_id(table, path)
     for column in ("label", "id", "model", "corruption"):
         if column in table and (empty := table.index[table[column] == ""].tolist()):
             raise InputError(
@@ -54,21 +55,33 @@ def read_predictions(path: Path) -> list[Cell]:
                 f"{path} has the same id in rows {listing(repeats)}, for {slot}. Keep one row per image, "
                 f"or tell the rows apart with the columns {listing(_SLOT_COLUMNS)}."
             )
-        given = part["group"].tolist() if "group" in table else ids
-        groups = [group or f"image {image_id}" for group, image_id in zip(given, ids, strict=True)]
-        cells.append(Cell(slot, classes, ids, groups, labels[rows], probabilities[rows]))
+        cells.append(Cell(slot, classes, ids, _groups(part, ids), labels[rows], probabilities[rows]))
     return cells
 
 
-def _with_id_and_group(table: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """Take a label table's names for these columns too. Of several kinds of group, the coarsest counts."""
+def _with_id(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Take a label table's names for the ids too."""
     if "split" in table and table["split"].str.lower().nunique() > 1:
         raise InputError(f"{path} mixes the splits {listing(table['split'].unique())}. Keep the rows of one.")
     if "id" not in table and (names := [name for name in tables.ID_COLUMNS if name in table]):
         table = table.assign(id=table[names[0]])
-    if groups := [tables.group_values(table[name]) for name in table.columns if tables.is_group_column(name)]:
-        table = table.assign(group=min(groups, key=lambda values: len(set(values) - {""}) + values.count("")))
     return table
+
+
+def _groups(rows: pd.DataFrame, ids: list[str]) -> list[str]:
+    """Each image's group: those that share a value in any column of lesions or patients are one.
+
+    Where one column alone gives those groups, they keep its names.
+    """
+    columns = [
+        tables.group_values(rows[name]) for name in sorted(filter(tables.is_group_column, rows.columns))
+    ]
+    merged = merge_groups(ids, [ids, *([name.casefold() for name in column] for column in columns)])
+    for column in columns:
+        named = [group or f"image {image_id}" for group, image_id in zip(column, ids, strict=True)]
+        if len(set(named)) == len(set(merged)):
+            return named
+    return [f"with {each}" for each in merged] if columns else ids
 
 
 def _softmax(logits: NDArray[np.float64], path: Path) -> NDArray[np.float64]:

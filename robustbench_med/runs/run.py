@@ -17,7 +17,8 @@ class Run:
     cells: Callable[[], Iterator[Cell]]  # gives every finished cell, one at a time
     unfinished: Sequence[Slot] = ()  # asked for, but never computed
     costs: Sequence[Cost] = ()
-    notes: Sequence[str] = ()  # what views have done to it, in sentences for the reader
+    views: Sequence[str] = ()  # the names of those that it has passed through since it was opened
+    notes: Sequence[str] = ()  # what they have done, in sentences; whole once the cells have been read
 
     def model_of(self, slot: Slot) -> ModelRecord:
         if (record := self.manifest.model_of(slot)) is None:
@@ -49,11 +50,15 @@ class Run:
         """The same run, with the same classes in another order."""
         if classes == self.manifest.protocol.classes:
             return self
+        return self.changed(lambda cell: cell.in_class_order(classes), classes=classes)
+
+    def changed(self, change: Callable[[Cell], Cell], **of_protocol: object) -> "Run":
+        """The run with each cell changed, and with a protocol that describes the new cells' images."""
 
         def cells() -> Iterator[Cell]:
-            return (cell.in_class_order(classes) for cell in self.cells())
+            return map(change, self.cells())
 
         first = next(cells(), None)
-        changes = {"classes": classes} | ({"images": first.images_digest()} if first else {})
+        changes = of_protocol | ({"images": first.images_digest()} if first else {})
         protocol = self.manifest.protocol.model_copy(update=changes)
         return replace(self, manifest=self.manifest.model_copy(update={"protocol": protocol}), cells=cells)

@@ -1,5 +1,6 @@
 """What a run folder holds. docs/formats.md describes it for users."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -60,7 +61,7 @@ class ModelRecord(Record):
     seed: int | None = None
     weights: str | None = None  # a digest of all that determines its predictions
     details: dict[str, Any] = {}  # noqa: RUF012 - a checkpoint's header, or what is known of a foreign model
-    views: tuple[str, ...] = ()  # those that its predictions have passed through
+    views: tuple[str, ...] = ()  # those that its predictions have passed through, and `edited`
 
     @classmethod
     def of_checkpoint(
@@ -72,6 +73,10 @@ class ModelRecord(Record):
     def header(self) -> Header | None:
         """The header of the model's checkpoint; None if it was not trained here."""
         return Header.model_validate(self.details) if "recipe" in self.details else None
+
+    def training(self) -> str | None:
+        """A digest that is equal for models that share their encoder or, failing one, their training."""
+        return (header.initial_encoder_digest or header.job) if (header := self.header()) else self.weights
 
     def inference(self) -> dict[str, Any]:
         """The inference settings that its predictions were made with."""
@@ -111,6 +116,7 @@ class Manifest(Record):
     models: tuple[ModelRecord, ...]
     planned: tuple[Slot, ...] = ()  # every slot ever asked for, so that an unfinished run shows
     conditions: dict[StoredCondition, str] = {}  # noqa: RUF012 - a digest of how each was corrupted
+    sources: dict[StoredCondition, str] = {}  # noqa: RUF012 - and of the code of users' own corruptions
     versions: dict[str, str]
     device: str | None = None
     bins: int | None = None  # of the calibration errors, if the user chose them
@@ -122,6 +128,10 @@ class Manifest(Record):
 
     def model_of(self, slot: Slot) -> ModelRecord | None:
         return next((model for model in self.models if model.owns(slot)), None)
+
+    def cell_key(self, model: ModelRecord, condition: Condition) -> str:
+        """The key that a sweep stores this model's cell under."""
+        return sweep_key(self.protocol, model, self.conditions.get(condition), self.sources.get(condition))
 
 
 class Cost(Record):
@@ -184,3 +194,14 @@ class Cell:
 
 def images_digest(ids: Sequence[str], labels: Targets, groups: Sequence[str]) -> str:
     return digest(ids, labels.tolist(), groups)
+
+
+def sweep_key(protocol: Protocol, model: ModelRecord, corruption: str | None, source: str | None) -> str:
+    """A digest of all that determines a computed cell's predictions."""
+    stated = protocol.model_dump(exclude_defaults=True)  # so that a later field keeps old keys
+    return digest(stated, model.weights, digest(corruption, source) if source else corruption)
+
+
+def imported_key(protocol: Protocol, cell: Cell) -> str:
+    """A digest of an imported cell's images and predictions."""
+    return digest(protocol.images, hashlib.sha256(cell.probabilities.tobytes()).hexdigest())

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.errors import DamagedError, InputError, listing, warn
 from robustbench_med.core.storage import atomic_write, exclusive
 from robustbench_med.runs.cell_file import read_cell, read_key, write_cell
-from robustbench_med.runs.comparable import changed_conditions, protocol_changes
+from robustbench_med.runs.comparable import changed_conditions, protocol_changes, unrecorded_conditions
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.schema import Cell, Manifest, Slot
 
@@ -48,19 +48,35 @@ def open_writer(
         raise InputError(f"{path} is a file, but a run is a folder. Choose another --out.")
     folder, manifest = RunFolder(path), manifest.model_copy(update={"planned": tuple(keys)})
     with exclusive(path / ".lock", path):
-        if folder.manifest_path.exists():
-            manifest = _reconcile(folder, manifest, keys, overwrite)
-        elif folder.cell_paths():
-            raise InputError(f"{path} has cells but no manifest.json. Choose another --out.")
+        if old := _stored_manifest(folder, keys, overwrite):
+            manifest = _reconcile(folder, old, manifest, keys, overwrite)
         (path / "cells").mkdir(exist_ok=True)
         with atomic_write(folder.manifest_path) as file:
             file.write(manifest.model_dump_json(indent=2).encode())
         yield RunWriter(folder, manifest, keys)
 
 
-def _reconcile(folder: RunFolder, new: Manifest, keys: Mapping[Slot, str], overwrite: bool) -> Manifest:
+def _stored_manifest(folder: RunFolder, keys: Mapping[Slot, str], overwrite: bool) -> Manifest | None:
+    """The folder's manifest. Without a sound one, `overwrite` keeps just the cells that `keys` vouch for."""
+    problem = "has cells but no manifest.json" if folder.cell_paths() else None
+    if folder.manifest_path.exists():
+        try:
+            return folder.manifest()
+        except DamagedError:
+            problem = "has a manifest.json that is damaged or was not written by robustmed"
+    if problem and not overwrite:
+        raise ConflictError(f"{folder.path} {problem}. Choose another --out, or pass --overwrite.")
+    wanted = {folder.cell_path(slot): key for slot, key in keys.items()}
+    for path in folder.cell_paths():
+        if (key := _stored_key(path)) and key != wanted.get(path):
+            path.unlink()
+    return None
+
+
+def _reconcile(
+    folder: RunFolder, old: Manifest, new: Manifest, keys: Mapping[Slot, str], overwrite: bool
+) -> Manifest:
     """Refuse or remove the cells that conflict with `new`, and give the manifest of old and new together."""
-    old = folder.manifest()
     planned = dict.fromkeys(old.planned)
 
     def discard(slots: list[Slot], what: str) -> None:
@@ -82,16 +98,23 @@ def _reconcile(folder: RunFolder, new: Manifest, keys: Mapping[Slot, str], overw
     for model in new.models:
         its_slots = list(filter(model.owns, planned))
         if models.get((model.name, model.seed), model).weights != model.weights:
-            discard(its_slots, f"results of other weights under the name '{model.name}'")
+            discard(its_slots, f"results of other weights or code under the name '{model.name}'")
         elif model.weights is None and set(its_slots) & set(stale):  # imported, so only its predictions tell
             discard(its_slots, f"other predictions under the name '{model.name}'")
         models[model.name, model.seed] = model
-    changed = changed_conditions(old, new)
-    stale += [slot for slot in planned if slot.condition in changed]
+    for changed, what in (
+        (changed_conditions(old, new), "from other code or parameters"),
+        (unrecorded_conditions(old, new), "with no record of its code, which may have changed"),
+    ):
+        discard(
+            [s for s in planned if s.condition in changed],
+            f"other predictions for {listing(changed, 3)}, {what}",
+        )
     discard(stale, f"other predictions for {listing(dict.fromkeys(stale), 3)}")
     merged = {
         "models": tuple(models.values()),
         "conditions": old.conditions | new.conditions,
+        "sources": old.sources | new.sources,
         "planned": tuple(planned | dict.fromkeys(keys)),
         "bins": new.bins or old.bins,
     }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from robustbench_med.core.errors import listing
+from robustbench_med.core.errors import DamagedError, listing, warn
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.evaluation.options import EvaluationOptions
@@ -44,15 +44,25 @@ class Evaluate:
         run, here, total = RunFolder(self.out), Sweep([], self.data, self.options), len(self.slots())
         if not run.cell_paths():
             return Status("to do", f"0 of {total} cells")
-        manifest = run.manifest()
+        try:
+            manifest = run.manifest()
+        except DamagedError:
+            return Status("conflict", "its manifest.json is damaged")
         there = here.protocol.model_copy(update={"device_type": manifest.protocol.device_type or "cpu"})
         if changes := protocol_changes(manifest.protocol, there, strict=True):
             return Status("conflict", listing(changes))
         records = {record.name: record for record in manifest.models if record.seed == self.seed}
         done, stale, orphans = 0, [], []
+        sources = {each: key for each, key in here.source_digests.items() if each in manifest.sources}
+        if unrecorded := [
+            each for each in here.source_digests if each in manifest.conditions.keys() - sources
+        ]:
+            warn(f"{self.out} has no record of the code of {listing(unrecorded, 3)}, so no edit shows.")
         for entry, step in (model for model in self.models if model[0].name in records):
             record = records[entry.name]
-            found = [(run.checked_key(slot), key) for slot, key in here.keys_of([record], there).items()]
+            found = [
+                (run.checked_key(slot), key) for slot, key in here.keys_of([record], there, sources).items()
+            ]
             if matches := [stored == key for stored, key in found if stored]:
                 at_hand = steps[step.out] == DONE
                 same = not at_hand or record.weights == _source(entry, step).checkpoint_record().weights
@@ -67,6 +77,8 @@ class Evaluate:
             return Status("done", f"{done} of {total} cells, on {there.device_type}")
         if changes := protocol_changes(manifest.protocol, here.protocol, strict=True):
             return Status("conflict", f"it is unfinished, and {listing(changes)}")
+        if unrecorded:
+            return Status("conflict", f"it is unfinished, and {listing(unrecorded, 3)} may have been edited")
         if orphans:
             return Status("conflict", f"it is unfinished, and models/ lacks {listing(orphans, 3)}")
         return Status("started" if done else "to do", f"{done} of {total} cells")

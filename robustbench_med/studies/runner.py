@@ -7,7 +7,7 @@ from tempfile import NamedTemporaryFile
 import filelock
 
 from robustbench_med.analysis.analysis import analyse
-from robustbench_med.analysis.measure import measure, warn_of_collapse
+from robustbench_med.analysis.measure import measure, say_caveats
 from robustbench_med.compute.ranks import Ranks
 from robustbench_med.core.console import note, notes_prefixed
 from robustbench_med.core.errors import InputError, listing, warn
@@ -91,7 +91,7 @@ def report(study: Study, plans: Sequence[SeedPlan], options: EvaluationOptions, 
             )
         runs = [RunFolder(each.out).load().only(each.slots()) for each in finished.values()]
         results = measure(runs, names_are_methods=True)
-        warn_of_collapse([results])
+        say_caveats([results])
         write_report(
             analyse(results, study.against), out / ("report" if name == "test" else f"report-{name}")
         )

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from robustbench_med.compute.ranks import ALONE
 from robustbench_med.core.conditions import CLEAN
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import DamagedError, InputError
 from robustbench_med.core.storage import exclusive_file
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.evaluation.calibrate import calibrated_checkpoint
@@ -41,10 +41,7 @@ class Train:
 
     def trained(self, header: Header) -> bool:
         """Whether that is this training, with or without an encoder's source, which may change."""
-        keys, sources = self.own.recipe.identity()
-        if header.source_encoder_digest:
-            sources.append(header.source_encoder_digest)
-        return header.job == self.own.job_of(keys, sources)
+        return self.own.is_job(header.job, header.source_encoder_digest)
 
     def made(self, header: Header | None) -> bool:
         """Whether that is this step's checkpoint, and not a calibrated copy of it."""
@@ -67,6 +64,8 @@ class Train:
             return (
                 Status("started") if State.resume(self.own.state_path, self._training().job).step else TO_DO
             )
+        except DamagedError:
+            return Status("conflict", f"{self.own.state_path.name} is damaged")
         except InputError:
             return Status("conflict", "another training of it is unfinished")
 

@@ -7,15 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from robustbench_med.core.classes import match_class
+from robustbench_med.metrics import METRICS
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.sample import Sample, checked_sample
 from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
-
-_COLLAPSED_PREDICTIONS = 0.95
-_COLLAPSED_LABELS = 0.90
 
 
 class Classification(Task):
@@ -64,12 +62,22 @@ class Classification(Task):
         )
 
     def collapse(self, sample: Sample) -> str | None:
-        """The class that gets at least 95% of the predictions though it has at most 90% of the labels."""
-        shares = np.bincount(sample.predicted) / len(sample.labels)
-        top = int(shares.argmax())
-        if shares[top] >= _COLLAPSED_PREDICTIONS and sample.one_hot[:, top].mean() <= _COLLAPSED_LABELS:
-            return f"{shares[top]:.0%} '{sample.classes[top]}'"
+        """The class that gets at least 95% of the predictions though it has at most 90% of the labels.
+
+        Where it has more of the labels, the other classes must get at most a tenth of their share.
+        """
+        counts, total = np.bincount(sample.predicted), len(sample.labels)
+        top = int(counts.argmax())
+        predicted_else, labelled_else = total - counts[top], total - sample.one_hot[:, top].sum()
+        most = total / 20 if 10 * labelled_else >= total else labelled_else / 10
+        if labelled_else and predicted_else <= most:
+            return f"{counts[top] / total:.0%} '{sample.classes[top]}'"
         return None
+
+    def groups_found(self, sample: Sample) -> dict[str, int]:
+        recalls = METRICS["recall"].for_classes(sample.classes)
+        counts = sample.count_groups(sample.correct).tolist()
+        return {recall.name: count for recall, count in zip(recalls, counts, strict=True)}
 
     def curves(self, sample: Sample) -> Curves:
         return Curves.of(sample)

@@ -75,6 +75,10 @@ class Task(ABC):
         """How the predictions have collapsed to one answer, in a few words; None if they have not."""
 
     @abstractmethod
+    def groups_found(self, sample: Any) -> dict[str, int]:
+        """In how many groups each class is rightly found, by the key of the metric that is 0 if in none."""
+
+    @abstractmethod
     def curves(self, sample: Any) -> Curves:
         """What the plots of one cell draw."""
 

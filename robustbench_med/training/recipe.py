@@ -105,3 +105,7 @@ class Recipe(BaseModel):
     def identity(self) -> tuple[dict[str, Any], list[str]]:
         """The keys, and digests of what they name, so that a changed file makes it another training."""
         return self.record(), [digest(each.identity()) for each in self.corruptors()]
+
+    def code_digests(self) -> list[str]:
+        """The digests of the user's own code that the training runs."""
+        return [each.source for each in self.corruptors() if each.source]

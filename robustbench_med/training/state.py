@@ -1,7 +1,7 @@
 """The state of an unfinished training, kept beside the checkpoint so that it can resume."""
 
 import io
-import pickle
+import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import DamagedError, InputError
 from robustbench_med.core.storage import atomic_write
 from robustbench_med.records.header import Epoch
 
@@ -39,10 +39,13 @@ class State:
         if not path.exists():
             return cls(job)
         try:
+            with zipfile.ZipFile(path) as archive:  # torch does not check the sums that it writes
+                if archive.testzip():
+                    raise zipfile.BadZipFile
             state = cls(**torch.load(path, map_location="cpu", weights_only=True))
             state.history = [Epoch.model_validate(epoch) for epoch in state.history]
-        except (RuntimeError, pickle.UnpicklingError, EOFError, OSError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is damaged. Start again with --overwrite.") from error
+        except Exception as error:  # unpickling junk can raise anything
+            raise DamagedError(f"{path} is damaged. Start again with --overwrite.") from error
         if state.job != job:
             raise InputError(
                 f"{path} is an unfinished training with another recipe, seed or data. "

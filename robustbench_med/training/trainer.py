@@ -60,9 +60,22 @@ class Training:
     @property
     def job(self) -> str:
         """A digest of the recipe, seed and data."""
-        return self.job_of(*self.recipe.identity())
+        keys, sources = self.recipe.identity()
+        return self._job_of(keys, [*sources, *self.recipe.code_digests()])
 
-    def job_of(self, keys: Mapping[str, Any], sources: Sequence[str]) -> str:
+    def is_job(self, job: str, encoder: str | None = None) -> bool:
+        """Whether a stored job is this training, or this one with that encoder for its source."""
+        keys, sources = self.recipe.identity()
+        sources, code = [*sources, *filter(None, [encoder])], self.recipe.code_digests()
+        if job == self._job_of(keys, [*sources, *code]):
+            return True
+        # Release 0.1.0 left the user's code out, and some of its jobs hold the path of their --encoder.
+        released = job in (self._job_of(keys, sources), self._job_of(self.recipe.record(), sources))
+        if released and code:
+            warn(f"{self.out} has no record of the code of its corruptions, so no edit shows.")
+        return released
+
+    def _job_of(self, keys: Mapping[str, Any], sources: Sequence[str]) -> str:
         data = self.data
         return digest(keys, sources, self.seed, data.record.identity(), data.classes, data.ordinal)
 
@@ -106,13 +119,12 @@ class Training:
     def _starting_state(self, overwrite: bool) -> State | None:
         """The state to start from; None if it is done. Even with `overwrite`, its own state is resumed."""
         if self.out.exists() and not overwrite:
-            # Some stored jobs hold the path of their --encoder beside its digest.
-            jobs = self.job, self.job_of(self.recipe.record(), self.recipe.identity()[1])
-            if (header := header_of(self.out)) is None or header.job not in jobs:
+            if (header := header_of(self.out)) is None or not self.is_job(header.job):
                 raise InputError(
                     f"{self.out} exists and is not this training's checkpoint. "
                     "Choose another --out, or pass --overwrite."
                 )
+            Checkpoint.load(self.out)  # refuses one that is damaged
             return None
         try:
             return State.resume(self.state_path, self.job)

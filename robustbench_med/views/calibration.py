@@ -29,13 +29,17 @@ class Recalibration:
             for model, cell in sources.items()
         }
 
+        fit = f"+{self.method} is a calibration fitted on"
+        notes = [*run.notes, f"{fit} clean validation predictions."]
+
         def cells() -> Iterator[Cell]:
             unchecked = set(sources)
             for cell in run.cells():
                 record = run.model_of(cell.slot)
                 if (model := (record.name, record.seed)) in unchecked:
                     unchecked.remove(model)
-                    _warn_if_fitted_on(sources[model], cell)
+                    if _warn_if_fitted_on(sources[model], cell):
+                        notes[-1] = f"{fit} images that it is also scored on, which flatters it."
                 probabilities = fitted[model](cell.probabilities)
                 yield replace(cell, slot=self._slot(cell.slot), probabilities=probabilities)
 
@@ -51,13 +55,13 @@ class Recalibration:
             "models": tuple(map(record, manifest.models)),
             "planned": tuple(map(self._slot, manifest.planned)),
         }
-        note = f"+{self.method} is a calibration fitted on clean validation predictions."
         return Run(
             run.path,
             manifest.model_copy(update=renamed),
             cells,
             unfinished=[self._slot(slot) for slot in run.unfinished],
-            notes=[*run.notes, note],
+            views=[*run.views, self.method],
+            notes=notes,
         )
 
     def _name(self, name: str) -> str:
@@ -67,9 +71,10 @@ class Recalibration:
         return slot.model_copy(update={"model": self._name(slot.model)})
 
 
-def _warn_if_fitted_on(validation: Cell, scored: Cell) -> None:
+def _warn_if_fitted_on(validation: Cell, scored: Cell) -> bool:
     if shared := shared_images(validation, scored):
         warn(
             f"{scored.slot.model} is calibrated on {shared:,} of the {len(scored.ids):,} images that it is "
             "scored on. That flatters its results: give --fit-on a run of the validation split."
         )
+    return bool(shared)

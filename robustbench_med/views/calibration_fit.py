@@ -98,7 +98,7 @@ def fit_calibration(method: str, cells: Sequence[Cell], classes: Sequence[str]) 
     if method == "temperature":
         note(f"Temperature of {cells[0].slot.model}: {1 / calibration.scales[0]:.3f}.")
     note(
-        f"On the {len(labels):,} validation predictions that it was fitted to: "
+        f"On the {len(labels):,} predictions that it was fitted to: "
         + ", ".join(f"{name.upper()} {before[name]:.3f} → {after[name]:.3f}" for name in ("nll", "ece"))
     )
     fitted_on = tuple(cell.slot.condition for cell in cells)

@@ -1,5 +1,6 @@
 """A foreign module as a classifier."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from robustbench_med.compute.devices import inference, widest_float
 from robustbench_med.core.errors import InputError, first_line, listing, warn
 from robustbench_med.core.storage import digest
+from robustbench_med.core.user_objects import code_digest, is_users_code
 from robustbench_med.models.checkpoint import weights_digest
 from robustbench_med.models.classifier import Batch, Model, Output, preprocess
 from robustbench_med.models.foreign.spec import Foreign
@@ -46,6 +48,7 @@ class ForeignClassifier(Model):
     ) -> None:
         facts, self.task = foreign.facts, task
         self.name, self.module, self._digest = name, foreign.module.eval().to(device), foreign.digest
+        self._code = _users_code(self.module)
         self._dtype = _first_float(self.module).dtype
         if (facts.mean is None) != (facts.std is None):
             raise InputError("Give both the mean and the std, or neither.")
@@ -159,10 +162,26 @@ class ForeignClassifier(Model):
     def identity(self) -> str:
         """A digest of all that determines the predictions.
 
-        The trial is part of it: code and external data can change while the weights that we see do not.
+        The trial is part of it, since libraries and external data can change while all that we see does not.
         """
         used = {key: value for key, value in self.details().items() if key != "assumed"}
         weights = {name: w for name, w in self.module.state_dict().items() if isinstance(w, Tensor)}
-        return digest(
-            self._digest, weights_digest(weights), used, self._trial[:4].round(decimals=3).add(0.0).tolist()
+        trial = self._trial[:4].round(decimals=3).add(0.0).tolist()
+        return digest(self._digest, weights_digest(weights), used, trial, *self._code)
+
+
+def _users_code(module: nn.Module) -> list[str]:
+    """The digest of the user's own classes, functions and hooks in a module, if it has any."""
+    found = [
+        each
+        for part in module.modules()
+        for each in (
+            part,
+            *vars(part).values(),
+            *part._forward_pre_hooks.values(),
+            *part._forward_hooks.values(),
         )
+        if callable(each) and is_users_code(each)
+    ]
+    layers = [part.extra_repr() for part in module.modules()]
+    return [code_digest([found, [re.sub(r"0x\w+", "", each) for each in layers]])] if found else []

@@ -1,10 +1,8 @@
 """Opens a model in any of the formats that `--model` takes."""
 
 import hashlib
-import importlib.util
 import pickle
 import re
-import sys
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +12,8 @@ import torch
 from torch import nn
 
 from robustbench_med.core.errors import InputError, unknown
+from robustbench_med.core.storage import digest
+from robustbench_med.core.user_files import UserFile, make_importable
 from robustbench_med.models.foreign import graphs, hub, state_dict
 from robustbench_med.models.foreign.spec import Foreign, ForeignOptions
 from robustbench_med.models.weights_file import read_metadata
@@ -66,7 +66,7 @@ def _content(path: Path, *, trust: bool) -> object:
         return safetensors.torch.load_file(path)
     if not start.startswith((b"PK", b"\x80")):
         raise InputError(f"{path} is not a model in a format that robustmed reads. See docs/models.md.")
-    _make_importable(Path.cwd())
+    make_importable(Path.cwd())
     try:
         return torch.load(path, map_location="cpu", weights_only=not trust)
     except pickle.UnpicklingError as error:
@@ -82,28 +82,12 @@ def _content(path: Path, *, trust: bool) -> object:
         raise InputError(f"{path} is damaged, cut short or not from torch.save. Get it again.") from error
 
 
-def _make_importable(folder: Path) -> None:
-    """As `python file.py` would, so that the user's own packages, such as `models`, are found."""
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-
-
 def _from_function(path: Path, name: str) -> Foreign:
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Check the path.")
-    _make_importable(Path.cwd())
-    _make_importable(path.resolve().parent)
-    spec = importlib.util.spec_from_file_location(f"_robustmed_{path.stem}", path)
-    assert spec is not None
-    assert spec.loader is not None
-    script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(script)
-        module = getattr(script, name)() if hasattr(script, name) else None
-    except Exception as error:
-        raise InputError(f"{path}:{name} failed: {type(error).__name__}: {error}") from error
-    if not hasattr(script, name):
-        raise unknown("function", name, [key for key, value in vars(script).items() if callable(value)])
+    file = UserFile(path)
+    if not hasattr(file.module, name):
+        raise unknown("function", name, [key for key, value in vars(file.module).items() if callable(value)])
+    with file.running(f"{path}:{name}"):
+        module = getattr(file.module, name)()
     if not isinstance(module, nn.Module):
         raise InputError(f"{path}:{name} must return an nn.Module, not {type(module).__name__}.")
-    return Foreign(module)
+    return Foreign(module, digest=digest(file.digest(), name))

@@ -32,7 +32,7 @@ class Foreign:
     module: nn.Module
     facts: Facts = field(default_factory=Facts)
     channels: int = 3
-    digest: str = ""  # of weights that the module's state dict does not show
+    digest: str = ""  # of weights or source files that the module's state dict does not show
 
     def told(self, options: ForeignOptions) -> "Foreign":
         said = options.model_dump(include=set(Facts.model_fields), exclude_none=True)

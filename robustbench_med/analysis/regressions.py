@@ -1,0 +1,198 @@
+"""The gate's checks of a run against its baseline."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from robustbench_med.analysis.checks import Check, Verdict
+from robustbench_med.analysis.comparisons import by_seed
+from robustbench_med.analysis.differences import ALPHA, BySeed, Difference, difference
+from robustbench_med.analysis.means import Mean, benchmark_means, sweep_means
+from robustbench_med.analysis.results import CellResult, Figures, Results
+from robustbench_med.analysis.worsenings import Evidence, OneSided, Worsening, weigh
+from robustbench_med.core.conditions import Condition
+from robustbench_med.core.errors import listing
+from robustbench_med.metrics.intervals import FEWEST_GROUPS, NEGLIGIBLE
+from robustbench_med.metrics.registry import MetricInfo
+
+_FEWEST_FOUND = 4  # groups. A class that is found in fewer can be lost by chance
+
+
+@dataclass(frozen=True)
+class _Change:
+    """One metric of a method against its baseline's, under a condition or in a mean."""
+
+    check: Check  # which one it is, and the tolerance
+    metric: MetricInfo
+    found: Difference
+    shift: Difference | None  # of the signed gap, if the metric is the size of one
+    is_mean: bool
+    lost_from: float  # if the run has lost the metric's class: in how many groups the baseline finds it
+
+    @property
+    def family(self) -> str:
+        return self.metric.family or self.metric.name
+
+    def to_test(self) -> Worsening:
+        shifts = (
+            [OneSided(self.shift, s, f"{self.family} gap", self.is_mean) for s in (1, -1)]
+            if self.shift
+            else []
+        )
+        return Worsening(OneSided(self.found, self.metric.worse_sign, self.family, self.is_mean), shifts)
+
+
+def regressions(
+    run: Results,
+    baseline: Results,
+    conditions: Sequence[Condition],
+    tolerances: Mapping[str, float],
+    *,
+    strict: bool,
+) -> Verdict:
+    """Test for worsenings. Methods are paired by name or, if each side has just one, whatever their names."""
+    pairs = [(method, method) for method in {**baseline.methods, **run.methods}]
+    if len(run.methods) == len(baseline.methods) == 1:
+        pairs = list(zip(run.methods, baseline.methods, strict=True))
+    found = [each for pair in pairs for each in _look(run, baseline, pair, conditions, tolerances)]
+    changes = [each for each in found if isinstance(each, _Change)]
+    tests = [each for each in changes if each.found.uncertainty]
+    tested = list(zip(tests, weigh([each.to_test() for each in tests]), strict=True))
+    decided = [_decided(change, evidence, strict) for change, evidence in tested]
+    not_caught = [
+        each for each, check in zip(tested, decided, strict=True) if check.passed or check.undecided
+    ]
+    checks = [each for each in found if isinstance(each, Check)] + decided
+    checks += [_decided(change, None, strict) for change in changes if not change.found.uncertainty]
+    return Verdict(checks, list(_power_notes(not_caught, run.basis.n)))
+
+
+def _look(
+    run: Results,
+    baseline: Results,
+    pair: tuple[str, str],
+    conditions: Sequence[Condition],
+    tolerances: Mapping[str, float],
+) -> Iterator[Check | _Change]:
+    """One method's failures that need no test, and its changes in each cell and in the means."""
+    (new, old), cells = pair, {}
+    for condition in conditions:
+        ours, theirs = run.cells(new, condition), baseline.cells(old, condition)
+        if ours and theirs:
+            cells[condition] = ours, theirs
+            yield from _plain_failures(new, condition, ours, theirs)
+        else:
+            yield Check.incomplete(new, condition, f"is missing from the {'baseline' if ours else 'run'}")
+    means = [*benchmark_means(run, list(cells)), *sweep_means(run, list(cells))]
+    places: list[Condition | Mean] = [
+        *cells,
+        *(m for m in means if m.kind == "mean" and len(m.conditions) > 1),
+    ]
+    for place in places:
+        sides = by_seed(run, new, place), by_seed(baseline, old, place)
+        where = Condition(place.name, 0) if isinstance(place, Mean) else place
+        for key, tolerance in tolerances.items():
+            check = Check("regression", new, *where, key, False, "is undefined", limit=tolerance)
+            metric, found = run.metrics[key], difference(*sides, key)
+            if found and (found.uncertainty or metric.class_name):
+                lost_from = _lost_from(key, *cells[where]) if where is place else 0
+                yield _Change(check, metric, found, _shift(*sides, key), where is not place, lost_from)
+            elif found and found.sides[0].groups < FEWEST_GROUPS:
+                yield replace(
+                    check, message=f"cannot be tested on fewer than {FEWEST_GROUPS} groups of images"
+                )
+            else:
+                yield check
+
+
+def _plain_failures(
+    method: str, condition: Condition, ours: Sequence[CellResult], theirs: Sequence[CellResult]
+) -> Iterator[Check]:
+    if len(ours) < len(theirs):
+        message = f"has {len(ours)} seed(s) in the run but {len(theirs)} in the baseline"
+        yield Check.incomplete(method, condition, message)
+    collapses = [cell.collapse for cell in ours if cell.collapse]
+    if len(collapses) / len(ours) > fmean(bool(cell.collapse) for cell in theirs):
+        seeds = f" in {len(collapses)} of {len(ours)} seeds" if len(ours) > 1 else ""
+        message = f"has collapsed{seeds}: {listing(dict.fromkeys(collapses))}, unlike the baseline"
+        yield Check("collapse", method, *condition, None, False, message)
+
+
+def _lost_from(key: str, ours: Sequence[CellResult], theirs: Sequence[CellResult]) -> float:
+    """If a greater share of the run's seeds never find a class, in how many groups the baseline's do."""
+    now, before = ([cell.groups_found.get(key) for cell in side] for side in (ours, theirs))
+    lost = now.count(0) / len(now) > before.count(0) / len(before)
+    return fmean(count or 0 for count in before) if lost else 0
+
+
+def _shift(ours: BySeed, theirs: BySeed, key: str) -> Difference | None:
+    """The change in the signed gap, if the metric is the size of one."""
+    if next(iter(ours.values())).resamples[key].rule.signed_row is None:
+        return None
+    first, second = (
+        {
+            seed: Figures(values={}, resamples={key: each.resamples[key].signed()})
+            for seed, each in side.items()
+        }
+        for side in (ours, theirs)
+    )
+    return difference(first, second, key)
+
+
+def _decided(change: _Change, evidence: Evidence | None, strict: bool) -> Check:
+    """The check of a change. There is no evidence where its class is too rare for a test."""
+    found, tolerance, p = change.found, change.check.limit or 0, evidence.p if evidence else None
+    worsening = change.metric.worse_sign * found.value
+    bound = max(change.metric.worse_sign * end for end in ends) if (ends := found.interval) else None
+    bound = 0.0 if found.unchanged else bound
+    beyond = worsening > tolerance + NEGLIGIBLE
+    failed = change.lost_from >= _FEWEST_FOUND or (beyond and p is not None and p < ALPHA)
+    unbounded = strict and (bound is None or bound > tolerance)
+    undecided = not failed and (beyond or change.lost_from > 0 or unbounded)
+
+    words = "no change" if abs(worsening) < NEGLIGIBLE else f"better by {-worsening:.4f}"
+    if worsening >= NEGLIGIBLE:
+        words = f"worse by {worsening:.4f}, {'beyond' if beyond else 'within'} the tolerance of {tolerance:g}"
+    if change.lost_from:
+        words += "; the class is lost" + (" in some seeds" if found.first else "")
+    elif beyond and p is not None:
+        words += f"{'' if failed else ', but that may be noise'} (p = {p:.2g})"
+    if undecided and (p is None or change.lost_from):
+        words += ", but too few images tell"
+    elif undecided and unbounded:
+        words += "; it has no interval" if bound is None else f"; it may be worse by {bound:.4f}"
+    return replace(
+        change.check,
+        passed=not (failed or (undecided and strict)),
+        undecided=undecided,
+        message=f"{found.second:.4f} → {found.first:.4f}: {words}",
+        value=found.first,
+        baseline=found.second,
+        p_holm=p,
+        detectable=evidence.detectable if evidence else None,
+        bound=bound,
+    )
+
+
+def _power_notes(tested: Sequence[tuple[_Change, Evidence]], images: int) -> Iterator[str]:
+    """Where a worsening of the tolerance's size would be missed, and why: the test set, or the seeds."""
+    for family in dict.fromkeys(change.family for change, _ in tested):
+        own = [(e.detectable_without_seeds, c) for c, e in tested if c.family == family and not c.is_mean]
+        if weak := [(needed, change) for needed, change in own if needed > (change.check.limit or 0)]:
+            needed, change = max(weak, key=lambda each: each[0])
+            lowest, highest = change.metric.range
+            needed = needed if highest is None else min(needed, highest - lowest)
+            yield (
+                f"The test set ({images:,} images) is too small to detect the {family} tolerance of "
+                f"{change.check.limit:g} in {len(weak)} check(s). There a worsening must reach "
+                f"up to {needed:.3f} to be caught 4 times in 5."
+            )
+    if swamped := [
+        change.family
+        for change, each in tested
+        if each.detectable > max(2 * each.detectable_without_seeds, change.check.limit or 0)
+    ]:
+        yield (
+            f"Seeds vary more than test sets do in {listing(dict.fromkeys(swamped))}. There a worsening "
+            "is caught only if it is beyond the spread of the baseline's seeds."
+        )
