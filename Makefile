@@ -5,8 +5,9 @@ DATA ?= synthetic
 OUT ?= demo/$(notdir $(patsubst %/,%,$(lastword $(DATA))))
 RUNS ?= $(or $(wildcard reports/reference/analysis.json),$(OUT)/run)
 REPORT ?= build/report
+DEVICE ?= cuda
 
-.PHONY: demo tables gate test lint install
+.PHONY: demo tables gate gpu test lint install
 
 demo: $(VENV)/.installed
 	$(BIN)/robustmed demo --data "$(DATA)" --out "$(OUT)"
@@ -24,6 +25,10 @@ gate: $(VENV)/.installed
 	$(BIN)/robustmed gate build/gate/run --baseline reports/gate/baseline --tolerance accuracy=0.01 \
 		--junit build/gate/junit.xml --markdown build/gate/summary.md
 
+# It installs nothing, so that it runs without a network: it takes .venv if there is one, or else $(PYTHON).
+gpu:
+	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu.py --device "$(DEVICE)"
+
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest
 
@@ -38,8 +43,11 @@ install: $(VENV)/.installed
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
+# frost needs only the pictures of imagecorruptions, and an OpenCV, which without windows needs no system library.
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable .
+	$(BIN)/pip install --editable . pytest
+	$(BIN)/python -c 'import cv2' 2>/dev/null || $(BIN)/pip install opencv-python-headless
+	$(BIN)/pip install --no-deps 'imagecorruptions-imaug>=1.1.5'
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip

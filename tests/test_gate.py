@@ -273,3 +273,21 @@ def test_damage_that_differs_by_seed_is_not_noise_and_lost_seeds_are_missing():
         "1 seed(s) in the run but 3"
         in failures(make_run("one", {("m", 1): calibrated}), "--baseline", old)[0]
     )
+
+
+def test_ten_groups_are_enough_to_fail_one_ruined_cell_of_many():
+    conditions = [("clean", 0), *((f"k{kind}", 1) for kind in range(18))]
+    for name, change in (
+        ("old", calibrated),
+        ("new", lambda logits, s: logits if s else np.roll(logits, 1, 1)),
+    ):
+        table = pd.read_parquet(f"{make_run(f'{name}-images', {('m', 1): change}, conditions)}.parquet")
+        imported(name, table.assign(group=table.group % 10))
+    assert any(line.startswith("FAIL m, clean, nll") for line in failures("new", "--baseline", "old"))
+
+
+def test_seeds_may_come_in_several_runs_and_one_beyond_a_limit_is_named():
+    runs = [make_run(f"s{seed}", {("m", seed): each}) for seed, each in ((1, calibrated), (2, sharpened))]
+    robustmed("gate", *runs, "--baseline", runs[0], "--baseline", runs[1])
+    assert "1 seed(s) in the run but 2" in failures(runs[0], "--baseline", runs[0], "--baseline", runs[1])[0]
+    assert "passes, but a seed has" in robustmed("gate", *runs, "--max", "ece=0.1").stderr

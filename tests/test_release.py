@@ -60,9 +60,10 @@ def test_every_json_key_is_still_printed(command):
 
 @pytest.mark.parametrize("command", pinned("figures"))
 def test_a_released_run_gives_the_released_figures(command):
-    """Its bounds are left out: they covered too seldom, and test_statistics.py holds today's."""
+    """But for bounds, and tests that rest on rare classes: those were wrong. See test_statistics.py."""
     for new, row in zip(results(command, FORMAT1 / "run"), pinned("figures")[command], strict=True):
-        old = {key: value for key, value in row.items() if not key.endswith(BOUNDS)}
+        corrected = (*BOUNDS, "p", "p_holm", "better") if row.get("metric") == "macro_f1" else BOUNDS
+        old = {key: value for key, value in row.items() if not key.endswith(corrected)}
         assert {key: new[key] for key in old} == pytest.approx(old, abs=1e-9)
 
 

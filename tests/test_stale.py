@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 import torch
 from helpers import (
@@ -221,3 +222,13 @@ def test_overwrite_mends_a_folder_without_a_sound_manifest_and_keeps_the_cells_t
 def test_junk_in_place_of_a_trainings_state_is_bad_input(folders, junk):
     Path("model.resume").write_bytes(junk)
     assert "model.resume is damaged" in refusal("train", *TINY, "--data", folders, "--out", "model")
+
+
+def test_a_cell_that_has_lost_rows_is_refused_and_then_computed_again():
+    command = [*EVALUATE, "--model", "net.py:build", "--out", "run"]
+    robustmed(*command)
+    (path,) = RunFolder(Path("run")).cell_paths()
+    pq.write_table(pq.read_table(path).slice(0, 10), path)
+    assert "has lost or gained rows" in refusal("score", "run")
+    assert "is damaged" in robustmed(*command).stderr
+    robustmed("score", "run")

@@ -60,7 +60,7 @@ def test_intervals_of_every_metric_and_difference_cover_the_truth(count, grouped
 def test_a_rare_class_withholds_the_intervals_that_rest_on_it_and_says_why():
     labels = np.repeat([0, 1, 2], [200, 200, 9])
     for name, seed in (("a", 0), ("b", 1)):
-        logits = np.random.default_rng(seed).normal(size=(409, 3)) + (2 - seed) * np.eye(3)[labels]
+        logits = np.random.default_rng(seed).normal(size=(409, 3)) + (4 - 4 * seed) * np.eye(3)[labels]
         pd.DataFrame(logits, columns=["logit_x", "logit_y", "logit_df"]).assign(label=labels).to_csv(
             f"{name}.csv"
         )
@@ -74,6 +74,18 @@ def test_a_rare_class_withholds_the_intervals_that_rest_on_it_and_says_why():
     assert (tested["difference_low"], tested["better"]) == (None, "a")
     robustmed("report", "run", "--out", "report")
     assert "fewer of df (9)" in Path("report/report.html").read_text(encoding="utf-8")
+
+
+def test_one_image_of_a_rare_class_makes_no_winner():
+    labels = np.repeat([0, 1, 2], [200, 200, 1])
+    for name, last in (("a", 2), ("b", 0)):
+        table = pd.DataFrame(np.eye(3)[[*labels[:-1], last]] * 3, columns=["logit_x", "logit_y", "logit_z"])
+        table.assign(label=labels).to_csv(f"{name}.csv")
+    robustmed("score", "a.csv", "b.csv", "--out", "run")
+    assert (
+        min(row["p"] for row in results("compare", "run", "--metric", "balanced_accuracy,macro_f1,auroc"))
+        > 0.3
+    )
 
 
 def test_copies_of_an_image_do_not_narrow_an_interval():

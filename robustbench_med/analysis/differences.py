@@ -31,6 +31,10 @@ class Uncertainty:
         spread = sum(variance**2 / degrees for variance, degrees in parts)
         return cls(total**0.5, total**2 / spread if spread else 1.0)
 
+    def p_of(self, excess: float) -> float:
+        """The one-sided p-value of an excess over 0."""
+        return float(stdtr(self.freedom, -excess / max(self.error, 1e-300)))
+
     def margin(self, alpha: float = ALPHA) -> float:
         """Half the width of the two-sided interval."""
         return float(stdtrit(self.freedom, 1 - alpha / 2) * self.error)
@@ -39,7 +43,8 @@ class Uncertainty:
 def sampling_variance(resampled: Resampled) -> tuple[float, int]:
     """The variance of a value over test sets, and its degrees of freedom."""
     groups = resampled.groups
-    return resampled.variance * groups / (groups - 1), groups - 1
+    hidden = resampled.hidden_variance if (np.abs(resampled.values) > NEGLIGIBLE).any() else 0
+    return resampled.variance * groups / (groups - 1) + hidden, groups - 1
 
 
 def seed_variance(values: Sequence[float]) -> list[tuple[float, int]]:
@@ -102,10 +107,13 @@ class Difference:
         return max(low, -widest), min(high, widest)
 
     def p_above(self, sign: int) -> float:
-        """The one-sided p-value against "sign × the true difference is at most 0"."""
+        """The one-sided p-value against "sign × the true difference is at most 0".
+
+        It is never below the chance that every group leans one way, which a small test set cannot beat.
+        """
         if self.uncertainty is None or abs(self.value) < NEGLIGIBLE:
             return 1.0
-        return p_of(sign * self.value, self.uncertainty, self.sides[0].groups)
+        return max(self.uncertainty.p_of(sign * self.value), 0.5 ** self.sides[0].groups)
 
     @property
     def p(self) -> float:
@@ -117,14 +125,6 @@ class Difference:
         if self.uncertainty is None:
             return self
         return replace(self, uncertainty=Uncertainty.of_sum([sampling_variance(self.resampled)]))
-
-
-def p_of(excess: float, uncertainty: Uncertainty, groups: int) -> float:
-    """The one-sided p-value of an excess over 0.
-
-    It is never below the chance that every group leans one way, which a small test set cannot beat.
-    """
-    return max(float(stdtr(uncertainty.freedom, -excess / max(uncertainty.error, 1e-300))), 0.5**groups)
 
 
 def difference(first: BySeed, second: BySeed, metric: str) -> Difference | None:

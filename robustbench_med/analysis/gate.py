@@ -11,7 +11,7 @@ from robustbench_med.analysis.over_seeds import over_seeds
 from robustbench_med.analysis.regressions import regressions
 from robustbench_med.analysis.results import Results
 from robustbench_med.core.conditions import CLEAN, Condition, match_corruption
-from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.metrics.registry import MetricInfo, metrics_named
 
 
@@ -70,6 +70,10 @@ def _tolerances(run: Results, asked: Mapping[str, float]) -> dict[str, float]:
     tolerances = {key: each.tolerance for key, each in run.metrics.items() if each.tolerance is not None}
     testable = {key: each for key, each in run.metrics.items() if each.has_interval}
     for name in sorted(asked, key=testable.__contains__):
+        if name in run.metrics.keys() - testable:
+            raise InputError(
+                f"{name} has no test, and so no tolerance. Give it a limit, with --max or --min."
+            )
         if asked[name] < 0:
             raise InputError(f"The tolerance for {name} must be 0 or more, whichever way is worse.")
         tolerances |= {
@@ -137,6 +141,10 @@ def _limit(
     message = f"{found.mean:.4f} is {'within' if within else 'beyond'} the {kind} of {limit:g}"
     if undecided:
         message += ", but it has no interval" if bound is None else f", but its bound of {bound:.4f} is not"
+    if within and (
+        beyond := [v for cell in cells if sign * (v := cell.values[metric.name] or 0) > sign * limit]
+    ):
+        warn(f"The mean {metric.name} of {method} under {condition} passes, but a seed has {beyond[0]:.4f}.")
     passed = within and not undecided
     return Check(
         kind,

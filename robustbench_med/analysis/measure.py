@@ -1,7 +1,7 @@
 """Scores the cells of runs. Every command's figures start here."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from robustbench_med.analysis.methods import method_names
@@ -121,10 +121,15 @@ def check_has_cells(results: Results) -> Results:
 
 
 def say_caveats(all_results: Sequence[Results]) -> None:
-    """Say which intervals are withheld, and name the cells in which nearly every prediction is the same."""
+    """Say which intervals are withheld, and which cells have collapsed."""
     for reason in dict.fromkeys(results.basis.why_no_intervals() for results in all_results):
         if reason:
             note(reason)
+    warn_of_collapse(all_results)
+
+
+def warn_of_collapse(all_results: Iterable[Results]) -> None:
+    """Name the cells in which nearly every prediction is the same."""
     collapses = [
         f"{model.slot(condition)} ({cell.collapse})"
         for results in all_results

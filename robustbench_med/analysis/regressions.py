@@ -157,6 +157,8 @@ def _decided(change: _Change, evidence: Evidence | None, strict: bool) -> Check:
         words += "; the class is lost" + (" in some seeds" if found.first else "")
     elif beyond and p is not None:
         words += f"{'' if failed else ', but that may be noise'} (p = {p:.2g})"
+    if undecided and min(theirs := found.seeds[1]) <= found.first <= max(theirs) and len(theirs) > 1:
+        words += f"; the baseline's own seeds range from {min(theirs):.4f} to {max(theirs):.4f}"
     if undecided and (p is None or change.lost_from):
         words += ", but too few images tell"
     elif undecided and unbounded:

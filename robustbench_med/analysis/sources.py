@@ -6,7 +6,7 @@ from pathlib import Path
 
 from robustbench_med.analysis.analysis import Analysis, analyse
 from robustbench_med.analysis.means import warn_of_unshared
-from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins
+from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins, warn_of_collapse
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.results_csv import read_results_csv
 from robustbench_med.core.console import note
@@ -30,7 +30,8 @@ def read_against_baseline(
     new, old = open_runs(run), open_runs(baseline) if baseline else []
     both = views(comparable([*old, *new]))
     bins = settled_bins(both, None)
-    return measure(both[len(old) :], bins=bins), measure(both[: len(old)], bins=bins) if old else None
+    warn_of_collapse([ours := measure(both[len(old) :], bins=bins)])
+    return ours, measure(both[: len(old)], bins=bins) if old else None
 
 
 def read_analysis(sources: Sequence[RunSource], views: Views, against: str | None) -> Analysis:

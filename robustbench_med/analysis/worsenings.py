@@ -13,7 +13,6 @@ from robustbench_med.analysis.differences import (
     ALPHA,
     Difference,
     Uncertainty,
-    p_of,
     sampling_variance,
     seed_variance,
 )
@@ -49,10 +48,10 @@ class OneSided:
 
     @cached_property
     def p(self) -> float:
-        """The p-value, before any correction."""
+        """The p-value before any correction. It has no floor, or with few groups no check could ever fail."""
         if (excess := self.sign * self.found.value) < NEGLIGIBLE:
             return 1.0
-        return min(p_of(excess - part, noise, self.found.resampled.groups) for part, noise in self.ways)
+        return min(noise.p_of(excess - part) for part, noise in self.ways)
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ codecs.register_error("robustmed", _spell_in_ascii)
 
 def _drop_unread_output() -> None:
     """Keep Python's last flush from failing on a closed pipe, which would change the exit code."""
-    for stream in (sys.stdout, sys.stderr):
+    for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
         except OSError:

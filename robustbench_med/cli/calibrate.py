@@ -20,8 +20,6 @@ from robustbench_med.cli import options
 @options.overwrite_option
 def command(model: Path, out: Path, method: str, overwrite: bool, **settings: Any) -> None:
     """Fit a calibration on the validation split: clean, and under any conditions that are given."""
-    from robustbench_med.compute.devices import keep_freed_memory
     from robustbench_med.evaluation.calibrate import calibrate_command
 
-    keep_freed_memory()
     calibrate_command(model, out, method, overwrite, settings)

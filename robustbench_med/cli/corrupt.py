@@ -31,6 +31,7 @@ def command(
     split: str,
     limit: int | None,
     seed: int,
+    rng: str | None,
     device: str,
     overwrite: bool,
     **settings: Any,
@@ -52,17 +53,17 @@ def command(
         raise InputError("Say how to corrupt, with --corruption, --suite or --sigma.")
     check_free(out, overwrite)
     if image is not None:
-        _draw_sheet(image, plan, settings["size"], seed, out)
+        _draw_sheet(image, plan, settings["size"], seed, rng, out)
     else:
         target = pick_device(device)
         dataset = open_dataset(DataSpec(**given(location=data, **settings)))
         corruptors = plan.corruptors(dataset.record.name)
         check_size(corruptors, dataset.size)
-        export_split(dataset, dataset.rows(split, limit), corruptors, seed, target, out)
+        export_split(dataset, dataset.rows(split, limit), corruptors, seed, rng, target, out)
     note(f"Wrote {out}.")
 
 
-def _draw_sheet(image: Path, plan: "Plan", size: int | None, seed: int, out: Path) -> None:
+def _draw_sheet(image: Path, plan: "Plan", size: int | None, seed: int, rng: str | None, out: Path) -> None:
     from robustbench_med.corruptions.corruptor import check_size
     from robustbench_med.data.images import decode_file
     from robustbench_med.data.spec import DEFAULT_SIZE
@@ -73,6 +74,6 @@ def _draw_sheet(image: Path, plan: "Plan", size: int | None, seed: int, out: Pat
     corruptors = plan.corruptors("a single image")
     pixels = decode_file(image, DEFAULT_SIZE if size is None else size)
     check_size(corruptors, pixels.shape[-1])
-    sheet = contact_sheet(pixels, image.stem, corruptors, seed)
+    sheet = contact_sheet(pixels, image.stem, corruptors, seed, rng)
     out.parent.mkdir(parents=True, exist_ok=True)
     sheet.save(out)

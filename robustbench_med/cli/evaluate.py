@@ -33,14 +33,12 @@ def command(
     """Evaluate models on clean and corrupted images. Finished cells are reused; torchrun shards the rest."""
     from robustbench_med.analysis.rows import result_rows
     from robustbench_med.analysis.summaries import summarise
-    from robustbench_med.compute.devices import keep_freed_memory
     from robustbench_med.compute.ranks import joined
     from robustbench_med.core.console import note
     from robustbench_med.evaluation.model_sources import NamedModel
     from robustbench_med.evaluation.prepare import prepare_command
     from robustbench_med.evaluation.stored import evaluate_sweep
 
-    keep_freed_memory()
     views = options.take_views(settings)
     with joined() as ranks:
         sweep = prepare_command([NamedModel(each) for each in models], settings, foreign=True, ranks=ranks)

@@ -28,7 +28,6 @@ def command(
     **settings: Any,
 ) -> None:
     """Draw Grad-CAM maps under corruption, and measure how much of each lies in the lesion."""
-    from robustbench_med.compute.devices import keep_freed_memory
     from robustbench_med.core.console import note
     from robustbench_med.core.storage import check_free
     from robustbench_med.data.masks import Masks
@@ -36,7 +35,6 @@ def command(
     from robustbench_med.evaluation.model_sources import NamedModel
     from robustbench_med.evaluation.prepare import prepare_command
 
-    keep_freed_memory()
     if masks is None and settings["limit"] is None:
         settings["limit"] = show
     check_free(out, overwrite)

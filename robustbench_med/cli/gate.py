@@ -28,8 +28,8 @@ _BOUND: dict[str, Any] = {"multiple": True, "callback": _bounds, "metavar": "MET
 
 
 @click.command("gate")
-@click.argument("run", type=Path)
-@click.option("--baseline", type=Path, metavar="RUN", help="The run that RUN must not be worse than.")
+@click.argument("run", nargs=-1, required=True, type=Path)
+@click.option("--baseline", multiple=True, type=Path, metavar="RUN", help="What RUN must not be worse than.")
 @click.option(
     "--tolerance",
     help="Watch a metric. Always watched: ece=0.01, nll=0.02, brier=0.01, "
@@ -47,8 +47,8 @@ _BOUND: dict[str, Any] = {"multiple": True, "callback": _bounds, "metavar": "MET
 @options.view_options
 @options.json_option
 def command(
-    run: Path,
-    baseline: Path | None,
+    run: tuple[Path, ...],
+    baseline: tuple[Path, ...],
     tolerance: Bounds,
     maxima: Bounds,
     minima: Bounds,
@@ -64,7 +64,7 @@ def command(
     from robustbench_med.analysis.sources import read_against_baseline
     from robustbench_med.reports.verdict import as_text, write_verdict
 
-    both = read_against_baseline([run], [baseline] if baseline else [], options.take_views(settings))
+    both = read_against_baseline(run, baseline, options.take_views(settings))
     tightest = {metric: min(x for name, x in tolerance if name == metric) for metric, _ in tolerance}
     verdict = gate(*both, Rules(tightest, maxima, minima, corruption or (), strict))
     write_verdict(verdict, junit, markdown)

@@ -1,8 +1,9 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
@@ -59,6 +60,27 @@ plugin_option = click.option(
     "--plugin", multiple=True, type=Path, metavar="FILE.py", help="Runs it, for its corruptions."
 )
 
+rng_option = click.option(
+    "--rng",
+    type=click.Choice(["device", "portable"]),
+    help="portable draws the same noise on every device. Default: portable on a GPU, device on a CPU.",
+)
+
+
+def _names_checked_first(command: F) -> F:
+    """Refuse a mistyped corruption before the command loads torch. A plugin's names are not known yet."""
+
+    @wraps(command)
+    def checked(*args: Any, **settings: Any) -> Any:
+        from robustbench_med.core.names import check_corruptions
+
+        if not settings["plugin"]:
+            check_corruptions(settings["corruption"] or ())
+        return command(*args, **settings)
+
+    return cast(F, checked)
+
+
 condition_options = _together(
     click.option("--corruption", metavar="A,B", help="See `robustmed list`.", **comma_list(click.STRING)),
     click.option("--severity", metavar="1,3,5", help="Default: 1 to 5.", **comma_list(click.INT)),
@@ -72,6 +94,8 @@ condition_options = _together(
     ),
     plugin_option,
     click.option("--seed", type=int, default=0, help="The seed of the corruptions."),
+    rng_option,
+    _names_checked_first,
 )
 
 

@@ -30,15 +30,16 @@ def command(
     **settings: Any,
 ) -> None:
     """Measure what models cost, in one run: latency, throughput, FLOPs, parameters and memory."""
-    from robustbench_med.compute.devices import check_precision, keep_freed_memory, pick_device
+    from robustbench_med.compute.devices import check_precision, pick_device
     from robustbench_med.evaluation.model_sources import NamedModel, load_models, take_sources
     from robustbench_med.evaluation.profiling import FLOP_CONVENTION, profile
     from robustbench_med.runs.folder import RunFolder
 
-    keep_freed_memory()
     target = pick_device(device)
     check_precision(precision, target)
-    loaded = load_models(take_sources([NamedModel(each) for each in models], settings), target)
+    loaded = load_models(
+        take_sources([NamedModel(each) for each in models], settings, target), target, precision
+    )
     if out:
         held = {model.weights for model in RunFolder(out).load().manifest.models}
         if strangers := [each.record.name for each in loaded if each.record.weights not in held]:

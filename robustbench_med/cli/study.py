@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 @click.option("--split", type=click.Choice(["test", "val"]), help="Default: the file's, or test.")
 @options.limit_option
 @options.batch_size_option
+@options.rng_option
 @options.plugin_option
 @options.splitting_options
 @options.data_options
@@ -42,6 +43,7 @@ def command(
     split: str | None,
     limit: int | None,
     batch_size: int,
+    rng: str | None,
     plugin: tuple[Path, ...],
     device: str,
     precision: str,
@@ -50,23 +52,25 @@ def command(
     **data: Any,
 ) -> None:
     """Train, calibrate, evaluate and report all that a file defines. The same command resumes it."""
-    from robustbench_med.compute.devices import keep_freed_memory
+    from robustbench_med.studies.spelling import check_spelling
+
+    check_spelling(file, corruptions=not plugin)
+
     from robustbench_med.compute.ranks import joined
     from robustbench_med.corruptions.custom import load_plugins
     from robustbench_med.data.dataset import open_dataset
     from robustbench_med.evaluation.options import EvaluationOptions
     from robustbench_med.studies.definition import load_study
     from robustbench_med.studies.runner import report, run_seeds
-    from robustbench_med.studies.seed_plan import plan_seed, seeds_in
+    from robustbench_med.studies.seed_plan import plan_seed, seeds_in, with_stored_rng
     from robustbench_med.training.recipe_file import parse_setting
 
-    keep_freed_memory()
     load_plugins(plugin)
     study = load_study(
         file,
         data=given(**data),
         settings=dict(map(parse_setting, settings)),
-        evaluate=given(split=split, limit=limit),
+        evaluate=given(split=split, limit=limit, rng=rng),
     )
     if (out := out or Path("runs", file.stem)).is_file():
         raise InputError(f"{out} is a file, but a study needs a folder. Choose another --out.")
@@ -74,11 +78,12 @@ def command(
         evaluation = EvaluationOptions(
             ranks.device(device),
             study.plan,
-            **study.evaluate.model_dump(include={"split", "seed", "limit"}),
+            **study.evaluate.model_dump(include={"split", "seed", "limit", "rng"}),
             batch_size=batch_size,
             precision=precision,
             ranks=ranks,
         )
+        evaluation = with_stored_rng(evaluation, out)
         dataset = open_dataset(study.data)
         known = dict.fromkeys([*study.seeds, *(seeds or ()), *seeds_in(out)])
         plans = {seed: plan_seed(study, seed, dataset, evaluation, out) for seed in known}

@@ -43,13 +43,16 @@ def command(
     **keywords: Any,
 ) -> None:
     """Train a classifier. The same command resumes an interrupted one; torchrun makes it data-parallel."""
-    from robustbench_med.compute.devices import keep_freed_memory
+    from robustbench_med.core.names import check_method
+
+    if not any(each.partition("=")[0].strip() == "method" for each in settings):
+        check_method(method)
+
     from robustbench_med.compute.ranks import joined
     from robustbench_med.corruptions.custom import load_plugins
     from robustbench_med.training.recipe_file import load_recipe, parse_setting
     from robustbench_med.training.trainer import train_command
 
-    keep_freed_memory()
     load_plugins(plugin)
     overrides = dict(map(parse_setting, settings)) | given(
         epochs=epochs, input_size=input_size, backbone=backbone, encoder=encoder

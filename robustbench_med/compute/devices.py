@@ -1,9 +1,8 @@
 """The device and the arithmetic that a network runs on."""
 
-import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -37,18 +36,10 @@ def device_name(device: torch.device) -> str:
 def check_precision(precision: str, device: torch.device) -> None:
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
-    if precision == "bf16" and device.type == "cuda" and not torch.cuda.is_bf16_supported():
-        raise InputError(f"{device_name(device)} has no bf16. Use --precision fp32.")
-
-
-def keep_freed_memory() -> None:
-    """Ask glibc to reuse large blocks instead of mapping and zeroing them anew for every batch.
-
-    It affects the whole process, so it is for the command line and never for the Python API.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        for option in (-1, -3):  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD
-            ctypes.CDLL(None).mallopt(option, 2**31 - 1)
+    if precision == "bf16" and device.type == "cuda":
+        with torch.cuda.device(-1 if device.index is None else device.index):  # -1 is the current one
+            if not torch.cuda.is_bf16_supported(including_emulation=False):
+                raise InputError(f"{device_name(device)} has no bf16. Use --precision fp32.")
 
 
 def halved(batch_size: int, error: RuntimeError) -> int:
@@ -82,13 +73,44 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 
 @contextmanager
 def inference(device: torch.device, precision: str) -> Iterator[None]:
-    """Run networks without gradients, at `precision`.
+    """Run networks without gradients, at `precision`."""
+    with torch.no_grad(), full_float32(), autocast(device, precision):
+        yield
 
-    cuDNN's default, TF32, keeps 10 bits of mantissa and would let predictions move with the batch size.
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """Compute float32 in full and by deterministic kernels, whatever the process has set, and restore that.
+
+    TF32, cuDNN's default, keeps 10 bits of mantissa and would let predictions move with the batch size.
+    torch has old switches for it and new ones, and refuses to read the old once the new disagree with them.
+    Users' models may read the old, so those go first, and the new are set only where that was not enough.
     """
-    with (
-        torch.no_grad(),
-        torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-        autocast(device, precision),
-    ):
+    backends: Any = torch.backends
+    operations = [backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+    operations += [backends.cudnn.conv, backends.cudnn.rnn]
+    with ExitStack() as undo:
+
+        def switch(owner: object, name: str, value: object) -> None:
+            if (old := getattr(owner, name)) != value:
+                undo.callback(setattr, owner, name, old)
+                setattr(owner, name, value)
+
+        def put_back(before: list[str]) -> None:
+            for operation, old in zip(operations, before, strict=True):
+                if operation.fp32_precision != old:
+                    operation.fp32_precision = old
+
+        undo.callback(put_back, [each.fp32_precision for each in operations])
+        for name, value in (("enabled", True), ("benchmark", False), ("deterministic", True)):
+            switch(backends.cudnn, name, value)
+        with suppress(RuntimeError):
+            switch(backends.cudnn, "allow_tf32", False)
+        with suppress(RuntimeError):
+            if (matmul := torch.get_float32_matmul_precision()) != "highest":
+                undo.callback(torch.set_float32_matmul_precision, matmul)
+                torch.set_float32_matmul_precision("highest")
+        for operation in operations:
+            if operation.fp32_precision not in ("none", "ieee"):
+                operation.fp32_precision = "ieee"
         yield

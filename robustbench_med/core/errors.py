@@ -62,3 +62,12 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
             f"{purpose} needs the `{extra}` extra, which is missing. "
             f"In robustmed's checkout, run: pip install '.[{extra}]'"
         ) from error
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Begin any error's message with the place, such as a file, that it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error

@@ -32,6 +32,7 @@ class Corruptor:
     level: Any = None
     versions: tuple[tuple[str, str], ...] = ()  # of other packages that have a hand in the pixels
     source: str | None = None  # the digest of a user's own code
+    on_host: bool = False  # its work is on the CPU, wherever the images are
 
     def identity(self) -> list[object]:
         """With `source`, all that determines the pixels, beside the images, their ids and the protocol."""
@@ -40,7 +41,7 @@ class Corruptor:
         level = behaviour(self.operation, self.level) if self.source else repr(self.level)
         return [REVISION, *self.condition, level, *self.versions]
 
-    def apply(self, images: Tensor, ids: Sequence[str], seed: int) -> Tensor:
+    def apply(self, images: Tensor, ids: Sequence[str], seed: int, rng: str | None = None) -> Tensor:
         """Corrupt uint8 N×C×H×W images. Grey ones are corrupted as RGB and converted back."""
         if self.operation is None or not images.numel():
             return images
@@ -49,7 +50,7 @@ class Corruptor:
         result = torch.empty(images.shape, dtype=torch.uint8, device=images.device)
         for start in range(0, len(images), step):
             part = slice(start, start + step)
-            randomness = PerImageRandom((seed, *self.condition), ids[part], images.device)
+            randomness = PerImageRandom((seed, *self.condition), ids[part], images.device, rng)
             rgb = self.operation(images[part].expand(-1, 3, -1, -1).contiguous(), self.level, randomness)
             result[part] = rgb if images.shape[1] == 3 else luminance(rgb)
         return result
@@ -77,7 +78,7 @@ def create_corruptor(name: str, severity: float, backend: str = "torch") -> Corr
     versions = require(found.needs, f"The corruption {found.name}")
     level = found.levels[step - 1]
     source = None if found.published else source_digest(found, level)
-    return Corruptor(condition, found.operation, level, tuple(versions), source)
+    return Corruptor(condition, found.operation, level, tuple(versions), source, step in found.on_host)
 
 
 def checked_severity(severity: float) -> int:

@@ -1,6 +1,7 @@
 """Compression, resampling and warping."""
 
 import io
+import tempfile
 
 import numpy as np
 import torch
@@ -11,21 +12,26 @@ from torch.nn import functional
 from robustbench_med.compute.devices import to_device
 from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.corruptions.arithmetic import truncate
-from robustbench_med.corruptions.registry import corruption
+from robustbench_med.corruptions.registry import SEVERITIES, corruption
 from robustbench_med.corruptions.separable import block_taps, gaussian_taps
 
 
-@corruption([25, 18, 15, 10, 7])
+@corruption([25, 18, 15, 10, 7], on_host=SEVERITIES)
 def jpeg_compression(images: Tensor, quality: int, randomness: PerImageRandom) -> Tensor:
     """A round trip through Pillow's JPEG codec."""
     lines = images.transpose(1, 2).contiguous().cpu().numpy()  # N×H×C×W, which Pillow calls RGB;L
     size = images.shape[3], images.shape[2]
     result = np.empty_like(lines)
-
-    for source, target in zip(lines, result, strict=True):
-        file = io.BytesIO()
-        Image.frombytes("RGB", size, source, "raw", "RGB;L").save(file, "JPEG", quality=quality)
-        target.data.cast("B")[:] = Image.open(file, formats=["JPEG"]).tobytes("raw", "RGB;L")
+    with tempfile.TemporaryFile(
+        buffering=0
+    ) as file:  # only to a real file does Pillow encode without the GIL
+        for source, target in zip(lines, result, strict=True):
+            file.seek(0)
+            Image.frombytes("RGB", size, source, "raw", "RGB;L").save(file, "JPEG", quality=quality)
+            length = file.tell()
+            file.seek(0)
+            decoded = Image.open(io.BytesIO(file.read(length)), formats=["JPEG"])
+            target.data.cast("B")[:] = decoded.tobytes("raw", "RGB;L")
     return to_device(result, images.device).transpose(1, 2)
 
 

@@ -1,8 +1,8 @@
 """Registers MedMNIST-C's corruptions as `dataset/name`, with the parameters in medmnist_c.toml."""
 
-from robustbench_med.core.storage import package_toml
+from robustbench_med.core.names import medmnist_c_levels
 from robustbench_med.corruptions import artefacts, blur, colour, digital, noise
-from robustbench_med.corruptions.registry import CORRUPTIONS, Corruption, Operation
+from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES, Corruption, Operation
 
 _OPERATIONS: dict[str, Operation] = {
     "pixelate": digital.box_pixelate,
@@ -28,14 +28,14 @@ _OPERATIONS: dict[str, Operation] = {
     "characters": artefacts.characters,
 }
 _NEEDS = {"stain_deposit": ("medmnistc",), "characters": ("cv2",)}
-_LEVELS = package_toml(__package__, "medmnist_c.toml")
+_ON_HOST = dict.fromkeys(["jpeg_compression", "characters"], SEVERITIES)
 
-NAMES = {dataset: [f"{dataset}/{name}" for name in table] for dataset, table in _LEVELS.items()}
-CORRUPTIONS.update(
-    (
-        f"{dataset}/{name}",
-        Corruption(f"{dataset}/{name}", _OPERATIONS[name], tuple(levels), _NEEDS.get(name, ())),
-    )
-    for dataset, table in _LEVELS.items()
-    for name, levels in table.items()
-)
+for _dataset, _table in medmnist_c_levels().items():
+    for _name, _levels in _table.items():
+        CORRUPTIONS[f"{_dataset}/{_name}"] = Corruption(
+            f"{_dataset}/{_name}",
+            _OPERATIONS[_name],
+            tuple(_levels),
+            _NEEDS.get(_name, ()),
+            _ON_HOST.get(_name, ()),
+        )

@@ -1,14 +1,13 @@
 """The registry of corruptions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from torch import Tensor
 
 from robustbench_med.compute.randomness import PerImageRandom
-from robustbench_med.core.conditions import match_corruption
-from robustbench_med.core.errors import unknown
+from robustbench_med.core.names import full_name
 
 # (uint8 N×3×H×W, one severity's parameters, randomness) → new uint8 N×3×H×W. The input is left as it is.
 Operation = Callable[[Tensor, Any, PerImageRandom], Tensor]
@@ -24,6 +23,7 @@ class Corruption:
     operation: Operation
     levels: tuple[Any, ...]  # the parameters of each severity
     needs: tuple[str, ...] = ()  # modules of the `reference` extra
+    on_host: Container[int] = ()  # the severities whose work is a library's, on the CPU
     published: bool = True  # False for a user's own
     plugin: str = ""  # the digest of the file that registered it
 
@@ -31,11 +31,15 @@ class Corruption:
 CORRUPTIONS: dict[str, Corruption] = {}
 
 
-def corruption(levels: Sequence[Any], *, needs: tuple[str, ...] = ()) -> Callable[[Op], Op]:
+def corruption(
+    levels: Sequence[Any], *, needs: tuple[str, ...] = (), on_host: Container[int] = ()
+) -> Callable[[Op], Op]:
     """Register one of ImageNet-C's corruptions under its function's name."""
 
     def register(operation: Op) -> Op:
-        CORRUPTIONS[operation.__name__] = Corruption(operation.__name__, operation, tuple(levels), needs)
+        CORRUPTIONS[operation.__name__] = Corruption(
+            operation.__name__, operation, tuple(levels), needs, on_host
+        )
         return operation
 
     return register
@@ -43,6 +47,4 @@ def corruption(levels: Sequence[Any], *, needs: tuple[str, ...] = ()) -> Callabl
 
 def find(name: str) -> Corruption:
     """A corruption by its name, whose last word may be left out: `shot`, `dermamnist/defocus`."""
-    if (found := match_corruption(name, CORRUPTIONS)) is None:
-        raise unknown("corruption", name, CORRUPTIONS, "`robustmed list corruptions` gives the names.")
-    return CORRUPTIONS[found]
+    return CORRUPTIONS[full_name(name, CORRUPTIONS)]

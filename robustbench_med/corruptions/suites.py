@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict
 
 from robustbench_med.core.conditions import CLEAN, SWEEP
 from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.names import IMAGENET_C, IMAGENET_C_EXTRA, medmnist_c_lists
 from robustbench_med.core.storage import is_toml, read_toml, validated
-from robustbench_med.corruptions import medmnist_c
 from robustbench_med.corruptions.corruptor import NO_CORRUPTION, Corruptor, checked_severity, create_corruptor
 from robustbench_med.corruptions.registry import SEVERITIES
 
@@ -23,18 +23,14 @@ class Suite(BaseModel):
     sigmas: list[float] = []
 
 
-_COMMON = (
-    "gaussian_noise shot_noise impulse_noise defocus_blur glass_blur motion_blur zoom_blur snow frost fog "
-    "brightness contrast elastic_transform pixelate jpeg_compression"
-)
 OF_THE_DATASET = "medmnist-c"
 SUITES = {
     "imagenet-c": Suite(
-        description="The 15 common corruptions, as mCE uses them.", corruptions=_COMMON.split()
+        description="The 15 common corruptions, as mCE uses them.", corruptions=list(IMAGENET_C)
     ),
     "imagenet-c-extra": Suite(
         description="ImageNet-C's four validation corruptions.",
-        corruptions=["speckle_noise", "gaussian_blur", "spatter", "saturate"],
+        corruptions=list(IMAGENET_C_EXTRA),
     ),
     "gaussian-stress": Suite(
         description="Gaussian noise, σ 0.05 to 0.30.", sigmas=[0.05, 0.1, 0.15, 0.2, 0.25, 0.3]
@@ -44,7 +40,7 @@ SUITES = {
         f"{OF_THE_DATASET}/{dataset}": Suite(
             description=f"MedMNIST-C's list for {dataset}.", corruptions=names
         )
-        for dataset, names in medmnist_c.NAMES.items()
+        for dataset, names in medmnist_c_lists().items()
     },
 }
 _RELATIVES = {"HAM10000": "dermamnist", "APTOS2019": "retinamnist"}
@@ -63,7 +59,7 @@ def load_suite(name: str, dataset: str | None) -> Suite:
         if key not in SUITES:
             raise InputError(
                 f"MedMNIST-C has no list for {dataset}. Borrow one, as --suite {OF_THE_DATASET}/dermamnist, "
-                f"from: {listing(medmnist_c.NAMES, 12)}."
+                f"from: {listing(medmnist_c_lists(), 12)}."
             )
     if key not in SUITES:
         raise unknown("suite", name, SUITES, "Give a .toml file, or a name from `robustmed list suites`.")

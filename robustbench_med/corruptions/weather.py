@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from robustbench_med.compute.devices import to_device
+from robustbench_med.compute.devices import to_device, widest_float
 from robustbench_med.compute.randomness import PerImageRandom
-from robustbench_med.corruptions.arithmetic import truncate
+from robustbench_med.corruptions.arithmetic import truncate, widen
 from robustbench_med.corruptions.extra import package_folder
 from robustbench_med.corruptions.filters import streak
 from robustbench_med.corruptions.registry import corruption
@@ -82,20 +82,47 @@ def fog(images: Tensor, level: tuple[float, float], randomness: PerImageRandom) 
 
 
 def _plasma(uniform: Tensor, side: int, smoothness: float) -> Tensor:
-    """The diamond-square fractal on a torus, scaled from 0 to 1. Each round doubles the grid."""
-    grid = uniform.new_zeros(len(uniform), 1, 1)
-    amplitude = 1.0
-    while (n := grid.shape[1]) < side:
-        jitter = (uniform[:, n * n - 1 : 4 * n * n - 1] * 2 - 1).mul_(amplitude).view(-1, 3, n, n)
-        down, across = grid + grid.roll(-1, 1), grid + grid.roll(-1, 2)
-        centres = (down + down.roll(-1, 2)).div_(4).add_(jitter[:, 0])
-        finer = grid.new_empty(len(grid), 2 * n, 2 * n)
-        finer[:, ::2, ::2], finer[:, 1::2, 1::2] = grid, centres
-        finer[:, ::2, 1::2] = across.add_(centres + centres.roll(1, 1)).div_(4).add_(jitter[:, 1])
-        finer[:, 1::2, ::2] = down.add_(centres + centres.roll(1, 2)).div_(4).add_(jitter[:, 2])
-        grid, amplitude = finer, amplitude / smoothness**2
+    """The diamond-square fractal on a torus, scaled from 0 to 1."""
+    jitter = uniform.mul_(2).sub_(1)
+    start = (
+        jitter.new_zeros(len(jitter), 1, 1)
+        if jitter.device.type == "cpu"
+        else coarse_grid(jitter, side, smoothness)
+    )
+    grid = refined(start, jitter, side, smoothness)
     grid -= grid.amin((1, 2), keepdim=True)
     return grid.div_(grid.amax((1, 2), keepdim=True))
+
+
+def refined(grid: Tensor, jitter: Tensor, side: int, smoothness: float) -> Tensor:
+    """Double N×n×n grids until they have `side`. Each new point is its neighbours' mean, and some jitter."""
+    amplitude = 1.0
+    for _ in range(grid.shape[1].bit_length() - 1):
+        amplitude /= smoothness**2
+    while (n := grid.shape[1]) < side:
+        own = (jitter[:, n * n - 1 : 4 * n * n - 1] * amplitude).view(-1, 3, n, n)
+        down, across = grid + grid.roll(-1, 1), grid + grid.roll(-1, 2)
+        centres = (down + down.roll(-1, 2)).div_(4).add_(own[:, 0])
+        finer = grid.new_empty(len(grid), 2 * n, 2 * n)
+        finer[:, ::2, ::2], finer[:, 1::2, 1::2] = grid, centres
+        finer[:, ::2, 1::2] = across.add_(centres + centres.roll(1, 1)).div_(4).add_(own[:, 1])
+        finer[:, 1::2, ::2] = down.add_(centres + centres.roll(1, 2)).div_(4).add_(own[:, 2])
+        grid, amplitude = finer, amplitude / smoothness**2
+    return grid
+
+
+def coarse_grid(jitter: Tensor, side: int, smoothness: float) -> Tensor:
+    """The first rounds as one product, which suits a GPU: they are linear, and each is 20 small calls."""
+    n = min(side, 32)
+    return (
+        (widen(jitter[:, : n * n - 1]) @ _coarse_matrix(n, smoothness, jitter.device)).float().view(-1, n, n)
+    )
+
+
+@lru_cache(maxsize=2)
+def _coarse_matrix(side: int, smoothness: float, device: torch.device) -> Tensor:
+    units = torch.eye(side * side - 1, dtype=widest_float(device), device=device)
+    return refined(units.new_zeros(len(units), 1, 1), units, side, smoothness).flatten(1)
 
 
 @corruption(
@@ -107,6 +134,7 @@ def _plasma(uniform: Tensor, side: int, smoothness: float) -> Tensor:
         ("mud", 0.67, 0.4, 1, 0.65, 1.5),
     ],
     needs=("cv2",),
+    on_host=(1, 2, 3),
 )
 def spatter(
     images: Tensor, level: tuple[str, float, float, float, float, float], randomness: PerImageRandom

@@ -9,6 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from robustbench_med.compute.allocator import freed_memory_kept
 from robustbench_med.compute.devices import inference
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.console import progress
@@ -49,6 +50,7 @@ class _Look:
     layer: str
 
 
+@freed_memory_kept()
 def explain(sweep: Sweep, masks: Masks | None, shown: int, out: Path) -> list[Attention]:
     """Write a figure per condition of the first `shown` images, and give a row per model and condition."""
     rows: dict[tuple[int, int], Attention] = {}

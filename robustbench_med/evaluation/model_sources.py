@@ -83,7 +83,7 @@ class LoadedModel:
 
 
 def take_sources(
-    models: Sequence[NamedModel], keywords: dict[str, Any], *, foreign: bool = False
+    models: Sequence[NamedModel], keywords: dict[str, Any], device: torch.device, *, foreign: bool = False
 ) -> list[ModelSource]:
     """Read the models, with the options that it takes out of a command's. Only `foreign` allows others'."""
     inference = given(**{key: keywords.pop(key, None) for key in INFERENCE_KEYS})
@@ -92,7 +92,7 @@ def take_sources(
         said = given(**{key: keywords.pop(key, None) for key in ForeignOptions.model_fields})
         options = validated(ForeignOptions, said | given(classes=texts(said.get("classes"))), "model")
     models = list({(_identity(each.model), each.name): each for each in models}.values())
-    read = [_read(each.model, options) for each in models]
+    read = [_read(each.model, options, device) for each in models]
     described = options.model_dump(exclude_defaults=True, exclude={"trust"}) if options else {}
     if described and not any(isinstance(model, Foreign) for model in read):
         raise InputError(f"A robustmed checkpoint knows its own {listing(described)}. Leave that option out.")
@@ -105,7 +105,7 @@ def take_sources(
 
 
 def load_models(
-    sources: Sequence[ModelSource], device: torch.device, data: Dataset | None = None
+    sources: Sequence[ModelSource], device: torch.device, precision: str, data: Dataset | None = None
 ) -> list[LoadedModel]:
     """Make the classifiers. Foreign models need the `data`, for what they do not say themselves."""
     loaded = []
@@ -117,6 +117,7 @@ def load_models(
         else:
             assert data is not None
             classifier = ForeignClassifier(source.name, model, data.size, data.classes, data.task, device)
+            classifier.warn_if_not_in(precision)
             record = ModelRecord(
                 name=source.name, weights=classifier.identity(), details=classifier.details()
             )
@@ -136,7 +137,7 @@ def _identity(model: object) -> object:
     return Path(model).resolve() if isinstance(model, str | os.PathLike) else id(model)
 
 
-def _read(model: object, options: ForeignOptions | None) -> Checkpoint | Foreign:
+def _read(model: object, options: ForeignOptions | None, device: torch.device) -> Checkpoint | Foreign:
     if isinstance(model, NetworkClassifier):
         return Checkpoint.of_classifier(model)
     if isinstance(model, nn.Module) and options:
@@ -150,7 +151,7 @@ def _read(model: object, options: ForeignOptions | None) -> Checkpoint | Foreign
         raise InputError(f"A model must be {kinds}, not {type(model).__name__}.")
     if options is None or is_checkpoint(Path(model)):
         return Checkpoint.load(Path(model))
-    return load_foreign(os.fspath(model), options).told(options)
+    return load_foreign(os.fspath(model), options, device).told(options)
 
 
 def _names(models: Sequence[NamedModel], read: Sequence[Checkpoint | Foreign]) -> list[str]:

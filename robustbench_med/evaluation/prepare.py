@@ -15,7 +15,7 @@ from robustbench_med.evaluation.sweep import Sweep
 def prepare(sources: Sequence[ModelSource], data: Dataset, options: EvaluationOptions) -> Sweep:
     """Refuse what would give a wrong number, and load the models onto the device."""
     check_leaks(sources, data, options.split, data.rows(options.split, options.limit))
-    return Sweep(load_models(sources, options.device, data), data, options)
+    return Sweep(load_models(sources, options.device, options.precision, data), data, options)
 
 
 def prepare_command(
@@ -29,6 +29,6 @@ def prepare_command(
     """
     rest = dict(keywords)
     options = take_options(rest, ranks)
-    sources = take_sources(models, rest, foreign=foreign)
+    sources = take_sources(models, rest, options.device, foreign=foreign)
     location = rest.pop("data", None)
     return prepare(sources, resolve_data(sources, location, data_options(rest)), options)

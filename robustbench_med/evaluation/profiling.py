@@ -13,6 +13,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from robustbench_med.compute.allocator import freed_memory_kept
 from robustbench_med.compute.devices import device_name, inference
 from robustbench_med.core.console import progress
 from robustbench_med.evaluation.model_sources import LoadedModel
@@ -22,6 +23,7 @@ from robustbench_med.runs.schema import Cost
 FLOP_CONVENTION = "torch's FlopCounterMode: 2 per multiply-add, in convolutions and matrix products"
 
 
+@freed_memory_kept()
 def profile(
     models: Sequence[LoadedModel], device: torch.device, precision: str, batch_size: int, rounds: int
 ) -> list[Cost]:

@@ -5,12 +5,15 @@ Ranks split the batches of each condition between them, and pool their outputs.
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from robustbench_med.compute.devices import halved, inference, to_device
+from robustbench_med.compute.allocator import freed_memory_kept
+from robustbench_med.compute.devices import halved, inference
+from robustbench_med.compute.randomness import pick_rng
 from robustbench_med.core.classes import class_indices
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.console import note, progress
@@ -19,9 +22,10 @@ from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.corruptor import Corruptor, check_size
 from robustbench_med.data.cache import DECODER_REVISION
 from robustbench_med.data.dataset import Dataset
+from robustbench_med.evaluation.batches import CorruptedBatches
 from robustbench_med.evaluation.model_sources import LoadedModel
 from robustbench_med.evaluation.options import EvaluationOptions
-from robustbench_med.models.classifier import Batch
+from robustbench_med.models.classifier import Batch, Model, Output
 from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest, sweep_key
 
 Columns = dict[str, NDArray[np.float64]]  # a model's extras, and under "" its probabilities
@@ -70,6 +74,7 @@ class Sweep:
             device_type=self.options.device.type,
             precision=self.options.precision,
             task=self.data.task.name,
+            rng=pick_rng(self.options.rng, self.options.device),
         )
 
     @cached_property
@@ -105,7 +110,7 @@ class Sweep:
             + (f"; {total - missing} reused." if missing < total else ".")
         )
         share = self._share()
-        with progress("Evaluating", missing * len(share)) as advance:
+        with freed_memory_kept(), progress("Evaluating", missing * len(share)) as advance:
             for corruptor, models in work:
                 if models:
                     outputs = self.options.ranks.gather(self._predict(corruptor, models, share, advance))
@@ -125,35 +130,40 @@ class Sweep:
         advance: Callable[[int], None],
     ) -> list[Columns]:
         """Each model's outputs. They stay on the device to the end, so the host never waits for a batch."""
-        columns: list[dict[str, Tensor]] = [{} for _ in models]
+        batches, rows = self.batches(corruptor), self.rows[share.start : share.stop]
+        outputs: list[list[Output]] = [[] for _ in models]
         done = 0
-        while done < len(share):
-            part = slice(done, done + self.batch_size)
+        while done < len(rows):
             try:
-                batch = self.batch(corruptor, slice(share[part].start, share[part].stop))
-                self._fill(columns, models, batch, part, len(share))
+                for pool, finished in self._pools(batches, rows[done:], [each.classifier for each in models]):
+                    for kept, output in zip(outputs, finished, strict=True):
+                        kept.append(output)
+                    done += pool
+                    advance(pool * len(models))
             except RuntimeError as error:
                 self.batch_size = halved(self.batch_size, error)
-                continue
-            advance(len(share[part]) * len(models))
-            done = part.stop
-        return [{name: values.cpu().double().numpy() for name, values in kept.items()} for kept in columns]
+        return list(map(_on_host, outputs))
 
-    def _fill(
-        self,
-        columns: list[dict[str, Tensor]],
-        models: Sequence[LoadedModel],
-        batch: Batch,
-        part: slice,
-        length: int,
-    ) -> None:
-        with inference(self.options.device, self.options.precision):
-            for kept, model in zip(columns, models, strict=True):
-                output = model.classifier.infer(batch)
-                for name, values in {"": output.probabilities, **output.extras}.items():
-                    if name not in kept:
-                        kept[name] = values.new_empty(length, *values.shape[1:])
-                    kept[name][part] = values
+    def _pools(
+        self, batches: CorruptedBatches, rows: NDArray[np.int64], models: Sequence[Model]
+    ) -> Iterator[tuple[int, list[Output]]]:
+        """For each pool of batches, its number of images and each model's output.
+
+        A model starts on each batch, and finishes a whole pool at once.
+        """
+        size, options = self.batch_size, self.options
+        most = batches_to_pool(options.device)
+        pooled = size * max(1, min(most, *(model.most_to_finish() // size for model in models)))
+        feed = batches.of([rows[start : start + size] for start in range(0, len(rows), size)])
+        for pool in (rows[start : start + pooled] for start in range(0, len(rows), pooled)):
+            started = []
+            for batch in islice(feed, pooled // size):
+                with inference(options.device, options.precision):
+                    started.append([model.start(batch) for model in models])
+            named = batches.named(pool)
+            with inference(options.device, options.precision):
+                finished = [model.finish(own, named) for model, *own in zip(models, *started, strict=True)]
+            yield len(pool), finished
 
     def _cell(self, model: LoadedModel, condition: Condition, parts: Sequence[Columns]) -> Cell:
         extras = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -165,11 +175,26 @@ class Sweep:
             slot, data.classes, self.ids, self._groups, data.labels[self.rows], stated, extras, data.task
         )
 
+    def batches(self, corruptor: Corruptor) -> CorruptedBatches:
+        return CorruptedBatches(
+            self.data, corruptor, self.options.seed, self.protocol.rng, self.options.device
+        )
+
     def batch(self, corruptor: Corruptor, part: slice) -> Batch:
-        """A part of `rows`, corrupted on the device."""
-        clean = to_device(self.data.images(self.rows[part]), self.options.device)
-        key = (self.options.seed, *corruptor.condition)
-        return Batch(corruptor.apply(clean, self.ids[part], self.options.seed), self.ids[part], key)
+        """A part of `rows`, corrupted and on the device."""
+        (batch,) = self.batches(corruptor).of([self.rows[part]])
+        return batch
+
+
+def batches_to_pool(device: torch.device) -> int:
+    """Pooling saves a GPU launches. A CPU has none to save, and its caches suit small batches."""
+    return 1 if device.type == "cpu" else 16
+
+
+def _on_host(outputs: Sequence[Output]) -> Columns:
+    columns = [{"": each.probabilities, **each.extras} for each in outputs]
+    names = columns[0] if columns else ()
+    return {name: torch.cat([each[name] for each in columns]).cpu().double().numpy() for name in names}
 
 
 def check_finite(probabilities: NDArray[np.float64], slot: Slot, ids: Sequence[str]) -> None:

@@ -20,9 +20,16 @@ def resampled_sums(per_image: Floats, groups: Indices) -> Floats:
     """The sums of N×k values in each resample of the images' groups: RESAMPLES×k."""
     images = np.arange(len(groups))
     per_group = sparse.csr_array((np.ones(len(images)), (groups, images))) @ per_image
+    if RESAMPLES * len(per_group) <= _CHUNK:
+        return np.asarray(_counts_as_floats(len(per_group)) @ per_group)
     counts, step = resample_counts(len(per_group)), max(1, _CHUNK // len(per_group))
     chunks = (counts[start : start + step].astype(np.float64) for start in range(0, RESAMPLES, step))
     return np.vstack([chunk @ per_group for chunk in chunks])
+
+
+@lru_cache(maxsize=1)
+def _counts_as_floats(groups: int) -> Floats:
+    return resample_counts(groups).astype(np.float64)
 
 
 @lru_cache(maxsize=4)

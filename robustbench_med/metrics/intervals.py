@@ -25,7 +25,7 @@ class Resampled:
     groups: int  # the number of lesions or patients that it rests on
     rule: "IntervalRule"
     range: Range = (0, 1)
-    rarest: int | None = None  # of a mean over classes: the number of groups of its rarest class
+    class_groups: tuple[int, ...] = ()  # of a mean over classes: the number of groups of each
 
     @property
     def values(self) -> Floats:
@@ -47,7 +47,13 @@ class Resampled:
     @property
     def has_interval(self) -> bool:
         """Whether an interval would cover. Resamples cannot show the errors that a rare class never met."""
-        return self.is_testable and (self.rarest is None or self.rarest >= FEWEST_GROUPS)
+        return self.is_testable and all(each >= FEWEST_GROUPS for each in self.class_groups)
+
+    @property
+    def hidden_variance(self) -> float:
+        """The most variance that rare classes can add to a difference, which resamples do not show."""
+        rare = [groups for groups in self.class_groups if groups < FEWEST_GROUPS]
+        return sum(1 / groups / len(self.class_groups) ** 2 for groups in rare)
 
     def interval(self) -> Interval | None:
         """The 95% interval over test sets; None where the data cannot give one."""
@@ -60,7 +66,7 @@ class Resampled:
         """
         value, (lowest, highest) = float(self.values[0]), self.range
         if self.variance <= NEGLIGIBLE**2:
-            return 1 / (self.rarest or self.groups)
+            return 1 / min(self.class_groups, default=self.groups)
         room = (value - lowest) * (1 if highest is None else (highest - value) / (highest - lowest))
         return self.variance / room if room > NEGLIGIBLE else 1 / self.groups
 

@@ -74,8 +74,8 @@ def compute(sample: TaskSample, metrics: Sequence[Metric], *, resample: bool = T
                 groups = all_groups if by_class is None else int(by_class[index])
                 found[each.name] = replace(whole, rows=rows[:, :, index], groups=groups)
         else:
-            rarest = None if by_class is None else int(by_class[by_class > 0].min())
-            found[metric.name] = replace(whole, rarest=rarest)
+            present = () if by_class is None else tuple(by_class[by_class > 0].tolist())
+            found[metric.name] = replace(whole, class_groups=present)
     return found
 
 

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import timm
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +12,8 @@ from robustbench_med.records.architecture import Preprocessing
 
 def backbone_config(name: str) -> Any:
     """timm's settings for a backbone. An unknown name is an error."""
+    import timm  # here, because it takes as long to load as torch
+
     if not timm.is_model(name):
         raise unknown("backbone", name, timm.list_models(), "`timm.list_models()` gives the names.")
     try:
@@ -30,6 +31,8 @@ def create_backbone(
     name: str, input_size: int, *, pretrained: bool, channels: int = 3, **options: Any
 ) -> nn.Module:
     """A timm model in eval mode, tried at `input_size` before any weights are downloaded."""
+    import timm
+
     config = backbone_config(name)
     if channels != 3:
         options["in_chans"] = channels

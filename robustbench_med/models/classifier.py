@@ -1,5 +1,6 @@
 """The classifier that a sweep sees: uint8 images in, probabilities out."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -55,6 +56,7 @@ class Batch:
     images: Tensor
     ids: Sequence[str] | None = None  # without them, an image is known by its pixels
     key: Sequence[object] = ()  # the seed, corruption and severity
+    rng: str | None = None
     _shared: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, key: tuple[Hashable, ...], compute: Callable[[], T]) -> T:
@@ -69,7 +71,7 @@ class Batch:
     def randomness(self, device: torch.device) -> PerImageRandom:
         """Each image's random numbers for a model that samples. They are apart from the corruption's."""
         ids = content_ids(self.images) if self.ids is None else self.ids
-        return PerImageRandom(["model", *self.key], ids, device)
+        return PerImageRandom(["model", *self.key], ids, device, self.rng)
 
 
 class Output(NamedTuple):
@@ -91,6 +93,19 @@ class Model(ABC):
     @abstractmethod
     def infer(self, batch: Batch) -> Output:
         """The output before any calibration. It stays on the device, so the host need not wait for it."""
+
+    def start(self, batch: Batch) -> Any:
+        """All of `infer` that needs the pixels. What it gives is small."""
+        return self.infer(batch)
+
+    def finish(self, started: Sequence[Any], batch: Batch) -> Output:
+        """The output for several batches that were started, which `batch` names without their pixels."""
+        extras = {name: torch.cat([each.extras[name] for each in started]) for name in started[0].extras}
+        return Output(torch.cat([each.probabilities for each in started]), extras)
+
+    def most_to_finish(self) -> int:
+        """The number of images that `finish` can take at once in little memory."""
+        return sys.maxsize
 
     def calibrated(self, probabilities: Floats) -> Floats:
         """The probabilities that the model states, from those of `infer`, in the order of its classes."""

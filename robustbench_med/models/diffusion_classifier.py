@@ -1,5 +1,6 @@
 """A diffusion network as a classifier: how it samples, and how draws become probabilities."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,6 +12,8 @@ from robustbench_med.models.classifier import Batch, NetworkClassifier, Output
 from robustbench_med.models.diffusion_head import DiffusionHead
 from robustbench_med.models.dual_stream import DualStreamEncoder, Encoding
 from robustbench_med.records.inference import Sampling
+
+_MOST_VALUES = 2**24  # in one of the sampler's tensors
 
 
 class DiffusionNetwork(nn.Module):
@@ -37,10 +40,22 @@ class DiffusionClassifier(NetworkClassifier):
     def backbone(self) -> nn.Module:
         return self.network.encoder.backbone
 
-    @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
+        return self.read_out(self.start(batch), batch)
+
+    @torch.no_grad()
+    def start(self, batch: Batch) -> Encoding:
         key = ("encoding", self.encoder_key)
-        return self.read_out(batch.once(key, lambda: self.network.encoder(self.shared_inputs(batch))), batch)
+        encoding: Encoding = batch.once(key, lambda: self.network.encoder(self.shared_inputs(batch)))
+        return encoding
+
+    def finish(self, started: Sequence[Encoding], batch: Batch) -> Output:
+        """Sample for all the batches at once: a step is many small calls, however few the images."""
+        return self.read_out(Encoding(*map(torch.cat, zip(*started, strict=True))), batch)
+
+    def most_to_finish(self) -> int:
+        noise = len(self.classes) * (self.sampling.step_count if self.sampling.sampler == "ddpm" else 1)
+        return _MOST_VALUES // (self.sampling.draws * max(noise, self.network.head.denoiser.gate.in_features))
 
     @torch.no_grad()
     def read_out(self, encoding: Encoding, batch: Batch) -> Output:

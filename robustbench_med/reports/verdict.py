@@ -21,10 +21,10 @@ def headline(verdict: Verdict) -> str:
     failed, undecided = sum(not check.passed for check in checks), sum(check.undecided for check in checks)
     if failed:
         return f"The gate failed {failed} of {total} checks" + (
-            f"; {undecided} are undecided." if undecided else "."
+            f"; {undecided} undecided." if undecided else "."
         )
     if undecided:
-        return f"The gate passed, but {undecided} of its {total} checks are undecided. --strict fails those."
+        return f"The gate passed, with {undecided} of its {total} checks undecided. --strict fails those."
     return f"The gate passed all {total} checks."
 
 

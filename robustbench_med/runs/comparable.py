@@ -16,11 +16,28 @@ _DIGESTS = {"fingerprint": "the datasets differ", "images": "the images, labels 
 
 def protocol_changes(there: Protocol, here: Protocol, *, strict: bool) -> list[str]:
     """How two protocols differ. Unless `strict`, only in what both know and what bears on the predictions."""
+    apart = {"origin", "ordinal"}
+    if "import" in (there.origin, here.origin):
+        apart.add("rng")
+    if there.rng == here.rng == "portable":
+        apart.add("device_type")
     return [
         _DIGESTS.get(name, f"{name} is {old} there and {new} here")
         for (name, old), (_, new) in zip(there, here, strict=True)
-        if old != new and (strict or not (old is None or new is None or name in ("origin", "ordinal")))
+        if old != new and (strict or not (old is None or new is None or name in apart))
     ]
+
+
+def card_changes(there: Manifest, here: Manifest) -> list[str]:
+    """That two runs drew their noise on different cards, if they did: torch's numbers depend on the card."""
+    own_draws = all(
+        (each.protocol.device_type, each.protocol.rng) == ("cuda", "device") for each in (there, here)
+    )
+    return (
+        [f"rng is that of {there.device} there and of {here.device} here"]
+        if own_draws and there.device != here.device
+        else []
+    )
 
 
 def changed_conditions(there: Manifest, here: Manifest) -> list[Condition]:
@@ -44,7 +61,7 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
     runs = _with_one_naming(in_one_class_order(runs))
     for earlier, later in combinations(runs, 2):
         there, here = earlier.manifest, later.manifest
-        changes = protocol_changes(there.protocol, here.protocol, strict=False)
+        changes = protocol_changes(there.protocol, here.protocol, strict=False) + card_changes(there, here)
         changes = (
             changes
             or [f"{each} has other code or parameters" for each in changed_conditions(there, here)][:3]
@@ -52,7 +69,12 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
         if changes:
             raise InputError(
                 f"{earlier.path} and {later.path} cannot be compared: {'; '.join(changes)}. "
-                "Evaluate both on the same images with the same options."
+                "Evaluate both on the same images with the same options"
+                + (
+                    ", and with --rng portable."
+                    if any(each.startswith(("rng", "device")) for each in changes)
+                    else "."
+                )
             )
         if unrecorded := [*unrecorded_conditions(there, here), *unrecorded_conditions(here, there)]:
             warn(

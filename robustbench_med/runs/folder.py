@@ -72,6 +72,10 @@ class RunFolder:
                 belongs = key == manifest.cell_key(record, cell.slot.condition)
             else:
                 belongs = key == imported_key(manifest.protocol, cell)
+            if len(cell.ids) != manifest.protocol.n:
+                raise InputError(
+                    f"{self.cell_path(cell.slot)} is damaged: it has lost or gained rows. Remove it."
+                )
             if not belongs:
                 raise InputError(
                     f"{self.cell_path(cell.slot)} was not made with the data, model or corruption of its "

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from pydantic import model_validator
+
 from robustbench_med.core.classes import class_indices
 from robustbench_med.core.conditions import Condition, StoredCondition
 from robustbench_med.core.storage import Record, digest
@@ -35,6 +37,7 @@ class Protocol(Record):
     device_type: str | None = None
     precision: str | None = None
     task: str = DEFAULT_TASK.name
+    rng: str = "device"  # of a sweep: `portable` draws do not depend on `device_type`
 
 
 class Slot(Record):
@@ -62,6 +65,11 @@ class ModelRecord(Record):
     weights: str | None = None  # a digest of all that determines its predictions
     details: dict[str, Any] = {}  # noqa: RUF012 - a checkpoint's header, or what is known of a foreign model
     views: tuple[str, ...] = ()  # those that its predictions have passed through, and `edited`
+
+    @model_validator(mode="after")
+    def _has_a_sound_header(self) -> "ModelRecord":
+        self.header()
+        return self
 
     @classmethod
     def of_checkpoint(

@@ -8,7 +8,12 @@ from pathlib import Path
 from robustbench_med.core.errors import DamagedError, InputError, listing, warn
 from robustbench_med.core.storage import atomic_write, exclusive
 from robustbench_med.runs.cell_file import read_cell, read_key, write_cell
-from robustbench_med.runs.comparable import changed_conditions, protocol_changes, unrecorded_conditions
+from robustbench_med.runs.comparable import (
+    card_changes,
+    changed_conditions,
+    protocol_changes,
+    unrecorded_conditions,
+)
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.schema import Cell, Manifest, Slot
 
@@ -32,8 +37,11 @@ class RunWriter:
                 cell, _ = read_cell(path)
             except InputError:
                 _remove_damaged(path)
-            else:
+                continue
+            if len(cell.ids) == self.manifest.protocol.n:
                 yield cell
+            else:
+                _remove_damaged(path)
 
     def write(self, cell: Cell) -> None:
         write_cell(self.folder.cell_path(cell.slot), cell, self.keys[cell.slot])
@@ -88,8 +96,7 @@ def _reconcile(
         for slot in slots:
             planned.pop(slot, None)
 
-    if old.protocol != new.protocol:
-        changes = protocol_changes(old.protocol, new.protocol, strict=True)
+    if changes := protocol_changes(old.protocol, new.protocol, strict=True) + card_changes(old, new):
         discard(list(planned), f"results of another protocol ({'; '.join(changes)})")
         return new
 

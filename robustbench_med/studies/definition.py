@@ -1,8 +1,7 @@
 """Reads a study file. All that can be checked without the data is checked here."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -11,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.errors import InputError, listing, unknown, warn, within
 from robustbench_med.core.storage import is_toml, read_toml, validated
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.readers import is_name
@@ -55,6 +54,7 @@ class Evaluate(_Table):
     sigmas: list[float] = []
     backend: str = "torch"
     seed: int = 0
+    rng: Literal["device", "portable"] | None = None
     split: Literal["test", "val"] = "test"
     limit: int | None = Field(default=None, ge=1)
 
@@ -84,7 +84,7 @@ def load_study(
 ) -> Study:
     """Read a study, whose paths start at its folder. The other arguments override the file's tables."""
     keys, folder = read_toml(path), path.parent
-    with _within(str(path)):
+    with within(str(path)):
         file = validated(_File, keys, "study")
         if repeated := [seed for seed, count in Counter(file.seeds).items() if count > 1]:
             raise InputError(f"The seed {listing(repeated)} is listed twice.")
@@ -95,14 +95,6 @@ def load_study(
         suites = [str(folder / name) if is_toml(name) else name for name in wanted.suites]
         plan = Plan(wanted.corruptions, wanted.severities, wanted.sigmas, suites, wanted.backend)
         return Study(file.seeds, entries, _data(file.data, folder, data), wanted, plan, file.against)
-
-
-@contextmanager
-def _within(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error
 
 
 def _data(table: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any]) -> DataSpec:
@@ -118,7 +110,7 @@ def _data(table: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any]) 
 def _entries(file: _File, folder: Path, settings: Mapping[str, Any]) -> list[Entry]:
     entries: list[Entry] = []
     for name, table in file.methods.items():
-        with _within(f"method '{name}'"):
+        with within(f"method '{name}'"):
             own, inference = _method(table)
             if len(entries) + prod(map(len, own.vary.values())) > MOST_METHODS:
                 raise InputError(f"A study has at most {MOST_METHODS} methods. Split it.")

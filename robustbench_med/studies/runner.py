@@ -12,7 +12,6 @@ from robustbench_med.compute.ranks import Ranks
 from robustbench_med.core.console import note, notes_prefixed
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.evaluation.options import EvaluationOptions
-from robustbench_med.reports.build import write_report
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.studies.definition import Study
 from robustbench_med.studies.evaluation import Evaluate
@@ -82,6 +81,8 @@ def _refuse_conflicts(statuses: Sequence[tuple[Step | Evaluate, Status]]) -> Non
 
 def report(study: Study, plans: Sequence[SeedPlan], options: EvaluationOptions, out: Path) -> None:
     """Report on every finished seed in `out`, whichever machine it came from."""
+    from robustbench_med.reports.build import write_report  # it loads seaborn, which a dry run can spare
+
     name = run_name(options)
     with filelock.FileLock(out / ".lock"):  # seeds that run side by side may end together
         finished = {plan.seed: plan.evaluation for plan in plans if _all_done(plan.statuses())}

@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from robustbench_med.compute.randomness import pick_rng
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.models.checkpoint import header_of
+from robustbench_med.runs.folder import RunFolder
 from robustbench_med.studies.definition import Entry, Study
 from robustbench_med.studies.evaluation import Evaluate
 from robustbench_med.studies.steps import DONE, Calibrate, Status, Step, Train, statuses_of
@@ -38,6 +43,18 @@ class SeedPlan:
 def run_name(options: EvaluationOptions) -> str:
     """The name of a seed's run. Validation and samples have their own, so a look at them spoils nothing."""
     return options.split if options.limit is None else f"{options.split}-{options.limit}"
+
+
+def with_stored_rng(options: EvaluationOptions, out: Path) -> EvaluationOptions:
+    """Unless the user chose one, take the generator of the study's runs so far, so that all seeds compare."""
+    stored = set()
+    for seed in seeds_in(out):
+        with suppress(InputError):  # no run yet, or one that its status will show to be damaged
+            stored.add(RunFolder(out / f"seed-{seed}" / run_name(options)).manifest().protocol.rng)
+    if options.rng or len(stored) != 1 or pick_rng(None, options.device) in stored:
+        return options
+    note(f"Using --rng {min(stored)}, as the runs in {out} do.")
+    return replace(options, rng=min(stored))
 
 
 def seeds_in(out: Path) -> list[int]:

@@ -53,4 +53,4 @@ class Bgdb(Baseline):
 
     def loss(self, recipe: Recipe) -> nn.Module:
         weights = recipe.model_dump(include=set(BgdbRecipe.model_fields) - set(Recipe.model_fields))
-        return BGDBLoss(self.architecture.outputs, **weights)
+        return BGDBLoss(self.architecture.outputs, ignore_index=None, **weights)

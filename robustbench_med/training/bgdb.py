@@ -28,7 +28,7 @@ class BGDBLoss(nn.Module):
         sigma_weight: λ₃ for L_σ; likewise.
         task_weight: for L_y, the cross-entropy of the logits; 0 if you add a task loss of your own.
         width: of the diffusion model, which treats each position of dense logits alone.
-        ignore_index: positions with this label count in no term.
+        ignore_index: positions with this label count in no term. None spares a GPU the wait to find them.
     """
 
     beta: Tensor
@@ -46,7 +46,7 @@ class BGDBLoss(nn.Module):
         sigma_weight: float = 1.0,
         task_weight: float = 1.0,
         width: int = 64,
-        ignore_index: int = -100,
+        ignore_index: int | None = -100,
     ) -> None:
         super().__init__()
         self.classes, self.ignore_index = classes, ignore_index
@@ -86,8 +86,10 @@ class BGDBLoss(nn.Module):
                 f"BGDBLoss({self.classes}) takes logits N×C with labels N, or N×C×H×W with N×H×W; "
                 f"got {tuple(logits.shape)} and {tuple(labels.shape)}."
             )
-        used = labels != self.ignore_index
-        points, labels = logits.movedim(1, -1)[used].to(self.beta.dtype), labels[used]
+        points, labels = logits.movedim(1, -1).flatten(0, -2).to(self.beta.dtype), labels.flatten()
+        if self.ignore_index is not None:
+            used = labels != self.ignore_index
+            points, labels = points[used], labels[used]
         if not len(labels):
             return dict.fromkeys(self.weights, points.sum())
         with torch.autocast(logits.device.type, enabled=False):

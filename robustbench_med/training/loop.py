@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from robustbench_med.compute.devices import autocast, halved, inference, to_device
@@ -30,7 +30,12 @@ from robustbench_med.training.batch_loader import BatchLoader, Rows
 from robustbench_med.training.stage import Stage
 from robustbench_med.training.state import State
 
-SAVE_EVERY = 120.0  # seconds, besides the end of each epoch
+SAVE_EVERY = 120.0  # seconds, besides the ends of epochs
+_SMALL_STATE, _BYTES_A_SECOND = (
+    50e6,
+    10e6,
+)  # a larger state is saved no faster than this, however short epochs are
+_STEPS_BETWEEN_WAITS = 50
 _DIVERGED = "Training diverged: the network's output is not finite. Lower the recipe's learning rate."
 
 
@@ -70,6 +75,8 @@ class Loop:
         self.optimiser = torch.optim.AdamW(
             stage.parameters(), weight_decay=loader.recipe.weight_decay, fused=True
         )
+        weights, trained = (sum(each.nbytes for each in part.parameters()) for part in (network, stage))
+        self.rest = (2 * weights + 2 * trained - _SMALL_STATE) / _BYTES_A_SECOND  # seconds between saves
         self.objective: nn.Module = stage
         if ranks.size > 1:
             self.objective = DistributedDataParallel(
@@ -87,16 +94,12 @@ class Loop:
         saved_at = time.monotonic()
         with progress(f"Training the {self.stage.name}", self.total_steps, state.step) as advance:
             while state.step < self.total_steps:
-                started = time.monotonic()
-                state.epoch_loss += self._step(state.step)
-                state.epoch_seconds += time.monotonic() - started
-                state.step += 1
-                advance(1)
+                advance(self._some_steps(state))
                 if not self.ranks.leads:
                     continue
                 if epoch_over := state.step % self.steps_per_epoch == 0:
                     self._end_epoch(state)
-                if epoch_over or time.monotonic() - saved_at > SAVE_EVERY:
+                if time.monotonic() - saved_at >= (min(self.rest, SAVE_EVERY) if epoch_over else SAVE_EVERY):
                     state.modules, state.optimiser = self.modules.state_dict(), self.optimiser.state_dict()
                     state.save(state_path)
                     saved_at = time.monotonic()
@@ -110,7 +113,20 @@ class Loop:
             for name in ("exp_avg", "exp_avg_sq"):
                 moments[name] = torch.empty_like(parameter).copy_(moments[name])
 
-    def _step(self, step: int) -> float:
+    def _some_steps(self, state: State) -> int:
+        """Take steps within one epoch, and only then read their losses, for which the host must wait."""
+        started, left = time.monotonic(), self.steps_per_epoch - state.step % self.steps_per_epoch
+        count = 1 if self.loader.device.type == "cpu" else min(left, _STEPS_BETWEEN_WAITS)
+        losses = torch.stack([self._step(state.step + index) for index in range(count)])
+        total = sum(self.ranks.gather(float(losses.sum())))
+        if not math.isfinite(total):
+            raise InputError(_DIVERGED)
+        state.epoch_loss += total
+        state.epoch_seconds += time.monotonic() - started
+        state.step += count
+        return count
+
+    def _step(self, step: int) -> Tensor:
         loader, recipe = self.loader, self.loader.recipe
         stream = [loader.seed, zlib.crc32(self.stage.name.encode())]
         epoch, index = divmod(step, self.steps_per_epoch)
@@ -130,15 +146,13 @@ class Loop:
                     raise
                 self.at_a_time = halved(self.at_a_time, error)
         self.optimiser.step()
-        if not math.isfinite(value):
-            raise InputError(_DIVERGED)
         return value
 
-    def _gradients(self, rows: Rows, rng: np.random.Generator) -> float:
-        """Find the gradients of this rank's share of a batch, in pieces if need be, and give the loss."""
+    def _gradients(self, rows: Rows, rng: np.random.Generator) -> Tensor:
+        """Find the gradients of this rank's share of a batch, in pieces if need be, and give its loss."""
         loader, ranks = self.loader, self.ranks
         self.optimiser.zero_grad()
-        total, share = 0.0, np.array_split(rows, ranks.size)[ranks.rank]
+        losses, share = [], np.array_split(rows, ranks.size)[ranks.rank]
         for piece in np.array_split(share, math.ceil(len(share) / self.at_a_time)):
             inputs, labels = (
                 self.stage.inputs(loader, piece, rng),
@@ -147,8 +161,8 @@ class Loop:
             with autocast(loader.device, loader.precision):
                 loss = self.objective(inputs, labels).float() * (len(piece) / len(rows))
             (loss * ranks.size).backward()  # the ranks' gradients are averaged, and their shares may differ
-            total += float(loss.detach())
-        return sum(ranks.gather(total))
+            losses.append(loss.detach())
+        return torch.stack(losses).sum()
 
     def _validate(self) -> dict[str, float | None]:
         self.modules.eval()

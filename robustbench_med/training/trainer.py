@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from robustbench_med.compute.allocator import freed_memory_kept
 from robustbench_med.compute.devices import check_precision, device_name
 from robustbench_med.compute.ranks import ALONE, Ranks
 from robustbench_med.core.console import note
@@ -133,6 +134,7 @@ class Training:
                 raise
             return State(self.job)
 
+    @freed_memory_kept()
     def _train(self, state: State, loader: BatchLoader, ranks: Ranks) -> None:
         recipe, data = self.recipe, self.data
         torch.manual_seed(self.seed)
@@ -169,7 +171,7 @@ class Training:
         trained_on = data.content[data.rows("train")]
         checkpoint = method.finish(Checkpoint(header, state.best_weights, trained_on), loader)
         (_calibrated(checkpoint, loader) if recipe.calibrates else checkpoint).save(self.out)
-        self.state_path.unlink()
+        self.state_path.unlink(missing_ok=True)
 
 
 def _calibrated(checkpoint: Checkpoint, loader: BatchLoader) -> Checkpoint:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
 
@@ -11,10 +11,12 @@ from torch import Tensor, nn
 
 from robustbench_med.compute.devices import inference, widest_float
 from robustbench_med.core.errors import InputError, first_line, listing, warn
+from robustbench_med.core.keywords import given
 from robustbench_med.core.storage import digest
 from robustbench_med.core.user_objects import code_digest, is_users_code
+from robustbench_med.metrics.sample import Floats
 from robustbench_med.models.checkpoint import weights_digest
-from robustbench_med.models.classifier import Batch, Model, Output, preprocess
+from robustbench_med.models.classifier import Batch, Model, Output, memory_format, preprocess
 from robustbench_med.models.foreign.spec import Foreign
 from robustbench_med.records.architecture import Preprocessing
 from robustbench_med.tasks import Task
@@ -48,6 +50,7 @@ class ForeignClassifier(Model):
     ) -> None:
         facts, self.task = foreign.facts, task
         self.name, self.module, self._digest = name, foreign.module.eval().to(device), foreign.digest
+        self._foreign, self._layout = foreign, torch.contiguous_format
         self._code = _users_code(self.module)
         self._dtype = _first_float(self.module).dtype
         if (facts.mean is None) != (facts.std is None):
@@ -70,6 +73,11 @@ class ForeignClassifier(Model):
             )
 
         self._trial = self._try(device)
+        if foreign.computes_on:
+            warn(
+                f"{name} computes on the {foreign.computes_on}, since this ONNX Runtime cannot use {device}. "
+                "For CUDA, install onnxruntime-gpu in its place."
+            )
         self.outputs = facts.outputs or (
             "probabilities" if self._are_probabilities(self._trial).all() else "logits"
         )
@@ -109,8 +117,24 @@ class ForeignClassifier(Model):
             warn(
                 f"The output of {self.name} is random or depends on its batch. Was it saved in training mode?"
             )
+        self._layout = self._fastest_layout(usual, outputs)
         both = torch.cat([outputs, extreme]).cpu().double()
         return both[both.isfinite().all(1)]
+
+    def _fastest_layout(self, inputs: Tensor, outputs: Tensor) -> torch.memory_format:
+        """That of our own networks' inputs, if the model gives the same for it, as `view` may not."""
+        layout = memory_format(inputs.device)
+        with suppress(Exception), inference(inputs.device, "fp32"):
+            if torch.allclose(self._run(inputs.contiguous(memory_format=layout)), outputs, 1e-4, 1e-4):
+                return layout
+        return torch.contiguous_format
+
+    def warn_if_not_in(self, precision: str) -> None:
+        """Say where the model cannot compute in the precision that the run will record."""
+        if caveat := self._foreign.caveats.get(precision):
+            warn(f"{self.name} {caveat}.")
+        elif precision == "fp32" and self._dtype.itemsize < 4:
+            warn(f"{self.name} has {self._dtype} weights, and computes in that, not in float32.")
 
     def _are_probabilities(self, outputs: Tensor) -> Tensor:
         in_range = ((outputs >= 0) & (outputs <= 1 + self._tolerance)).all(1)
@@ -136,20 +160,24 @@ class ForeignClassifier(Model):
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
         """A single output is that of the second of two classes."""
-        outputs = self._run(preprocess(batch.images, self.preprocessing)).to(
-            widest_float(batch.images.device)
-        )
+        inputs = preprocess(batch.images, self.preprocessing).contiguous(memory_format=self._layout)
+        outputs = self._run(inputs).to(widest_float(batch.images.device))
         single = outputs.shape[1] == 1
         if self.outputs == "logits":
             return Output.of_logits(
                 torch.cat([torch.zeros_like(outputs), outputs], 1) if single else outputs, self.task
             )
-        if not (self._are_probabilities(outputs) | ~outputs.isfinite().all(1)).all():
+        proper = self._are_probabilities(outputs) | ~outputs.isfinite().all(1)
+        rows = torch.cat([(1 - outputs).clamp(min=0), outputs], 1) if single else outputs
+        return Output((rows / rows.sum(1, keepdim=True)).where(proper[:, None], -1), {})
+
+    def calibrated(self, probabilities: Floats) -> Floats:
+        """Refuse the rows that `infer` marked with −1. To refuse them there, it would have had to wait."""
+        if (probabilities < 0).any():
             raise InputError(
                 f"The outputs of {self.name} are not probabilities after all. Pass --outputs logits."
             )
-        rows = torch.cat([(1 - outputs).clamp(min=0), outputs], 1) if single else outputs
-        return Output(rows / rows.sum(1, keepdim=True), {})
+        return super().calibrated(probabilities)
 
     def details(self) -> dict[str, Any]:
         used = {
@@ -157,7 +185,7 @@ class ForeignClassifier(Model):
             "classes": self.classes,
             "outputs": self.outputs,
         }
-        return used | {"assumed": list(self.assumed)}
+        return used | given(computes_on=self._foreign.computes_on) | {"assumed": list(self.assumed)}
 
     def identity(self) -> str:
         """A digest of all that determines the predictions.

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from robustbench_med.core.errors import InputError, first_line, needs_extra
 from robustbench_med.models.foreign.spec import Facts, Foreign
 
+_ON_CUDA = "CUDAExecutionProvider"
 _ONNX_TYPES = {
     "tensor(float)": torch.float32,
     "tensor(float16)": torch.float16,
@@ -46,15 +48,17 @@ def _foreign(
     return Foreign(_Graph(run, batch, dtype), Facts(input_size=height), channels or 3)
 
 
-def load_onnx(path: Path) -> Foreign:
+def load_onnx(path: Path, device: torch.device) -> Foreign:
+    """Run an ONNX model on this device if ONNX Runtime can, and otherwise on the CPU, which is recorded."""
     with needs_extra("onnx", "An ONNX model"):
         import onnxruntime
 
-    providers = [
-        p
-        for p in ("CUDAExecutionProvider", "CPUExecutionProvider")
-        if p in onnxruntime.get_available_providers()
-    ]
+    providers: list[object] = ["CPUExecutionProvider"]
+    if device.type == "cuda" and _ON_CUDA in onnxruntime.get_available_providers():
+        index = torch.cuda.current_device() if device.index is None else device.index
+        providers.insert(
+            0, (_ON_CUDA, {"device_id": index, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"})
+        )
     try:
         session = onnxruntime.InferenceSession(path, providers=providers)
     except Exception as error:  # its errors have no base class of their own
@@ -72,7 +76,12 @@ def load_onnx(path: Path) -> Foreign:
             raise RuntimeError(first_line(error)) from error
 
     shape = [entry.shape[axis] for axis in (0, 3, 1, 2)] if channels_last else entry.shape
-    return _foreign(run, shape, _ONNX_TYPES[entry.type], path)
+    as_asked = device.type == "cpu" or _ON_CUDA in session.get_providers()  # it may fall back unasked
+    return replace(
+        _foreign(run, shape, _ONNX_TYPES[entry.type], path),
+        computes_on=None if as_asked else "cpu",
+        caveats={"bf16": "computes in the types that it was exported with, not in bf16"},
+    )
 
 
 def load_exported(path: Path, *, trust: bool) -> Foreign:
@@ -103,11 +112,14 @@ def load_exported(path: Path, *, trust: bool) -> Foreign:
     return _foreign(run, example.shape, example.dtype, path)
 
 
-def load_torchscript(path: Path) -> Foreign:
+def load_torchscript(path: Path, device: torch.device) -> Foreign:
+    """Load TorchScript straight onto the device: frozen weights are constants, which never move."""
     try:
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # the format is deprecated, which its users cannot help
-            return Foreign(torch.jit.load(path, map_location="cpu"))
+        with warnings.catch_warnings(action="ignore"):  # the format is deprecated, which users cannot help
+            module = torch.jit.load(path, map_location=device)
     except RuntimeError as error:
         raise InputError(f"{path} does not load with this torch: {first_line(error)}") from error
+    if device.type == "cuda" and "aten::_convolution" in str(module.inlined_graph):
+        caveat = "was traced, which fixed whether its convolutions use TF32. For float32, use torch.export"
+        return Foreign(module, caveats={"fp32": caveat})
+    return Foreign(module)

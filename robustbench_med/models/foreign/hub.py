@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import timm
 from huggingface_hub import hf_hub_download
 
 from robustbench_med.core.errors import InputError, first_line, listing, needs_extra
@@ -12,6 +11,7 @@ from robustbench_med.models.foreign.spec import Facts, Foreign
 
 
 def load(source: str) -> Foreign:
+    """Load the model in float32, whatever it was saved in, so that --precision decides."""
     try:
         config = _json(source, "config.json")
         return _timm(source) if "architecture" in config else _transformers(source)
@@ -35,6 +35,8 @@ def _json(source: str, name: str) -> dict[str, Any]:
 
 
 def _timm(source: str) -> Foreign:
+    import timm
+
     module = timm.create_model(
         source if source.startswith("hf-hub:") else f"local-dir:{source}", pretrained=True
     )
@@ -47,7 +49,7 @@ def _timm(source: str) -> Foreign:
         classes=[names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names,  # type: ignore[arg-type]
         outputs="logits",
     )
-    return Foreign(module, facts, config["input_size"][0])
+    return Foreign(module.float(), facts, config["input_size"][0])
 
 
 def _transformers(source: str) -> Foreign:
@@ -66,7 +68,7 @@ def _transformers(source: str) -> Foreign:
     facts: dict[str, Any] = {"outputs": "logits", "classes": None if names[0] == "LABEL_0" else names}
     if source.startswith("hf-hub:") or Path(source, "preprocessor_config.json").exists():
         facts |= _preprocessing(_json(source, "preprocessor_config.json"))
-    return Foreign(module, Facts(**facts), getattr(module.config, "num_channels", 3))
+    return Foreign(module.float(), Facts(**facts), getattr(module.config, "num_channels", 3))
 
 
 def _preprocessing(config: dict[str, Any]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def short_name(source: str) -> str:
     return path.stem if path.suffix.lower() in _SUFFIXES else path.name or path.resolve().name
 
 
-def load_foreign(source: str, options: ForeignOptions) -> Foreign:
+def load_foreign(source: str, options: ForeignOptions, device: torch.device) -> Foreign:
     if source.startswith("hf-hub:") or Path(source).is_dir():
         return hub.load(source)
     if match := _FUNCTION.fullmatch(source):
@@ -40,9 +40,9 @@ def load_foreign(source: str, options: ForeignOptions) -> Foreign:
         raise InputError(f"Name the function that builds the model, as in {source}:build.")
     members = {name.rpartition("/")[2] for name in _members(path)}
     if path.suffix.lower() == ".onnx":
-        graph = graphs.load_onnx(path)
+        graph = graphs.load_onnx(path, device)
     elif "constants.pkl" in members:
-        graph = graphs.load_torchscript(path)
+        graph = graphs.load_torchscript(path, device)
     elif members & {"archive_format", "serialized_exported_program.json"}:
         graph = graphs.load_exported(path, trust=options.trust)
     else:

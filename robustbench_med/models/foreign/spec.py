@@ -1,6 +1,7 @@
 """What is known of a foreign model, from its file or from the user."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from pydantic import Field
@@ -33,7 +34,9 @@ class Foreign:
     facts: Facts = field(default_factory=Facts)
     channels: int = 3
     digest: str = ""  # of weights or source files that the module's state dict does not show
+    computes_on: str | None = None  # the type of device, if not the one that it is given
+    caveats: Mapping[str, str] = field(default_factory=dict)  # by precision: how it cannot compute as asked
 
     def told(self, options: ForeignOptions) -> "Foreign":
         said = options.model_dump(include=set(Facts.model_fields), exclude_none=True)
-        return Foreign(self.module, self.facts.model_copy(update=said), self.channels, self.digest)
+        return replace(self, facts=self.facts.model_copy(update=said))

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import torchvision
 from torch import Tensor, nn
 
 from robustbench_med.core.errors import InputError, listing, unknown
@@ -82,6 +81,8 @@ def _build(options: ForeignOptions, outputs: int, channels: int) -> nn.Module:
     if library != "torchvision":
         size = options.input_size or backbone_config(options.arch or "").input_size[-1]
         return create_backbone(name, size, pretrained=False, channels=channels, num_classes=outputs)
+    import torchvision  # here, because it takes as long to load as torch
+
     if name not in (names := torchvision.models.list_models(torchvision.models)):
         raise unknown("torchvision model", name, names)
     # These two rescale their input only when built with ImageNet's weights, which a state dict does not show.

@@ -1,0 +1,28 @@
+"""Refuses a study file's mistyped names before torch is loaded. `definition` checks all the rest."""
+
+from pathlib import Path
+from typing import Any
+
+from robustbench_med.core.errors import within
+from robustbench_med.core.names import check_corruptions, check_method
+from robustbench_med.core.storage import read_toml
+
+
+def check_spelling(path: Path, *, corruptions: bool) -> None:
+    """Check the names of the methods and, unless a plugin may add some, of the corruptions."""
+    file = read_toml(path)
+    with within(str(path)):
+        for name in _table(file, "methods"):
+            own = _table(file["methods"], name)
+            overridden = any(
+                "method" in each for each in (_table(file, "set"), _table(own, "set"), _table(own, "vary"))
+            )
+            if own.keys() <= {"recipe", "set", "vary", "calibrate"} and not overridden:
+                with within(f"method '{name}'"):
+                    check_method(str(own.get("recipe", name)))
+        if corruptions and isinstance(names := _table(file, "evaluate").get("corruptions"), list):
+            check_corruptions(map(str, names))
+
+
+def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    return found if isinstance(found := parent.get(key), dict) else {}
