@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import zlib
@@ -68,6 +69,15 @@ def refusal(*args):
     assert "Traceback" not in result.stderr
     assert f"\n{result.stderr}".count("\nError:") == 1
     return result.stderr[result.stderr.index("Error:") :]
+
+
+def advice(*args):
+    """The message of a refusal, whose last sentence must hold something to type."""
+    message = refusal(*args).strip()
+    assert re.search(r"--[a-z]|robustmed [a-z]|pip install", re.split(r"\. (?=[A-Z])|\n", message)[-1]), (
+        message
+    )
+    return message
 
 
 def dataset(location, **options):

@@ -46,7 +46,9 @@ def test_audit_of_ham10000(ham10000):
 
 def test_bad_images_are_skipped_only_on_request_and_a_leak_is_loud(messy, checkpoint):
     command = ["evaluate", "--model", checkpoint, "--data", messy, "--out", "run"]
-    assert refusal(*command).endswith("--skip-unreadable.\n  f.png (not an image)\n  g (missing)\n")
+    assert refusal(*command).endswith(
+        "\n  f.png (not an image)\n  g (missing)\nReplace them, or leave them out: --skip-unreadable\n"
+    )
     assert (
         "LEAK: the split that data brings gives 2 of 3 test images"
         in robustmed(*command, "--skip-unreadable").stderr

@@ -56,7 +56,7 @@ def test_unreadable_images_are_listed_together():
 
 def test_images_are_decoded_once(monkeypatch):
     first = dataset(make_class_folders("data", 2))
-    monkeypatch.delattr(images, "open_image")
+    monkeypatch.delattr(images, "open_picture")
     second = dataset("data")
     assert isinstance(second.pixels, np.memmap)
     assert second.record == first.record

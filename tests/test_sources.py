@@ -63,7 +63,7 @@ def test_columns_and_images_can_be_named(images):
             [*ROWS, ("gone", "NA"), ("lost", "NA")],
             r"(?s)2 of the 6 images.*gone \(missing\).*lost",
         ),
-        (["image", "label"], [*ROWS, ("007.png", "mel")], "rows 2, 6"),
+        (["image", "label"], [*ROWS, ("007.png", "mel")], "another label in rows 2, 6"),
         (["image", "label"], [ROWS[0], (), (IDS[1], "")], "empty in row 4"),
         (["image", "label"], [*ROWS[1:], ("007", "Mel")], "letter case"),
         (["image", "label"], [(*row, "extra") for row in ROWS], "line 2"),

@@ -1,5 +1,6 @@
 """Scores the cells of runs. Every command's figures start here."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from robustbench_med.analysis.results import (
     in_reading_order,
     intervals_of,
 )
+from robustbench_med.core.classes import match_class
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
@@ -157,7 +159,25 @@ def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_Scored], list[S
             seen = is_seen(cell.slot.corruption, models[key].seen_corruptions)
             models[key].cells[cell.slot.condition] = measure_cell(cell, bins, seen=seen)
             stored.append(cell.slot)
+            if cell.slot.condition.is_clean:
+                _warn_if_misnamed(cell, record)
     return list(models.values()), stored
+
+
+def _warn_if_misnamed(cell: Cell, record: ModelRecord) -> None:
+    sample = cell.task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, DEFAULT_BINS)
+    if record.views or not (renamed := cell.task.better_naming(sample)):
+        return
+    fits = listing((f"'{output}' fits '{better}'" for output, better in renamed.items()), 6)
+    advice = "Check the labels, and the order of the outputs."
+    if outputs := record.named_outputs():
+        own = [cell.classes[match_class(name, cell.classes)] for name in outputs]
+        order = shlex.quote(",".join(renamed.get(name, name) for name in own))
+        advice = f"Look up the order that it was trained with. If it is this one, pass: --classes {order}"
+    warn(
+        f"WRONG CLASS ORDER? Of the outputs of {record.name}, {fits} far better. Its figures are as "
+        f"named. {advice}"
+    )
 
 
 def _in_order(scored: list[_Scored], slots: Sequence[Slot]) -> list[_Scored]:

@@ -34,6 +34,10 @@ class DataKeywords(TypedDict, total=False):
     id_column: str | None
     label_column: str | None
     group_column: str | None
+    metadata: PathLike | None
+    group_pattern: str | None
+    map_labels: Mapping[str, str] | str | None
+    bit_depth: int | None
     skip_unreadable: bool
 
 

@@ -1,13 +1,13 @@
 """`robustmed audit`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.output import print_json, print_table
-from robustbench_med.core.errors import listing
-from robustbench_med.core.keywords import given
+from robustbench_med.core.errors import InputError, listing
 
 _FINDINGS = {
     "groups_across_splits": "Groups that span splits",
@@ -21,15 +21,25 @@ _FINDINGS = {
 @click.argument("location", metavar="PATH")
 @options.splitting_options
 @options.data_options
+@click.option("--out", type=Path, metavar="FILE.csv", help="Write each image's label, group and split.")
+@options.overwrite_option
 @options.json_option
-def command(as_json: bool, **settings: Any) -> None:
+def command(location: str, out: Path | None, overwrite: bool, as_json: bool, **settings: Any) -> None:
     """Count a dataset's classes, and find leaks, duplicates and unreadable files."""
-    from robustbench_med.data.audit import audit
+    from robustbench_med.core.storage import check_free
+    from robustbench_med.data.audit import audit, write_split
     from robustbench_med.data.dataset import open_dataset
-    from robustbench_med.data.spec import DataSpec
+    from robustbench_med.data.spec import DataSpec, data_options
 
     settings["skip_unreadable"] = True
-    found = audit(open_dataset(DataSpec(**given(**settings))))
+    if out:
+        if out.suffix.lower() != ".csv":
+            raise InputError(f"The split is written as CSV. Try: --out {out.with_suffix('.csv')}")
+        check_free(out, overwrite)
+    data = open_dataset(DataSpec(location=location, **data_options(settings)))
+    found = audit(data)
+    if out:
+        write_split(data, out)
     if as_json:
         print_json(found)
         return

@@ -7,7 +7,6 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.core.errors import InputError
-from robustbench_med.core.keywords import given
 
 if TYPE_CHECKING:
     from robustbench_med.corruptions.suites import Plan
@@ -42,7 +41,7 @@ def command(
     from robustbench_med.core.storage import check_free
     from robustbench_med.corruptions.corruptor import check_size
     from robustbench_med.data.dataset import open_dataset
-    from robustbench_med.data.spec import DataSpec
+    from robustbench_med.data.spec import DataSpec, data_options
     from robustbench_med.evaluation.options import take_plan
     from robustbench_med.evaluation.pictures import export_split
 
@@ -53,17 +52,19 @@ def command(
         raise InputError("Say how to corrupt, with --corruption, --suite or --sigma.")
     check_free(out, overwrite)
     if image is not None:
-        _draw_sheet(image, plan, settings["size"], seed, rng, out)
+        _draw_sheet(image, plan, settings, seed, rng, out)
     else:
         target = pick_device(device)
-        dataset = open_dataset(DataSpec(**given(location=data, **settings)))
+        dataset = open_dataset(DataSpec(location=data or "", **data_options(settings)))
         corruptors = plan.corruptors(dataset.record.name)
         check_size(corruptors, dataset.size)
         export_split(dataset, dataset.rows(split, limit), corruptors, seed, rng, target, out)
     note(f"Wrote {out}.")
 
 
-def _draw_sheet(image: Path, plan: "Plan", size: int | None, seed: int, rng: str | None, out: Path) -> None:
+def _draw_sheet(
+    image: Path, plan: "Plan", settings: dict[str, Any], seed: int, rng: str | None, out: Path
+) -> None:
     from robustbench_med.corruptions.corruptor import check_size
     from robustbench_med.data.images import decode_file
     from robustbench_med.data.spec import DEFAULT_SIZE
@@ -72,7 +73,9 @@ def _draw_sheet(image: Path, plan: "Plan", size: int | None, seed: int, rng: str
     if out.suffix.lower() != ".png" or out.resolve() == image.resolve():
         raise InputError(f"The sheet must be a new .png file, not {out}.")
     corruptors = plan.corruptors("a single image")
-    pixels = decode_file(image, DEFAULT_SIZE if size is None else size)
+    pixels = decode_file(
+        image, DEFAULT_SIZE if (size := settings["size"]) is None else size, settings["bit_depth"]
+    )
     check_size(corruptors, pixels.shape[-1])
     sheet = contact_sheet(pixels, image.stem, corruptors, seed, rng)
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ from robustbench_med.cli.output import print_results, print_summary
 @options.model_options
 @options.sweep_options
 @click.option("--arch", metavar="NAME", help="Of a state dict: a timm name, or torchvision:NAME.")
+@click.option("--weights", metavar="KEY", help="Which of its sets of weights. Default: the EMA ones, if any.")
 @click.option("--input-size", type=int, metavar="N", help="Of a foreign model. Default: the protocol size.")
 @click.option(
     "--mean", metavar="R,G,B", help="Its normalisation, 0-1 scale.", **options.comma_list(click.FLOAT)

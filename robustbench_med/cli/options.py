@@ -43,7 +43,11 @@ data_options = _together(
     click.option("--images", metavar="DIR", help="Where a label table's images are, if not below it."),
     click.option("--id-column", metavar="NAME", help="The label table's column of image ids."),
     click.option("--label-column", metavar="NAME", help="Its column of labels."),
-    click.option("--group-column", metavar="NAME", help="Its column of lesions or patients."),
+    click.option("--group-column", metavar="NAME", help="Its column of lesions or patients, or none."),
+    click.option("--metadata", metavar="TABLE", help="A second table, with each image's lesion or patient."),
+    click.option("--group-pattern", metavar="REGEX", help="Its first capture in a path is the patient."),
+    click.option("--map-labels", metavar="OLD=NEW,...", help="Rename or merge labels; * is all the others."),
+    click.option("--bit-depth", type=click.IntRange(1, 16), help="Of the grey values in 16-bit files."),
     click.option("--skip-unreadable", is_flag=True, default=None, help="Leave out missing or broken images."),
 )
 

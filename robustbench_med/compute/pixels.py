@@ -2,7 +2,10 @@
 
 import hashlib
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from robustbench_med.core.errors import InputError
@@ -27,3 +30,8 @@ def luminance(images: Tensor) -> Tensor:
     red, green, blue = torch.chunk(images.int(), 3, dim=1)
     total = (red * 19595).add_(green, alpha=38470).add_(blue, alpha=7471)
     return total.add_(1 << 15).bitwise_right_shift_(16).byte()
+
+
+def as_picture(pixels: NDArray[np.uint8]) -> Image.Image:
+    """C×H×W → a grey or RGB picture."""
+    return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))

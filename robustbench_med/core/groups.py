@@ -1,6 +1,8 @@
 """Joins images into the groups that are split and resampled whole."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -20,3 +22,21 @@ def merge_groups(ids: Sequence[str], columns: Iterable[Sequence[object]]) -> lis
     for component, image_id in zip(components, ids, strict=True):
         names[component] = min(names.get(component, image_id), image_id)
     return [names[component] for component in components]
+
+
+def with_lesions_of_patients(columns: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
+    """The group columns, in which a lesion number that several patients have is another lesion for each."""
+    owners = [values for name, values in sorted(columns.items()) if re.match("patient|subject|pid", name)]
+    patients = [next(filter(None, row), "") for row in zip(*owners, strict=True)]
+    result = dict(columns)
+    for name in (name for name in columns if owners and name.startswith("lesion")):
+        pairs = list(zip(columns[name], patients, strict=True))
+        uses = Counter(lesion for lesion, patient in set(pairs) if lesion and patient)
+        result[name] = [f"{lesion} of {patient}" if uses[lesion] > 1 else lesion for lesion, patient in pairs]
+    return result
+
+
+def looks_like_bands(values: Sequence[str]) -> bool:
+    """Whether a column called `group` has so few values that it is more likely an age band or a study arm."""
+    count = len(set(values) - {""})
+    return 0 < count < 10 and len(values) >= 3 * count

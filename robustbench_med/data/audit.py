@@ -1,11 +1,20 @@
 """What is in a dataset, and what in it would spoil a result."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError
 from robustbench_med.core.groups import merge_groups
+from robustbench_med.core.storage import atomic_write, exclusive_file
+from robustbench_med.core.tables import csv_bytes
 from robustbench_med.data.dataset import Dataset
+from robustbench_med.data.splits import check_validation_size
 
 
 def audit(data: Dataset) -> dict[str, Any]:
@@ -22,6 +31,7 @@ def audit(data: Dataset) -> dict[str, Any]:
         kept = [rows for rows in found if differing is None or len({differing[row] for row in rows}) > 1]
         return [[data.ids[row] for row in rows] for rows in kept]
 
+    check_validation_size(int((data.splits == "val").sum()))
     stated_groups = merge_groups(data.ids, [data.ids, *data.group_columns])
     splits, labels = data.splits.tolist(), data.labels.tolist()
     identical, counts = sets(data.content.tolist()), Counter(zip(splits, labels, strict=True))
@@ -42,3 +52,24 @@ def audit(data: Dataset) -> dict[str, Any]:
         "identical_with_conflicting_labels": named(identical, labels),
         "unreadable": data.record.skipped,
     }
+
+
+def write_split(data: Dataset, out: Path) -> None:
+    """Write a label table with the split. Its paths start at its own folder, so `--data` reads it too."""
+    if out.resolve() in (
+        Path(each) for each in (data.record.spec.location, data.record.spec.metadata) if each
+    ):
+        raise InputError(f"{out} is the data's own table. Choose another: --out split.csv")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    columns = {
+        "id": data.ids,
+        "label": [data.classes[each] for each in data.labels],
+        "group": data.groups,
+        "split": data.splits,
+    }
+    if data.files:
+        folder = out.parent.resolve()
+        columns = {"path": [Path(os.path.relpath(each, folder)).as_posix() for each in data.files]} | columns
+    with exclusive_file(out), atomic_write(out) as file:
+        file.write(csv_bytes(pd.DataFrame(columns).iloc[data.rows("all")]))
+    note(f"Wrote {out}.")

@@ -1,6 +1,7 @@
 """Settles a dataset's classes and their order, on which QWK depends."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -35,7 +36,8 @@ def settle_classes(
         )
     if twins := lookalikes(found):
         raise InputError(
-            f"{source.name} has labels that differ only in spelling or letter case: {listing(twins)}."
+            f"{source.name} has labels that differ only in spelling or letter case: {listing(twins)}. "
+            f"Correct them, or merge them: --map-labels {shlex.quote(f'{twins[1]}={twins[0]}')}"
         )
     classes, ordered = spec.grades or source.classes or found, bool(spec.grades or source.ordinal)
     _check_covers(source, found, classes)
@@ -52,7 +54,7 @@ def settle_classes(
     if (spec.ordinal or source.ordinal) and not (ordered or _consecutive(classes)):
         raise InputError(
             f"The grades of {source.name} ({listing(classes)}) are not consecutive integers, so their order "
-            "is not known. List every grade, lowest first, with --grades."
+            "is not known. List every grade, lowest first: --grades A,B,C"
         )
     return classes, ordered or spec.ordinal or source.ordinal
 
@@ -64,7 +66,7 @@ def _check_covers(source: Source, labels: Sequence[str], classes: Sequence[str])
     if strangers := [label for label in labels if label.casefold() not in known]:
         raise InputError(
             f"Class mismatch: {source.name} has the labels {listing(strangers)}, which are not among "
-            f"the classes {listing(classes)}. Check the data, or rename its labels."
+            f"the classes {listing(classes)}. Check the data, or rename its labels: --map-labels OLD=NEW,..."
         )
 
 

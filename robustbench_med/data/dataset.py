@@ -1,5 +1,7 @@
 """A dataset under the protocol: decoded, grouped and split."""
 
+import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,19 +9,24 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.core.groups import merge_groups
 from robustbench_med.core.storage import digest
-from robustbench_med.data.cache import cached_images
+from robustbench_med.data.cache import DECODER_REVISION, CachedImages, cached_images
 from robustbench_med.data.classes import ModelClasses, settle_classes
+from robustbench_med.data.labels import with_labels_mapped, without_joined_findings
 from robustbench_med.data.limits import check_count
+from robustbench_med.data.patients import describe_groups, with_groups
+from robustbench_med.data.pixels import PixelRules, check_depth, needs_depth
 from robustbench_med.data.readers import read_source
 from robustbench_med.data.source import Source
-from robustbench_med.data.spec import DEFAULT_SIZE, DataRecord, DataSpec, checked_size
+from robustbench_med.data.spec import DEFAULT_SIZE, PATH_KEYS, DataRecord, DataSpec, Reading, checked_size
 from robustbench_med.data.splits import make_splits
 from robustbench_med.tasks.task import Targets, Task
 
 SPLITS = ("test", "val", "train", "all")
+_REVISION = 2  # of the rules for reading; see `DataRecord`
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,9 @@ class Dataset:
     own_split: bool  # the data says which images are for testing
     content: NDArray[np.uint64]  # equal for identical images
     pixels: NDArray[np.uint8]  # N×C×size×size, mapped from the cache
+    decoder: int  # the first revision of the decoding that gave these pixels
+    files: Sequence[Path] | None = None  # None for arrays
+    outdated: Sequence[str] = ()  # see `Source`
 
     @property
     def size(self) -> int:
@@ -61,17 +71,31 @@ class Dataset:
 
 
 def open_dataset(spec: DataSpec, of_model: ModelClasses | None = None) -> Dataset:
-    source = read_source(spec)
-    check_count(len(source.ids), source.name)
+    """Read, decode, group and split a dataset. Each refusal ends with something to type."""
+    try:
+        return _open(Reading(**dict(spec)), of_model)
+    except InputError as error:
+        if re.search(r"--[a-z]|pip install|robustmed ", re.split(r"\. (?=[A-Z])", str(error))[-1]):
+            raise
+        raise InputError(f"{error} Then check with: robustmed audit {shlex.quote(spec.location)}") from error
+
+
+def _open(spec: Reading, of_model: ModelClasses | None) -> Dataset:
+    unmapped = read_source(spec)
+    check_count(len(unmapped.ids), unmapped.name)
+    source = with_groups(without_joined_findings(with_labels_mapped(unmapped, spec), spec), spec)
+    note(f"{source.name}: {len(source.ids):,} images, from {source.origin}. {describe_groups(source)}")
+    if len(set(source.labels)) == 1:
+        warn(f"Every image of {source.name} has the label '{source.labels[0]}'. Are these the true labels?")
     classes, ordinal = settle_classes(source, spec, of_model)
     size = checked_size((source.images.stored_size or DEFAULT_SIZE) if spec.size is None else spec.size)
-    cached = cached_images(source, size)
+    cached, decoder, outdated = _decoded(source, size, spec)
     _report_unreadable(list(cached.unreadable.values()), source, spec.skip_unreadable)
 
     contents = ["" if row in cached.unreadable else key for row, key in enumerate(cached.content.tolist())]
-    groups = merge_groups(source.ids, [*source.groups, contents])
+    groups = merge_groups(source.ids, [*source.groups.values(), contents])
     units = groups if spec.split_by == "group" else source.ids
-    splits = make_splits(source.labels, units, spec.split_seed, source.splits)
+    splits = make_splits(unmapped.labels, units, spec.split_seed, source.splits)  # a map moves no image
     order = np.argsort(source.ids)
     split_digest = digest(splits[order].tolist())  # skipping an image moves no other to another split
     splits[list(cached.unreadable)] = ""
@@ -79,29 +103,47 @@ def open_dataset(spec: DataSpec, of_model: ModelClasses | None = None) -> Datase
 
     facts = [source.ids, source.labels, groups, source.splits or [""] * len(order), cached.stored.tolist()]
     settled = {"location": source.location, "size": size}
-    if spec.images:
-        settled["images"] = str(Path(spec.images).resolve())
+    settled |= {key: str(Path(getattr(spec, key)).resolve()) for key in PATH_KEYS if getattr(spec, key)}
+    decoding = [[decoder, spec.bit_depth]] if decoder > 1 else []
     return Dataset(
         record=DataRecord(
             name=source.name,
-            spec=spec.model_copy(update=settled),
-            fingerprint=digest([digest([column[row] for row in order]) for column in facts]),
+            spec=DataSpec.model_validate(spec.model_dump() | settled),
+            fingerprint=digest([digest([column[row] for row in order]) for column in facts], *decoding),
             official=source.official,
             split_digest=split_digest,
             skipped={source.ids[row]: reason for row, reason in cached.unreadable.items()},
+            revision=1 if outdated else _REVISION,
         ),
         task=source.task,
         classes=classes,
         ordinal=ordinal,
         ids=source.ids,
         labels=source.task.targets(source.labels, classes),
-        group_columns=source.groups,
+        group_columns=list(source.groups.values()),
         groups=groups,
         splits=splits,
         own_split=source.splits is not None,
         content=cached.content,
         pixels=cached.pixels,
+        decoder=decoder,
+        files=[source.root / path for path in source.paths] if source.root and source.paths else None,
+        outdated=outdated,
     )
+
+
+def _decoded(source: Source, size: int, spec: Reading) -> tuple[CachedImages, int, list[str]]:
+    """The images, the first revision that decoded them so, and all that is outdated about the dataset."""
+    cached, outdated = cached_images(source, size, PixelRules(spec.bit_depth)), list(source.outdated)
+    if not spec.as_released:
+        check_depth(cached.peaks, spec.bit_depth, source.name)
+        return cached, DECODER_REVISION if cached.changed else 1, outdated
+    if needs_depth(cached.peaks):
+        outdated.append("16-bit files with fewer bits are nearly black")
+    if cached.changed:
+        outdated.append(f"{cached.changed:,} DICOM or TIFF images have the wrong greys")
+        cached = cached_images(source, size, PixelRules(as_released=True))
+    return cached, 1, outdated
 
 
 def _report_unreadable(reasons: list[str], source: Source, skip: bool) -> None:
@@ -110,7 +152,7 @@ def _report_unreadable(reasons: list[str], source: Source, skip: bool) -> None:
         warn(f"{problem}, and are left out: {listing(reasons, 3)}.")
     elif reasons:
         lines = "".join(f"\n  {reason}" for reason in reasons)
-        raise InputError(f"{problem}. Replace them, or leave them out with --skip-unreadable.{lines}")
+        raise InputError(f"{problem}:{lines}\nReplace them, or leave them out: --skip-unreadable")
 
 
 def _warn_of_leak(groups: Sequence[str], splits: NDArray[np.str_], source: Source) -> None:

@@ -5,19 +5,22 @@ from pathlib import Path
 
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.data.images import ImageFiles, find_images
+from robustbench_med.data.images import ImageFiles, find_files, find_images, has_image_suffix
 from robustbench_med.data.source import SPLIT_NAMES, Source
-from robustbench_med.data.spec import DataSpec
+from robustbench_med.data.spec import Reading
 
 _MASK = re.compile(
     r"(^|/)(mask|segmentation)s?/|[-_ ](mask|segmentation|seg)([-_ ]?\d+)?\.\w+$", re.IGNORECASE
 )
 
 
-def read(spec: DataSpec) -> Source | None:
+def read(spec: Reading) -> Source | None:
     """One folder of images per class, with or without train, val and test folders above them."""
     root = Path(spec.location).resolve()
-    everything = list(find_images(root))
+    everything, outdated = list(find_images(root)), []
+    if spec.as_released and not all(map(has_image_suffix, everything)):
+        everything = list(filter(has_image_suffix, everything))
+        outdated = ["DICOM files without a suffix are left out"]
     found = [path for path in everything if not _MASK.search(path)]
     if masks := len(everything) - len(found):
         note(f"Left out {masks:,} file(s) that are named as masks.")
@@ -46,11 +49,20 @@ def read(spec: DataSpec) -> Source | None:
         raise InputError(f"{root / nested[0]} has its split below its class. Put the split folders on top.")
     if loose := [path for path in found if path.count("/") <= depth]:
         warn(f"Left out {len(loose):,} image(s) in no class folder: {listing(loose, 3)}.")
+    known, folders = set(everything), {path.rpartition("/")[0] for path in paths}
+    if unread := [
+        path for path in find_files(root) if path not in known and path.rpartition("/")[0] in folders
+    ]:
+        note(f"Left out {len(unread):,} file(s) that are no images in a known format: {listing(unread, 3)}.")
     return Source(
         name=root.name,
         location=str(root),
         ids=paths,
         labels=labels,
         images=ImageFiles(root, paths),
+        paths=paths,
+        root=root,
+        origin="its class folders",
+        outdated=outdated,
         splits=[SPLIT_NAMES[path.split("/")[0].lower()] for path in paths] if depth else None,
     )

@@ -2,35 +2,56 @@
 
 import filecmp
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.data.images import SUFFIXES, find_images
+from robustbench_med.data.images import find_images, has_image_suffix
 
 
 def without_suffix(name: str) -> str:
-    return name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name
+    return name.rpartition(".")[0] if has_image_suffix(name) else name
 
 
-def locate(names: Sequence[str], root: Path, table: Path) -> list[str]:
-    """Each name's file, relative to `root`. A name is a path or a path's end, with or without its suffix."""
-    by_stem = defaultdict(list)
-    for path in find_images(root):
-        by_stem[without_suffix(path).rpartition("/")[2]].append(path)
+def as_path(name: str) -> str:
+    """A table's name for an image, with the slashes of paths here."""
+    return name.replace("\\", "/").removeprefix("./")
 
-    def candidates(name: str) -> list[str]:
-        if (root / name).is_file():
-            return [name]
+
+class PathIndex:
+    """Finds paths by a name, which is a path or a path's end, with or without its suffix."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._by_stem = defaultdict(list)
+        for path in paths:
+            self._by_stem[_stem(path)].append(path)
+
+    @property
+    def stems(self) -> Iterable[str]:
+        return self._by_stem.keys()
+
+    def find(self, name: str) -> list[str]:
         return [
             path
-            for path in by_stem.get(without_suffix(name).rpartition("/")[2], [])
+            for path in self._by_stem.get(_stem(name), [])
             if f"/{path}".endswith(f"/{name}") or f"/{without_suffix(path)}".endswith(f"/{name}")
         ]
 
+    def like(self, name: str) -> list[str]:
+        """The paths that a name fits with any suffix or, failing that, in any folder."""
+        return self.find(without_suffix(name)) or self._by_stem.get(_stem(name), [])
+
+
+def _stem(path: str) -> str:
+    return without_suffix(path).rpartition("/")[2]
+
+
+def locate(names: Sequence[str], root: Path, table: Path) -> list[str]:
+    """Each name's file, relative to `root`."""
+    index = PathIndex(find_images(root))
     paths, missing = [], 0
     for name in names:
-        if not (found := candidates(name)):
+        if not (found := [name] if (root / name).is_file() else index.find(name)):
             paths.append(name)  # decoding reports it, together with those that are unreadable
             missing += 1
         elif all(_is_copy(root / found[0], root / other) for other in found[1:]):
@@ -38,12 +59,12 @@ def locate(names: Sequence[str], root: Path, table: Path) -> list[str]:
         else:
             raise InputError(
                 f"The id '{name}' of {table} fits different files: {listing(found)}. "
-                "Write paths in the table, or name the images' folder with --images."
+                "Write paths in the table, or name the images' folder: --images DIR"
             )
     if missing == len(names):
         raise InputError(
             f"None of the images in {table} is below {root}: {listing(names, 3)}. "
-            "Unpack them, name their folder with --images, or check --id-column."
+            "Unpack them, or name their column or folder: --id-column NAME, --images DIR"
         )
     return paths
 

@@ -1,8 +1,8 @@
 """Finds image files, and decodes images to the protocol size."""
 
 import hashlib
-import io
 import os
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,15 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
-from robustbench_med.data.dicom import open_dicom
-from robustbench_med.data.limits import check_pixels
-from robustbench_med.data.spec import checked_size
+from robustbench_med.data.dicom import MAGIC_ENDS, is_dicom
+from robustbench_med.data.pixels import PixelRules, check_depth, open_picture
+from robustbench_med.data.spec import MIN_SIZE, checked_size
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
+_USUAL_RULES = PixelRules()
 _IN_FLIGHT = 64  # images decoded ahead of the writer
 
 
@@ -27,19 +28,39 @@ class Decoded(NamedTuple):
     pixels: NDArray[np.uint8]  # C×size×size
     content: int  # 64-bit hash of the pixels at full size: equal for identical images
     stored: int  # 64-bit hash of the bytes as stored: no decoder's version changes it
+    changed: bool = False  # see `Picture`
+    peak: int = 0
 
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def find_images(root: Path) -> Iterator[str]:
-    """The image files below `root`, as relative paths with forward slashes. Links are followed."""
+def find_files(root: Path) -> Iterator[str]:
+    """The visible files below `root`, as relative paths with forward slashes. Links are followed."""
     for folder, folders, files in os.walk(root, followlinks=True):
         here = Path(folder)
         folders[:] = sorted(name for name in folders if not (is_hidden(name) or _loops(here / name)))
         prefix = "" if here == root else f"{here.relative_to(root).as_posix()}/"
-        yield from (prefix + n for n in sorted(files) if n.lower().endswith(SUFFIXES) and not is_hidden(n))
+        yield from (prefix + name for name in sorted(files) if not is_hidden(name))
+
+
+def find_images(root: Path) -> Iterator[str]:
+    """The image files below `root`. A DICOM file without a suffix is known by its content."""
+    return (path for path in find_files(root) if has_image_suffix(path) or _is_bare_dicom(root, path))
+
+
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def _is_bare_dicom(root: Path, path: str) -> bool:
+    if (file := root / path).name.upper() == "DICOMDIR" or not file.is_file():
+        return False
+    if re.fullmatch(r"\.[a-z]+", suffix := file.suffix.lower()) and suffix not in (".ima", ".img", ".dic"):
+        return False
+    with file.open("rb") as start:
+        return is_dicom(start.read(MAGIC_ENDS))
 
 
 def _loops(folder: Path) -> bool:
@@ -51,22 +72,6 @@ def file_stamp(path: Path) -> str:
         return f"{path} missing"
     status = path.stat()
     return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-def open_image(data: bytes) -> Image.Image:
-    """An image file's picture as 8-bit RGB, turned as its EXIF data says."""
-    if data[128:132] == b"DICM":
-        return open_dicom(data).convert("RGB")
-    with Image.open(io.BytesIO(data)) as file:
-        check_pixels(*file.size)
-        if file.format == "TIFF" and getattr(file, "n_frames", 1) > 1:
-            raise ValueError("a TIFF of several pages; save one image per file")
-        image = ImageOps.exif_transpose(file)
-    if image.mode.startswith("I;16"):  # Pillow would clip these at 255
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise ValueError("signed or 32-bit pixels have no fixed range; save them as 8 or 16 bits, unsigned")
-    return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
 
 
 def fit(image: Image.Image, size: int) -> NDArray[np.uint8]:
@@ -84,13 +89,14 @@ def decode_array(array: NDArray[np.uint8], size: int) -> Decoded:
     return Decoded(fit(image, size), content, content)
 
 
-def decode_file(path: Path, size: int) -> NDArray[np.uint8]:
+def decode_file(path: Path, size: int, bit_depth: int | None = None) -> NDArray[np.uint8]:
     """One image under the protocol, with one channel if it is grey."""
     if not path.is_file():
         raise InputError(f"The image {path} is not a file. Check the path.")
-    (image,) = ImageFiles(path.parent, [path.name]).decode(checked_size(size))
+    (image,) = ImageFiles(path.parent, [path.name]).decode(checked_size(size), PixelRules(bit_depth))
     if isinstance(image, str):
         raise InputError(f"Cannot read the image {image}.")
+    check_depth([image.peak], bit_depth, str(path))
     return image.pixels[:1] if is_grey(image.pixels) else image.pixels
 
 
@@ -114,11 +120,14 @@ class ImageFiles:
     def stamp(self) -> str:
         return digest([file_stamp(self.root / path) for path in self.paths])
 
-    def decode(self, size: int) -> Iterator[Decoded | str]:
+    def can_read(self, row: int, rules: PixelRules) -> bool:
+        return isinstance(next(ImageFiles(self.root, [self.paths[row]]).decode(MIN_SIZE, rules)), Decoded)
+
+    def decode(self, size: int, rules: PixelRules = _USUAL_RULES) -> Iterator[Decoded | str]:
         def attempt(path: str) -> Decoded | str:
             try:
                 data = (self.root / path).read_bytes()
-                image = open_image(data)
+                image, changed, peak = open_picture(data, rules)
             except InputError:
                 raise
             except FileNotFoundError:
@@ -127,7 +136,7 @@ class ImageFiles:
                 return f"{path} (not an image)"
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
                 return f"{path} ({error})"
-            return Decoded(fit(image, size), _hash64(image.tobytes()), _hash64(data))
+            return Decoded(fit(image, size), _hash64(image.tobytes()), _hash64(data), changed, peak)
 
         with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
             for start in range(0, len(self.paths), _IN_FLIGHT):

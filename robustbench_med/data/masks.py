@@ -9,7 +9,8 @@ from PIL import Image
 
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.data.image_lookup import without_suffix
-from robustbench_med.data.images import find_images, fit, open_image
+from robustbench_med.data.images import find_images, fit
+from robustbench_med.data.pixels import PixelRules, open_picture
 
 _ENDINGS = ("_segmentation", "_mask", "")  # by preference, so that masks may lie beside their images
 
@@ -42,7 +43,7 @@ class Masks:
     def _decode(self, index: int) -> NDArray[np.bool_]:
         path = self._paths[index]
         try:
-            grey = np.asarray(open_image(path.read_bytes()).convert("L"))
+            grey = np.asarray(open_picture(path.read_bytes(), PixelRules()).image.convert("L"))
         except (OSError, ValueError) as error:
             raise InputError(f"The mask {path} cannot be read: {error}") from error
         levels = grey / max(1, grey.max())

@@ -17,6 +17,7 @@ from robustbench_med.core.errors import InputError
 from robustbench_med.data import medmnist_catalog
 from robustbench_med.data.images import Decoded, decode_array, file_stamp
 from robustbench_med.data.limits import check_count
+from robustbench_med.data.pixels import PixelRules
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import MAX_SIZE, DataSpec
 
@@ -83,7 +84,10 @@ class _Arrays:
     def stamp(self) -> str:
         return file_stamp(self.path)
 
-    def decode(self, size: int) -> Iterator[Decoded]:
+    def can_read(self, row: int, rules: PixelRules) -> bool:
+        return True
+
+    def decode(self, size: int, rules: PixelRules) -> Iterator[Decoded]:
         with _archive(self.path) as archive:
             for part, count in self.counts.items():
                 with archive.open(f"{part}_images.npy") as file:

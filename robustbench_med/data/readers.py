@@ -6,10 +6,10 @@ from pathlib import Path
 from robustbench_med.core.errors import InputError
 from robustbench_med.data import folders, label_table, layouts, medmnist, medmnist_catalog, synthetic
 from robustbench_med.data.source import Source
-from robustbench_med.data.spec import DataSpec
+from robustbench_med.data.spec import Reading
 
 # A reader returns None for data that is not in its layout. The first that answers is used.
-READERS: dict[str, Callable[[DataSpec], Source | None]] = {
+READERS: dict[str, Callable[[Reading], Source | None]] = {
     "synthetic": synthetic.read,
     "medmnist": medmnist.read,
     "ham10000": layouts.read_ham10000,
@@ -24,14 +24,14 @@ def is_name(location: str) -> bool:
     return location == synthetic.NAME or location.lower() in medmnist_catalog.checksums()
 
 
-def read_source(spec: DataSpec) -> Source:
+def read_source(spec: Reading) -> Source:
     for reader in READERS.values():
         if source := reader(spec):
             return source
     if not Path(spec.location).exists():
         raise InputError(
             f"The data '{spec.location}' does not exist. Give --data a folder, a label table, an .npz file, "
-            "or a name from `robustmed list datasets`."
+            "or a name from: robustmed list datasets"
         )
     raise InputError(
         f"Found no labelled images in {spec.location}. It needs a label table beside the images, or one "

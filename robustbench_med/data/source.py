@@ -1,10 +1,12 @@
 """What a reader makes of a dataset, before any image is decoded."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from robustbench_med.data.images import Decoded
+from robustbench_med.data.pixels import PixelRules
 from robustbench_med.tasks import DEFAULT_TASK, Task
 
 
@@ -22,8 +24,11 @@ class ImageStore(Protocol):
     def stamp(self) -> str:
         """Cheap to get, and different whenever an image has changed."""
 
-    def decode(self, size: int) -> Iterator[Decoded | str]:
+    def decode(self, size: int, rules: PixelRules) -> Iterator[Decoded | str]:
         """Each image or, for one that cannot be read, the reason."""
+
+    def can_read(self, row: int, rules: PixelRules) -> bool:
+        """Whether an image that could not be read can be now, as after a decoder is installed."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,11 @@ class Source:
     classes: tuple[str, ...] | None = None  # where the layout declares them
     ordinal: bool = False
     official: str | None = None  # see `DataRecord`
-    groups: Sequence[Sequence[str]] = ()  # a column per kind (lesion, patient); "" is unknown
+    paths: Sequence[str] | None = None  # of image files, below `root`
+    root: Path | None = None
+    origin: str = "its own labels"  # where the labels are from, in words
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column; "" is unknown
+    outdated: Sequence[str] = ()  # what was read otherwise than today, because `as_released` asked for it
     splits: Sequence[str] | None = None  # where the data brings its own
     task: Task = DEFAULT_TASK
 

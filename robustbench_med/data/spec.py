@@ -1,8 +1,11 @@
 """How a dataset is named and prepared. Checkpoints store these records."""
 
+import re
 from collections.abc import Mapping
 from os import fspath
 from typing import Any, Literal
+
+from pydantic import Field, field_validator
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import texts
@@ -11,6 +14,7 @@ from robustbench_med.core.storage import Record, validated
 DEFAULT_SIZE = 224
 MIN_SIZE = 8
 MAX_SIZE = 2048
+PATH_KEYS = ("images", "metadata")  # beside `location`
 
 
 def checked_size(size: int) -> int:
@@ -33,6 +37,31 @@ class DataSpec(Record):
     id_column: str | None = None
     label_column: str | None = None
     group_column: str | None = None
+    group_pattern: str | None = None  # its first capture in an image's path is the patient
+    metadata: str | None = None  # a second table, with the groups
+    map_labels: dict[str, str] | None = None  # new names by old; `*` is every other label
+    bit_depth: int | None = Field(default=None, ge=1, le=16)  # of the values in 16-bit files
+
+    @field_validator("map_labels", mode="before")
+    @classmethod
+    def _pairs(cls, given: object) -> object:
+        """Read `old=new,...`, in which an old name may hold commas, and take numbers for names."""
+        if isinstance(given, Mapping):
+            return {str(old): str(new) for old, new in given.items()}
+        if not isinstance(given, str):
+            return given
+        pairs = [(old.strip(), new.strip()) for old, new in re.findall(r"([^=]+)=([^,=]+)(?:,|$)", given)]
+        whole = re.fullmatch(r"([^=]+=[^,=]+(,|$))+", given) and all(map(all, pairs))
+        if not whole or len(dict(pairs)) < len(pairs):
+            raise ValueError("Name each old label once, as in --map-labels 'mel=melanoma,*=other'")
+        return dict(pairs)
+
+
+class Reading(DataSpec):
+    """What readers get: the user's word, and how the data of the model to be tested was read."""
+
+    trained: DataSpec | None = None
+    as_released: bool = False  # read as release 0.1.0 did, where that differs
 
 
 def data_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,8 +69,7 @@ def data_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
     options = {key: value for key, value in keywords.items() if value is not None and value is not False}
     if "grades" in options:
         options["grades"] = texts(options["grades"])
-    if "images" in options:
-        options["images"] = fspath(options["images"])
+    options |= {key: fspath(options[key]) for key in PATH_KEYS if key in options}
     return validated(DataSpec, {"location": "", **options}, "data").model_dump(include=set(options))
 
 
@@ -50,10 +78,11 @@ class DataRecord(Record):
 
     name: str
     spec: DataSpec
-    fingerprint: str  # of ids, labels, groups, own split and image contents
+    fingerprint: str  # of ids, labels, groups, own split, image contents and any newer decoding
     split_digest: str  # of which image is in which split
     skipped: dict[str, str] = {}  # noqa: RUF012 - why each image that was left out could not be read, by id
     official: str | None = None  # the official MedMNIST file that it is, such as `dermamnist_224`
+    revision: int = 1  # of the rules that it was read by; 1 is release 0.1.0's
 
     def identity(self) -> tuple[object, ...]:
         """A value that is equal for the same images, labels, split and size, wherever they are."""

@@ -10,10 +10,23 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from robustbench_med.core.errors import warn
 from robustbench_med.core.storage import digest
 
 TEST_SHARE = 0.3
 VAL_SHARE = 0.1  # of what is not test
+_FEWEST_TO_VALIDATE = 100
+
+
+def check_validation_size(count: int) -> None:
+    """Warn of a validation split on which a choice or a fit is mostly chance."""
+    if 0 < count < _FEWEST_TO_VALIDATE:
+        warn(
+            f"{count} validation images are too few to choose an epoch or to calibrate on, and "
+            "figures on them "
+            f"flatter. Have {_FEWEST_TO_VALIDATE} or more: data with no val split gives a tenth of its "
+            "training part."
+        )
 
 
 def make_splits(

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustbench_med.data.images import Decoded, decode_array, file_stamp
+from robustbench_med.data.pixels import PixelRules
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import DataSpec
 
@@ -49,7 +50,10 @@ class _Drawings:
     def stamp(self) -> str:
         return file_stamp(Path(__file__))
 
-    def decode(self, size: int) -> Iterator[Decoded]:
+    def can_read(self, row: int, rules: PixelRules) -> bool:
+        return True
+
+    def decode(self, size: int, rules: PixelRules) -> Iterator[Decoded]:
         for index, grade in enumerate(self.grades):
             yield decode_array(draw_fundus(grade, np.random.default_rng([1, index])), size)
 

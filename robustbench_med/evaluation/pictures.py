@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from robustbench_med.compute.devices import to_device
+from robustbench_med.compute.pixels import as_picture
 from robustbench_med.core.console import progress
 from robustbench_med.core.storage import atomic_write
 from robustbench_med.core.tables import csv_bytes
@@ -19,11 +20,6 @@ from robustbench_med.data.dataset import Dataset
 
 _TILE, _GAP, _CAPTION = 160, 8, 22  # pixels; smaller images are enlarged by a whole factor to reach the tile
 _BATCH = 64
-
-
-def as_picture(pixels: NDArray[np.uint8]) -> Image.Image:
-    """C×H×W → a grey or RGB picture."""
-    return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
 
 def contact_sheet(

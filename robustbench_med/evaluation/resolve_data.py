@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,12 @@ from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
-from robustbench_med.data.spec import DataSpec
+from robustbench_med.data.spec import DataSpec, Reading
 from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.records.header import Header
+
+_READ_OTHERWISE = ("metadata", "group_pattern", "bit_depth")  # options that change a fingerprint on purpose
 
 
 def resolve_data(
@@ -75,10 +76,8 @@ def _own_data(name: str, header: Header, options: Mapping[str, Any]) -> Dataset:
     place = header.data.spec.location
     if _is_gone(header):
         raise InputError(f"The data of {name} is no longer at {place}. Give --data.")
-    data = open_dataset(
-        header.data.spec.model_copy(update=options), ModelClasses(header.classes, header.ordinal)
-    )
-    if data.record.fingerprint == header.data.fingerprint:
+    data = _open_for(name, header, Reading(**header.data.spec.model_dump() | dict(options)))
+    if data.record.fingerprint == header.data.fingerprint or options.keys() & _READ_OTHERWISE:
         return data
     if data.record.skipped == header.data.skipped or data.record.split_digest != header.data.split_digest:
         raise InputError(
@@ -92,22 +91,39 @@ def _own_data(name: str, header: Header, options: Mapping[str, Any]) -> Dataset:
 def _named_data(name: str, header: Header, location: str, options: Mapping[str, Any]) -> Dataset:
     """Open the data at `location`, which may be the training data, moved.
 
-    So the columns that were named then are tried first. The folder that was named with --images is not:
+    The columns and the map of labels that were named then still count. The files that were named do not:
     another table's ids could fit the training images.
     """
-    trained, data, classes = header.data.spec, None, ModelClasses(header.classes, header.ordinal)
-    kept = trained.model_dump(include={"size", "split_seed", "split_by"}) | {"location": location}
-    if columns := trained.model_dump(
-        include={"id_column", "label_column", "group_column"}, exclude_none=True
-    ):
-        with suppress(InputError):
-            data = open_dataset(DataSpec(**{**kept, **columns, **options}), classes)
-    data = data or open_dataset(DataSpec(**{**kept, **options}), classes)
+    trained = header.data.spec
+    kept = trained.model_dump(include={"size", "split_seed", "split_by"})
+    data = _open_for(name, header, Reading(**kept | dict(options), location=location, trained=trained))
     same = data.record.fingerprint == header.data.fingerprint
     note(
         f"By its fingerprint, {location} is {'the' if same else 'not the'} data that {name} was trained with."
     )
+    if not same and (
+        forgotten := [key for key in _READ_OTHERWISE if getattr(trained, key) and key not in options]
+    ):
+        note(
+            f"That was read with {listing('--' + key.replace('_', '-') for key in forgotten)}, but "
+            "this is not."
+        )
     return data
+
+
+def _open_for(name: str, header: Header, spec: Reading) -> Dataset:
+    """Open data for a checkpoint: by the rules of release 0.1.0 if that trained it, and this is its data."""
+    classes = ModelClasses(header.classes, header.ordinal)
+    if header.data.revision == 1 and not any(getattr(spec, key) for key in _READ_OTHERWISE):
+        data = open_dataset(spec.model_copy(update={"as_released": True}), classes)
+        if data.outdated and data.record.fingerprint == header.data.fingerprint:
+            warn(
+                f"{name} was trained on this data as release 0.1.0 read it, and is tested on it so: "
+                f"{'; '.join(data.outdated)}. Train it again for a sound result."
+            )
+        if not data.outdated or data.record.fingerprint == header.data.fingerprint:
+            return data
+    return open_dataset(spec, classes)
 
 
 def check_leaks(sources: Sequence[ModelSource], data: Dataset, split: str, rows: NDArray[np.int64]) -> None:

@@ -20,7 +20,6 @@ from robustbench_med.core.console import note, progress
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.corruptor import Corruptor, check_size
-from robustbench_med.data.cache import DECODER_REVISION
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.batches import CorruptedBatches
 from robustbench_med.evaluation.model_sources import LoadedModel
@@ -66,7 +65,7 @@ class Sweep:
             classes=self.data.classes,
             ordinal=self.data.ordinal,
             size=self.data.size,
-            decoder=DECODER_REVISION,
+            decoder=self.data.decoder,
             split=self.options.split,
             limit=self.options.limit,
             seed=self.options.seed,

@@ -10,25 +10,28 @@ from numpy.typing import NDArray
 
 from robustbench_med.core import tables
 from robustbench_med.core.conditions import Condition
+from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.core.groups import merge_groups
+from robustbench_med.core.groups import looks_like_bands, merge_groups, with_lesions_of_patients
 from robustbench_med.metrics.sample import improper_rows, softmax
 from robustbench_med.runs.schema import Cell, Slot
 
 _SCORE_COLUMN = re.compile(r"(prob|logit)[_ ](.+)", re.IGNORECASE)
+_BARE_SCORE = re.compile(r"(prob|logit)(?:ability)?()", re.IGNORECASE)
 _SLOT_COLUMNS = ("model", "seed", "corruption", "severity")
 
 
 def read_predictions(path: Path) -> list[Cell]:
     """A cell per model, seed, corruption and severity, in the file's order."""
     table = tables.read_table(path, lambda cells: "label" in cells)
+    table = _with_both_classes(table, path)
     scores = {name: match for name in table.columns if (match := _SCORE_COLUMN.fullmatch(name))}
     table = table.rename(columns=lambda name: name if name in scores else tables.column_key(name))
     kinds = {match[1].lower() for match in scores.values()}
     if "label" not in table or len(scores) < 2 or len(kinds) != 1:
         raise InputError(
             f"{path} needs a `label` column and one column per class, either all prob_<class> or all "
-            f"logit_<class> (two columns for two classes). It has: {listing(table.columns, 20)}."
+            f"logit_<class> (for two classes, one will do). It has: {listing(table.columns, 20)}."
         )
     table = _with_id(table, path)
     for column in ("label", "id", "model", "corruption"):
@@ -46,6 +49,11 @@ def read_predictions(path: Path) -> list[Cell]:
         )
     labels = _label_indices(table["label"], classes, path)
 
+    if "group" in table and looks_like_bands(table["group"].tolist()):
+        warn(
+            f"The few values of 'group' in {path} are taken for lesions or patients. If they are "
+            "not, rename it."
+        )
     cells = []
     for slot, rows in _slots(table, path):
         part = table.iloc[rows]
@@ -57,6 +65,40 @@ def read_predictions(path: Path) -> list[Cell]:
             )
         cells.append(Cell(slot, classes, ids, _groups(part, ids), labels[rows], probabilities[rows]))
     return cells
+
+
+def _with_both_classes(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Give a file with one probability or logit, which is that of one of two classes, the other's column."""
+    found = [match for name in table.columns if (match := _SCORE_COLUMN.fullmatch(name))]
+    found = found or [match for name in table.columns if (match := _BARE_SCORE.fullmatch(name))]
+    column = next((name for name in table.columns if tables.column_key(name) == "label"), None)
+    if len(found) != 1 or column is None:
+        return table
+    name, kind, positive = found[0][0], found[0][1].lower(), found[0][2] or "1"
+    labels = {
+        tables.plain_integer(each).casefold(): tables.plain_integer(each) for each in table[column] if each
+    }
+    if labels.keys() <= {"0", "1"}:
+        others = [{"0": "1", "1": "0"}.get(positive, f"not {positive}")]
+    elif positive.casefold() in labels or len(labels) == 1:
+        others = [label for key, label in labels.items() if key != positive.casefold()] or [f"not {positive}"]
+    else:
+        others = []
+    if len(others) != 1:
+        raise InputError(
+            f"{path} has the one column {name}, but the labels {listing(labels.values())}. Give two "
+            "classes, and "
+            f"name the column after the one that it is for, as in: {kind}_{max(labels.values())}"
+        )
+    by_number = ", which the label 1 means," if "1" in labels and not positive.isdecimal() else ""
+    note(f"{name} is taken for the class '{positive}'{by_number} against '{others[0]}'.")
+    values = tables.numbers(table[name], path)
+    both = {
+        f"{kind}_{others[0]}": 1 - values if kind == "prob" else 0 * np.sign(values),
+        f"{kind}_{positive}": values,
+    }
+    texts = {key: list(map(repr, both[key].tolist())) for key in (sorted(both) if positive == "0" else both)}
+    return table.drop(columns=name).assign(**texts)
 
 
 def _with_id(table: pd.DataFrame, path: Path) -> pd.DataFrame:
@@ -73,10 +115,10 @@ def _groups(rows: pd.DataFrame, ids: list[str]) -> list[str]:
 
     Where one column alone gives those groups, they keep its names.
     """
-    columns = [
-        tables.group_values(rows[name]) for name in sorted(filter(tables.is_group_column, rows.columns))
-    ]
-    merged = merge_groups(ids, [ids, *([name.casefold() for name in column] for column in columns)])
+    names = sorted(filter(tables.is_group_column, rows.columns))
+    columns = [tables.group_values(rows[name]) for name in names]
+    folded = {name: [each.casefold() for each in column] for name, column in zip(names, columns, strict=True)}
+    merged = merge_groups(ids, [ids, *with_lesions_of_patients(folded).values()])
     for column in columns:
         named = [group or f"image {image_id}" for group, image_id in zip(column, ids, strict=True)]
         if len(set(named)) == len(set(merged)):

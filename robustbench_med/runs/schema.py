@@ -29,7 +29,7 @@ class Protocol(Record):
     classes: tuple[str, ...]
     ordinal: bool
     size: int | None = None
-    decoder: int | None = None  # the revision of the code that decodes and resizes
+    decoder: int | None = None  # the first revision of the decoding that gave these pixels
     split: str | None = None
     limit: int | None = None
     seed: int | None = None  # of the corruptions
@@ -85,6 +85,10 @@ class ModelRecord(Record):
     def training(self) -> str | None:
         """A digest that is equal for models that share their encoder or, failing one, their training."""
         return (header.initial_encoder_digest or header.job) if (header := self.header()) else self.weights
+
+    def named_outputs(self) -> list[str]:
+        """The classes of a foreign model's outputs, as --classes lists them; none for any other model."""
+        return list(self.details.get("classes", ())) if "assumed" in self.details else []
 
     def inference(self) -> dict[str, Any]:
         """The inference settings that its predictions were made with."""

@@ -14,7 +14,7 @@ from robustbench_med.core.errors import InputError, listing, unknown, warn, with
 from robustbench_med.core.storage import is_toml, read_toml, validated
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.readers import is_name
-from robustbench_med.data.spec import DataSpec
+from robustbench_med.data.spec import PATH_KEYS, DataSpec
 from robustbench_med.records.calibration import CalibrationMethod
 from robustbench_med.records.inference import INFERENCE_KEYS, InferenceSettings, check_all_apply
 from robustbench_med.training.methods import METHODS
@@ -99,7 +99,7 @@ def load_study(
 
 def _data(table: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any]) -> DataSpec:
     keys = dict(table)
-    for key in ("location", "images"):
+    for key in ("location", *PATH_KEYS):
         if isinstance(value := keys.get(key), str) and not (key == "location" and is_name(value)):
             keys[key] = str(folder / Path(value).expanduser())
     if "location" not in (keys := keys | dict(overrides)):

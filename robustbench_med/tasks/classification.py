@@ -9,6 +9,7 @@ import pyarrow as pa
 from robustbench_med.core.classes import match_class
 from robustbench_med.metrics import METRICS
 from robustbench_med.metrics.curves import Curves
+from robustbench_med.metrics.naming import better_naming
 from robustbench_med.metrics.sample import Sample, checked_sample
 from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task
 
@@ -78,6 +79,9 @@ class Classification(Task):
         recalls = METRICS["recall"].for_classes(sample.classes)
         counts = sample.count_groups(sample.correct).tolist()
         return {recall.name: count for recall, count in zip(recalls, counts, strict=True)}
+
+    def better_naming(self, sample: Sample) -> dict[str, str]:
+        return better_naming(sample)
 
     def curves(self, sample: Sample) -> Curves:
         return Curves.of(sample)

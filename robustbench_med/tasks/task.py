@@ -79,6 +79,10 @@ class Task(ABC):
         """In how many groups each class is rightly found, by the key of the metric that is 0 if in none."""
 
     @abstractmethod
+    def better_naming(self, sample: Any) -> dict[str, str]:
+        """The classes whose outputs fit another class far better, each with that class; usually none."""
+
+    @abstractmethod
     def curves(self, sample: Any) -> Curves:
         """What the plots of one cell draw."""
 

@@ -20,6 +20,7 @@ from robustbench_med.corruptions.corruptor import check_size
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset, open_dataset
 from robustbench_med.data.spec import DataSpec, data_options
+from robustbench_med.data.splits import check_validation_size
 from robustbench_med.evaluation.calibrate import calibrated_checkpoint
 from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.evaluation.options import EvaluationOptions
@@ -113,6 +114,7 @@ class Training:
                 f"{ranks.size} ranks cannot share a batch of {batch} images: each needs two. "
                 "Raise batch_size, or start fewer ranks."
             )
+        check_validation_size(len(data.rows("val")))
         check_size(recipe.corruptors(), data.size)
         if recipe.calibrates:
             check_fittable(recipe.robust_calibration, data.classes, data.labels[data.rows("val")])

@@ -9,6 +9,7 @@ from scipy.special import log_softmax
 from robustbench_med.core.classes import class_indices, sorted_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.data.splits import check_validation_size
 from robustbench_med.metrics import DEFAULT_BINS, score
 from robustbench_med.metrics.sample import Floats, Indices
 from robustbench_med.records.calibration import Calibration
@@ -93,6 +94,7 @@ def fit_calibration(method: str, cells: Sequence[Cell], classes: Sequence[str]) 
     probabilities = np.concatenate([cell.probabilities for cell in ordered])
     labels = np.concatenate([cell.labels for cell in ordered])
     check_fittable(method, by_name, labels)
+    check_validation_size(len(cells[0].ids))
     calibration = FITTERS[method](probabilities, labels)
     before, after = score(probabilities, labels), score(calibration(probabilities), labels)
     if method == "temperature":

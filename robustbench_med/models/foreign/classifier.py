@@ -22,6 +22,7 @@ from robustbench_med.records.architecture import Preprocessing
 from robustbench_med.tasks import Task
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_HALVES = {"mean": (0.5,), "std": (0.5,)}
 
 
 @contextmanager
@@ -53,26 +54,9 @@ class ForeignClassifier(Model):
         self._foreign, self._layout = foreign, torch.contiguous_format
         self._code = _users_code(self.module)
         self._dtype = _first_float(self.module).dtype
-        if (facts.mean is None) != (facts.std is None):
-            raise InputError("Give both the mean and the std, or neither.")
-        usual = (
-            _IMAGENET | getattr(self.module, "pretrained_cfg", {})
-            if foreign.channels == 3
-            else {"mean": (0.5,), "std": (0.5,)}
-        )
-        guesses = {"input_size": size, "mean": usual["mean"], "std": usual["std"], "classes": tuple(classes)}
-        self.assumed: dict[str, Any] = {
-            key: value for key, value in guesses.items() if getattr(facts, key) is None
-        }
-        known = facts.model_dump() | self.assumed
-        self.classes, self.preprocessing = list(known["classes"]), Preprocessing(**known)
-        mean, std = self.preprocessing.mean, self.preprocessing.std
-        if len(mean) not in (1, 3) or len(std) != len(mean) or not min(std) > 0:
-            raise InputError(
-                "The mean and std need a value for each of the model's 1 or 3 channels, std above 0."
-            )
-
-        self._trial = self._try(device)
+        self.assumed: dict[str, Any] = {} if facts.classes else {"classes": tuple(classes)}
+        self.classes = list(facts.classes or classes)
+        self._trial = self._first_that_runs(self._ways_to_preprocess(size, device), device)
         if foreign.computes_on:
             warn(
                 f"{name} computes on the {foreign.computes_on}, since this ONNX Runtime cannot use {device}. "
@@ -91,6 +75,41 @@ class ForeignClassifier(Model):
             )
             warn(f"Assuming for {name}: {said}. Give what it was trained with, if that differs.")
 
+    def _ways_to_preprocess(self, size: int, device: torch.device) -> list[Preprocessing]:
+        """What its inputs may be. One mean is for all three channels or, if that fails, for a single one."""
+        facts, channels = self._foreign.facts, self._foreign.channels
+        if self._foreign.processor:  # then only the shape counts, for the trial
+            shape = self._foreign.processor(
+                torch.zeros(1, 3, size, size, dtype=torch.uint8, device=device)
+            ).shape
+            return [Preprocessing(input_size=shape[-1], mean=(0,) * shape[1], std=(1,) * shape[1])]
+        if (facts.mean is None) != (facts.std is None):
+            raise InputError("Give both the mean and the std, or neither, as in: --mean 0.5 --std 0.5")
+        usual = _IMAGENET | getattr(self.module, "pretrained_cfg", {}) if channels == 3 else _HALVES
+        guesses = {"input_size": size, "mean": usual["mean"], "std": usual["std"]}
+        self.assumed = {
+            key: each for key, each in guesses.items() if getattr(facts, key) is None
+        } | self.assumed
+        given = Preprocessing(**facts.model_dump() | self.assumed)
+        if not ({len(given.mean), len(given.std)} <= {1, 3} and min(given.std) > 0):
+            raise InputError("The mean and std need 1 or 3 values, std above 0, as in: --mean 0.5 --std 0.5")
+        mean, std = (each * (3 // len(each)) for each in (given.mean, given.std))
+        in_colour = given.model_copy(update={"mean": mean, "std": std})
+        if len(given.mean) > 1 or len(given.std) > 1:
+            return [in_colour]
+        return [in_colour, given] if channels == 3 else [given]
+
+    def _first_that_runs(self, ways: Sequence[Preprocessing], device: torch.device) -> Tensor:
+        """Take the first way to preprocess that the model runs on, and give its trial."""
+        errors = []
+        for way in ways:
+            self.preprocessing = way
+            try:
+                return self._try(device)
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
+
     def _try(self, device: torch.device) -> Tensor:
         """Outputs for made-up inputs. The extreme ones drive a logit out of 0 to 1, but no sigmoid."""
         side, channels = self.preprocessing.input_size, len(self.preprocessing.mean)
@@ -104,13 +123,13 @@ class ForeignClassifier(Model):
         except Exception as error:  # the model is the user's code
             raise InputError(
                 f"{self.name} does not run on N×{channels}×{side}×{side} images ({first_line(error)}). "
-                "Check the input size; for one channel, give the mean and std one value each."
+                "Check --input-size, or for one channel try: --mean 0.5 --std 0.5"
             ) from error
         width = outputs.shape[1]
         if width != len(self.classes) and (width, len(self.classes)) != (1, 2):
             raise InputError(
                 f"Class mismatch: {self.name} has {width} outputs, but there are {len(self.classes)} classes "
-                f"({listing(self.classes)}). Name a class for each output with --classes."
+                f"({listing(self.classes)}). Name a class for each output: --classes A,B,C"
             )
         self._tolerance = max(1e-4, 2 * torch.finfo(outputs.dtype).eps)
         if not torch.allclose(outputs[:2], again, rtol=0.02, atol=0.02, equal_nan=True):
@@ -160,8 +179,11 @@ class ForeignClassifier(Model):
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
         """A single output is that of the second of two classes."""
-        inputs = preprocess(batch.images, self.preprocessing).contiguous(memory_format=self._layout)
-        outputs = self._run(inputs).to(widest_float(batch.images.device))
+        own = self._foreign.processor
+        inputs = own(batch.images) if own else preprocess(batch.images, self.preprocessing)
+        outputs = self._run(inputs.contiguous(memory_format=self._layout)).to(
+            widest_float(batch.images.device)
+        )
         single = outputs.shape[1] == 1
         if self.outputs == "logits":
             return Output.of_logits(
@@ -181,7 +203,11 @@ class ForeignClassifier(Model):
 
     def details(self) -> dict[str, Any]:
         used = {
-            **self.preprocessing.model_dump(mode="json"),
+            **(
+                {"processor": "its own"}
+                if self._foreign.processor
+                else self.preprocessing.model_dump(mode="json")
+            ),
             "classes": self.classes,
             "outputs": self.outputs,
         }

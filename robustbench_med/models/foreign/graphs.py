@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from robustbench_med.core.errors import InputError, first_line, needs_extra
 from robustbench_med.models.foreign.spec import Facts, Foreign
 
+_ANY_SIZE = range(1, 2**31)
 _ON_CUDA = "CUDAExecutionProvider"
 _ONNX_TYPES = {
     "tensor(float)": torch.float32,
@@ -22,30 +23,38 @@ _ONNX_TYPES = {
 
 
 class _Graph(nn.Module):
-    """Feeds a graph batches of the one size that it may have been exported with."""
+    """Feeds a graph batches of the sizes that it was exported for."""
 
-    def __init__(self, run: Callable[[Tensor], Tensor], batch: int | None, dtype: torch.dtype) -> None:
+    def __init__(self, run: Callable[[Tensor], Tensor], sizes: range, dtype: torch.dtype) -> None:
         super().__init__()
-        self.run, self.batch, self.dtype = run, batch, dtype
+        self.run, self.sizes, self.dtype = run, sizes, dtype
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = []
-        for part in torch.split(inputs.to(self.dtype), self.batch or len(inputs)):
-            filler = part.new_zeros((self.batch or len(part)) - len(part), *part.shape[1:])
+        for part in torch.split(inputs.to(self.dtype), self.sizes[-1]):
+            filler = part.new_zeros(max(0, self.sizes[0] - len(part)), *part.shape[1:])
             result = self.run(torch.cat([part, filler]))
             outputs.append(getattr(result, "logits", result)[: len(part)])
         return torch.cat(outputs).to(inputs.device)
 
 
 def _foreign(
-    run: Callable[[Tensor], Tensor], shape: Sequence[object], dtype: torch.dtype, path: Path
+    run: Callable[[Tensor], Tensor],
+    shape: Sequence[object],
+    dtype: torch.dtype,
+    path: Path,
+    sizes: range = _ANY_SIZE,
 ) -> Foreign:
     if len(shape) != 4:
         raise InputError(f"{path} takes inputs of shape {list(shape)}, not batches of images.")
     batch, channels, height, width = (size if isinstance(size, int) and size > 0 else None for size in shape)
     if height != width:
         raise InputError(f"{path} takes images of {height}×{width}, but the protocol's are square.")
-    return Foreign(_Graph(run, batch, dtype), Facts(input_size=height), channels or 3)
+    return Foreign(
+        _Graph(run, range(batch, batch + 1) if batch else sizes, dtype),
+        Facts(input_size=height),
+        channels or 3,
+    )
 
 
 def load_onnx(path: Path, device: torch.device) -> Foreign:
@@ -109,7 +118,12 @@ def load_exported(path: Path, *, trust: bool) -> Foreign:
         outputs: Tensor = modules[inputs.device](inputs)
         return outputs
 
-    return _foreign(run, example.shape, example.dtype, path)
+    sizes = _ANY_SIZE
+    if isinstance(batch := example.shape[0], torch.SymInt) and (
+        bounds := program.range_constraints.get(batch.node.expr)
+    ):
+        sizes = range(max(1, int(bounds.lower)), int(min(bounds.upper, _ANY_SIZE[-1])) + 1)
+    return _foreign(run, example.shape, example.dtype, path, sizes)
 
 
 def load_torchscript(path: Path, device: torch.device) -> Foreign:

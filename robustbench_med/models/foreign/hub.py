@@ -1,12 +1,17 @@
 """timm and transformers image classifiers, from the Hugging Face hub or a folder in its layout."""
 
 import json
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download
+from torch import Tensor
 
+from robustbench_med.compute.pixels import as_picture, luminance
 from robustbench_med.core.errors import InputError, first_line, listing, needs_extra
+from robustbench_med.core.storage import digest
 from robustbench_med.models.foreign.spec import Facts, Foreign
 
 
@@ -14,7 +19,8 @@ def load(source: str) -> Foreign:
     """Load the model in float32, whatever it was saved in, so that --precision decides."""
     try:
         config = _json(source, "config.json")
-        return _timm(source) if "architecture" in config else _transformers(source)
+        wrapped = config.get("model_type") == "timm_wrapper"
+        return _timm(source) if "architecture" in config and not wrapped else _transformers(source, wrapped)
     except InputError:
         raise
     except Exception as error:  # three libraries and the network, with no base class in common
@@ -52,9 +58,9 @@ def _timm(source: str) -> Foreign:
     return Foreign(module.float(), facts, config["input_size"][0])
 
 
-def _transformers(source: str) -> Foreign:
+def _transformers(source: str, wraps_timm: bool) -> Foreign:
     with needs_extra("transformers", "A transformers model"):
-        from transformers import AutoModelForImageClassification
+        from transformers import AutoImageProcessor, AutoModelForImageClassification
 
     name, _, revision = (
         source.removeprefix("hf-hub:").partition("@") if source.startswith("hf-hub:") else (source, "", "")
@@ -66,13 +72,38 @@ def _transformers(source: str) -> Foreign:
         raise InputError(f"{source} is not a whole classifier. Keys missing: {listing(missing, 6)}.")
     names = tuple(label for _, label in sorted(module.config.id2label.items()))
     facts: dict[str, Any] = {"outputs": "logits", "classes": None if names[0] == "LABEL_0" else names}
-    if source.startswith("hf-hub:") or Path(source, "preprocessor_config.json").exists():
-        facts |= _preprocessing(_json(source, "preprocessor_config.json"))
-    return Foreign(module.float(), Facts(**facts), getattr(module.config, "num_channels", 3))
+    foreign = Foreign(module.float(), Facts(**facts), getattr(module.config, "num_channels", 3))
+    if not (wraps_timm or source.startswith("hf-hub:") or Path(source, "preprocessor_config.json").exists()):
+        return foreign
+    processor = AutoImageProcessor.from_pretrained(name, revision=revision or "main", trust_remote_code=False)
+    settings = json.loads(processor.to_json_string())
+    return replace(
+        foreign,
+        facts=Facts(**facts | _preprocessing(settings)),
+        digest=digest(settings),
+        processor=partial(_processed, processor, foreign.channels),
+    )
+
+
+def _processed(processor: Any, channels: int, images: Tensor) -> Tensor:
+    """What the processor makes of uint8 images. Only one on torchvision can leave them on their device."""
+    images = luminance(images) if channels < images.shape[1] else images.expand(-1, channels, -1, -1)
+    if getattr(processor, "backend", None) == "torchvision":
+        inputs = processor(images=list(images), input_data_format="channels_first", return_tensors="pt")
+    else:
+        inputs = processor(images=list(map(as_picture, images.cpu().numpy())), return_tensors="pt")
+    pixels: Tensor = inputs["pixel_values"]
+    return pixels.to(images.device)
 
 
 def _preprocessing(config: dict[str, Any]) -> dict[str, Any]:
-    """With the processor's rescaling folded into a mean and a deviation on the 0–1 scale."""
+    """A processor's size, mean and deviation on the 0–1 scale, for a user who overrides one of them."""
+    if timm_config := config.get("data_config"):
+        return {
+            "input_size": timm_config["input_size"][-1],
+            "mean": timm_config["mean"],
+            "std": timm_config["std"],
+        }
     size = config.get("crop_size" if config.get("do_center_crop") else "size")
     unit = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
     normalises = config.get("do_normalize", True)

@@ -3,7 +3,9 @@
 import hashlib
 import pickle
 import re
+import warnings
 import zipfile
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -68,8 +70,15 @@ def _content(path: Path, *, trust: bool) -> object:
         raise InputError(f"{path} is not a model in a format that robustmed reads. See docs/models.md.")
     make_importable(Path.cwd())
     try:
-        return torch.load(path, map_location="cpu", weights_only=not trust)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the protocol; see below
+            return torch.load(path, map_location="cpu", weights_only=not trust)
     except pickle.UnpicklingError as error:
+        if not trust and (protocol := _pickle_protocol(path)) > 3:
+            raise InputError(
+                f"{path} was saved with pickle protocol {protocol}, which torch reads only by a "
+                "loader that can "
+                "run code. If you trust its source, pass --trust"
+            ) from error
         if trust or not (needed := re.search(r"GLOBAL (\S+)", str(error))):
             raise InputError(f"{path} is damaged or cut short. Copy or download it again.") from error
         raise InputError(
@@ -80,6 +89,16 @@ def _content(path: Path, *, trust: bool) -> object:
         raise InputError(f"{path} needs its code ({error}). Run from that code's folder.") from error
     except (RuntimeError, EOFError, IndexError) as error:
         raise InputError(f"{path} is damaged, cut short or not from torch.save. Get it again.") from error
+
+
+def _pickle_protocol(path: Path) -> int:
+    """The protocol of torch.save's pickle: a zip's data.pkl or, in the older form, the file itself."""
+    with ExitStack() as stack:
+        if names := [name for name in _members(path) if name.endswith("/data.pkl")]:
+            start = stack.enter_context(stack.enter_context(zipfile.ZipFile(path)).open(names[0])).read(2)
+        else:
+            start = stack.enter_context(path.open("rb")).read(2)
+    return start[1] if start[:1] == pickle.PROTO and start[1] <= pickle.HIGHEST_PROTOCOL else 0
 
 
 def _from_function(path: Path, name: str) -> Foreign:

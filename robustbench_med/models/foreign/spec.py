@@ -1,12 +1,13 @@
 """What is known of a foreign model, from its file or from the user."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
+from robustbench_med.core.errors import warn
 from robustbench_med.core.storage import Record
 from robustbench_med.data.spec import MAX_SIZE
 
@@ -25,6 +26,7 @@ class ForeignOptions(Facts):
     """The user's word goes before the file's."""
 
     arch: str | None = None
+    weights: str | None = None  # which of several sets in a file
     trust: bool = False
 
 
@@ -34,9 +36,14 @@ class Foreign:
     facts: Facts = field(default_factory=Facts)
     channels: int = 3
     digest: str = ""  # of weights or source files that the module's state dict does not show
+    processor: Callable[[Tensor], Tensor] | None = None  # its own way from uint8 images to inputs
     computes_on: str | None = None  # the type of device, if not the one that it is given
     caveats: Mapping[str, str] = field(default_factory=dict)  # by precision: how it cannot compute as asked
 
     def told(self, options: ForeignOptions) -> "Foreign":
         said = options.model_dump(include=set(Facts.model_fields), exclude_none=True)
-        return replace(self, facts=self.facts.model_copy(update=said))
+        processor = self.processor
+        if processor and said.keys() & {"input_size", "mean", "std"}:
+            warn("With --input-size, --mean or --std, the model's own image processor is not used.")
+            processor = None
+        return replace(self, facts=self.facts.model_copy(update=said), processor=processor)

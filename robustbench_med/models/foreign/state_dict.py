@@ -1,40 +1,121 @@
-"""Loads a state dict, strictly, into a timm or torchvision architecture."""
+"""Finds the weights in a file that fit a timm or torchvision architecture, and loads them strictly."""
 
-from collections.abc import Mapping
+import re
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 
-from robustbench_med.core.errors import InputError, listing, unknown
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.models.backbones import backbone_config, create_backbone
 from robustbench_med.models.foreign.spec import Facts, Foreign, ForeignOptions
 
-_NESTS = ("state_dict", "model", "model_state_dict")
-_PREFIXES = ("module.", "model.")
+Weights = dict[str, Tensor]
 _MARKER = 977  # a number of classes that no layer has by chance, to find the head by
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])", re.IGNORECASE)
+_OF_TRAINING = re.compile(
+    r"criterion|loss|metric|optimi[sz]er|scheduler|scaler|n_averaged|rng|callback", re.IGNORECASE
+)
+_DEEPEST = 6  # levels of nesting
 
 
 def load(content: object, path: Path, options: ForeignOptions) -> Foreign:
-    weights = _weights(content, path)
+    """Load the set of weights that fits, wherever it is nested and whatever its keys begin with."""
+    if not (tensors := dict(_flattened(content))):
+        held = listing(content) if isinstance(content, Mapping) else type(content).__name__
+        raise InputError(f"{path} holds no weights, only: {held}. Give the file that does: --model FILE")
     if options.arch is None:
         raise InputError(
-            f"{path} holds weights only. Name their network: --arch resnet50, or torchvision:resnet50."
+            f"{path} holds weights only. Name their network: --arch resnet50, or --arch torchvision:resnet50"
         )
-    shapes = {name: w.shape for name, w in _build(options, _MARKER, 3).state_dict().items()}
-    weights = _unwrapped(weights, set(shapes))
+    probe = _build(options, _MARKER, 3)
+    shapes = {name: w.shape for name, w in probe.state_dict().items()}
+    places = _places(tensors, {name for name in shapes if not name.endswith("num_batches_tracked")})
+    place = _chosen(places, tensors, options.weights, path)
+    weights = _below(place, tensors, [each for each in places if each != place and each.startswith(place)])
     shared = [name for name in shapes if name in weights and weights[name].ndim == len(shapes[name]) > 0]
     outputs = next((len(weights[name]) for name in shared if shapes[name][0] == _MARKER), _MARKER)
     channels = next(
         (weights[name].shape[1] for name in shared if len(shapes[name]) == 4 and shapes[name][1] == 3), 3
     )
     module = _build(options, outputs, channels)
-
+    _check_fit(module, weights, f"{path} does not fit {options.arch}")
     ours = module.state_dict()
+    module.load_state_dict({name: weights.get(name, own) for name, own in ours.items()})
+    taken = {place + name for name in ours}
+    _say_what_was_taken(path, place, places, [name for name in tensors if name not in taken])
+    fixed = not options.arch.startswith("torchvision:") and backbone_config(options.arch).fixed_input_size
+    size = backbone_config(options.arch).input_size[-1] if fixed else None
+    return Foreign(module, Facts(input_size=size, outputs="logits"), channels)
+
+
+def _flattened(content: object, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
+    """Every tensor, under the keys that lead to it joined by dots. torch.compile's own key is dropped."""
+    if isinstance(content, Tensor) and prefix:
+        yield prefix[:-1].replace("_orig_mod.", ""), content
+    elif isinstance(content, nn.Module):
+        yield from _flattened(content.state_dict(), prefix, depth)
+    elif isinstance(content, Mapping | list | tuple) and depth < _DEEPEST:
+        for key, each in content.items() if isinstance(content, Mapping) else enumerate(content):
+            yield from _flattened(each, f"{prefix}{key}.", depth + 1)
+
+
+def _places(tensors: Weights, wanted: Collection[str]) -> list[str]:
+    """The prefixes below which the most of the wanted keys are."""
+    dots = {name: [0, *(each.end() for each in re.finditer(r"\.", name))] for name in tensors}
+    counts = Counter(name[:at] for name, places in dots.items() for at in places if name[at:] in wanted)
+    return [prefix for prefix, count in counts.items() if count == max(counts.values())] or [""]
+
+
+def _below(place: str, tensors: Weights, others: Collection[str] = ()) -> Weights:
+    own = (name for name in tensors if name.startswith(place) and not name.startswith(tuple(others)))
+    return {name.removeprefix(place): tensors[name] for name in own}
+
+
+def _chosen(places: list[str], tensors: Weights, asked: str | None, path: Path) -> str:
+    """The set that the user names, else the only one, else the averaged one, which timm loads too."""
+    names = {_name(place): place for place in places}
+    if asked is not None:
+        if asked not in names:
+            raise unknown(
+                "set of weights", asked, names, f"{path} has {listing(names)}. Try: --weights {min(names)}"
+            )
+        return names[asked]
+    rivals = [place for place in places if _AVERAGED.search(place)] or places
+    first, *others = (
+        _below(place, tensors, set(places) - {each for each in places if place.startswith(each)})
+        for place in rivals
+    )
+    if any(not torch.equal(other[name], first[name]) for other in others for name in first.keys() & other):
+        raise InputError(
+            f"{path} holds different sets of weights that fit: {listing(names)}. "
+            f"Choose, as in: --weights {shlex.quote(_name(rivals[0]))}"
+        )
+    return rivals[0]
+
+
+def _name(place: str) -> str:
+    return place.removesuffix(".") or "top"
+
+
+def _check_fit(module: nn.Module, weights: Weights, problem: str) -> None:
+    """Refuse any mismatch. Keys beside the network's parts may be left out, unless they could be a layer."""
+    ours, parts = module.state_dict(), dict(module.named_children())
+
+    def may_be_left_out(name: str) -> bool:
+        return name.partition(".")[0] not in parts and bool(
+            weights[name].ndim == 0 or _OF_TRAINING.search(name)
+        )
+
     faults = {
         "missing": [
             name for name in ours if name not in weights and not name.endswith("num_batches_tracked")
         ],
-        "unexpected": [name for name in weights if name not in ours],
+        "unexpected": [name for name in weights if name not in ours and not may_be_left_out(name)],
         "of another shape": [
             name for name in ours if name in weights and ours[name].shape != weights[name].shape
         ],
@@ -42,38 +123,29 @@ def load(content: object, path: Path, options: ForeignOptions) -> Foreign:
     if any(faults.values()):
         named = "; ".join(f"{kind}: {listing(names, 6)}" for kind, names in faults.items() if names)
         raise InputError(
-            f"{path} does not fit {options.arch}. Keys {named}. Check --arch, or use file.py:function."
+            f"{problem}. Keys {named}. Check --arch, or build it yourself: --model file.py:function"
         )
-    module.load_state_dict(ours | weights)
-    fixed = not options.arch.startswith("torchvision:") and backbone_config(options.arch).fixed_input_size
-    size = backbone_config(options.arch).input_size[-1] if fixed else None
-    return Foreign(module, Facts(input_size=size, outputs="logits"), channels)
 
 
-def _weights(content: object, path: Path) -> dict[str, Tensor]:
-    while isinstance(content, Mapping) and (
-        nests := [key for key in _NESTS if isinstance(content.get(key), Mapping | nn.Module)]
-    ):
-        content = content[nests[0]]
-    if isinstance(content, nn.Module):
-        content = content.state_dict()
-    if not (
-        isinstance(content, Mapping) and content and all(isinstance(w, Tensor) for w in content.values())
-    ):
-        held = listing(content) if isinstance(content, Mapping) else type(content).__name__
-        raise InputError(f"{path} has no state dict at its top or under {listing(_NESTS)}. It holds: {held}.")
-    return {
-        ".".join(part for part in name.split(".") if part != "_orig_mod"): w for name, w in content.items()
-    }
-
-
-def _unwrapped(weights: dict[str, Tensor], wanted: set[str]) -> dict[str, Tensor]:
-    """Take off wrappers' prefixes for as long as no key is one that the network has."""
-    while not wanted & set(weights) and (
-        prefix := next((p for p in _PREFIXES if any(n.startswith(p) for n in weights)), None)
-    ):
-        weights = {name.removeprefix(prefix): w for name, w in weights.items()}
-    return weights
+def _say_what_was_taken(path: Path, place: str, places: list[str], left: list[str]) -> None:
+    rivals = [each for each in places if each != place]
+    if rivals:
+        kind = "averaged (EMA) weights" if _AVERAGED.search(place) else "weights"
+        others = listing(map(_name, rivals))
+        warn(
+            f"{path}: using the {kind} in {_name(place)}, not those in {others}. For those: --weights "
+            f"{_name(rivals[0])}"
+        )
+    elif place:
+        note(f"{path}: using the weights in {_name(place)}.")
+    left = [name for name in left if not any(name.startswith(each) for each in rivals)]
+    if of_training := [name for name in left if _OF_TRAINING.search(name)]:
+        note(f"{path}: left out, as a part of training: {listing(sorted(of_training, key=len), 4)}.")
+    if unknown_parts := [name for name in left if name not in of_training]:
+        warn(
+            f"{path}: left out {listing(unknown_parts, 6)}. If the model uses that, give --model "
+            "file.py:function."
+        )
 
 
 def _build(options: ForeignOptions, outputs: int, channels: int) -> nn.Module:

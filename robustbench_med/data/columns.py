@@ -1,0 +1,133 @@
+"""Tells which columns of a table hold the images, the labels and the groups."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from robustbench_med.core import tables
+from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.groups import looks_like_bands
+from robustbench_med.data.limits import check_count
+from robustbench_med.data.spec import Reading
+
+# A later tier counts only where no column is in an earlier one.
+ID_TIERS = (tables.ID_COLUMNS, ("id",), ("img_id", "image_index", "img", "img_name"))
+LABEL_TIERS = (
+    ("label", "class", "dx", "diagnosis", "grade", "level", "target", "category"),
+    ("diagnostic", "labels", "finding_labels"),
+)
+NO_GROUPS = "none"  # as --group-column
+
+
+def _remembered(spec: Reading, option: str) -> str:
+    """The column that was named for the model's training, unless the user names one now; or ""."""
+    name = getattr(spec.trained, option, None)
+    return tables.column_key(name) if name and not getattr(spec, option) else ""
+
+
+def load(path: Path, spec: Reading, *, labelled: bool = True) -> pd.DataFrame:
+    """The table under its columns' keys. One-hot columns become `label`, and are listed in attrs["marks"]."""
+    named = [
+        spec.id_column,
+        spec.label_column,
+        _remembered(spec, "id_column"),
+        _remembered(spec, "label_column"),
+    ]
+    known = {
+        *(key for tier in (*ID_TIERS, *LABEL_TIERS) for key in tier),
+        *(tables.column_key(n) for n in named if n),
+    }
+    table = tables.read_table(
+        path, lambda cells: any(each in known or tables.is_group_column(each) for each in cells)
+    )
+    check_count(len(table), path)
+    if labelled and not (
+        any(named[1::2]) or set(map(tables.column_key, table.columns)) & set(LABEL_TIERS[0])
+    ):
+        table = _from_one_hot(table, {*known, "split", tables.column_key(spec.group_column or "")}, path)
+    return table.rename(columns=tables.column_key)
+
+
+def _from_one_hot(table: pd.DataFrame, roles: set[str], path: Path) -> pd.DataFrame:
+    """Add a label column if all the columns that have no other role hold only 0 and 1, as in ISIC 2018."""
+    keys = {name: tables.column_key(name) for name in table.columns}
+    classes = [name for name, key in keys.items() if key not in roles and not tables.is_group_column(key)]
+    marks = table[classes].map(tables.plain_integer)
+    if len(classes) < 2 or not marks.isin(["0", "1"]).all(axis=None):
+        return table
+    if several := table.index[(marks == "1").sum(axis=1) != 1].tolist():
+        raise InputError(
+            f"{path}: row {listing(several)} does not mark exactly one class, and multi-label data "
+            "is not read. "
+            f"For one finding against the rest: --label-column {shlex.quote(classes[0])}"
+        )
+    labelled = table.drop(columns=classes).assign(label=(marks == "1").idxmax(axis=1))
+    labelled.attrs["marks"] = classes
+    return labelled
+
+
+def candidates(table: pd.DataFrame, tiers: Sequence[Sequence[str]]) -> list[str]:
+    """The columns in the first tier that has any."""
+    return next(filter(None, ([name for name in table.columns if name in tier] for tier in tiers)), [])
+
+
+def id_column(table: pd.DataFrame, path: Path, spec: Reading) -> str:
+    if (remembered := _remembered(spec, "id_column")) in table:
+        return remembered
+    return named_column(table, spec.id_column, path) if spec.id_column else _only(table, ID_TIERS, "id", path)
+
+
+def label_column(table: pd.DataFrame, path: Path, spec: Reading) -> str:
+    if remembered := _remembered(spec, "label_column"):
+        if remembered not in table:
+            raise InputError(
+                f"The model was trained on the labels in '{remembered}', which {path} lacks. It has "
+                f"{listing(table.columns, 20)}. Name the column that means the same: --label-column NAME"
+            )
+        return remembered
+    if spec.label_column:
+        return named_column(table, spec.label_column, path)
+    return _only(table, LABEL_TIERS, "label", path)
+
+
+def group_columns(table: pd.DataFrame, path: Path, spec: Reading) -> dict[str, Sequence[str]]:
+    """The table's lesions and patients by column. With --metadata, a named one may be the other table's."""
+    wanted = tables.column_key(spec.group_column) if spec.group_column else _remembered(spec, "group_column")
+    if wanted in table:
+        names = [wanted]
+    elif wanted == NO_GROUPS or (spec.group_column and spec.metadata):
+        names = []
+    elif spec.group_column:
+        names = [named_column(table, spec.group_column, path)]
+    else:
+        names = list(filter(tables.is_group_column, table.columns))
+        if wanted and not spec.metadata:
+            warn(f"The model's data was grouped by '{wanted}', which {path.name} lacks. See --group-column.")
+    found: dict[str, Sequence[str]] = {
+        name: tables.group_values(table[name].str.casefold()) for name in names
+    }
+    if wanted != "group" and looks_like_bands(found.get("group", ())):
+        warn(
+            f"The column 'group' of {path.name} has only "
+            f"{listing(sorted(set(found['group']) - {''}))}, but is "
+            "taken for lesions or patients. If it is an age band or the like, pass --group-column "
+            f"{NO_GROUPS}."
+        )
+    return found
+
+
+def named_column(table: pd.DataFrame, name: str, path: Path) -> str:
+    if tables.column_key(name) not in table:
+        raise unknown("column", name, table.columns, f"{path} has: {listing(table.columns, 20)}.")
+    return tables.column_key(name)
+
+
+def _only(table: pd.DataFrame, tiers: Sequence[Sequence[str]], role: str, path: Path) -> str:
+    if len(matches := candidates(table, tiers)) != 1:
+        raise InputError(
+            f"{path}: cannot tell which column is the {role} among {listing(matches or table.columns, 20)}. "
+            f"Name it, as in: --{role}-column {shlex.quote(matches[0]) if matches else 'NAME'}"
+        )
+    return matches[0]

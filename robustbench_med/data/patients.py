@@ -1,0 +1,122 @@
+"""Finds each image's lesion or patient where the labels' source does not say: in a table, or in its path."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from robustbench_med.core import tables
+from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.groups import with_lesions_of_patients
+from robustbench_med.data.columns import NO_GROUPS, group_columns, load, named_column
+from robustbench_med.data.image_lookup import PathIndex, as_path
+from robustbench_med.data.source import Source
+from robustbench_med.data.spec import Reading
+
+
+def with_groups(source: Source, spec: Reading) -> Source:
+    """The source with the groups of --metadata and --group-pattern beside its own."""
+    paths, groups = source.paths or source.ids, dict(source.groups)
+    if spec.metadata:
+        groups |= _from_metadata(Path(spec.metadata), paths, spec, needed=not groups)
+    elif spec.group_column not in (None, NO_GROUPS) and not groups:
+        raise InputError(f"{source.name} has no table with that --group-column. Name one: --metadata TABLE")
+    if spec.group_pattern:
+        groups["patient in the path"] = _from_pattern(spec.group_pattern, paths)
+    nested = with_lesions_of_patients(groups)
+    if spec.as_released and nested != groups:
+        outdated = [*source.outdated, "two patients' lesions with one number are one lesion"]
+        return replace(source, groups=groups, outdated=outdated)
+    return replace(source, groups=nested)
+
+
+def describe_groups(source: Source) -> str:
+    known = [name for name, values in source.groups.items() if any(values)]
+    if not known:
+        return "No patient is known, so images count as independent: see --metadata and --group-pattern."
+    unknown = sum(not any(row) for row in zip(*source.groups.values(), strict=True))
+    words = f"Groups by {listing(known)}" + (f", unknown for {unknown:,} images" if unknown else "")
+    return words + ("; no patient is known." if all(name.startswith("lesion") for name in known) else ".")
+
+
+def _from_pattern(pattern: str, paths: Sequence[str]) -> list[str]:
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise InputError(
+            f"--group-pattern is no regular expression ({error}). Try: --group-pattern '(\\d+)_'"
+        ) from error
+    if not compiled.groups:
+        raise InputError(f"--group-pattern needs brackets around the patient: --group-pattern '({pattern})'")
+    found = [(match[1] or "").casefold() if (match := compiled.search(path)) else "" for path in paths]
+    missed = [path for path, patient in zip(paths, found, strict=True) if not patient]
+    if len(missed) == len(paths):
+        raise InputError(
+            f"The pattern fits no path, such as {paths[0]}. Give one that does: --group-pattern REGEX"
+        )
+    if missed:
+        warn(
+            f"--group-pattern finds no patient for {len(missed):,} of {len(paths):,} images: "
+            f"{listing(missed, 3)}."
+        )
+    return found
+
+
+def _from_metadata(path: Path, paths: Sequence[str], spec: Reading, *, needed: bool) -> dict[str, list[str]]:
+    table = load(path, spec, labelled=False)
+    column, images = _images_of_rows(table, path, paths, spec)
+    table = table.drop(columns=[] if tables.is_group_column(column) else [column])
+    groups = pd.DataFrame(group_columns(table, path, spec), table.index)
+    if groups.columns.empty and needed and spec.group_column != NO_GROUPS:
+        if spec.group_column:
+            named_column(table, spec.group_column, path)
+        raise InputError(
+            f"{path} has no column of lesions or patients among {listing(table.columns, 20)}. "
+            f"Name it, or say that there is {NO_GROUPS}: --group-column NAME"
+        )
+    if "split" in table:
+        warn(f"The column 'split' of {path.name} is not used: only a label table's is.")
+    rows = groups.assign(**{" image": images})[images != ""].drop_duplicates()
+    if conflicts := rows.index[rows.duplicated(" image", keep=False)].tolist():
+        raise InputError(
+            f"{path} gives one image different groups in rows {listing(conflicts)}. Make them agree."
+        )
+    if missed := sorted(set(paths) - set(rows[" image"])):
+        warn(
+            f"{path.name} lacks {len(missed):,} of the {len(paths):,} images, which may leak: "
+            f"{listing(missed, 3)}."
+        )
+    joined = rows.set_index(" image").reindex(list(paths), fill_value="")
+    return {f"{name} of {path.name}": joined[name].tolist() for name in joined}
+
+
+def _images_of_rows(
+    table: pd.DataFrame, path: Path, paths: Sequence[str], spec: Reading
+) -> tuple[str, "pd.Series[str]"]:
+    """The column that names the most of the images, and each row's image; "" where it is none of them."""
+    index, given = PathIndex(paths), tables.column_key(spec.id_column or "")
+    fits = {
+        name: [index.like(as_path(each)) for each in table[name]]
+        for name in ([given] if given in table else table.columns)
+    }
+    counts = {name: len({each for found in own for each in found}) for name, own in fits.items()}
+    best = [name for name, count in counts.items() if count == max(counts.values())]
+    if not counts[best[0]]:
+        raise InputError(
+            f"No column of {path} names the images, such as {paths[0]}. Give one that does: --metadata TABLE"
+        )
+    best = [name for name in best if name in (*tables.ID_COLUMNS, "id")] or best
+    if any(fits[name] != fits[best[0]] for name in best):
+        raise InputError(
+            f"{listing(best)} of {path} could all name the images. Choose: --id-column {best[0]}"
+        )
+    for row, found in zip(table.index, fits[best[0]], strict=True):
+        if len(found) > 1:
+            raise InputError(
+                f"{path}, row {row} fits several images: {listing(found)}. Write their paths there."
+            )
+    return best[0], pd.Series(
+        [found[0] if found else "" for found in fits[best[0]]], table.index, dtype="string"
+    )
