@@ -122,7 +122,9 @@ def mobilevit():
 def wrapped_timm():
     settings = {"label_names": ["a", "b"], "pretrained_cfg": timm.get_pretrained_cfg("test_resnet").to_dict()}
     config = transformers.TimmWrapperConfig(architecture="test_resnet", num_labels=2, **settings)
-    return transformers.TimmWrapperForImageClassification(config)
+    model = transformers.TimmWrapperForImageClassification(config)
+    model.timm_model = timm.create_model("test_resnet", num_classes=2)  # whose start tells images apart
+    return model
 
 
 @pytest.mark.parametrize("make", [mobilevit, wrapped_timm])

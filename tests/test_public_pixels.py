@@ -187,7 +187,7 @@ def test_a_released_checkpoint_is_tested_on_its_own_data_as_it_was_trained(make,
     with monkeypatch.context() as patch:
         patch.setattr(
             "robustbench_med.training.trainer.open_dataset",
-            lambda spec: open_dataset(Reading(**dict(spec), as_released=True)),
+            lambda spec: open_dataset(Reading(**dict(spec), as_released=True, trained=spec)),
         )
         robustmed("train", *TINY, "--data", "data", "--epochs", 1, "--out", "model")
     said = robustmed("evaluate", "--model", "model", "--out", "own").stderr

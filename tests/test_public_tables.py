@@ -65,9 +65,8 @@ def test_a_table_that_cannot_hold_the_labels_is_passed_over_aloud(images):
 
 def test_a_checkpoint_keeps_each_column_that_it_was_trained_with(images):
     save_image("data/images/other.png", 99)
-    table(
-        "data/train.csv", image=NAMES, truth=LABELS, label=LABELS[::-1], eye=[f"e{i // 2}" for i in range(24)]
-    )
+    split = ["train", "train", "val", "test"] * 6
+    table("data/train.csv", image=NAMES, truth=LABELS, label=LABELS[::-1], eye=range(100, 124), split=split)
     columns = ["--label-column", "truth", "--group-column", "eye"]
     robustmed("train", *TINY, "--data", "data/train.csv", *columns, "--epochs", 1, "--out", "model")
     command = ["evaluate", "--model", "model", "--split", "all", "--data"]
@@ -203,9 +202,11 @@ def test_a_tiny_validation_split_gets_a_warning(checkpoint, folders):
     )
 
 
-def test_audit_writes_a_split_that_reads_as_the_same_data(class_folders):
-    robustmed(*AUDIT, "--group-pattern", r"img(\d\d)", "--out", "out/split.csv")
-    written, own, again = pd.read_csv("out/split.csv"), dataset("data"), dataset("out/split.csv")
+def test_audit_writes_a_split_that_reads_as_the_same_data():
+    make_class_folders("data", 20)
+    robustmed(*AUDIT, "--out", "out/split.csv")
+    written, again = pd.read_csv("out/split.csv"), dataset("out/split.csv")
+    own = dataset("data")
     assert all(Path("out", path).is_file() for path in written.path)
     assert dict(zip(written.id, written.split, strict=True)) == dict(zip(own.ids, own.splits, strict=True))
     for split in ("train", "val", "test"):

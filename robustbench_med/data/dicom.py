@@ -1,6 +1,7 @@
 """DICOM images, as a viewer shows them."""
 
 import io
+import struct
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +14,7 @@ from robustbench_med.data.limits import check_pixels
 Greys = NDArray[np.uint8]
 Values = tuple[NDArray[Any], float, float]  # with those that are black and white
 MAGIC_ENDS = 132
-_FAULTS = (AttributeError, RuntimeError, TypeError, EOFError, IndexError, OverflowError)
+_FAULTS = (AttributeError, RuntimeError, TypeError, EOFError, IndexError, OverflowError, struct.error)
 
 
 def is_dicom(start: bytes) -> bool:

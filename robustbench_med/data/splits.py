@@ -22,9 +22,8 @@ def check_validation_size(count: int) -> None:
     """Warn of a validation split on which a choice or a fit is mostly chance."""
     if 0 < count < _FEWEST_TO_VALIDATE:
         warn(
-            f"{count} validation images are too few to choose an epoch or to calibrate on, and "
-            "figures on them "
-            f"flatter. Have {_FEWEST_TO_VALIDATE} or more: data with no val split gives a tenth of its "
+            f"{count} validation images are too few to choose an epoch or to calibrate on, and figures on "
+            f"them flatter. Have {_FEWEST_TO_VALIDATE} or more: data with no val split gives a tenth of its "
             "training part."
         )
 
