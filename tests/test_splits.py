@@ -4,7 +4,8 @@ import pytest
 from helpers import dataset
 
 from robustbench_med import RobustmedWarning
-from robustbench_med.data.splits import make_splits, merge_groups
+from robustbench_med.core.groups import merge_groups
+from robustbench_med.data.splits import make_splits
 
 
 def table(seed):

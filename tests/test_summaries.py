@@ -11,7 +11,7 @@ from robustbench_med.analysis import summaries
 from robustbench_med.analysis.results import Basis, CellResult, ModelResults, Results
 from robustbench_med.analysis.rows import summary_rows
 from robustbench_med.core.conditions import Condition
-from robustbench_med.corruptions.medmnist_c import NAMES
+from robustbench_med.core.names import medmnist_c_lists
 from robustbench_med.data import medmnist_catalog
 from robustbench_med.tasks import DEFAULT_TASK
 
@@ -83,7 +83,7 @@ def test_a_missing_normaliser_loses_that_figure_alone():
 def test_be_agrees_with_medmnist_cs_own_evaluator(reference):
     from medmnistc.eval import Evaluator
 
-    rng, names = np.random.default_rng(0), NAMES["retinamnist"]
+    rng, names = np.random.default_rng(0), medmnist_c_lists()["retinamnist"]
     labels, ours = rng.integers(5, size=200), []
     theirs = Evaluator(
         "retinamnist", labels[:, None], [n.split("/")[1] for n in names], ".", "", "multi-class"
@@ -107,7 +107,7 @@ def test_be_agrees_with_medmnist_cs_own_evaluator(reference):
 
 def test_a_tiny_published_denominator_is_flagged():
     flagged = set()
-    for dataset, names in NAMES.items():
+    for dataset, names in medmnist_c_lists().items():
         if dataset != "chestmnist":  # multi-label, so never evaluated
             summary = summarise(rows("m", 0.1, **dict.fromkeys(names, (0.2,) * 5)), official=dataset)
             flagged |= {row["corruption"] for row in summary[:-1] if row["rbe_unstable"]}

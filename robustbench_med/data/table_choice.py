@@ -59,6 +59,13 @@ def _pass_over(table: _Table, chosen: _Table | None, spec: Reading) -> None:
     beside = chosen is not None and (table.images <= chosen.images or table.columns <= chosen.columns)
     if not table.images:
         note(f"{table.path.name} names none of the images, and is not used.")
+    elif (
+        chosen
+        and spec.label_column
+        and table.columns
+        and tables.column_key(spec.label_column) not in table.columns
+    ):
+        note(f"{table.path.name} has no column '{spec.label_column}', and is not used.")
     elif table.may_have_labels or (table.others and not beside):
         choice = (
             f"To read {chosen.path.name} instead, give --data that file."
