@@ -13,6 +13,8 @@ from PIL import Image
 from torch import nn
 
 import robustbench_med as rm
+from robustbench_med.metrics.naming import better_naming
+from robustbench_med.metrics.sample import checked_sample
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EVALUATE = ["evaluate", "--data", "data", "--split", "all", "--size", 64]
@@ -170,3 +172,19 @@ def test_an_auroc_far_below_a_half_is_loud_in_any_run(signal, warned):
     logits = signal * labels + np.random.default_rng(0).normal(size=400)
     pd.DataFrame({"label": labels, "logit_1": logits}).to_csv("p.csv", index=False)
     assert ("WRONG CLASS ORDER" in robustmed("score", "p.csv").stderr) == warned
+
+
+@pytest.mark.parametrize(("count", "classes"), [(14, 7), (35, 3), (100, 3), (40, 2)])
+def test_outputs_that_know_nothing_seldom_seem_misnamed(count, classes):
+    rng, labels = np.random.default_rng(count), np.arange(count) % classes
+    samples = (checked_sample(rng.dirichlet(np.ones(classes), count), labels) for _ in range(300))
+    assert sum(bool(better_naming(each)) for each in samples) <= 3
+
+
+def test_a_single_output_and_settings_in_the_file_are_spoken_of():
+    weights = timm.create_model("test_resnet", num_classes=1).state_dict()
+    torch.save({"state_dict": weights, "config": {"mean": [0.1], "std": None, "img_size": 64}}, "best.pth")
+    command = [*EVALUATE, "--model", "best.pth", "--arch", "test_resnet", "--input-size", 32]
+    said = robustmed(*command).stderr
+    assert "also holds mean = [0.1]. That is not read" in said
+    assert "is taken for the class 'b'. If it is for 'a': --classes b,a" in said

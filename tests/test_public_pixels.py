@@ -198,3 +198,14 @@ def test_a_released_checkpoint_is_tested_on_its_own_data_as_it_was_trained(make,
         in robustmed("evaluate", "--model", "model", "--data", "moved", "--out", "again").stderr
     )
     assert np.array_equal(*(stored(run)["model", "clean", 0] for run in ("own", "again")))
+
+
+def test_a_hot_pixel_does_not_hide_twelve_bits():
+    for index in range(4):
+        values = np.full((64, 64), 2000 + index, np.uint16)
+        values[0, 0] = 65535
+        Path("data", "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(values).save(f"data/{'ab'[index % 2]}/{index}.png")
+    assert advice("audit", "data").endswith("--bit-depth 12")
+    pixels = dataset("data", size=64, bit_depth=12).pixels
+    assert (pixels[0, 0, 0, 0], np.median(pixels)) == (255, 125)

@@ -151,8 +151,41 @@ def test_joined_findings_are_no_class_and_the_advice_works(images, sign):
     table("data/labels.csv", image=NAMES, label=["none", "Edema", "Mass", f"Edema{sign}Mass"] * 6)
     message = advice(*AUDIT)
     assert "multi-label" in message
-    found = results(*AUDIT, *shlex.split(message.rpartition("as in: ")[2]))
+    found = results(*AUDIT, *shlex.split(message.rpartition(": ")[2]))
     assert pd.DataFrame(found["counts"]).sum(axis=1).to_dict() == {"Edema": 12, "other": 12}
+    assert "would be both e and m" in advice(*AUDIT, "--map-labels", "Edema=e,Mass=m,*=other")
+    assert "multi-label" in advice(*AUDIT, "--map-labels", "Edema=e")
+    assert dataset("data", map_labels="Edema=ill,Mass=ill").labels.tolist() == [1, 0, 0, 0] * 6
+
+
+def test_a_models_map_is_not_applied_to_labels_that_it_may_have_mapped(images):
+    split = ["train", "val", "test"] * 8
+    table("data/grades.csv", image=NAMES, label=[0, 1, 2, 3] * 6, split=split)
+    table("data/binary.csv", image=NAMES, label=[0, 0, 1, 1] * 6, split=split)
+    mapping = ["--map-labels", "0=0,1=0,*=1"]
+    robustmed("train", *TINY, "--data", "data/grades.csv", *mapping, "--epochs", 1, "--out", "model")
+    command = ["evaluate", "--model", "model", "--data", "data/binary.csv"]
+    option = shlex.split(advice(*command).rpartition(": ")[2])
+    assert results(*command, *option) == results(*command[:3])
+    assert "name the data: --data" in advice(*command[:3], "--map-labels", "0=0,*=1")
+
+
+@pytest.mark.parametrize(
+    ("blank", "groups", "warned"), [("#N/A", 24, False), (-1, 24, False), ("?!", 13, True)]
+)
+def test_a_placeholder_is_no_lesion(images, blank, groups, warned):
+    table("data/labels.csv", image=NAMES, label=LABELS)
+    table("meta.csv", image=NAMES, lesion_id=[*range(100, 112), *[blank] * 12])
+    said = robustmed(*AUDIT, "--metadata", "meta.csv")
+    assert (f"in {groups} groups" in said.stdout, "If that means unknown" in said.stderr) == (True, warned)
+
+
+def test_audit_takes_the_advice_that_names_data(images):
+    table("data/train.csv", image=NAMES[:20], diagnosis="x", target=LABELS[:20], patient_id=PATIENTS[:20])
+    table("data/sample_submission.csv", image=NAMES[20:], target=0)
+    command = [*AUDIT, "--label-column", "target"]
+    assert results(*command, *shlex.split(advice(*command).rpartition(": ")[2]))["images"] == 20
+    assert results(*AUDIT, "--label-column", "diagnosis")["images"] == 20
 
 
 def test_a_sign_in_a_class_name_is_no_joining(images):

@@ -18,19 +18,24 @@ _FINDINGS = {
 
 
 @click.command("audit")
-@click.argument("location", metavar="PATH")
+@click.argument("path", required=False)
+@click.option("--data", "location", metavar="PATH", help="In place of the argument, as in other commands.")
 @options.splitting_options
 @options.data_options
 @click.option("--out", type=Path, metavar="FILE.csv", help="Write each image's label, group and split.")
 @options.overwrite_option
 @options.json_option
-def command(location: str, out: Path | None, overwrite: bool, as_json: bool, **settings: Any) -> None:
+def command(
+    path: str | None, location: str | None, out: Path | None, overwrite: bool, as_json: bool, **settings: Any
+) -> None:
     """Count a dataset's classes, and find leaks, duplicates and unreadable files."""
     from robustbench_med.core.storage import check_free
     from robustbench_med.data.audit import audit, write_split
     from robustbench_med.data.dataset import open_dataset
     from robustbench_med.data.spec import DataSpec, data_options
 
+    if not (location := location or path):
+        raise InputError("Name the data: robustmed audit PATH")
     settings["skip_unreadable"] = True
     if out:
         if out.suffix.lower() != ".csv":

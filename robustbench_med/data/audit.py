@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import InputError, warn
 from robustbench_med.core.groups import merge_groups
 from robustbench_med.core.storage import atomic_write, exclusive_file
 from robustbench_med.core.tables import csv_bytes
@@ -32,6 +32,8 @@ def audit(data: Dataset) -> dict[str, Any]:
         return [[data.ids[row] for row in rows] for rows in kept]
 
     check_validation_size(int((data.splits == "val").sum()))
+    if "train" in data.splits and "val" not in data.splits:
+        warn(f"{data.record.name} has too few images or groups for a validation split, which `train` needs.")
     stated_groups = merge_groups(data.ids, [data.ids, *data.group_columns])
     splits, labels = data.splits.tolist(), data.labels.tolist()
     identical, counts = sets(data.content.tolist()), Counter(zip(splits, labels, strict=True))

@@ -15,7 +15,7 @@ from robustbench_med.core.groups import merge_groups
 from robustbench_med.core.storage import digest
 from robustbench_med.data.cache import DECODER_REVISION, CachedImages, cached_images
 from robustbench_med.data.classes import ModelClasses, settle_classes
-from robustbench_med.data.labels import with_labels_mapped, without_joined_findings
+from robustbench_med.data.labels import joined_findings, with_labels_mapped, without_joined_findings
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.patients import describe_groups, with_groups
 from robustbench_med.data.pixels import PixelRules, check_depth, needs_depth
@@ -56,11 +56,16 @@ class Dataset:
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
         rows = np.flatnonzero(self.splits != "" if split == "all" else self.splits == split).tolist()
+        if len(self.record.skipped) == len(self.ids):
+            raise InputError(
+                f"No image of {self.record.name} can be read: {listing(self.record.skipped.values(), 3)}."
+            )
         if not rows:
             cause = "Its own split has none" if self.own_split else "It has too few images or groups"
             raise InputError(
                 f"{self.record.name} has no {split} images. {cause}; "
-                f"it has {listing(np.setdiff1d(self.splits, ['']))} images only."
+                f"it has {listing(np.setdiff1d(self.splits, ['']))} images only. Choose each image's split "
+                "yourself, in the table that this writes: robustmed audit DATA --out split.csv"
             )
         if limit is not None:
             rows = sorted(rows, key=lambda row: digest("limit", self.ids[row]))[:limit]
@@ -83,7 +88,7 @@ def open_dataset(spec: DataSpec, of_model: ModelClasses | None = None) -> Datase
 def _open(spec: Reading, of_model: ModelClasses | None) -> Dataset:
     unmapped = read_source(spec)
     check_count(len(unmapped.ids), unmapped.name)
-    source = with_groups(without_joined_findings(with_labels_mapped(unmapped, spec), spec), spec)
+    source = with_groups(without_joined_findings(with_labels_mapped(unmapped, spec), unmapped, spec), spec)
     note(f"{source.name}: {len(source.ids):,} images, from {source.origin}. {describe_groups(source)}")
     if len(set(source.labels)) == 1:
         warn(f"Every image of {source.name} has the label '{source.labels[0]}'. Are these the true labels?")
@@ -95,7 +100,9 @@ def _open(spec: Reading, of_model: ModelClasses | None) -> Dataset:
     contents = ["" if row in cached.unreadable else key for row, key in enumerate(cached.content.tolist())]
     groups = merge_groups(source.ids, [*source.groups.values(), contents])
     units = groups if spec.split_by == "group" else source.ids
-    splits = make_splits(unmapped.labels, units, spec.split_seed, source.splits)  # a map moves no image
+    # A map moves no image. But most sets of joined findings are too rare to reach the test split.
+    strata = source.labels if joined_findings(unmapped) else unmapped.labels
+    splits = make_splits(strata, units, spec.split_seed, source.splits)
     order = np.argsort(source.ids)
     split_digest = digest(splits[order].tolist())  # skipping an image moves no other to another split
     splits[list(cached.unreadable)] = ""
@@ -136,7 +143,8 @@ def _decoded(source: Source, size: int, spec: Reading) -> tuple[CachedImages, in
     """The images, the first revision that decoded them so, and all that is outdated about the dataset."""
     cached, outdated = cached_images(source, size, PixelRules(spec.bit_depth)), list(source.outdated)
     if not spec.as_released:
-        check_depth(cached.peaks, spec.bit_depth, source.name)
+        if len(cached.unreadable) < len(source.ids):
+            check_depth(cached.peaks, spec.bit_depth, source.name)
         return cached, DECODER_REVISION if cached.changed else 1, outdated
     if needs_depth(cached.peaks):
         outdated.append("16-bit files with fewer bits are nearly black")

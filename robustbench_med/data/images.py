@@ -133,7 +133,8 @@ class ImageFiles:
             except FileNotFoundError:
                 return f"{path} (missing)"
             except UnidentifiedImageError:
-                return f"{path} (not an image)"
+                kind = "a DICOM file with its header" if path.lower().endswith(".dcm") else "an image"
+                return f"{path} (not {kind})"
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
                 return f"{path} ({error})"
             return Decoded(fit(image, size), _hash64(image.tobytes()), _hash64(data), changed, peak)

@@ -40,7 +40,9 @@ def read_file(path: Path, spec: Reading) -> Source:
         | ({"split": _splits(table["split"], path)} if "split" in table else {}),
         table.index,
     )
-    kept = _first_of_each_image(facts.assign(**{f"group ({name})": groups[name] for name in groups}), path)
+    kept = _first_of_each_image(
+        facts.assign(**{f"{name} (group)" if name in facts else name: groups[name] for name in groups}), path
+    )
     names, facts = [names[row] for row in kept], facts.iloc[kept]
     ids, paths = [without_suffix(name) for name in names], facts["path"].tolist()
     labels = (

@@ -1,6 +1,7 @@
 """Finds each image's lesion or patient where the labels' source does not say: in a table, or in its path."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +10,13 @@ import pandas as pd
 
 from robustbench_med.core import tables
 from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.core.groups import with_lesions_of_patients
+from robustbench_med.core.groups import looks_like_bands, with_lesions_of_patients
 from robustbench_med.data.columns import NO_GROUPS, group_columns, load, named_column
 from robustbench_med.data.image_lookup import PathIndex, as_path
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import Reading
+
+_PLACEHOLDERS = ("#n/a", "<na>", "n.a.", "missing", "-1", "-1.0")  # beyond those of `tables.group_values`
 
 
 def with_groups(source: Source, spec: Reading) -> Source:
@@ -25,11 +28,29 @@ def with_groups(source: Source, spec: Reading) -> Source:
         raise InputError(f"{source.name} has no table with that --group-column. Name one: --metadata TABLE")
     if spec.group_pattern:
         groups["patient in the path"] = _from_pattern(spec.group_pattern, paths)
-    nested = with_lesions_of_patients(groups)
+    known: dict[str, Sequence[str]] = {
+        name: ["" if value in _PLACEHOLDERS else value for value in values] for name, values in groups.items()
+    }
+    nested = with_lesions_of_patients(known)
     if spec.as_released and nested != groups:
-        outdated = [*source.outdated, "two patients' lesions with one number are one lesion"]
-        return replace(source, groups=groups, outdated=outdated)
+        faults = {
+            "a placeholder such as #N/A is one lesion or patient": known != groups,
+            "two patients' lesions with one number are one lesion": nested != known,
+        }
+        return replace(source, groups=groups, outdated=[*source.outdated, *filter(faults.get, faults)])
+    for name, values in nested.items():
+        _warn_of_giant(name, values)
     return replace(source, groups=nested)
+
+
+def _warn_of_giant(name: str, values: Sequence[str]) -> None:
+    """Warn of one value that has far more images than the others, as a placeholder does."""
+    sizes = Counter(filter(None, values)).most_common()
+    if len(sizes) > 10 and sizes[0][1] > max(len(values) / 20, 5 * sizes[1][1]):
+        warn(
+            f"{sizes[0][1]:,} images have '{sizes[0][0]}' as their {name}, and so are one group. "
+            "If that means unknown, leave those cells empty."
+        )
 
 
 def describe_groups(source: Source) -> str:
@@ -61,6 +82,8 @@ def _from_pattern(pattern: str, paths: Sequence[str]) -> list[str]:
             f"--group-pattern finds no patient for {len(missed):,} of {len(paths):,} images: "
             f"{listing(missed, 3)}."
         )
+    if looks_like_bands(found):
+        warn(f"--group-pattern finds only {listing(sorted(set(found) - {''}))}. Are those the patients?")
     return found
 
 

@@ -1,9 +1,10 @@
 """Turns an image file's bytes into an 8-bit RGB picture."""
 
 import io
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION
 
@@ -22,7 +23,7 @@ class PixelRules(NamedTuple):
 class Picture(NamedTuple):
     image: Image.Image
     changed: bool = False  # release 0.1.0 gave other pixels
-    peak: int = 0  # its largest value, if it is a 16-bit file that does not state its depth
+    peak: int = 0  # its largest value but for stray ones, if it is a 16-bit file that states no depth
 
 
 def open_picture(data: bytes, rules: PixelRules) -> Picture:
@@ -47,9 +48,9 @@ def open_picture(data: bytes, rules: PixelRules) -> Picture:
         if not image.mode.startswith("I;16"):
             return _eight_bits(image, is_wide and file.format != "BMP", rules)
         values, stated = np.asarray(image), tags.get(BITSPERSAMPLE, (16,))[0]  # Pillow would clip them at 255
-        peak = int(values.max()) if stated == 16 else 0
+        peak = _peak(values) if stated == 16 else 0
         now, released = (
-            np.rint(values / ((2 ** ((rules.bit_depth or 16) if peak else stated) - 1) / 255)),
+            np.rint(values / ((2 ** ((rules.bit_depth or 16) if stated == 16 else stated) - 1) / 255)),
             values / 257,
         )
         now = (255 - now if tags.get(PHOTOMETRIC_INTERPRETATION) == 0 else now).clip(0, 255).astype(np.uint8)
@@ -64,7 +65,12 @@ def _eight_bits(image: Image.Image, was_wide: bool, rules: PixelRules) -> Pictur
     if was_wide and rules.bit_depth not in (None, 16):
         raise ValueError("only grey 16-bit files can have a --bit-depth; save colour ones with 8 bits")
     image = (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
-    return Picture(image, peak=257 * int(np.asarray(image).max()) if was_wide else 0)
+    return Picture(image, peak=257 * _peak(np.asarray(image)) if was_wide else 0)
+
+
+def _peak(values: NDArray[Any]) -> int:
+    """The largest value but for one in a thousand, such as a hot pixel."""
+    return int(np.quantile(values, 0.999, method="higher"))
 
 
 def check_depth(peaks: list[int], bit_depth: int | None, name: str) -> None:
@@ -77,8 +83,9 @@ def check_depth(peaks: list[int], bit_depth: int | None, name: str) -> None:
         warn(f"{name} has no 16-bit PNG or TIFF file, so --bit-depth does nothing.")
     if not bit_depth and needs_depth(peaks):
         raise InputError(
-            f"{name} has 16-bit files, but no pixel passes {2**depth - 1:,}, so they would be nearly black. "
-            f"State their depth, which is 16 if they are meant to be so dark: --bit-depth {depth}"
+            f"{name} has 16-bit files, but no pixel passes {2**depth - 1:,}, stray ones apart, so they would "
+            "be nearly black. State their depth, which is 16 if they are meant to be so dark: "
+            f"--bit-depth {depth}"
         )
     if dark := sum(0 < 16 * each < peak and peak.bit_length() == 16 for each in peaks):
         warn(

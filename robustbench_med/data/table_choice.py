@@ -45,7 +45,7 @@ def choose_table(folder: Path, spec: Reading) -> Path | None:
             f"{folder} holds several label tables: {listing(each.path.name for each in clear)}. "
             f"Choose, as in: --data {shlex.quote(str(max(clear, key=lambda each: len(each.columns)).path))}"
         )
-    for other in (each for each in found if each.problem):
+    for other in sorted((each for each in found if each.problem), key=lambda each: not each.may_have_labels):
         _pass_over(other, clear[0] if clear else None, spec)
     if not clear and (spec.id_column or spec.label_column or spec.images) and not spec.metadata:
         problems = (each.problem for each in found)
@@ -55,28 +55,25 @@ def choose_table(folder: Path, spec: Reading) -> Path | None:
 
 def _pass_over(table: _Table, chosen: _Table | None, spec: Reading) -> None:
     """Go on without a table that cannot hold the labels, and ask about one that can."""
-    path = shlex.quote(str(table.path))
+    name, path = table.path.name, shlex.quote(str(table.path))
     beside = chosen is not None and (table.images <= chosen.images or table.columns <= chosen.columns)
+    named = tables.column_key(spec.label_column or "")
+    has_groups = any(map(tables.is_group_column, table.columns - (chosen.columns if chosen else set())))
     if not table.images:
-        note(f"{table.path.name} names none of the images, and is not used.")
-    elif (
-        chosen
-        and spec.label_column
-        and table.columns
-        and tables.column_key(spec.label_column) not in table.columns
-    ):
-        note(f"{table.path.name} has no column '{spec.label_column}', and is not used.")
+        note(f"{name} names none of the images, and is not used.")
+    elif chosen and named and table.columns and named not in table.columns and table.may_have_labels:
+        note(f"{name} has no column '{spec.label_column}', and is not used.")
     elif table.may_have_labels or (table.others and not beside):
-        choice = (
-            f"To read {chosen.path.name} instead, give --data that file."
-            if chosen
-            else (f"If the class folders hold the labels, pass --metadata {path}, or move it away.")
-        )
-        raise InputError(f"{table.path.name} names these images, but is unclear. {choice} {table.problem}")
-    elif any(map(tables.is_group_column, table.columns - (chosen.columns if chosen else set()))):
-        warn(f"{table.path.name} has lesions or patients, but is not used. To use them: --metadata {path}")
+        choice = ""
+        if chosen:
+            choice = f"Give --data the table that holds the labels, this or {chosen.path.name}. "
+        elif len({each.rpartition("/")[0] for each in table.images}) > 1:
+            choice = f"If class folders hold the labels, pass --metadata {path}, or move it away. "
+        raise InputError(f"{name} names these images, but is unclear. {choice}{table.problem}")
+    elif has_groups and not spec.metadata and (not chosen or table.images & chosen.images):
+        warn(f"{name} has lesions or patients, but is not used. To use them: --metadata {path}")
     else:
-        note(f"{table.path.name} has no labels, and is not used.")
+        note(f"{name} has no labels, and is not used.")
 
 
 def _look_at(path: Path, index: PathIndex, spec: Reading) -> _Table:

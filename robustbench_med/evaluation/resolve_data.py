@@ -1,6 +1,7 @@
 """Finds the data to test models on, and refuses data that would give a wrong number."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.records.header import Header
 
 _READ_OTHERWISE = ("metadata", "group_pattern", "bit_depth")  # options that change a fingerprint on purpose
+_LABELLED_OTHERWISE = ("map_labels", "label_column", "group_column")
 
 
 def resolve_data(
@@ -76,9 +78,15 @@ def _own_data(name: str, header: Header, options: Mapping[str, Any]) -> Dataset:
     place = header.data.spec.location
     if _is_gone(header):
         raise InputError(f"The data of {name} is no longer at {place}. Give --data.")
-    data = _open_for(name, header, Reading(**header.data.spec.model_dump() | dict(options)))
+    own = header.data.spec.model_dump()
+    data = _open_for(name, header, Reading(**own | dict(options)))
     if data.record.fingerprint == header.data.fingerprint or options.keys() & _READ_OTHERWISE:
         return data
+    if others := [key for key in _LABELLED_OTHERWISE if options.get(key, own[key]) != own[key]]:
+        raise InputError(
+            f"With {_as_options(others)}, the data is not that which {name} was trained with. "
+            f"To test it so all the same, name the data: --data {shlex.quote(place)}"
+        )
     if data.record.skipped == header.data.skipped or data.record.split_digest != header.data.split_digest:
         raise InputError(
             f"The images or labels at {place} have changed since {name} was trained. "
@@ -104,11 +112,12 @@ def _named_data(name: str, header: Header, location: str, options: Mapping[str, 
     if not same and (
         forgotten := [key for key in _READ_OTHERWISE if getattr(trained, key) and key not in options]
     ):
-        note(
-            f"That was read with {listing('--' + key.replace('_', '-') for key in forgotten)}, but "
-            "this is not."
-        )
+        note(f"That was read with {_as_options(forgotten)}, but this is not.")
     return data
+
+
+def _as_options(keys: Sequence[str]) -> str:
+    return listing("--" + key.replace("_", "-") for key in keys)
 
 
 def _open_for(name: str, header: Header, spec: Reading) -> Dataset:

@@ -1,6 +1,7 @@
 """A foreign module as a classifier."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from robustbench_med.compute.devices import inference, widest_float
+from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, first_line, listing, warn
 from robustbench_med.core.keywords import given
 from robustbench_med.core.storage import digest
@@ -69,6 +71,12 @@ class ForeignClassifier(Model):
             self.assumed["outputs"] = self.outputs
             if self.outputs == "logits" and ((self._trial > 0) & (self._trial <= 1)).all():
                 warn(f"The outputs of {name} look like a sigmoid per class, but are read as logits.")
+        if self._trial.shape[1] == 1:
+            first, second = self.classes
+            (warn if "classes" in self.assumed else note)(
+                f"The one output of {name} is taken for the class '{second}'. "
+                f"If it is for '{first}': --classes {shlex.quote(f'{second},{first}')}"
+            )
         if self.assumed:
             said = "; ".join(
                 f"{key} {listing(v, 20) if isinstance(v, tuple) else v}" for key, v in self.assumed.items()

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import textwrap
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -20,6 +22,12 @@ _AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])", re.IGNORECASE)
 _OF_TRAINING = re.compile(
     r"criterion|loss|metric|optimi[sz]er|scheduler|scaler|n_averaged|rng|callback", re.IGNORECASE
 )
+_SETTINGS = {
+    "input_size": ("input_size", "img_size", "image_size"),
+    "mean": ("mean",),
+    "std": ("std",),
+    "classes": ("classes", "class_names", "class_to_idx", "idx_to_class", "id2label"),
+}
 _DEEPEST = 6  # levels of nesting
 
 
@@ -48,6 +56,11 @@ def load(content: object, path: Path, options: ForeignOptions) -> Foreign:
     module.load_state_dict({name: weights.get(name, own) for name, own in ours.items()})
     taken = {place + name for name in ours}
     _say_what_was_taken(path, place, places, [name for name in tensors if name not in taken])
+    if unread := [f"{key} = {value}" for key, value in _settings(content, options)]:
+        warn(
+            f"{path} also holds {'; '.join(unread)}. That is not read, since each program means its own by "
+            "it. If the model was trained so, give --input-size, --mean, --std or --classes."
+        )
     fixed = not options.arch.startswith("torchvision:") and backbone_config(options.arch).fixed_input_size
     size = backbone_config(options.arch).input_size[-1] if fixed else None
     return Foreign(module, Facts(input_size=size, outputs="logits"), channels)
@@ -62,6 +75,18 @@ def _flattened(content: object, prefix: str = "", depth: int = 0) -> Iterator[tu
     elif isinstance(content, Mapping | list | tuple) and depth < _DEEPEST:
         for key, each in content.items() if isinstance(content, Mapping) else enumerate(content):
             yield from _flattened(each, f"{prefix}{key}.", depth + 1)
+
+
+def _settings(content: object, options: ForeignOptions, depth: int = 0) -> Iterator[tuple[str, str]]:
+    """What a file seems to say of preprocessing and classes, where the user has not."""
+    content = vars(content) if isinstance(content, Namespace) else content
+    if not isinstance(content, Mapping) or depth == _DEEPEST:
+        return
+    for key, value in content.items():
+        option = next((name for name, keys in _SETTINGS.items() if key in keys), None)
+        if option and value is not None and getattr(options, option) is None:
+            yield key, textwrap.shorten(str(value), 120)
+        yield from _settings(value, options, depth + 1)
 
 
 def _places(tensors: Weights, wanted: Collection[str]) -> list[str]:
