@@ -73,7 +73,7 @@ def test_a_modules_classes_can_be_in_any_order(folders):
 
 
 def test_a_one_channel_module_needs_one_mean(folders):
-    with pytest.raises(InputError, match="one value each"):
+    with pytest.raises(InputError, match="for one channel try: --mean"):
         evaluate(small_module(channels=1), folders, size=32)
     assert np.isfinite(evaluate(small_module(channels=1), folders, size=32, mean=[0.5], std=[0.5]).nll[0])
 

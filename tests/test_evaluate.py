@@ -295,4 +295,4 @@ def test_models_are_never_paired_across_versions_of_a_corruption(evaluate, check
     other = ["evaluate", "--model", altered(checkpoint, "other", lambda w: w * 2), "--sigma", 0.1, "--out"]
     assert "other predictions" in refusal(*other, "old")
     robustmed(*other, "new")
-    assert "gaussian_sweep 0.1 is another corruption" in refusal("compare", "old", "new")
+    assert "gaussian_sweep 0.1 has other code or parameters" in refusal("compare", "old", "new")

@@ -19,7 +19,7 @@ from helpers import (
 
 from robustbench_med import calibrate, evaluate, load_model, score, train
 from robustbench_med.data.readers import READERS
-from robustbench_med.data.spec import DataSpec
+from robustbench_med.data.spec import Reading
 from robustbench_med.metrics import METRICS, metric
 from robustbench_med.metrics.classification import images
 from robustbench_med.training.methods import METHODS
@@ -154,12 +154,12 @@ EXAMPLES = {
 @pytest.mark.parametrize("reader", READERS)
 class TestEveryReader:
     def test_it_is_the_first_to_take_its_layout(self, reader):
-        spec = DataSpec(location=EXAMPLES[reader]())
+        spec = Reading(location=EXAMPLES[reader]())
         assert next(name for name, read in READERS.items() if read(spec)) == reader
 
     def test_it_leaves_an_empty_folder_to_the_others(self, reader):
         Path("empty").mkdir()
-        assert READERS[reader](DataSpec(location="empty")) is None
+        assert READERS[reader](Reading(location="empty")) is None
 
     def test_its_data_can_be_scored_and_no_group_spans_splits(self, reader):
         data = dataset(EXAMPLES[reader]())

@@ -119,7 +119,7 @@ def test_a_stored_run_is_not_changed_by_other_predictions(table):
         ("label,prob_a,prob_b\n,0.5,0.5", "'label' is empty in row 2"),
         ("label,prob_1,prob_2\n0,1,0\n2,0,1", "mixes class names and indices"),
         ("label,prob_a,logit_b\na,0.5,0.5", "either all"),
-        ("label,prob_a\na,0.5", "two columns for two classes"),
+        ("label,prob_a\na,0.5", "Give two classes"),
         ("truth,prob_a,prob_b\na,0.5,0.5", "needs a `label` column"),
         ("id,label,prob_a,prob_b\nx,a,1,0\nx,a,1,0", "same id in rows 2, 3"),
         ("seed,label,prob_a,prob_b\n1.5,a,1,0", "a seed is an integer"),

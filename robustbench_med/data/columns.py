@@ -35,13 +35,16 @@ def load(path: Path, spec: Reading, *, labelled: bool = True) -> pd.DataFrame:
         _remembered(spec, "id_column"),
         _remembered(spec, "label_column"),
     ]
-    known = {
-        *(key for tier in (*ID_TIERS, *LABEL_TIERS) for key in tier),
-        *(tables.column_key(n) for n in named if n),
-    }
-    table = tables.read_table(
-        path, lambda cells: any(each in known or tables.is_group_column(each) for each in cells)
-    )
+    usual = {*tables.ID_COLUMNS, "id", *LABEL_TIERS[0], *(tables.column_key(name) for name in named if name)}
+    known = usual.union(*ID_TIERS, *LABEL_TIERS)
+
+    def is_header(cells: Sequence[str]) -> bool:
+        """One rarer name is not enough, since a title may have "Labels" in it."""
+        return (
+            any(each in usual or tables.is_group_column(each) for each in cells) or len(known & {*cells}) > 1
+        )
+
+    table = tables.read_table(path, is_header)
     check_count(len(table), path)
     if labelled and not (
         any(named[1::2]) or set(map(tables.column_key, table.columns)) & set(LABEL_TIERS[0])
@@ -59,9 +62,8 @@ def _from_one_hot(table: pd.DataFrame, roles: set[str], path: Path) -> pd.DataFr
         return table
     if several := table.index[(marks == "1").sum(axis=1) != 1].tolist():
         raise InputError(
-            f"{path}: row {listing(several)} does not mark exactly one class, and multi-label data "
-            "is not read. "
-            f"For one finding against the rest: --label-column {shlex.quote(classes[0])}"
+            f"{path}: row {listing(several)} does not mark exactly one class, and multi-label data is not "
+            f"read. For one finding against the rest: --label-column {shlex.quote(classes[0])}"
         )
     labelled = table.drop(columns=classes).assign(label=(marks == "1").idxmax(axis=1))
     labelled.attrs["marks"] = classes

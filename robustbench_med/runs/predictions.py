@@ -51,8 +51,8 @@ def read_predictions(path: Path) -> list[Cell]:
 
     if "group" in table and looks_like_bands(table["group"].tolist()):
         warn(
-            f"The few values of 'group' in {path} are taken for lesions or patients. If they are "
-            "not, rename it."
+            f"The few values of 'group' in {path} are taken for lesions or patients. "
+            "If they are not, rename it."
         )
     cells = []
     for slot, rows in _slots(table, path):
@@ -81,14 +81,13 @@ def _with_both_classes(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     if labels.keys() <= {"0", "1"}:
         others = [{"0": "1", "1": "0"}.get(positive, f"not {positive}")]
     elif positive.casefold() in labels or len(labels) == 1:
-        others = [label for key, label in labels.items() if key != positive.casefold()] or [f"not {positive}"]
+        others = [label for key, label in labels.items() if key != positive.casefold()]
     else:
         others = []
     if len(others) != 1:
         raise InputError(
-            f"{path} has the one column {name}, but the labels {listing(labels.values())}. Give two "
-            "classes, and "
-            f"name the column after the one that it is for, as in: {kind}_{max(labels.values())}"
+            f"{path} has the one column {name}, but the labels {listing(labels.values())}. Give two classes, "
+            f"and name the column after the one that it is for, as in: {kind}_{max(labels.values())}"
         )
     by_number = ", which the label 1 means," if "1" in labels and not positive.isdecimal() else ""
     note(f"{name} is taken for the class '{positive}'{by_number} against '{others[0]}'.")

@@ -75,9 +75,8 @@ def _content(path: Path, *, trust: bool) -> object:
     except pickle.UnpicklingError as error:
         if not trust and (protocol := _pickle_protocol(path)) > 3:
             raise InputError(
-                f"{path} was saved with pickle protocol {protocol}, which torch reads only by a "
-                "loader that can "
-                "run code. If you trust its source, pass --trust"
+                f"{path} was saved with pickle protocol {protocol}, which torch reads only by a loader that "
+                "can run code. If you trust its source, pass --trust"
             ) from error
         if trust or not (needed := re.search(r"GLOBAL (\S+)", str(error))):
             raise InputError(f"{path} is damaged or cut short. Copy or download it again.") from error
