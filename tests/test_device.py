@@ -59,6 +59,8 @@ def test_a_study_goes_on_with_the_rng_that_it_began_with(folders):
     assert [row["state"] for row in results(*command, "--dry-run")] == ["done"] * 2 + ["to do"] * 2
     assert "Using --rng portable" in robustmed(*command, "--dry-run").stderr
     assert "rng is portable there" in refusal(*command, "--rng", "device")
+    assert "Other seeds in out have --rng portable" in refusal(*command, "--seeds", 2, "--rng", "device")
+    assert "Using --rng portable" in robustmed(*command, "--limit", 10, "--dry-run").stderr
 
 
 @pytest.mark.parametrize("side", [4, 32, 256])
@@ -77,6 +79,9 @@ def state():
     return [each.fp32_precision for each in operations], b.cudnn.benchmark, b.cudnn.deterministic
 with inference(torch.device("cpu"), "fp32"):
     assert not b.cudnn.allow_tf32 and not b.cuda.matmul.allow_tf32
+with b.flags(fp32_precision="tf32"), inference(torch.device("cpu"), "fp32"):
+    pass
+assert state()[0][:3] == ["none"] * 3, state()
 for setting in [
     "pass", "b.cudnn.benchmark = True", "torch.set_float32_matmul_precision('medium')",
     "b.cuda.matmul.allow_tf32 = True", "b.fp32_precision = 'tf32'", "b.fp32_precision = 'ieee'",
@@ -203,3 +208,10 @@ def test_a_mistyped_name_is_refused_before_torch_is_loaded(args, suggestion):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "click" in imported, "torch" in imported) == (2, True, False)
     assert f"Did you mean '{suggestion}'" in done.stderr
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_frozen_module_computes_in_the_type_of_its_constants(network, folders, dtype):
+    expected = nll_of(network.to(dtype), folders, device="cpu")
+    frozen = torch.jit.freeze(torch.jit.script(network))
+    assert nll_of(frozen, folders, device="cpu") == pytest.approx(expected, abs=0.01)

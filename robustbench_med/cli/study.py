@@ -83,7 +83,7 @@ def command(
             precision=precision,
             ranks=ranks,
         )
-        evaluation = with_stored_rng(evaluation, out)
+        evaluation = with_stored_rng(evaluation, out, seeds or study.seeds)
         dataset = open_dataset(study.data)
         known = dict.fromkeys([*study.seeds, *(seeds or ()), *seeds_in(out)])
         plans = {seed: plan_seed(study, seed, dataset, evaluation, out) for seed in known}

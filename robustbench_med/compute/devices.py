@@ -102,6 +102,9 @@ def full_float32() -> Iterator[None]:
                     operation.fp32_precision = old
 
         undo.callback(put_back, [each.fp32_precision for each in operations])
+        for parent in (backends, backends.cudnn):  # so that what operations only inherit is not set on them
+            switch(parent, "fp32_precision", "none")
+        undo.callback(put_back, [each.fp32_precision for each in operations])
         for name, value in (("enabled", True), ("benchmark", False), ("deterministic", True)):
             switch(backends.cudnn, name, value)
         with suppress(RuntimeError):

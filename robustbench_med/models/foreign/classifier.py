@@ -30,7 +30,7 @@ _HALVES = {"mean": (0.5,), "std": (0.5,)}
 @contextmanager
 def restored_afterwards(module: nn.Module) -> Iterator[None]:
     """Give a module back on its device and in its mode."""
-    modes = [(part, part.training) for part in module.modules()]
+    modes = [(part, part.training) for part in module.modules() if hasattr(part, "training")]
     home = _first_float(module).device
     try:
         yield
@@ -41,8 +41,15 @@ def restored_afterwards(module: nn.Module) -> Iterator[None]:
 
 
 def _first_float(module: nn.Module) -> Tensor:
-    tensors = chain(module.parameters(), module.buffers())
+    tensors = chain(module.parameters(), module.buffers(), _frozen_weights(module))
     return next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(0))
+
+
+def _frozen_weights(module: nn.Module) -> Iterator[Tensor]:
+    """The weights of frozen TorchScript, which are constants of its code."""
+    if isinstance(module, torch.jit.ScriptModule):
+        constants = module.code_with_constants[1].const_mapping.values()
+        yield from (each for each in constants if isinstance(each, Tensor) and each.ndim > 1)
 
 
 class ForeignClassifier(Model):
