@@ -32,14 +32,17 @@ def milliseconds(work: Callable[[], object], device: torch.device, repeats: int 
     return 1000 * min(times)
 
 
-def compare(name: str, pixels: np.ndarray, images: torch.Tensor) -> tuple[float, float]:
+def compare(name: str, pixels: np.ndarray, images: torch.Tensor) -> tuple[float, float, float]:
+    """The ms an image of the reference, of `corrupt`, and of `corrupt` when it must hash pixels for ids."""
     pictures = [image.transpose(1, 2, 0).copy() for image in pixels]
-    theirs, ours = [], []
+    ids = [str(number) for number in range(len(images))]
+    theirs, ours, hashing = [], [], []
     for severity in SEVERITIES:
         run = Published(name, severity).run
         theirs += [milliseconds(partial(run, picture, 0), torch.device("cpu"), 2) for picture in pictures]
-        ours += [milliseconds(partial(corrupt, images, name, severity), images.device)]
-    return float(np.mean(theirs)), float(np.mean(ours)) / len(images)
+        ours += [milliseconds(partial(corrupt, images, name, severity, ids=ids), images.device)]
+        hashing += [milliseconds(partial(corrupt, images, name, severity), images.device)]
+    return float(np.mean(theirs)), float(np.mean(ours)) / len(images), float(np.mean(hashing)) / len(images)
 
 
 def main() -> None:
@@ -68,9 +71,9 @@ def main() -> None:
     if not options.only:
         means["**The 15 common**"] = sum(means[name] for name in SUITES["imagenet-c"].corruptions)
     print(f"{device_name(device)}, {options.threads} thread(s), batches of {options.batch_size}\n")
-    print("| Corruption | Reference, ms | Ours, ms | Speed-up |\n|---|--:|--:|--:|")
-    for name, (theirs, ours) in means.items():
-        print(f"| {name} | {theirs:.2f} | {ours:.2f} | {theirs / ours:.1f}× |")
+    print("| Corruption | Reference, ms | Ours, ms | Speed-up | Without `ids` |\n|---|--:|--:|--:|--:|")
+    for name, (theirs, ours, hashing) in means.items():
+        print(f"| {name} | {theirs:.2f} | {ours:.2f} | {theirs / ours:.1f}× | {theirs / hashing:.1f}× |")
 
 
 if __name__ == "__main__":
