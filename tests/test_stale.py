@@ -21,6 +21,7 @@ from helpers import (
 from torch import nn
 
 import robustbench_med as rm
+from robustbench_med.core.user_files import is_users
 from robustbench_med.corruptions.registry import CORRUPTIONS
 from robustbench_med.runs.folder import RunFolder
 
@@ -232,3 +233,10 @@ def test_a_cell_that_has_lost_rows_is_refused_and_then_computed_again():
     assert "has lost or gained rows" in refusal("score", "run")
     assert "is damaged" in robustmed(*command).stderr
     robustmed("score", "run")
+
+
+def test_a_package_that_pip_put_outside_site_packages_is_not_the_users_code():
+    Path("library-1.0.dist-info").mkdir()
+    Path("library-1.0.dist-info/RECORD").write_text("library/deep/core.py,sha256=x,1\nsingle.py,,\n")
+    names = ["library/deep/core.py", "single.py", "mine.py", "mine/library.py"]
+    assert [is_users(Path(name)) for name in names] == [False, False, True, True]

@@ -2,10 +2,12 @@
 
 import ast
 import importlib
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import ClassVar
@@ -87,7 +89,16 @@ def is_users(path: Path) -> bool:
     """Whether a path is outside Python, the installed packages and this one."""
     path = path.resolve()
     installed = {"site-packages", "dist-packages"}.intersection(path.parts)
-    return not (installed or any(map(path.is_relative_to, _NOT_THE_USERS)))
+    if installed or any(map(path.is_relative_to, _NOT_THE_USERS)):
+        return False
+    return not any(each.name in _installed_in(each.parent) for each in (path, *path.parents))
+
+
+@cache
+def _installed_in(folder: Path) -> frozenset[str]:
+    """The names of the files and folders that pip has put into a folder, as `pip install --target` does."""
+    records = (each.read_text("utf-8") for each in folder.glob("*.dist-info/RECORD"))
+    return frozenset(re.split("[/,]", line)[0] for record in records for line in record.splitlines())
 
 
 def users_file(module: ModuleType) -> Path | None:
