@@ -61,6 +61,8 @@ class FakeCuda(TorchDispatchMode):
         if not (op.is_view or name in FREE):
             self.launches.append(op)
         with self.fake:
+            if name is aten._transformer_encoder_layer_fwd:  # torch 2.11 cannot tell its shape
+                return torch.empty_like(args[0])
             return op(*args, **{key: value for key, value in kwargs.items() if key != "generator"})
 
 
