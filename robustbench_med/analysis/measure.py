@@ -159,14 +159,14 @@ def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_Scored], list[S
             seen = is_seen(cell.slot.corruption, models[key].seen_corruptions)
             models[key].cells[cell.slot.condition] = measure_cell(cell, bins, seen=seen)
             stored.append(cell.slot)
-            if cell.slot.condition.is_clean:
+            if cell.slot.condition.is_clean and not record.views:
                 _warn_if_misnamed(cell, record)
     return list(models.values()), stored
 
 
 def _warn_if_misnamed(cell: Cell, record: ModelRecord) -> None:
     sample = cell.task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, DEFAULT_BINS)
-    if record.views or not (renamed := cell.task.better_naming(sample)):
+    if not (renamed := cell.task.better_naming(sample)):
         return
     fits = listing((f"'{output}' fits '{better}'" for output, better in renamed.items()), 6)
     advice = "Check the labels, and the order of the outputs."

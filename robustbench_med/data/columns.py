@@ -29,13 +29,11 @@ def _remembered(spec: Reading, option: str) -> str:
 
 def load(path: Path, spec: Reading, *, labelled: bool = True) -> pd.DataFrame:
     """The table under its columns' keys. One-hot columns become `label`, and are listed in attrs["marks"]."""
-    named = [
-        spec.id_column,
-        spec.label_column,
-        _remembered(spec, "id_column"),
-        _remembered(spec, "label_column"),
-    ]
-    usual = {*tables.ID_COLUMNS, "id", *LABEL_TIERS[0], *(tables.column_key(name) for name in named if name)}
+    named_id, named_label = (
+        getattr(spec, option) or _remembered(spec, option) for option in ("id_column", "label_column")
+    )
+    named = (tables.column_key(name) for name in (named_id, named_label) if name)
+    usual = {*tables.ID_COLUMNS, "id", *LABEL_TIERS[0], *named}
     known = usual.union(*ID_TIERS, *LABEL_TIERS)
 
     def is_header(cells: Sequence[str]) -> bool:
@@ -46,9 +44,7 @@ def load(path: Path, spec: Reading, *, labelled: bool = True) -> pd.DataFrame:
 
     table = tables.read_table(path, is_header)
     check_count(len(table), path)
-    if labelled and not (
-        any(named[1::2]) or set(map(tables.column_key, table.columns)) & set(LABEL_TIERS[0])
-    ):
+    if labelled and not (named_label or set(map(tables.column_key, table.columns)) & set(LABEL_TIERS[0])):
         table = _from_one_hot(table, {*known, "split", tables.column_key(spec.group_column or "")}, path)
     return table.rename(columns=tables.column_key)
 
