@@ -17,6 +17,7 @@ from robustbench_med.compute.devices import device_name, pick_device, to_device
 from robustbench_med.corruptions.reference import Published
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES
 from robustbench_med.corruptions.suites import SUITES
+from robustbench_med.data.fit import BuiltInFit
 from robustbench_med.data.images import decode_file
 
 
@@ -57,7 +58,7 @@ def main() -> None:
     cv2.setNumThreads(options.threads)
     threadpool_limits(options.threads)
     device = pick_device(options.device)
-    pixels = np.stack([decode_file(path, 224) for path in options.images])
+    pixels = np.stack([decode_file(path, BuiltInFit(224)) for path in options.images])
     images = to_device(pixels[np.arange(options.batch_size) % len(pixels)], device)
 
     measured = defaultdict(list)

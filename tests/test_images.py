@@ -10,13 +10,14 @@ from PIL import Image
 from robustbench_med import InputError
 from robustbench_med.core.storage import cache_dir, digest
 from robustbench_med.data import images
+from robustbench_med.data.fit import BuiltInFit
 
 PICTURE = np.random.default_rng(0).integers(256, size=(32, 48, 3), dtype=np.uint8)
 
 
 def decoded(image, name="a.png", **options):
     image.save(name, **options)
-    return next(images.ImageFiles(Path(), [name]).decode(32)).pixels.transpose(1, 2, 0)
+    return next(images.ImageFiles(Path(), [name]).decode(BuiltInFit(32))).pixels.transpose(1, 2, 0)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.TIF", "a.bmp", "a.webp"])
@@ -87,7 +88,7 @@ def test_other_colour_modes_give_their_colours(mode, name):
 
 def test_a_huge_image_is_refused_from_its_header():
     Image.new("1", (9000, 9000)).save("a.png")
-    assert "limit is 80,000,000" in next(images.ImageFiles(Path(), ["a.png"]).decode(32))
+    assert "limit is 80,000,000" in next(images.ImageFiles(Path(), ["a.png"]).decode(BuiltInFit(32)))
 
 
 RAMP = np.arange(32 * 32).reshape(32, 32) * 4
@@ -128,4 +129,6 @@ def test_dicom_is_shown_as_its_tags_say(tags, expected):
         table["LUTDescriptor"].VR = table["LUTData"].VR = "US"
     file.save_as("a.DCM", enforce_file_format=True)
     assert list(images.find_images(Path())) == ["a.DCM"]
-    np.testing.assert_allclose(images.decode_file(Path("a.DCM"), 32)[0], 255 * expected.clip(0, 1), atol=0.51)
+    np.testing.assert_allclose(
+        images.decode_file(Path("a.DCM"), BuiltInFit(32))[0], 255 * expected.clip(0, 1), atol=0.51
+    )

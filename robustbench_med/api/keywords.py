@@ -28,6 +28,7 @@ class DataKeywords(TypedDict, total=False):
     """The options that say how to read a dataset."""
 
     size: int | None
+    fit: str | None
     ordinal: bool
     grades: Sequence[str] | None
     images: PathLike | None

@@ -66,17 +66,15 @@ def _draw_sheet(
     image: Path, plan: "Plan", settings: dict[str, Any], seed: int, rng: str | None, out: Path
 ) -> None:
     from robustbench_med.corruptions.corruptor import check_size
+    from robustbench_med.data.fit import create_fit
     from robustbench_med.data.images import decode_file
-    from robustbench_med.data.spec import DEFAULT_SIZE
     from robustbench_med.evaluation.pictures import contact_sheet
 
     if out.suffix.lower() != ".png" or out.resolve() == image.resolve():
         raise InputError(f"The sheet must be a new .png file, not {out}.")
     corruptors = plan.corruptors("a single image")
-    pixels = decode_file(
-        image, DEFAULT_SIZE if (size := settings["size"]) is None else size, settings["bit_depth"]
-    )
-    check_size(corruptors, pixels.shape[-1])
+    pixels = decode_file(image, create_fit(settings["fit"], settings["size"]), settings["bit_depth"])
+    check_size(corruptors, min(pixels.shape[1:]))
     sheet = contact_sheet(pixels, image.stem, corruptors, seed, rng)
     out.parent.mkdir(parents=True, exist_ok=True)
     sheet.save(out)

@@ -39,7 +39,7 @@ def command(
         settings["limit"] = show
     check_free(out, overwrite)
     sweep = prepare_command([NamedModel(each) for each in models], settings)
-    lesions = Masks(masks, sweep.ids, sweep.data.size) if masks else None
+    lesions = Masks(masks, sweep.ids, sweep.data.fit) if masks else None
     out.mkdir(parents=True, exist_ok=True)
     found = explain(sweep, lesions, show, out)
     rows = [each.model_dump() for each in found]

@@ -1,5 +1,6 @@
 """`robustmed list`."""
 
+import json
 from collections.abc import Callable
 
 import click
@@ -28,9 +29,20 @@ def _suites() -> dict[str, str]:
 
 
 def _methods() -> dict[str, str]:
+    from robustbench_med.core.names import PRESETS
     from robustbench_med.training.methods import METHODS
 
-    return {name: _summary(method) for name, method in METHODS.items()}
+    return {name: _summary(method) for name, method in METHODS.items()} | {
+        name: f"The baseline with {key} = {json.dumps(value)}."
+        for name, preset in PRESETS.items()
+        for key, value in preset.items()
+    }
+
+
+def _losses() -> dict[str, str]:
+    from robustbench_med.training.losses import LOSSES
+
+    return {name: _summary(loss) for name, loss in LOSSES.items()}
 
 
 def _metrics() -> dict[str, str]:
@@ -52,6 +64,7 @@ _KINDS: dict[str, Callable[[], dict[str, str]]] = {
     "corruptions": _corruptions,
     "suites": _suites,
     "methods": _methods,
+    "losses": _losses,
     "metrics": _metrics,
     "datasets": _datasets,
 }
@@ -61,7 +74,7 @@ _KINDS: dict[str, Callable[[], dict[str, str]]] = {
 @click.argument("kind", required=False, type=click.Choice(list(_KINDS)))
 @json_option
 def command(kind: str | None, as_json: bool) -> None:
-    """List the built-in corruptions, suites, methods, metrics and datasets."""
+    """List the built-in corruptions, suites, methods, losses, metrics and datasets."""
     listed = {name: gather() for name, gather in _KINDS.items() if kind in (None, name)}
     if as_json:
         print_json(listed)

@@ -34,8 +34,15 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-data_options = _together(
+fit_options = _together(
     click.option("--size", type=int, help="Protocol size in pixels: 224, or the stored size of arrays."),
+    click.option(
+        "--fit", metavar="crop|squash|pad|FILE.py:NAME", help="How an image reaches that size. Default: crop."
+    ),
+)
+
+data_options = _together(
+    fit_options,
     click.option("--ordinal", is_flag=True, default=None, help="The classes are grades: headline QWK."),
     click.option(
         "--grades", metavar="A,B,C", help="Ordinal classes, lowest first.", **comma_list(click.STRING)

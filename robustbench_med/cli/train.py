@@ -22,7 +22,7 @@ from robustbench_med.core.keywords import given
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=42, help="The training seed.")
 @click.option("--epochs", type=int, help="Overrides the recipe.")
 @click.option("--input-size", type=int, help="The network's input in pixels. Overrides the recipe.")
-@click.option("--backbone", metavar="NAME", help="A timm model. Overrides the recipe.")
+@click.option("--backbone", metavar="NAME", help="A timm model, or FILE.py:NAME. Overrides the recipe.")
 @click.option("--encoder", metavar="CKPT", help="Reuse this diffusion checkpoint's encoder; train the head.")
 @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override any recipe key.")
 @plugin_option

@@ -8,7 +8,14 @@ from robustbench_med.core.conditions import CLEAN, SWEEP, match_corruption
 from robustbench_med.core.errors import unknown
 from robustbench_med.core.storage import is_toml, package_toml
 
-METHODS = ("baseline", "bgdb", "diffmic", "simplex")
+METHODS = ("baseline", "bgdb", "cl", "diffmic", "mtl", "simplex")
+PRESETS: dict[str, dict[str, Any]] = {  # names for the baseline with one piece changed
+    **{loss: {"loss": loss} for loss in ("focal", "label-smoothing", "ldam", "logit-adjustment", "ohem")},
+    "augmix": {"augmix": True},
+    "balanced-sampling": {"balanced_sampling": True},
+    "class-weights": {"class_weights": True},
+    "mixup": {"mixup": 0.2},
+}
 IMAGENET_C = (
     *(
         "gaussian_noise",
@@ -63,5 +70,5 @@ def check_corruptions(names: Iterable[str]) -> None:
 
 def check_method(name_or_file: str) -> None:
     """Refuse what is neither a method nor a recipe's file."""
-    if not is_toml(name_or_file) and name_or_file not in METHODS:
-        raise unknown("method", name_or_file, METHODS)
+    if not is_toml(name_or_file) and name_or_file not in (known := [*METHODS, *PRESETS]):
+        raise unknown("method", name_or_file, known)

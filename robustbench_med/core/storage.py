@@ -68,6 +68,8 @@ def validated(kind: type[M], keys: Mapping[str, Any], what: str) -> M:
     except ValidationError as error:
         first = error.errors()[0]
         reason = first["msg"].removeprefix("Value error, ").rstrip(".")
+        if not first["loc"]:  # of several keys together
+            raise InputError(f"In the {what}, {reason}.") from error
         if first["type"] == "missing":
             raise InputError(f"The {what} has no {first['loc'][0]}.") from error
         raise InputError(f"The {what}'s {first['loc'][0]} cannot be {first['input']!r}. {reason}.") from error

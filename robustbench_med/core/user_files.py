@@ -54,6 +54,11 @@ class UserFile:
     def digest(self) -> str:
         return digest(sorted(self._sources.values()))
 
+    def sources(self) -> tuple[str, list[str]]:
+        """Its own source, and those of the local modules that it imports."""
+        others = dict(self._sources)
+        return others.pop(Path(self.module.__file__ or "")), sorted(others.values())
+
     def _new_modules(self) -> dict[str, Path | None]:
         """The file of each module beside this one that was imported since; None for a bare folder."""
         found = {}

@@ -12,17 +12,19 @@ from numpy.typing import NDArray
 
 from robustbench_med.core.console import progress
 from robustbench_med.core.storage import atomic_write, cache_dir, digest
+from robustbench_med.data.fit import BuiltInFit, Fit
 from robustbench_med.data.images import is_grey
 from robustbench_med.data.limits import check_disk
 from robustbench_med.data.pixels import PixelRules
 from robustbench_med.data.source import Source
+from robustbench_med.data.spec import DEFAULT_FIT
 
 DECODER_REVISION = 2  # raise it when a change to decoding changes any pixel
 
 
 @dataclass(frozen=True)
 class CachedImages:
-    pixels: NDArray[np.uint8]  # N×C×size×size, mapped; C is 1 if every image is grey
+    pixels: NDArray[np.uint8]  # N×C×H×W, mapped; C is 1 if every image is grey
     content: NDArray[np.uint64]  # see `Decoded`
     stored: NDArray[np.uint64]
     unreadable: dict[int, str]  # the reason by row; those rows are black
@@ -30,18 +32,20 @@ class CachedImages:
     peaks: list[int]  # see `Picture`
 
 
-def cached_images(source: Source, size: int, rules: PixelRules) -> CachedImages:
-    """The source's images at `size`. An entry is replaced if a file has changed, or can now be read."""
-    folder = cache_dir() / "images" / digest(source.location, size, *(rules if any(rules) else ()))
+def cached_images(source: Source, fit: Fit, rules: PixelRules) -> CachedImages:
+    """The source's images, fitted. An entry is replaced if a file has changed, or can now be read."""
+    assert fit.shape is not None
+    how = fit.shape[0] if fit.key == DEFAULT_FIT else [fit.key, fit.shape]
+    folder = cache_dir() / "images" / digest(source.location, how, *(rules if any(rules) else ()))
     folder.mkdir(parents=True, exist_ok=True)
     stamp = digest(DECODER_REVISION, source.images.stamp())
-    shape = (len(source.ids), source.images.channels, size, size)
+    shape = (len(source.ids), source.images.channels if isinstance(fit, BuiltInFit) else 3, *fit.shape)
     with filelock.FileLock(folder / "lock"):
         with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile):
             cached = _open(folder, stamp, shape)
             if not any(source.images.can_read(row, rules) for row in cached.unreadable):
                 return cached
-        _build(folder, stamp, source, shape, rules)
+        _build(folder, stamp, source, shape, fit, rules)
         return _open(folder, stamp, shape)
 
 
@@ -61,7 +65,9 @@ def _open(folder: Path, stamp: str, shape: tuple[int, ...]) -> CachedImages:
         )
 
 
-def _build(folder: Path, stamp: str, source: Source, shape: tuple[int, ...], rules: PixelRules) -> None:
+def _build(
+    folder: Path, stamp: str, source: Source, shape: tuple[int, ...], fit: Fit, rules: PixelRules
+) -> None:
     """The index vouches for the pixels, so it goes first and comes back last."""
     for name in ("index.npz", "pixels.u8", ".pixels.u8.partial"):
         (folder / name).unlink(missing_ok=True)
@@ -69,7 +75,7 @@ def _build(folder: Path, stamp: str, source: Source, shape: tuple[int, ...], rul
     content, stored = np.zeros((2, shape[0]), np.uint64)
     grey, unreadable, changed, peaks = True, {}, 0, []
     with atomic_write(folder / "pixels.u8") as file, progress(f"Decoding {source.name}", shape[0]) as advance:
-        for row, image in enumerate(source.images.decode(shape[-1], rules)):
+        for row, image in enumerate(source.images.decode(fit, rules)):
             if isinstance(image, str):
                 unreadable[row] = image
                 file.write(bytes(math.prod(shape[1:])))

@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.core.groups import merge_groups
+from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import digest
 from robustbench_med.data.cache import DECODER_REVISION, CachedImages, cached_images
 from robustbench_med.data.classes import ModelClasses, settle_classes
+from robustbench_med.data.fit import BuiltInFit, Fit, UsersFit, users_fit
 from robustbench_med.data.labels import joined_findings, with_labels_mapped, without_joined_findings
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.patients import describe_groups, with_groups
@@ -42,14 +44,23 @@ class Dataset:
     splits: NDArray[np.str_]  # "" for an image that is skipped
     own_split: bool  # the data says which images are for testing
     content: NDArray[np.uint64]  # equal for identical images
-    pixels: NDArray[np.uint8]  # N×C×size×size, mapped from the cache
+    pixels: NDArray[np.uint8]  # N×C×H×W, mapped from the cache. Only a user's fit may leave them oblong
+    fit: Fit
     decoder: int  # the first revision of the decoding that gave these pixels
     files: Sequence[Path] | None = None  # None for arrays
     outdated: Sequence[str] = ()  # see `Source`
+    attributes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # see `Source`
 
     @property
     def size(self) -> int:
-        return int(self.pixels.shape[-1])
+        """The protocol size: the images' side or, if they are oblong, their shorter one."""
+        return int(min(self.pixels.shape[-2:]))
+
+    def check_square(self, user: str) -> None:
+        """Refuse oblong images for something that would crop or distort them."""
+        height, width = self.pixels.shape[-2:]
+        if height != width:
+            raise InputError(f"{user} needs square images, but these are {width}×{height}. Check --fit.")
 
     def rows(self, split: str, limit: int | None = None) -> NDArray[np.int64]:
         """A split's rows in the order of their ids. `limit` takes a fixed sample, not the first ones."""
@@ -75,17 +86,23 @@ class Dataset:
         return np.ascontiguousarray(self.pixels[rows])
 
 
-def open_dataset(spec: DataSpec, of_model: ModelClasses | None = None) -> Dataset:
-    """Read, decode, group and split a dataset. Each refusal ends with something to type."""
+def open_dataset(
+    spec: DataSpec, of_model: ModelClasses | None = None, fit: UsersFit | None = None
+) -> Dataset:
+    """Read, decode, group and split a dataset. Each refusal ends with something to type.
+
+    `fit` is the first half of a model's transform, which takes the place of the spec's fit.
+    """
+    fit = fit or users_fit(spec.fit)
     try:
-        return _open(Reading(**dict(spec)), of_model)
+        return _open(Reading(**dict(spec)), of_model, fit)
     except InputError as error:
         if re.search(r"--[a-z]|pip install|robustmed ", re.split(r"\. (?=[A-Z])", str(error))[-1]):
             raise
         raise InputError(f"{error} Then check with: robustmed audit {shlex.quote(spec.location)}") from error
 
 
-def _open(spec: Reading, of_model: ModelClasses | None) -> Dataset:
+def _open(spec: Reading, of_model: ModelClasses | None, own: UsersFit | None) -> Dataset:
     unmapped = read_source(spec)
     check_count(len(unmapped.ids), unmapped.name)
     source = with_groups(without_joined_findings(with_labels_mapped(unmapped, spec), unmapped, spec), spec)
@@ -93,8 +110,12 @@ def _open(spec: Reading, of_model: ModelClasses | None) -> Dataset:
     if len(set(source.labels)) == 1:
         warn(f"Every image of {source.name} has the label '{source.labels[0]}'. Are these the true labels?")
     classes, ordinal = settle_classes(source, spec, of_model)
-    size = checked_size((source.images.stored_size or DEFAULT_SIZE) if spec.size is None else spec.size)
-    cached, decoder, outdated = _decoded(source, size, spec)
+    if own:
+        fit: Fit = _with_shape(own, source, spec)
+    else:
+        size = (source.images.stored_size or DEFAULT_SIZE) if spec.size is None else spec.size
+        fit = BuiltInFit(checked_size(size), spec.fit)
+    cached, decoder, outdated = _decoded(source, fit, spec)
     _report_unreadable(list(cached.unreadable.values()), source, spec.skip_unreadable)
 
     contents = ["" if row in cached.unreadable else key for row, key in enumerate(cached.content.tolist())]
@@ -109,7 +130,8 @@ def _open(spec: Reading, of_model: ModelClasses | None) -> Dataset:
     _warn_of_leak(groups, splits, source)
 
     facts = [source.ids, source.labels, groups, source.splits or [""] * len(order), cached.stored.tolist()]
-    settled = {"location": source.location, "size": size}
+    settled = {"location": source.location, "size": min(cached.pixels.shape[-2:])}
+    settled |= {"fit": from_folder(spec.fit, Path())}
     settled |= {key: str(Path(getattr(spec, key)).resolve()) for key in PATH_KEYS if getattr(spec, key)}
     decoding = [[decoder, spec.bit_depth]] if decoder > 1 else []
     return Dataset(
@@ -121,6 +143,7 @@ def _open(spec: Reading, of_model: ModelClasses | None) -> Dataset:
             split_digest=split_digest,
             skipped={source.ids[row]: reason for row, reason in cached.unreadable.items()},
             revision=1 if outdated else _REVISION,
+            fit=fit.key,
         ),
         task=source.task,
         classes=classes,
@@ -133,15 +156,32 @@ def _open(spec: Reading, of_model: ModelClasses | None) -> Dataset:
         own_split=source.splits is not None,
         content=cached.content,
         pixels=cached.pixels,
+        fit=fit,
         decoder=decoder,
         files=[source.root / path for path in source.paths] if source.root and source.paths else None,
         outdated=outdated,
+        attributes=source.attributes,
     )
 
 
-def _decoded(source: Source, size: int, spec: Reading) -> tuple[CachedImages, int, list[str]]:
+def _with_shape(fit: UsersFit, source: Source, spec: Reading) -> UsersFit:
+    """The fit with the size of its images. Where it does not fix that, the first image does."""
+    shape = fit.shape
+    if shape is None:
+        images = source.images.decode(fit, PixelRules(spec.bit_depth))
+        first = next((each.pixels.shape for each in images if not isinstance(each, str)), None)
+        shape = (first[1], first[2]) if first else (DEFAULT_SIZE, DEFAULT_SIZE)
+    if spec.size not in (None, min(map(checked_size, shape))):
+        raise InputError(
+            f"{fit.pipeline.label} gives images of {shape[1]}×{shape[0]}, not of {spec.size} px. "
+            "Leave out --size."
+        )
+    return replace(fit, shape=shape)
+
+
+def _decoded(source: Source, fit: Fit, spec: Reading) -> tuple[CachedImages, int, list[str]]:
     """The images, the first revision that decoded them so, and all that is outdated about the dataset."""
-    cached, outdated = cached_images(source, size, PixelRules(spec.bit_depth)), list(source.outdated)
+    cached, outdated = cached_images(source, fit, PixelRules(spec.bit_depth)), list(source.outdated)
     if not spec.as_released:
         if len(cached.unreadable) < len(source.ids):
             check_depth(cached.peaks, spec.bit_depth, source.name)
@@ -150,7 +190,7 @@ def _decoded(source: Source, size: int, spec: Reading) -> tuple[CachedImages, in
         outdated.append("16-bit files with fewer bits are nearly black")
     if cached.changed:
         outdated.append(f"{cached.changed:,} DICOM or TIFF images have the wrong greys")
-        cached = cached_images(source, size, PixelRules(as_released=True))
+        cached = cached_images(source, fit, PixelRules(as_released=True))
     return cached, 1, outdated
 
 

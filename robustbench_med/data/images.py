@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import InputError, within
 from robustbench_med.core.storage import digest
 from robustbench_med.data.dicom import MAGIC_ENDS, is_dicom
+from robustbench_med.data.fit import BuiltInFit, Fit
 from robustbench_med.data.pixels import PixelRules, check_depth, open_picture
-from robustbench_med.data.spec import MIN_SIZE, checked_size
+from robustbench_med.data.spec import MIN_SIZE
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
 _USUAL_RULES = PixelRules()
@@ -25,7 +26,7 @@ _IN_FLIGHT = 64  # images decoded ahead of the writer
 
 
 class Decoded(NamedTuple):
-    pixels: NDArray[np.uint8]  # C×size×size
+    pixels: NDArray[np.uint8]  # C×H×W, at the protocol size
     content: int  # 64-bit hash of the pixels at full size: equal for identical images
     stored: int  # 64-bit hash of the bytes as stored: no decoder's version changes it
     changed: bool = False  # see `Picture`
@@ -74,26 +75,18 @@ def file_stamp(path: Path) -> str:
     return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def fit(image: Image.Image, size: int) -> NDArray[np.uint8]:
-    """Centre-crop to a square and resize, giving C×size×size."""
-    side = min(image.size)
-    left, top = (image.width - side) // 2, (image.height - side) // 2
-    square = image.crop((left, top, left + side, top + side)).resize((size, size), Image.Resampling.BICUBIC)
-    return np.atleast_3d(np.asarray(square, dtype=np.uint8)).transpose(2, 0, 1)
-
-
-def decode_array(array: NDArray[np.uint8], size: int) -> Decoded:
+def decode_array(array: NDArray[np.uint8], fit: Fit) -> Decoded:
     """Prepare an H×W or H×W×3 array."""
     image = Image.fromarray(array)
     content = _hash64(image.convert("RGB").tobytes())
-    return Decoded(fit(image, size), content, content)
+    return Decoded(fit(image), content, content)
 
 
-def decode_file(path: Path, size: int, bit_depth: int | None = None) -> NDArray[np.uint8]:
+def decode_file(path: Path, fit: Fit, bit_depth: int | None = None) -> NDArray[np.uint8]:
     """One image under the protocol, with one channel if it is grey."""
     if not path.is_file():
         raise InputError(f"The image {path} is not a file. Check the path.")
-    (image,) = ImageFiles(path.parent, [path.name]).decode(checked_size(size), PixelRules(bit_depth))
+    (image,) = ImageFiles(path.parent, [path.name]).decode(fit, PixelRules(bit_depth))
     if isinstance(image, str):
         raise InputError(f"Cannot read the image {image}.")
     check_depth([image.peak], bit_depth, str(path))
@@ -121,9 +114,11 @@ class ImageFiles:
         return digest([file_stamp(self.root / path) for path in self.paths])
 
     def can_read(self, row: int, rules: PixelRules) -> bool:
-        return isinstance(next(ImageFiles(self.root, [self.paths[row]]).decode(MIN_SIZE, rules)), Decoded)
+        return isinstance(
+            next(ImageFiles(self.root, [self.paths[row]]).decode(BuiltInFit(MIN_SIZE), rules)), Decoded
+        )
 
-    def decode(self, size: int, rules: PixelRules = _USUAL_RULES) -> Iterator[Decoded | str]:
+    def decode(self, fit: Fit, rules: PixelRules = _USUAL_RULES) -> Iterator[Decoded | str]:
         def attempt(path: str) -> Decoded | str:
             try:
                 data = (self.root / path).read_bytes()
@@ -137,7 +132,8 @@ class ImageFiles:
                 return f"{path} (not {kind})"
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
                 return f"{path} ({error})"
-            return Decoded(fit(image, size), _hash64(image.tobytes()), _hash64(data), changed, peak)
+            with within(path):
+                return Decoded(fit(image), _hash64(image.tobytes()), _hash64(data), changed, peak)
 
         with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
             for start in range(0, len(self.paths), _IN_FLIGHT):

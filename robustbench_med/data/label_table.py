@@ -60,6 +60,9 @@ def read_file(path: Path, spec: Reading) -> Source:
         root=root,
         origin=f"the table {path.name}, with images in '{of_ids}' and labels in {labels}",
         groups={name: [values[row] for row in kept] for name, values in groups.items()},
+        attributes={
+            name: table[name].iloc[kept].tolist() for name in table.columns if name not in (of_ids, of_labels)
+        },
         splits=facts["split"].tolist() if "split" in facts else None,
     )
 

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.data.fit import Fit
 from robustbench_med.data.image_lookup import without_suffix
-from robustbench_med.data.images import find_images, fit
+from robustbench_med.data.images import find_images
 from robustbench_med.data.pixels import PixelRules, open_picture
 
 _ENDINGS = ("_segmentation", "_mask", "")  # by preference, so that masks may lie beside their images
@@ -18,7 +19,12 @@ _ENDINGS = ("_segmentation", "_mask", "")  # by preference, so that masks may li
 class Masks:
     """The masks of `ids`: image files below `root` named ID_segmentation, ID_mask or ID."""
 
-    def __init__(self, root: Path, ids: Sequence[str], size: int) -> None:
+    def __init__(self, root: Path, ids: Sequence[str], fit: Fit) -> None:
+        if not fit.moves_masks:
+            raise InputError(
+                "Masks cannot follow a pipeline that runs code of its own before the corruption. "
+                "Leave out --masks."
+            )
         files = {f"/{without_suffix(path)}": root / path for path in find_images(root)}
         names = [f"/{without_suffix(image_id)}" for image_id in ids]
         if len({key[key.rfind("/") :] for key in files}) == len(files):  # the folders are not needed
@@ -31,14 +37,15 @@ class Masks:
                 f"{root} has no mask for {listing(missing)}. Name masks ID_segmentation, ID_mask or ID, "
                 "with any image suffix."
             )
-        self._paths, self._size = [files[name + ending] for name in names], size
+        self._paths, self._fit = [files[name + ending] for name in names], fit
         self._packed: dict[int, NDArray[np.uint8]] = {}  # a bit per pixel, so that each file is decoded once
 
     def load(self, index: int) -> NDArray[np.bool_]:
         """A mask that is True inside the lesion. Its file may hold 0 and 1, or 0 and 255."""
+        assert self._fit.shape is not None
         if index not in self._packed:
             self._packed[index] = np.packbits(self._decode(index), axis=1)
-        return np.unpackbits(self._packed[index], axis=1, count=self._size).astype(bool)
+        return np.unpackbits(self._packed[index], axis=1, count=self._fit.shape[1]).astype(bool)
 
     def _decode(self, index: int) -> NDArray[np.bool_]:
         path = self._paths[index]
@@ -49,4 +56,4 @@ class Masks:
         levels = grey / max(1, grey.max())
         if ((levels > 0.25) & (levels < 0.75)).mean() > 0.1:
             raise InputError(f"{path} is not a black and white mask. Check --masks.")
-        return np.asarray(fit(Image.fromarray((levels > 0.5) * np.uint8(255)), self._size)[0] > 127)
+        return np.asarray(self._fit(Image.fromarray((levels > 0.5) * np.uint8(255)))[0] > 127)

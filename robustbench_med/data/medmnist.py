@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.data import medmnist_catalog
+from robustbench_med.data.fit import Fit
 from robustbench_med.data.images import Decoded, decode_array, file_stamp
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.pixels import PixelRules
@@ -87,14 +88,14 @@ class _Arrays:
     def can_read(self, row: int, rules: PixelRules) -> bool:
         return True
 
-    def decode(self, size: int, rules: PixelRules) -> Iterator[Decoded]:
+    def decode(self, fit: Fit, rules: PixelRules) -> Iterator[Decoded]:
         with _archive(self.path) as archive:
             for part, count in self.counts.items():
                 with archive.open(f"{part}_images.npy") as file:
                     _image_shape(file, self.path)
                     for _ in range(count):
                         data = file.read(math.prod(self.shape))
-                        yield decode_array(np.frombuffer(data, np.uint8).reshape(self.shape), size)
+                        yield decode_array(np.frombuffer(data, np.uint8).reshape(self.shape), fit)
 
 
 @contextmanager

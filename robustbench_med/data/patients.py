@@ -16,6 +16,7 @@ from robustbench_med.data.image_lookup import PathIndex, as_path
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import Reading
 
+Columns = dict[str, list[str]]
 _PLACEHOLDERS = ("#n/a", "<na>", "n.a.", "missing", "-1", "-1.0")  # beyond those of `tables.group_values`
 
 
@@ -23,7 +24,8 @@ def with_groups(source: Source, spec: Reading) -> Source:
     """The source with the groups of --metadata and --group-pattern beside its own."""
     paths, groups = source.paths or source.ids, dict(source.groups)
     if spec.metadata:
-        groups |= _from_metadata(Path(spec.metadata), paths, spec, needed=not groups)
+        found, attributes = _from_metadata(Path(spec.metadata), paths, spec, needed=not groups)
+        groups, source = groups | found, replace(source, attributes={**attributes, **source.attributes})
     elif spec.group_column not in (None, NO_GROUPS) and not groups:
         raise InputError(f"{source.name} has no table with that --group-column. Name one: --metadata TABLE")
     if spec.group_pattern:
@@ -87,7 +89,10 @@ def _from_pattern(pattern: str, paths: Sequence[str]) -> list[str]:
     return found
 
 
-def _from_metadata(path: Path, paths: Sequence[str], spec: Reading, *, needed: bool) -> dict[str, list[str]]:
+def _from_metadata(
+    path: Path, paths: Sequence[str], spec: Reading, *, needed: bool
+) -> tuple[Columns, Columns]:
+    """Each image's groups, and its attributes. One on which an image's rows disagree is unknown."""
     table = load(path, spec, labelled=False)
     column, images = _images_of_rows(table, path, paths, spec)
     table = table.drop(columns=[] if tables.is_group_column(column) else [column])
@@ -112,7 +117,12 @@ def _from_metadata(path: Path, paths: Sequence[str], spec: Reading, *, needed: b
             f"{listing(missed, 3)}."
         )
     joined = rows.set_index(" image").reindex(list(paths), fill_value="")
-    return {f"{name} of {path.name}": joined[name].tolist() for name in joined}
+    by_image = table.groupby(images)
+    agreed = by_image.first().where(by_image.nunique() == 1, "").reindex(list(paths), fill_value="")
+    return (
+        {f"{name} of {path.name}": joined[name].tolist() for name in joined},
+        {str(name): agreed[name].tolist() for name in agreed},
+    )
 
 
 def _images_of_rows(

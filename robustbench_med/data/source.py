@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from robustbench_med.data.fit import Fit
 from robustbench_med.data.images import Decoded
 from robustbench_med.data.pixels import PixelRules
 from robustbench_med.tasks import DEFAULT_TASK, Task
@@ -19,12 +20,12 @@ class ImageStore(Protocol):
 
     @property
     def channels(self) -> int:
-        """Of the pixels that `decode` yields."""
+        """Of the pixels that `decode` yields with a built-in fit."""
 
     def stamp(self) -> str:
         """Cheap to get, and different whenever an image has changed."""
 
-    def decode(self, size: int, rules: PixelRules) -> Iterator[Decoded | str]:
+    def decode(self, fit: Fit, rules: PixelRules) -> Iterator[Decoded | str]:
         """Each image or, for one that cannot be read, the reason."""
 
     def can_read(self, row: int, rules: PixelRules) -> bool:
@@ -45,6 +46,7 @@ class Source:
     root: Path | None = None
     origin: str = "its own labels"  # where the labels are from, in words
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column; "" is unknown
+    attributes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a table's other columns
     outdated: Sequence[str] = ()  # what was read otherwise than today, because `as_released` asked for it
     splits: Sequence[str] | None = None  # where the data brings its own
     task: Task = DEFAULT_TASK

@@ -9,11 +9,14 @@ from pydantic import Field, field_validator
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import texts
+from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import Record, validated
 
 DEFAULT_SIZE = 224
 MIN_SIZE = 8
 MAX_SIZE = 2048
+DEFAULT_FIT = "crop"
+FITS = (DEFAULT_FIT, "squash", "pad")
 PATH_KEYS = ("images", "metadata")  # beside `location`
 
 
@@ -28,6 +31,7 @@ class DataSpec(Record):
 
     location: str
     size: int | None = None
+    fit: str = DEFAULT_FIT  # one of `FITS`, or FILE.py:NAME
     split_seed: int = 0
     split_by: Literal["group", "image"] = "group"
     ordinal: bool = False
@@ -41,6 +45,13 @@ class DataSpec(Record):
     metadata: str | None = None  # a second table, with the groups
     map_labels: dict[str, str] | None = None  # new names by old; `*` is every other label
     bit_depth: int | None = Field(default=None, ge=1, le=16)  # of the values in 16-bit files
+
+    @field_validator("fit")
+    @classmethod
+    def _known_fit(cls, given: str) -> str:
+        if given not in FITS and not Reference.parse(given):
+            raise ValueError(f"Give --fit {', '.join(FITS)} or FILE.py:NAME")
+        return given
 
     @field_validator("map_labels", mode="before")
     @classmethod
@@ -83,7 +94,9 @@ class DataRecord(Record):
     skipped: dict[str, str] = {}  # noqa: RUF012 - why each image that was left out could not be read, by id
     official: str | None = None  # the official MedMNIST file that it is, such as `dermamnist_224`
     revision: int = 1  # of the rules that it was read by; 1 is release 0.1.0's
+    fit: str = DEFAULT_FIT  # the fit's name or, if it is the user's own, its digest
 
     def identity(self) -> tuple[object, ...]:
-        """A value that is equal for the same images, labels, split and size, wherever they are."""
-        return self.fingerprint, self.split_digest, self.spec.size
+        """A value that is equal for the same images, labels, split, size and fit, wherever they are."""
+        fit = () if self.fit == DEFAULT_FIT else (self.fit,)
+        return self.fingerprint, self.split_digest, self.spec.size, *fit

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from robustbench_med.data.fit import Fit
 from robustbench_med.data.images import Decoded, decode_array, file_stamp
 from robustbench_med.data.pixels import PixelRules
 from robustbench_med.data.source import Source
@@ -53,9 +54,9 @@ class _Drawings:
     def can_read(self, row: int, rules: PixelRules) -> bool:
         return True
 
-    def decode(self, size: int, rules: PixelRules) -> Iterator[Decoded]:
+    def decode(self, fit: Fit, rules: PixelRules) -> Iterator[Decoded]:
         for index, grade in enumerate(self.grades):
-            yield decode_array(draw_fundus(grade, np.random.default_rng([1, index])), size)
+            yield decode_array(draw_fundus(grade, np.random.default_rng([1, index])), fit)
 
 
 def draw_fundus(grade: int, rng: np.random.Generator, side: int = _SIDE) -> NDArray[np.uint8]:

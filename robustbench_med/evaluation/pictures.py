@@ -28,8 +28,8 @@ def contact_sheet(
     """A row per corruption: the clean image, then each severity. `corruptors` starts with clean."""
     clean, *others = corruptors
     rows = [[clean, *group] for _, group in groupby(others, lambda each: each.condition.corruption)]
-    side = pixels.shape[-1] * -(-_TILE // pixels.shape[-1])
-    across, down = side + _GAP, side + _CAPTION + _GAP
+    height, width = (side * -(-_TILE // pixels.shape[-1]) for side in pixels.shape[1:])
+    across, down = width + _GAP, height + _CAPTION + _GAP
     sheet = Image.new("RGB", (_GAP + across * max(map(len, rows)), _GAP + down * len(rows)), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
     for row, entries in enumerate(rows):
@@ -40,7 +40,7 @@ def contact_sheet(
             pen.text(
                 (left, top + 3), f"{name} {each.condition.severity:g}" if column else name, "black", font
             )
-            tile = as_picture(corrupted).resize((side, side), Image.Resampling.NEAREST)
+            tile = as_picture(corrupted).resize((width, height), Image.Resampling.NEAREST)
             sheet.paste(tile, (left, top + _CAPTION))
     return sheet
 

@@ -1,4 +1,4 @@
-"""timm's backbones: their names, weights and feature maps."""
+"""Backbones, timm's and users' own: their names, weights and feature maps."""
 
 import math
 from typing import Any
@@ -7,7 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from robustbench_med.core.errors import InputError, first_line, unknown
+from robustbench_med.core.references import Reference, users_code
 from robustbench_med.records.architecture import Preprocessing
+
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 def backbone_config(name: str) -> Any:
@@ -57,6 +60,18 @@ def create_backbone(
             "Check the connection to huggingface.co, or train without them: --set pretrained=false."
         ) from error
     return network.eval()
+
+
+def create_users_backbone(reference: Reference, outputs: int) -> tuple[nn.Module, str]:
+    """The network that a user's class or function builds for so many classes, and the digest of its code."""
+    build, code = reference.load()
+    if isinstance(build, nn.Module) or not callable(build):
+        raise InputError(f"{reference} must be a class or function that takes the number of classes.")
+    with users_code(f"{reference}({outputs})"):
+        network = build(outputs)
+    if not isinstance(network, nn.Module):
+        raise InputError(f"{reference} must give an nn.Module, not {type(network).__name__}.")
+    return network.eval(), code
 
 
 def as_map(features: Tensor, backbone: nn.Module) -> Tensor:

@@ -12,12 +12,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from robustbench_med.core.errors import DamagedError, InputError
+from robustbench_med.core.errors import DamagedError, InputError, warn
+from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import atomic_write, digest, parse_record
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.networks import create_classifier
 from robustbench_med.models.weights_file import read_metadata
-from robustbench_med.records.header import FORMAT_VERSION, Header
+from robustbench_med.records.architecture import PlainArchitecture
+from robustbench_med.records.header import FORMAT_VERSION, Header, UsersCode
 from robustbench_med.records.inference import InferenceSettings
 from robustbench_med.tasks import task_named
 
@@ -30,6 +32,7 @@ class Checkpoint:
     header: Header
     weights: Mapping[str, Tensor]
     trained_on: NDArray[np.uint64]  # content hashes of the images that it was fitted on, to catch leaks
+    code: UsersCode | None = None  # that of its own backbone, once the user has allowed it to run
 
     def save(self, path: Path) -> None:
         tensors = {name: tensor.contiguous() for name, tensor in self.weights.items()}
@@ -55,21 +58,47 @@ class Checkpoint:
         """The checkpoint of what `load_model` returned, with the weights that it has now."""
         assert classifier.origin is not None
         weights = {name: tensor.cpu() for name, tensor in classifier.network.state_dict().items()}
-        return cls(classifier.origin.header, weights, classifier.origin.trained_on)
+        return cls(classifier.origin.header, weights, classifier.origin.trained_on, classifier.origin.code)
+
+    def with_code(self, name: object, *, trust: bool = False, backbone: str | None = None) -> "Checkpoint":
+        """The checkpoint, able to build a backbone of the user's own: that which they name, or trust."""
+        if (trained := self.header.code.get("backbone")) is None:
+            return self
+        if not (reference := Reference.parse(backbone or (trained.reference if trust else None))):
+            raise InputError(
+                f"The network of {name} is built by running {trained.reference}. "
+                "If you trust that code, pass --trust, or say where it is now: --arch FILE.py:NAME"
+            )
+        if not (backbone or reference.path.is_file()):
+            raise InputError(f"{name} needs {reference}, which is gone. Say where it is: --arch FILE.py:NAME")
+        if (code := reference.load().digest) != trained.digest:
+            warn(f"{reference} is not the code that {name} was trained with. It is used as it is now.")
+        return replace(self, code=UsersCode(reference=str(reference), digest=code))
 
     def classifier(self, settings: InferenceSettings | None = None) -> NetworkClassifier:
         """The model on the CPU, ready to predict with these settings or its default ones."""
         header = self.header
+        if (
+            isinstance(header.architecture, PlainArchitecture)
+            and header.architecture.kind == "own"
+            and not self.code
+        ):
+            raise InputError(f"The network is built by running {header.architecture.backbone}. Pass --trust.")
         with torch.random.fork_rng(devices=[]):  # building draws initial weights
             classifier = create_classifier(
                 header.architecture,
                 list(header.classes),
                 preprocessing=header.preprocessing,
                 settings=settings,
+                code=Reference.parse(self.code.reference) if self.code else None,
             )
         try:
             classifier.network.load_state_dict(self.weights)
         except RuntimeError as error:
+            if self.code:
+                raise InputError(
+                    f"The checkpoint's weights do not fit {self.code.reference}. Restore that code."
+                ) from error
             raise InputError(
                 f"The checkpoint's weights do not fit this timm's {header.architecture.backbone}. "
                 f"Install the timm that wrote it, {header.versions['timm']}."
@@ -101,7 +130,7 @@ class Checkpoint:
             include={"architecture", "preprocessing", "classes", "calibration"},
             exclude_defaults=True,
         )
-        return digest(described, weights_digest(self.weights))
+        return digest(described, weights_digest(self.weights), *([self.code.digest] if self.code else []))
 
 
 def _with_checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
@@ -124,9 +153,7 @@ def is_checkpoint(path: Path) -> bool:
 
 def _read_header(path: Path) -> Header:
     if _KEY not in (metadata := read_metadata(path)):
-        raise InputError(
-            f"{path} is not a robustmed checkpoint. Only `evaluate` takes models trained elsewhere."
-        )
+        raise InputError(f"{path} is not a robustmed checkpoint.")
     return parse_record(Header, metadata[_KEY], FORMAT_VERSION, path)
 
 

@@ -18,7 +18,7 @@ from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.metrics.sample import Floats
 from robustbench_med.records.architecture import Preprocessing
 from robustbench_med.records.calibration import Calibration
-from robustbench_med.records.header import Header
+from robustbench_med.records.header import Header, UsersCode
 from robustbench_med.tasks import DEFAULT_TASK, Task
 
 T = TypeVar("T")
@@ -127,6 +127,7 @@ class Origin(NamedTuple):
     path: str
     header: Header
     trained_on: NDArray[np.uint64]
+    code: UsersCode | None = None  # see `Checkpoint`
 
 
 @dataclass
@@ -143,20 +144,22 @@ class NetworkClassifier(Model):
     network_key: str | None = field(default=None, kw_only=True)  # equal where only the calibration differs
     encoder_key: str | None = field(default=None, kw_only=True)  # equal where an encoder's pass can be shared
     origin: Origin | None = field(default=None, kw_only=True, repr=False)
+    any_layout: bool = field(default=True, kw_only=True)  # a user's network may `view` its feature maps
 
     @property
     def backbone(self) -> nn.Module:
         return self.network
 
     def to(self, device: torch.device) -> Self:
-        self.network.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
+        self.network.to(device, memory_format=self.layout(device))  # type: ignore[call-overload]
         return self
+
+    def layout(self, device: torch.device) -> torch.memory_format:
+        return memory_format(device) if self.any_layout else torch.contiguous_format
 
     def inputs(self, images: Tensor) -> Tensor:
         device = next(self.network.parameters()).device
-        return preprocess(images.to(device), self.preprocessing).contiguous(
-            memory_format=memory_format(device)
-        )
+        return preprocess(images.to(device), self.preprocessing).contiguous(memory_format=self.layout(device))
 
     def shared_inputs(self, batch: Batch) -> Tensor:
         return batch.once(("inputs", self.preprocessing), lambda: self.inputs(batch.images))

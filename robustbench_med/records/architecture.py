@@ -27,9 +27,11 @@ class _OnBackbone(Record):
 
 
 class PlainArchitecture(_OnBackbone):
-    """A timm backbone with a linear head."""
+    """A network from images to logits: a timm backbone with a linear head, or a user's own."""
 
-    kind: Literal["timm"] = "timm"
+    kind: Literal["timm", "own"] = "timm"  # `backbone` of the latter is FILE.py:NAME, without its folder
+    dropout: float = 0.0  # before the last layer
+    cosine_scale: float | None = None  # if set, the last layer gives cosines, times this
 
 
 class EncoderSpec(Record):

@@ -7,7 +7,7 @@ from pydantic import ConfigDict
 
 from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import Record, digest
-from robustbench_med.data.spec import DataRecord
+from robustbench_med.data.spec import DEFAULT_FIT, DataRecord
 from robustbench_med.records.architecture import Architecture, Preprocessing
 from robustbench_med.records.calibration import Calibration
 from robustbench_med.tasks import DEFAULT_TASK
@@ -44,6 +44,13 @@ class EncoderRecord(Record):
     val_accuracy: float  # of its global prior
 
 
+class UsersCode(Record):
+    """A loss or a backbone of the user's own."""
+
+    reference: str  # FILE.py:NAME, with the path that it had then
+    digest: str
+
+
 class Header(Record):
     """The checkpoint's metadata."""
 
@@ -62,6 +69,7 @@ class Header(Record):
     history: list[Epoch]
     encoder: EncoderRecord | None = None
     augmented_with: tuple[str, ...] = ()  # the corruptions that any of its weights were trained on
+    code: dict[str, UsersCode] = {}  # noqa: RUF012 - by the recipe key that names it
     calibration: Calibration | None = None
     versions: dict[str, str]
 
@@ -95,5 +103,8 @@ class Header(Record):
         if self.calibration:
             corrupted = [each.key for each in self.calibration.fitted_on if not each.is_clean]
             calibration = self.calibration.method + (f" on {listing(corrupted, 100)}" if corrupted else "")
+        merged |= {f"{key}_code": each.digest[:8] for key, each in self.code.items()}
+        if self.data.fit != DEFAULT_FIT:
+            merged["fit"] = self.data.fit
         training_data = digest(self.data.fingerprint, self.data.split_digest)[:8]
         return merged | {"calibration": calibration, "training_data": training_data}

@@ -124,7 +124,9 @@ def _entries(file: _File, folder: Path, settings: Mapping[str, Any]) -> list[Ent
                 chosen = recipe.inference_type.among(inference)
                 entries.append(_checked(Entry(" ".join([name, *words]), recipe, own.calibrate, chosen)))
     known = dict.fromkeys(key for method in METHODS.values() for key in method.recipe_type.model_fields)
-    used = {"robust", *(key for entry in entries for key in entry.recipe.record())}
+    used = {
+        key for entry in entries for key in type(entry.recipe).model_fields.keys() - entry.recipe.idle_keys()
+    }
     idle = [key for key in {**file.set, **settings} if key not in used]
     if mistyped := [key for key in idle if key not in known]:
         raise unknown("recipe key", mistyped[0], known)
@@ -150,11 +152,8 @@ def _recipe(
     varied: Mapping[str, Any],
 ) -> Recipe:
     """Merge a method's keys; later ones win. What is set for all applies to those that have the key."""
-    merged = {**common, **own, **settings, **varied}
-    has = load_recipe(source, {key: merged[key] for key in ("method", "robust") if key in merged}).record()
-    return load_recipe(
-        source, {key: v for key, v in merged.items() if key in (*has, *own, *varied, "robust")}
-    )
+    optional = {*common, *settings} - {*own, *varied, "method"}
+    return load_recipe(source, {**common, **own, **settings, **varied}, optional)
 
 
 def _checked(entry: Entry) -> Entry:

@@ -1,12 +1,15 @@
-"""Random flips, rotations and corruptions of a whole batch, on its device."""
+"""Random flips, rotations, AugMix and corruptions of a batch."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from robustbench_med.compute.devices import to_device
+from robustbench_med.compute.pixels import as_picture
 from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.training.recipe import Recipe
 
@@ -25,6 +28,21 @@ def augment(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:
     theta = to_device(matrices.astype(np.float32), images.device)
     grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
     return functional.grid_sample(images.float(), grid, "nearest", "reflection", align_corners=False).byte()
+
+
+def augmix(pixels: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
+    """torchvision's AugMix (Hendrycks et al., 2020), drawn anew for each image, on the host.
+
+    As in the paper, it leaves out brightness, contrast, colour and sharpness, which ImageNet-C tests.
+    """
+    from torchvision.transforms import AugMix  # here, because it takes as long to load as torch
+
+    mix = AugMix(all_ops=False)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(rng.integers(2**63)))
+        return np.stack(
+            [np.atleast_3d(np.asarray(mix(as_picture(each)))).transpose(2, 0, 1) for each in pixels]
+        )
 
 
 def corrupt_some(

@@ -15,10 +15,21 @@ from robustbench_med.core.conditions import CLEAN
 from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.models.classifier import Batch
-from robustbench_med.training.augment import augment, corrupt_some
+from robustbench_med.training.augment import augment, augmix, corrupt_some
 from robustbench_med.training.recipe import Recipe
 
 Rows = NDArray[np.int64]
+
+
+def balanced_chances(labels: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Each image's chance of being drawn, such that every class has the same."""
+    weights = 1 / np.bincount(labels)[labels]
+    return np.asarray(weights / weights.sum())
+
+
+def epoch_order(rows: Rows, chances: NDArray[np.float64] | None, rng: np.random.Generator) -> Rows:
+    """An epoch's images: each once or, with `chances`, as many drawn with replacement."""
+    return rng.permutation(rows) if chances is None else rng.choice(rows, len(rows), p=chances)
 
 
 @dataclass(frozen=True)
@@ -40,7 +51,8 @@ class BatchLoader:
 
     def augmented(self, rows: Rows, rng: np.random.Generator) -> Tensor:
         """Augment images. They are corrupted last and at the protocol size, as in an evaluation."""
-        images = augment(to_device(self.data.images(rows), self.device), self.recipe, rng)
+        pixels = augmix(self.data.images(rows), rng) if self.recipe.augmix else self.data.images(rows)
+        images = augment(to_device(pixels, self.device), self.recipe, rng)
         return (
             corrupt_some(images, self.corruptors, self.recipe.robust_share, rng)
             if self.corruptors

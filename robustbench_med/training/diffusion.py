@@ -161,6 +161,10 @@ class Simplex(Method):
         if recipe.robust:
             keys = recipe.encoder_keys()
             self._encoder_recipe |= {f"encoder_{key}": keys[key] for key in keys if key.startswith("robust")}
+        record = recipe.record()
+        self._encoder_recipe |= {
+            f"encoder_{key}": True for key in recipe.unrecorded_defaults if key in record
+        }
         self._source_digest = source.encoder_digest() if source else None
         self._inherited = source.header.augmented_with if source else ()
         if source and source.header.encoder:

@@ -24,9 +24,8 @@ from robustbench_med.core.console import format_value, note, progress
 from robustbench_med.core.errors import InputError
 from robustbench_med.metrics import DEFAULT_BINS, METRICS
 from robustbench_med.metrics.scoring import values_of
-from robustbench_med.models.classifier import memory_format
 from robustbench_med.records.header import Epoch
-from robustbench_med.training.batch_loader import BatchLoader, Rows
+from robustbench_med.training.batch_loader import BatchLoader, Rows, balanced_chances, epoch_order
 from robustbench_med.training.stage import Stage
 from robustbench_med.training.state import State
 
@@ -65,13 +64,14 @@ class Loop:
     def __init__(self, network: nn.Module, stage: Stage, loader: BatchLoader, ranks: Ranks) -> None:
         self.network, self.stage, self.loader, self.ranks = network, stage, loader, ranks
         self.rows = loader.data.rows("train")
+        self.chances = balanced_chances(loader.data.labels[self.rows]) if stage.balanced else None
         self.steps_per_epoch = max(1, len(self.rows) // loader.recipe.batch_size)
         self.at_a_time = loader.recipe.batch_size
         self.total_steps = stage.epochs * self.steps_per_epoch
         self.headlines = loader.data.task.headlines(loader.data.ordinal)
         self.select = stage.select or self.headlines.agreement
         self.modules = nn.ModuleList([network, stage])  # a loss may have parameters that the network lacks
-        self.modules.to(loader.device, memory_format=memory_format(loader.device))  # type: ignore[call-overload]
+        self.modules.to(loader.device, memory_format=stage.classifier.layout(loader.device))  # type: ignore[call-overload]
         self.optimiser = torch.optim.AdamW(
             stage.parameters(), weight_decay=loader.recipe.weight_decay, fused=True
         )
@@ -130,13 +130,14 @@ class Loop:
         loader, recipe = self.loader, self.loader.recipe
         stream = [loader.seed, zlib.crc32(self.stage.name.encode())]
         epoch, index = divmod(step, self.steps_per_epoch)
-        order = np.random.default_rng([*stream, 0, epoch]).permutation(self.rows)
+        order = epoch_order(self.rows, self.chances, np.random.default_rng([*stream, 0, epoch]))
         rows = order[index * recipe.batch_size : (index + 1) * recipe.batch_size]
         rng = np.random.default_rng([*stream, 1 + self.ranks.rank, step])
         torch.manual_seed(int(rng.integers(2**32)))  # dropout draws from torch's global generator
         for group in self.optimiser.param_groups:
             group["lr"] = self.stage.learning_rate * rate_factor(step, self.total_steps, recipe.warmup)
         self.objective.train()
+        self.stage.advance(step / self.total_steps)
         while True:
             try:
                 value = self._gradients(rows, rng)

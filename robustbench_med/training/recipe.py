@@ -1,16 +1,22 @@
 """The keys that every recipe has."""
 
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from robustbench_med.core.errors import unknown
+from robustbench_med.core.errors import InputError, unknown
+from robustbench_med.core.references import Reference, from_folder
 from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.corruptor import Corruptor, checked_severity, create_corruptor
 from robustbench_med.corruptions.registry import SEVERITIES, find
+from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.spec import MAX_SIZE, MIN_SIZE
 from robustbench_med.metrics import METRICS
+from robustbench_med.models.backbones import backbone_config
 from robustbench_med.records.calibration import CalibrationMethod
+from robustbench_med.records.header import UsersCode
 from robustbench_med.records.inference import InferenceSettings
 
 # Two of the four that ImageNet-C sets aside for validation, so that its 15 test corruptions stay unseen.
@@ -53,6 +59,9 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
     inference_type: ClassVar[type[InferenceSettings]] = InferenceSettings  # what its models take
+    code_keys: ClassVar[tuple[str, ...]] = ()  # those that may be FILE.py:NAME
+    # Checkpoints are known by their recipe's record, so a key that release 0.1.0 lacked is in it only if set.
+    unrecorded_defaults: ClassVar[tuple[str, ...]] = ("balanced_sampling", "augmix")
 
     method: str
     backbone: str = "resnet18"
@@ -65,6 +74,8 @@ class Recipe(BaseModel):
     warmup: float = Field(default=0.1, ge=0, lt=1)  # share of the steps
     flips: Literal["both", "horizontal", "none"] = "both"
     rotation: float = Field(default=10.0, ge=0, le=180)  # degrees either way
+    augmix: bool = False
+    balanced_sampling: bool = False  # every class is drawn equally often
     select: MetricName | None = None  # on validation, it picks the epoch; kappa or QWK if unset
     robust: _Corruptions = []  # to train and calibrate under; true is ROBUST_DEFAULT
     robust_severities: _Severities = list(SEVERITIES)
@@ -82,9 +93,40 @@ class Recipe(BaseModel):
         ]
 
     def record(self) -> dict[str, Any]:
-        """The recipe as a checkpoint stores it: without the robust keys where they do nothing."""
-        keys = self.model_dump(mode="json")
-        return {key: value for key, value in keys.items() if self.robust or not key.startswith("robust")}
+        """The recipe as a checkpoint stores it: without the keys that do nothing, and without folders."""
+        fields = type(self).model_fields
+        unset = [key for key in self.unrecorded_defaults if getattr(self, key) == fields[key].default]
+        keys = self.model_dump(
+            mode="json", exclude={*self.idle_keys(), *unset, *([] if self.robust else ["robust"])}
+        )
+        return keys | {key: reference.short for key, reference in self._references().items()}
+
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that do nothing in this recipe, each with what it needs."""
+        needing = [key for key in type(self).model_fields if key.startswith("robust_")]
+        return {} if self.robust else dict.fromkeys(needing, "robust")
+
+    def check_code(self) -> None:
+        """Refuse a backbone or a loss that cannot be had, before anything is trained."""
+        if not Reference.parse(self.backbone):
+            backbone_config(self.backbone)
+        elif "backbone" not in self.code_keys:
+            raise InputError(f"{self.method} reads a backbone's feature maps, so it takes only timm's.")
+
+    def check_data(self, data: Dataset) -> list[str]:
+        """Refuse data that lacks what the method needs beside labels, and give digests of that."""
+        return []
+
+    @cached_property
+    def code(self) -> dict[str, UsersCode]:
+        """The user's own code that it names, by key."""
+        return {
+            key: UsersCode(reference=from_folder(str(reference), Path()), digest=reference.load().digest)
+            for key, reference in self._references().items()
+        }
+
+    def _references(self) -> dict[str, Reference]:
+        return {key: each for key in self.code_keys if (each := Reference.parse(getattr(self, key)))}
 
     def encoder_keys(self) -> dict[str, Any] | None:
         """All that determines an encoder that it could take from another training; None if it has none."""
@@ -104,8 +146,9 @@ class Recipe(BaseModel):
 
     def identity(self) -> tuple[dict[str, Any], list[str]]:
         """The keys, and digests of what they name, so that a changed file makes it another training."""
-        return self.record(), [digest(each.identity()) for each in self.corruptors()]
+        conditions = [digest(each.identity()) for each in self.corruptors()]
+        return self.record(), [*conditions, *(each.digest for each in self.code.values())]
 
     def code_digests(self) -> list[str]:
-        """The digests of the user's own code that the training runs."""
+        """The digests of the user's own corruptions that the training runs."""
         return [each.source for each in self.corruptors() if each.source]

@@ -24,9 +24,13 @@ class Stage(nn.Module):
         super().__init__()
         self.classifier = classifier
         self.epochs, self.learning_rate, self.select = recipe.epochs, recipe.learning_rate, recipe.select
+        self.balanced = recipe.balanced_sampling
 
     def begin(self, loader: BatchLoader) -> None:
         """Called before the first step of a start or a resumption."""
+
+    def advance(self, progress: float) -> None:
+        """Called before each step, with the share of the stage's steps that are done."""
 
     def inputs(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> Any:
         return self.classifier.inputs(loader.augmented(rows, rng))

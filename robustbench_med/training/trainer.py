@@ -79,7 +79,15 @@ class Training:
 
     def _job_of(self, keys: Mapping[str, Any], sources: Sequence[str]) -> str:
         data = self.data
-        return digest(keys, sources, self.seed, data.record.identity(), data.classes, data.ordinal)
+        return digest(
+            keys,
+            sources,
+            self.seed,
+            data.record.identity(),
+            data.classes,
+            data.ordinal,
+            *self.recipe.check_data(data),
+        )
 
     @property
     def state_path(self) -> Path:
@@ -101,6 +109,7 @@ class Training:
 
     def _check(self, ranks: Ranks) -> None:
         data, recipe, rows = self.data, self.recipe, self.data.rows("train")
+        data.check_square("Training")
         present = np.unique(data.labels[rows])
         if len(present) < 2:
             only = data.classes[present[0]]
@@ -142,8 +151,12 @@ class Training:
         torch.manual_seed(self.seed)
         method = METHODS[recipe.method](recipe, data)
         architecture = method.architecture
+        pieces = [
+            f"{key}={value}" for key, value in recipe.record().items() if key in recipe.unrecorded_defaults
+        ]
+        facts = [architecture.backbone, f"{architecture.input_size} px", *pieces]
         note(
-            f"Training {recipe.method} ({architecture.backbone}, {architecture.input_size} px) on "
+            f"Training {recipe.method} ({listing(facts)}) on "
             f"{data.record.name}: {len(data.rows('train')):,} training and {len(data.rows('val')):,} "
             f"validation images, {len(data.classes)} classes, "
             f"on {ranks.describe(device_name(loader.device))}."
@@ -168,10 +181,13 @@ class Training:
             epoch=state.best_epoch,
             history=state.history,
             augmented_with=tuple(recipe.robust),
+            code=recipe.code,
             versions=versions("torch", "timm"),
         )
         trained_on = data.content[data.rows("train")]
-        checkpoint = method.finish(Checkpoint(header, state.best_weights, trained_on), loader)
+        checkpoint = method.finish(
+            Checkpoint(header, state.best_weights, trained_on, recipe.code.get("backbone")), loader
+        )
         (_calibrated(checkpoint, loader) if recipe.calibrates else checkpoint).save(self.out)
         self.state_path.unlink(missing_ok=True)
 

@@ -1,0 +1,167 @@
+"""A user's image pipeline, and the place in it where a corruption belongs."""
+
+import hashlib
+import inspect
+import pickle
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.references import Reference, users_code
+from robustbench_med.core.user_objects import code_digest
+
+Step = Callable[[Any], Any]
+
+
+@cache
+def trial_pictures() -> tuple[Image.Image, ...]:
+    """A wide and a tall made-up picture, of sizes that no pipeline asks for: a noisy disc on dark ground."""
+    pictures = []
+    for height, width in ((457, 613), (601, 443)):
+        y, x = np.indices((height, width))
+        inside = (2 * y - height) ** 2 + (2 * x - width) ** 2 < 420**2
+        texture = (y * y * 7 + x * x * 3 + x * y)[..., None] // np.array([1, 3, 5]) % 90
+        pictures.append(Image.fromarray((texture + inside[..., None] * np.array([160, 90, 50])).astype("u1")))
+    return tuple(pictures)
+
+
+def as_pixels(value: object) -> NDArray[np.uint8] | None:
+    """An 8-bit grey or RGB picture, tensor or array as C×H×W; None for anything else."""
+    if isinstance(value, Image.Image) and value.mode in ("L", "RGB"):
+        value = np.asarray(value)
+    if isinstance(value, np.ndarray) and value.ndim in (2, 3):
+        pixels = np.atleast_3d(value).transpose(2, 0, 1)
+    elif isinstance(value, Tensor) and value.ndim == 3 and value.dtype == torch.uint8:
+        pixels = value.cpu().numpy()
+    else:
+        return None
+    return pixels if pixels.dtype == np.uint8 and len(pixels) in (1, 3) else None
+
+
+def in_form_of(example: object, picture: Image.Image) -> object:
+    """An RGB picture as a value of the same kind as `example`, which `as_pixels` takes."""
+    pixels = as_pixels(example)
+    assert pixels is not None
+    picture = picture.convert("L" if len(pixels) == 1 else "RGB")
+    if isinstance(example, Tensor):
+        return torch.from_numpy(np.atleast_3d(np.array(picture))).permute(2, 0, 1)
+    if isinstance(example, np.ndarray):
+        return np.array(picture).reshape(picture.height, picture.width, *example.shape[2:])
+    return picture
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Steps that an image passes through in turn."""
+
+    label: str
+    steps: tuple[Step, ...]
+    source: str  # a digest of the code that it was made by
+
+    @classmethod
+    def of(cls, given: object, option: str) -> "Pipeline":
+        """The pipeline that FILE.py:NAME names, or that a caller in Python gives. A random one is refused."""
+        if reference := Reference.parse(given):
+            label, (value, source) = reference.short, reference.load()
+        elif callable(given):
+            label, value, source = f"the {option}", given, ""
+        else:
+            raise InputError(f"'{given}' is no pipeline. Name one in a Python file: --{option} FILE.py:NAME")
+        if not callable(value):
+            raise InputError(f"{label} must be a function of a PIL image, not {type(value).__name__}.")
+        if inspect.isfunction(value) and not inspect.signature(value).parameters:
+            with users_code(label):  # a function that builds the pipeline
+                value = value()
+        steps = tuple(_flattened(value))
+        pipeline = cls(label, steps, source or code_digest([(s, getattr(s, "lambd", None)) for s in steps]))
+        pipeline._check_not_random()
+        return pipeline
+
+    def __call__(self, value: object) -> Any:
+        with users_code(self.label):
+            for step in self.steps:
+                value = step(value)
+        return value
+
+    @property
+    def names(self) -> list[str]:
+        return [getattr(step, "__name__", type(step).__name__) for step in self.steps]
+
+    @property
+    def is_torchvisions(self) -> bool:
+        """Whether every step is one of torchvision's or timm's, and so runs none of the user's code."""
+        return all(
+            type(step).__module__.startswith(("torchvision.", "timm.")) and not hasattr(step, "lambd")
+            for step in self.steps
+        )
+
+    @cached_property
+    def trials(self) -> list[Any]:
+        """What it makes of the trial pictures."""
+        return [self(picture.copy()) for picture in trial_pictures()]
+
+    def trial_digest(self) -> str:
+        """A digest of the pixels that a pipeline which ends in 8 bits makes of the trial pictures."""
+        hasher = hashlib.sha256()
+        for pixels in map(as_pixels, self.trials):
+            assert pixels is not None
+            hasher.update(repr(pixels.shape[1:]).encode())
+            hasher.update(np.broadcast_to(pixels, (3, *pixels.shape[1:])).tobytes())
+        return hasher.hexdigest()
+
+    def halves(self) -> "tuple[Pipeline, Pipeline] | None":
+        """The steps up to the last that resizes or crops, and the rest; None if it is not in 8 bits there."""
+        cut = 0
+        for picture in trial_pictures():
+            value: object = picture.copy()
+            for count, step in enumerate(self.steps, 1):
+                before, value = _sides(value), replace(self, steps=(step,))(value)
+                if _sides(value) != before:
+                    cut = max(cut, count)
+        first, second = replace(self, steps=self.steps[:cut]), replace(self, steps=self.steps[cut:])
+        return None if as_pixels(first.trials[0]) is None else (first, second)
+
+    def _check_not_random(self) -> None:
+        before = _generator_states()
+        first, again = (np.asarray(self(trial_pictures()[0].copy())) for _ in range(2))
+        differs = first.dtype != object and not np.array_equal(first, again, equal_nan=True)
+        if differs or _generator_states() != before:
+            raise InputError(
+                f"{self.label} draws random numbers, as a pipeline for training does. "
+                "Name the one that the model is validated with."
+            )
+
+
+def _generator_states() -> bytes:
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()  # noqa: NPY002
+    return pickle.dumps(states)
+
+
+def _sides(value: Any) -> list[int]:
+    """An image's height and width in either order, whatever holds it and wherever its channels are."""
+    return sorted(value.size if isinstance(value, Image.Image) else getattr(value, "shape", ()))[-2:]
+
+
+def _flattened(step: Any) -> Iterator[Step]:
+    """The steps of a Compose, at any depth, or of the preset that torchvision's weights come with."""
+    from torchvision import transforms  # here, because it takes as long to load as torch
+    from torchvision.transforms import _presets, v2
+
+    if type(step) in (transforms.Compose, v2.Compose, nn.Sequential):
+        for each in getattr(step, "transforms", step):
+            yield from _flattened(each)
+    elif type(step) is _presets.ImageClassification:
+        yield transforms.Resize(step.resize_size, step.interpolation, antialias=step.antialias)
+        yield transforms.CenterCrop(step.crop_size)
+        yield from (transforms.ToTensor(), transforms.Normalize(step.mean, step.std))
+    else:
+        yield step

@@ -1,0 +1,106 @@
+"""How an image reaches the protocol size: cropped, squashed, padded, or by the user's own pipeline."""
+
+import threading
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.storage import digest
+from robustbench_med.data.spec import DEFAULT_FIT, DEFAULT_SIZE, FITS, checked_size, data_options
+
+if TYPE_CHECKING:
+    from robustbench_med.compute.pipelines import Pipeline
+
+_ONE_AT_A_TIME = threading.Lock()  # images are decoded by threads, which a user's code need not bear
+
+
+@dataclass(frozen=True)
+class BuiltInFit:
+    """Makes an image square, and resizes it (bicubic)."""
+
+    size: int
+    key: str = DEFAULT_FIT
+    moves_masks = True  # a mask that passes through it stays on its image
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.size, self.size
+
+    def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
+        """The image as C×size×size."""
+        if self.key != "squash":  # a square that reaches beyond the image is filled with black
+            side = max(image.size) if self.key == "pad" else min(image.size)
+            left, top = (image.width - side) // 2, (image.height - side) // 2
+            image = image.crop((left, top, left + side, top + side))
+        resized = image.resize(self.shape, Image.Resampling.BICUBIC)
+        return np.atleast_3d(np.asarray(resized, dtype=np.uint8)).transpose(2, 0, 1)
+
+
+@dataclass(frozen=True)
+class UsersFit:
+    """The first half of a user's pipeline. It sets the protocol size."""
+
+    pipeline: "Pipeline"
+    key: str  # equal for pipelines that give the same pixels
+    shape: tuple[int, int] | None = None  # None where it depends on the image
+
+    @classmethod
+    def of(cls, given: object, option: str) -> "UsersFit":
+        """From the pipeline of --fit, which may be the first half alone, or from that of --transform."""
+        from robustbench_med.compute.pipelines import Pipeline, as_pixels  # it loads torch
+
+        pipeline = given if isinstance(given, Pipeline) else Pipeline.of(given, option)
+        if option != "fit" or as_pixels(pipeline.trials[0]) is None:
+            if (halves := pipeline.halves()) is None:
+                raise InputError(
+                    f"A corruption goes after the resizing and before the conversion to float, and "
+                    f"{pipeline.label} shows no such place. Make it a Compose that resizes before ToTensor. "
+                    "Or name its first half, from a PIL image to a PIL image, and give --transform the rest: "
+                    "--fit FILE.py:NAME"
+                )
+            pipeline = halves[0]
+        key = digest(pipeline.trial_digest(), None if pipeline.is_torchvisions else pipeline.source)
+        fit = cls(pipeline, f"own-{key[:12]}")
+        wide, tall = (fit._pixels(each).shape for each in pipeline.trials)
+        return cls(pipeline, fit.key, (wide[1], wide[2]) if wide == tall else None)
+
+    @property
+    def moves_masks(self) -> bool:
+        return self.pipeline.is_torchvisions
+
+    def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
+        """The image as 3×H×W."""
+        with _ONE_AT_A_TIME:
+            pixels = self._pixels(self.pipeline(image.convert("RGB")))
+        if self.shape not in (None, pixels.shape[1:]):
+            sizes = " and ".join(f"{w}×{h}" for h, w in (self.shape or (0, 0), pixels.shape[1:]))
+            raise InputError(
+                f"{self.pipeline.label} leaves images of {sizes} pixels, but a batch needs one size. "
+                "Resize or crop them in it, or let robustmed do that: --fit crop"
+            )
+        return pixels
+
+    def _pixels(self, value: object) -> NDArray[np.uint8]:
+        from robustbench_med.compute.pipelines import as_pixels
+
+        if (pixels := as_pixels(value)) is None:
+            raise InputError(f"{self.pipeline.label} must give an 8-bit grey or RGB image. Check --fit.")
+        return np.broadcast_to(pixels, (3, *pixels.shape[1:]))
+
+
+Fit = BuiltInFit | UsersFit
+
+
+def users_fit(name: str) -> UsersFit | None:
+    """The fit that FILE.py:NAME names, which runs that file; None for a built-in one."""
+    return None if name in FITS else UsersFit.of(name, "fit")
+
+
+def create_fit(name: str | None, size: int | None) -> Fit:
+    """The fit of --fit and --size, where there is no dataset to settle them."""
+    name = DEFAULT_FIT if name is None else data_options({"fit": name})["fit"]
+    return users_fit(name) or BuiltInFit(checked_size(DEFAULT_SIZE if size is None else size), name)

@@ -1,0 +1,49 @@
+"""A network's last layer: finding it, reading the features that enter it, and LDAM's form of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from robustbench_med.core.errors import InputError
+
+
+class CosineLinear(nn.Linear):
+    """Scores each class by the cosine between the features and its weights, times `scale`."""
+
+    def __init__(self, in_features: int, out_features: int, scale: float) -> None:
+        super().__init__(in_features, out_features, bias=False)
+        self.scale = scale
+
+    def forward(self, features: Tensor) -> Tensor:
+        directions = (functional.normalize(each, dim=-1) for each in (features, self.weight))
+        return self.scale * functional.linear(*directions)
+
+
+def last_layer(network: nn.Module, outputs: int) -> tuple[str, nn.Linear]:
+    """The name of the linear layer that gives the logits, and that layer."""
+    found = [
+        (name, each)
+        for name, each in network.named_modules()
+        if isinstance(each, nn.Linear) and each.out_features == outputs
+    ]
+    if len(found) != 1:
+        raise InputError(
+            f"This method needs a backbone with exactly one linear layer of {outputs} outputs, and "
+            f"{type(network).__name__} has {len(found)}. Try: --backbone resnet18"
+        )
+    return found[0]
+
+
+@contextmanager
+def features_entering(layer: nn.Linear, *, detach: bool = False) -> Iterator[list[Tensor]]:
+    """Collect the layer's inputs. With `detach`, no gradient of its outputs reaches the layers before it."""
+    features: list[Tensor] = []
+
+    def keep(_: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+        features.append(inputs[0].flatten(1))
+        return (inputs[0].detach(),) if detach else inputs
+
+    with layer.register_forward_pre_hook(keep):
+        yield features
