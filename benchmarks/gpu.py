@@ -176,7 +176,7 @@ class Bench:
     @freed_memory_kept()
     def _bare_seconds(self, sweep: Sweep) -> float:
         """The network alone, for each image of a batch that is on the device already."""
-        classifier, times = sweep.models[0].network_classifier, []
+        classifier, times = sweep.models[0].base, []
         inputs = classifier.inputs(sweep.batch(NO_CORRUPTION, slice(self.batch_size)).images)
         repeats = 1 if self.rehearsal else 8
         for _ in range(4):

@@ -18,6 +18,7 @@ __all__ = [
     "calibrate",
     "compare",
     "corrupt",
+    "ensemble",
     "evaluate",
     "gate",
     "load_model",
@@ -32,7 +33,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from robustbench_med.api.inference import calibrate, evaluate, load_model
-    from robustbench_med.api.results import compare, gate, load_run, plot, report, summarise
+    from robustbench_med.api.results import compare, ensemble, gate, load_run, plot, report, summarise
     from robustbench_med.api.training import train
     from robustbench_med.corruptions.apply import corrupt
     from robustbench_med.corruptions.custom import register_corruption
@@ -44,6 +45,7 @@ _HOMES = {
     "calibrate": "api.inference",
     "compare": "api.results",
     "corrupt": "corruptions.apply",
+    "ensemble": "api.results",
     "evaluate": "api.inference",
     "gate": "api.results",
     "load_model": "api.inference",

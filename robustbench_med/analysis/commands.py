@@ -1,4 +1,4 @@
-"""What `score`, `summary` and `compare` do, for the command line and the Python API alike."""
+"""What `score`, `summary`, `compare` and `ensemble` do, for the command line and the Python API alike."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,18 +6,22 @@ from pathlib import Path
 
 from robustbench_med.analysis.comparisons import compare, conditions_named, means_to_test
 from robustbench_med.analysis.means import warn_of_unshared
-from robustbench_med.analysis.measure import measure, say_caveats
+from robustbench_med.analysis.measure import check_has_cells, measure, say_caveats
+from robustbench_med.analysis.methods import method_names
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.rows import Row, comparison_rows
 from robustbench_med.analysis.sources import read_results
 from robustbench_med.analysis.summaries import Summary, summarise
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.metrics.intervals import FEWEST_GROUPS
+from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.importing import store_imported
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Slot
-from robustbench_med.runs.sources import RunSource, open_runs
+from robustbench_med.runs.sources import RunSource, open_runs, open_runs_and_files
+from robustbench_med.runs.writer import store_run
+from robustbench_med.views.ensemble import ensemble_of
 from robustbench_med.views.options import Views
 
 
@@ -77,7 +81,7 @@ def compare_runs(
     corruptions: Sequence[str],
 ) -> tuple[Results, list[Row]]:
     """The results of runs, and the rows of their methods' paired differences."""
-    results = read_results(sources, views)
+    results = check_has_cells(measure(views(open_runs_and_files(sources))))
     conditions = conditions_named(results, corruptions) if corruptions else None
     warn_of_unshared(results, conditions)
     if not (comparisons := compare(results, metrics, against, conditions)):
@@ -99,3 +103,28 @@ def compare_runs(
     if any(each.p is not None and not each.counts_seeds for each in comparisons):
         warn("A method with one seed is compared as that one model: another seed may rank differently.")
     return results, comparison_rows(comparisons, means_to_test(results, conditions))
+
+
+def ensemble_runs(
+    sources: Sequence[RunSource], views: Views, name: str, members: Sequence[str], out: Path, overwrite: bool
+) -> Results:
+    """Store the ensemble of the runs' models, or of those named, after any views. Give its results."""
+    runs = comparable(open_runs_and_files(sources))
+    models = [(run, record) for run in runs for record in run.manifest.models]
+    methods = method_names([record for _, record in models], [run.path for run, _ in models])
+    names = [{method, record.name} for method, (_, record) in zip(methods, models, strict=True)]
+    for member in members:
+        if member not in (known := set().union(*names)):
+            raise unknown("member", member, sorted(known))
+    chosen = [
+        (run, record)
+        for (run, record), own in zip(models, names, strict=True)
+        if (own.intersection(members) if members else not record.members)
+    ]
+    parts = [run.only(list(filter(record.owns, run.manifest.planned))) for run, record in chosen]
+    combined = ensemble_of(views(parts), name)
+    store_run(combined, out, overwrite=overwrite)
+    say_caveats([results := measure([combined])])
+    for sentence in results.notes:
+        note(sentence)
+    return results

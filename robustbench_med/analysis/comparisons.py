@@ -1,11 +1,13 @@
 """Compares methods in pairs, under each condition and in the means."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, product
+
+import numpy as np
 
 from robustbench_med.analysis.corrections import holm
 from robustbench_med.analysis.differences import ALPHA, BySeed, Difference, difference
-from robustbench_med.analysis.means import Mean, compared_means
+from robustbench_med.analysis.means import Mean, compared_means, mean_of_all
 from robustbench_med.analysis.results import Results
 from robustbench_med.core.conditions import Condition, StoredCondition, match_corruption
 from robustbench_med.core.errors import InputError, unknown
@@ -31,6 +33,8 @@ class Comparison(Record):
     counts_seeds: bool = False
     too_few_seeds: bool = False  # these models differ, but their seeds vary too much to say so of the methods
     seen: bool = False
+    adapted: bool = False  # either method
+    disagreement: float | None = None  # the share of images that a model of each decides differently
 
     @property
     def difference(self) -> float | None:
@@ -77,9 +81,21 @@ def compare(
         *means_to_test(results, conditions),
     ]
     figures = {method: {place: by_seed(results, method, place) for place in places} for method in methods}
-    return [
-        row for pair in pairs for metric in chosen for row in _compare_pair(results, figures, pair, metric)
-    ]
+    rows: list[Comparison] = []
+    for pair in pairs:
+        shares = {each: _disagreement(results, pair, each) for each in conditions or results.conditions}
+        for metric in chosen:
+            rows += _compare_pair(results, figures, pair, metric, shares)
+    return rows
+
+
+def _disagreement(results: Results, pair: tuple[str, str], condition: Condition) -> float | None:
+    """The share of images on which two methods' decisions differ, as the mean over all pairs of seeds."""
+    ours, theirs = (
+        [np.frombuffer(cell.decisions, np.int16) for cell in results.cells(method, condition)]
+        for method in pair
+    )
+    return mean_of_all(float((a != b).mean()) if len(a) else None for a, b in product(ours, theirs))
 
 
 def means_to_test(results: Results, conditions: Sequence[Condition] | None = None) -> list[Mean]:
@@ -103,6 +119,7 @@ def _compare_pair(
     figures: Mapping[str, Mapping[Condition | Mean, BySeed]],
     pair: tuple[str, str],
     metric: MetricInfo,
+    disagreements: Mapping[Condition, float | None],
 ) -> Iterator[Comparison]:
     ours, theirs = figures[pair[0]], figures[pair[1]]
     found = {at: difference(ours[at], theirs[at], metric.name) for at in ours if ours[at] and theirs[at]}
@@ -115,6 +132,8 @@ def _compare_pair(
             {"method": pair[0], "against": pair[1], "metric": metric.name}
             | ({"mean": at.name} if isinstance(at, Mean) else {"condition": at})
             | {"seen": any(model.cells[condition].seen for model in models for condition in conditions)}
+            | {"adapted": any(model.adapted for model in models)}
+            | {"disagreement": mean_of_all(disagreements[condition] for condition in conditions)}
             | {"too_few_seeds": of_models[at] < ALPHA <= p_values[at]}
             | (_outcome(each, p_values[at], pair, metric) if each else {})
         )

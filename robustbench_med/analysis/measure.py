@@ -1,12 +1,16 @@
 """Scores the cells of runs. Every command's figures start here."""
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from robustbench_med.analysis.methods import method_names
 from robustbench_med.analysis.results import (
+    ADAPTED,
     Basis,
     CellResult,
     ModelCost,
@@ -58,6 +62,10 @@ def measure(
     methods = [each.record.name for each in scored]
     if not names_are_methods:
         methods = method_names([each.record for each in scored], [each.run.path for each in scored])
+    methods = [
+        name + ADAPTED if each.record.adapted and not re.search(r"adapt(ed\b|=)", name) else name
+        for name, each in zip(methods, scored, strict=True)
+    ]
     found = {slot.condition for slot in stored}
     conditions = in_reading_order([slot.condition for slot in order if slot.condition in found])
     costs = _costs_by_weights([cost for run in runs for cost in run.costs], scored)
@@ -76,8 +84,20 @@ def measure(
         unfinished=tuple(slot for run in runs for slot in run.unfinished),
         runs=tuple(_provenance(run.manifest) for run in runs),
         views=tuple(runs[0].views),
-        notes=tuple(dict.fromkeys(text for run in runs for text in run.notes)),
+        notes=(*dict.fromkeys(text for run in runs for text in run.notes), *_model_notes(scored, methods)),
     )
+
+
+def _model_notes(scored: Sequence[_Scored], methods: Sequence[str]) -> list[str]:
+    """What a reader must know of adapted models and of ensembles."""
+    pairs = list(zip(methods, (each.record for each in scored), strict=True))
+    notes = [f"{name} is the mean of {listing(record.members)}." for name, record in pairs if record.members]
+    if adapted := dict.fromkeys(name for name, record in pairs if record.adapted):
+        notes.append(
+            f"Adapted to each condition on validation images, which assumes a known shift: "
+            f"{listing(adapted)}."
+        )
+    return notes
 
 
 def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
@@ -96,6 +116,7 @@ def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
         resamples=resamples,
         collapse=task.collapse(sample),
         seen=seen,
+        decisions=task.decisions(sample)[np.argsort(cell.ids)].astype(np.int16).tobytes(),
         groups_found=task.groups_found(sample),
         groups_by_class=dict(zip(cell.classes, sample.groups_by_class.tolist(), strict=True)),
         curves=task.curves(sample),
@@ -203,6 +224,7 @@ def _model_results(
         training=record.training(),
         settings=record.settings(),
         seen_corruptions=tuple(scored.seen_corruptions),
+        adapted=record.adapted,
         history=tuple(header.history) if header else (),
         cost=ModelCost(setup=cost.setup, **cost.model_dump(include=set(ModelCost.model_fields)))
         if cost

@@ -16,6 +16,8 @@ from robustbench_med.records.header import Epoch
 from robustbench_med.runs.schema import Protocol, Slot
 from robustbench_med.tasks import Headlines
 
+ADAPTED = " [adapted]"  # ends the name of an adapted method, unless that says so itself
+
 
 class Figures(Record):
     """One model's metrics by key, under one condition or as a mean over several."""
@@ -35,6 +37,7 @@ class CellResult(Figures):
 
     collapse: str | None = None  # how the predictions have collapsed to one answer
     seen: bool = False  # the model met the corruption in training or calibration
+    decisions: bytes = Field(default=b"", exclude=True, repr=False)  # int16 for each image, in the ids' order
     groups_found: dict[str, int] = Field(default={}, exclude=True)  # see `Task.groups_found`
     groups_by_class: dict[str, int] = Field(default={}, exclude=True)
     curves: Curves | None = Field(default=None, exclude=True)  # only a method's are saved
@@ -47,9 +50,9 @@ class ModelCost(Record):
     setup: str
     latency_ms: float
     images_per_second: float
-    gflops: float
-    parameters: int
-    peak_memory_mb: float
+    gflops: float | None
+    parameters: int | None
+    peak_memory_mb: float | None
 
 
 class ModelResults(Record):
@@ -63,6 +66,7 @@ class ModelResults(Record):
     training: str | None = Field(default=None, exclude=True)  # see `ModelRecord.training`
     settings: dict[str, Any] = Field(default={})  # empty if it was not trained here
     seen_corruptions: tuple[str, ...] = ()
+    adapted: bool = False  # see `ModelRecord`
     history: tuple[Epoch, ...] = ()
     cost: ModelCost | None = None
 
@@ -146,9 +150,9 @@ class Results(Record):
 
     def method_named(self, name: str) -> str | None:
         """The method that a user means. `baseline` stands for `baseline+temperature` under that view."""
-        if name in self.methods:
-            return name
-        return next((each for each in self.methods if each == "+".join([name, *self.views])), None)
+        viewed = "+".join([name, *self.views])
+        spellings = (each for plain in (name, viewed) for each in (plain, plain + ADAPTED))
+        return next((each for each in spellings if each in self.methods), None)
 
     def conditions_of(self, corruption: str) -> list[Condition]:
         return [each for each in self.conditions if each.corruption == corruption]

@@ -28,7 +28,7 @@ from robustbench_med.tasks import DEFAULT_TASK
 
 _COSTS = tuple(name for name in ModelCost.model_fields if name != "setup")
 _WHOLE = ("seed", "n", "bins", "parameters")
-_FLAGS = ("ordinal", "collapsed", "seen")
+_FLAGS = ("ordinal", "collapsed", "seen", "adapted")
 _OF_BASIS = ("dataset", "split", "split_by", "official")
 _TEXTS = (
     *_OF_BASIS,
@@ -204,6 +204,7 @@ def _model(
         cells={row["condition"]: _cell(row, metrics, others) for row in rows},
         settings=first["settings"],
         seen_corruptions=first["seen_corruptions"].split(),
+        adapted=first["adapted"],
         cost=cost,
     )
 

@@ -35,7 +35,7 @@ def cell_row(results: Results, model: ModelResults, condition: Condition) -> Row
     """The row of one model under one condition."""
     cell = model.cells[condition]
     row = {**dict(model.slot(condition)), "n": results.basis.n, **figure_columns(cell, results.metrics)}
-    return row | {"collapsed": cell.collapse is not None, "seen": cell.seen}
+    return row | {"collapsed": cell.collapse is not None, "seen": cell.seen, "adapted": model.adapted}
 
 
 def result_rows(results: Results, conditions: Sequence[Condition] | None = None) -> list[Row]:
@@ -70,7 +70,8 @@ def summary_rows(results: Results, summaries: Iterable[Summary]) -> list[Row]:
         | {"corruption": each.name, "cells": len(each.mean.conditions)}
         | figure_columns(each.figures, results.metrics)
         | each.relative.model_dump()
-        | {"seen": each.mean.seen_by(each.model), "conditions": [c.key for c in each.mean.conditions]}
+        | {"seen": each.mean.seen_by(each.model), "adapted": each.model.adapted}
+        | {"conditions": [c.key for c in each.mean.conditions]}
         for each in summaries
     ]
 
@@ -97,6 +98,6 @@ def comparison_rows(comparisons: Iterable[Comparison], means: Sequence[Mean]) ->
             | {"value": each.value, "against_value": each.against_value, "difference": each.difference}
             | {"difference_low": low, "difference_high": high}
             | each.model_dump(include={"p", "p_holm", "better", "counts_seeds", "too_few_seeds", "seen"})
-            | {"conditions": over}
+            | {"adapted": each.adapted, "disagreement": each.disagreement, "conditions": over}
         )
     return rows

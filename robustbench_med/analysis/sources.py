@@ -9,9 +9,10 @@ from robustbench_med.analysis.means import warn_of_unshared
 from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins, warn_of_collapse
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.results_csv import read_results_csv
+from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.runs.comparable import comparable
+from robustbench_med.runs.comparable import check_same_fit, comparable
 from robustbench_med.runs.sources import RunSource, open_runs
 from robustbench_med.views.options import Views
 
@@ -24,10 +25,12 @@ def read_results(sources: Sequence[RunSource], views: Views, *, as_stored: bool 
 
 
 def read_against_baseline(
-    run: Sequence[RunSource], baseline: Sequence[RunSource], views: Views
+    run: Sequence[RunSource], baseline: Sequence[RunSource], views: Views, corruptions: Sequence[str]
 ) -> tuple[Results, Results | None]:
-    """The results of a run and of its baseline, if it has one, scored alike."""
+    """The results of a run and of its baseline, if it has one, scored alike, for a gate on `corruptions`."""
     new, old = open_runs(run), open_runs(baseline) if baseline else []
+    if {name.lower() for name in corruptions} != {CLEAN.corruption}:
+        check_same_fit([*old, *new])
     both = views(comparable([*old, *new]))
     bins = settled_bins(both, None)
     warn_of_collapse([ours := measure(both[len(old) :], bins=bins)])

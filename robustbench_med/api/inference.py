@@ -1,7 +1,7 @@
 """The public functions that run models."""
 
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Unpack
@@ -9,8 +9,14 @@ from typing import Unpack
 import pandas as pd
 from torch import nn
 
-from robustbench_med.analysis.rows import result_rows
-from robustbench_med.api.keywords import DataKeywords, PathLike, Runs, check_keywords, data_frame, views_of
+from robustbench_med.api.keywords import (
+    ModelKeywords,
+    PathLike,
+    Runs,
+    check_keywords,
+    data_frame,
+    views_of,
+)
 from robustbench_med.compute.devices import pick_device
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import many
@@ -24,14 +30,19 @@ from robustbench_med.models.foreign.classifier import restored_afterwards
 from robustbench_med.records.inference import DEFAULT_DRAWS
 
 AnyModel = PathLike | Classifier | nn.Module
-_NOT_OF_THE_SWEEP = ("model", "name", "out", "overwrite", "calibrate", "fit_on", "method", "data_options")
+_NOT_OF_THE_SWEEP = ("model", "out", "overwrite", "calibrate", "fit_on", "method", "options")
 
 
-def load_model(path: PathLike, *, device: str = "cpu") -> Classifier:
-    """The classifier in a checkpoint, with `.classes` and `.predict(images)`. Needs no network access."""
-    checkpoint = Checkpoint.load(Path(path))
+def load_model(
+    path: PathLike, *, device: str = "cpu", trust: bool = False, arch: str | None = None
+) -> Classifier:
+    """The classifier in a checkpoint, with `.classes` and `.predict(images)`. Needs no network access.
+
+    A backbone of the user's own is built only with `trust`, or from the FILE.py:NAME that `arch` gives.
+    """
+    checkpoint = Checkpoint.load(Path(path)).with_code(path, trust=trust, backbone=arch)
     classifier = checkpoint.classifier().to(pick_device(device))
-    classifier.origin = Origin(str(Path(path)), checkpoint.header, checkpoint.trained_on)
+    classifier.origin = Origin(str(Path(path)), checkpoint.header, checkpoint.trained_on, checkpoint.code)
     return classifier
 
 
@@ -49,6 +60,7 @@ def evaluate(
     seed: int = 0,
     limit: int | None = None,
     size: int | None = None,
+    fit: str | None = None,
     ordinal: bool = False,
     grades: Sequence[str] | None = None,
     images: PathLike | None = None,
@@ -78,6 +90,13 @@ def evaluate(
     outputs: str | None = None,
     trust: bool = False,
     name: str | None = None,
+    train_seed: int | Iterable[int] | None = None,
+    transform: str | Callable[..., object] | None = None,
+    check_against: PathLike | Iterable[PathLike] | None = None,
+    calibration: PathLike | Iterable[PathLike] | None = None,
+    tta: str | None = None,
+    mc_dropout: int | None = None,
+    adapt: str | None = None,
     calibrate: str | None = None,
     fit_on: Runs | None = None,
 ) -> pd.DataFrame:
@@ -88,28 +107,28 @@ def evaluate(
     Args:
         model: what `--model` takes, what `load_model` returns, or a module that maps normalised float
             N×C×H×W images to N×classes logits or probabilities; or a list of those, or a dict by name.
-            A module is left on its device and in its mode.
+            A module is run in eval mode, and then left on its device and in its mode.
         data: a folder, label table, .npz file or dataset name. A checkpoint's own data by default.
-        name: a single model's name in the results; that of its file or class by default.
+        name: in the results; that of the file or class by default. Models that share it are one method.
+        transform: a module's own pipeline from a PIL image to a tensor: a Compose, or FILE.py:NAME.
     """
     keywords = {key: value for key, value in locals().items() if key not in _NOT_OF_THE_SWEEP}
     models, views = _named(model, name), views_of({"calibrate": calibrate, "fit_on": fit_on})
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
-        for module in (each.model for each in models if isinstance(each.model, nn.Module)):
-            stack.enter_context(restored_afterwards(module))
-        sweep = prepare_command(models, keywords, foreign=True)
-        evaluated = evaluate_sweep(sweep, folder, overwrite, views)
+        stack.enter_context(restored_afterwards([each.model for each in models]))
+        evaluated = evaluate_sweep(prepare_command(models, keywords), folder, overwrite, views)
     assert evaluated is not None
-    return data_frame(result_rows(evaluated[0], sweep.conditions))
+    return data_frame(evaluated.rows)
 
 
 def calibrate(
-    model: PathLike | Classifier,
+    model: AnyModel,
     out: PathLike,
     *,
     method: str = "temperature",
     data: PathLike | None = None,
+    split: str = "val",
     corruption: str | Iterable[str] = (),
     severity: int | Iterable[int] | None = None,
     sigma: float | Iterable[float] = (),
@@ -121,27 +140,27 @@ def calibrate(
     device: str = "auto",
     precision: str = "fp32",
     overwrite: bool = False,
-    **data_options: Unpack[DataKeywords],
+    **options: Unpack[ModelKeywords],
 ) -> Path:
-    """Fit a calibration on the validation split, write the calibrated checkpoint `out`, and give its path.
+    """Fit a calibration on the validation split, write it to `out`, and give that path.
 
-    It is fitted on clean images, and under any conditions that are given.
+    It is fitted on clean images, and under any conditions that are given. For a checkpoint, `out` is a
+    calibrated copy unless it ends in .json. Otherwise it is the file that `evaluate` takes as `calibration`.
     """
     keywords = {key: value for key, value in locals().items() if key not in _NOT_OF_THE_SWEEP}
-    check_keywords(data_options, DataKeywords)
-    calibrate_command(model, Path(out), method, overwrite, keywords | data_options)
+    check_keywords(options, ModelKeywords)
+    with restored_afterwards([model]):
+        calibrate_command(model, Path(out), method, overwrite, keywords | options)
     return Path(out)
 
 
 def _named(model: object, name: str | None) -> list[NamedModel]:
     if isinstance(model, Mapping):
+        if name:
+            raise InputError("A dict names its models itself. Leave out name.")
         models = [NamedModel(each, str(key)) for key, each in model.items()]
     else:  # nn.Sequential can be iterated over, but is one model
-        models = [
-            NamedModel(each, name) for each in ([model] if isinstance(model, nn.Module) else many(model))
-        ]
+        models = [NamedModel(each) for each in ([model] if isinstance(model, nn.Module) else many(model))]
     if not models:
         raise InputError("Give at least one model.")
-    if name and (len(models) > 1 or isinstance(model, Mapping)):
-        raise InputError("name is for a single model. Name several with a dict: {'a': first, 'b': second}.")
     return models

@@ -1,7 +1,7 @@
 """The groups of keywords that several public functions take, and the DataFrames that they give."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, TypedDict
 
 import pandas as pd
@@ -47,6 +47,30 @@ class SplitKeywords(DataKeywords, total=False):
 
     split_seed: int
     split_by: Literal["group", "image"]
+
+
+class ModelKeywords(DataKeywords, total=False):
+    """The options that say how to read a dataset, with those that describe a model."""
+
+    name: str | None
+    train_seed: int | None
+    arch: str | None
+    weights: str | None
+    transform: str | Callable[..., object] | None
+    input_size: int | None
+    mean: Sequence[float] | None
+    std: Sequence[float] | None
+    classes: Sequence[str] | None
+    outputs: str | None
+    trust: bool
+    check_against: PathLike | None
+    tta: str | None
+    mc_dropout: int | None
+    adapt: str | None
+    readout: str
+    sampler: str
+    draws: int
+    steps: int | None
 
 
 def check_keywords(keywords: Mapping[str, object], kind: type) -> None:

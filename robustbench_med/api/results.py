@@ -9,7 +9,7 @@ import pandas as pd
 
 from robustbench_med.analysis import gate as gating
 from robustbench_med.analysis.checks import Verdict
-from robustbench_med.analysis.commands import compare_runs, summarise_runs
+from robustbench_med.analysis.commands import compare_runs, ensemble_runs, summarise_runs
 from robustbench_med.analysis.measure import check_has_cells, measure, say_caveats
 from robustbench_med.analysis.rows import result_rows, summary_rows
 from robustbench_med.analysis.sources import read_against_baseline, read_analysis
@@ -20,6 +20,7 @@ from robustbench_med.reports.verdict import write_verdict
 from robustbench_med.runs.cell_file import cell_table
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import open_runs
+from robustbench_med.views.ensemble import DEFAULT_NAME
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -75,10 +76,24 @@ def compare(
     corruption: str | Iterable[str] = (),
     **views: Unpack[ViewKeywords],
 ) -> pd.DataFrame:
-    """Paired differences between methods, with the keys of `robustmed compare --json`."""
+    """Paired differences between methods, with the keys of `robustmed compare --json`. Takes files too."""
     return data_frame(
         compare_runs(run_sources(runs), views_of(views), many(metric), against, many(corruption))[1]
     )
+
+
+def ensemble(
+    runs: Runs,
+    out: PathLike,
+    *,
+    name: str = DEFAULT_NAME,
+    members: str | Iterable[str] = (),
+    overwrite: bool = False,
+    **views: Unpack[ViewKeywords],
+) -> LoadedRun:
+    """Store the mean of the runs' models' probabilities as the run `out`, and give that run."""
+    ensemble_runs(run_sources(runs), views_of(views), name, many(members), Path(out), overwrite)
+    return load_run(out)
 
 
 def gate(
@@ -102,7 +117,8 @@ def gate(
         tolerance or {}, [*(max or {}).items()], [*(min or {}).items()], many(corruption), strict
     )
     verdict = gating.gate(
-        *read_against_baseline(run_sources(run), run_sources(baseline), views_of(views)), rules
+        *read_against_baseline(run_sources(run), run_sources(baseline), views_of(views), rules.corruptions),
+        rules,
     )
     write_verdict(verdict, Path(junit) if junit else None, Path(markdown) if markdown else None)
     return verdict

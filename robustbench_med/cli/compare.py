@@ -29,7 +29,10 @@ def command(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Paired differences between methods, with intervals over test images and seeds."""
+    """Paired differences between methods, with intervals over test images and seeds.
+
+    A RUN may also be a predictions file of the same images.
+    """
     from robustbench_med.analysis.commands import compare_runs
     from robustbench_med.core.console import format_value
 
@@ -37,8 +40,27 @@ def command(
     if as_json:
         print_json(rows)
         return
-    figures = ("value", "against_value", "difference", "difference_low", "difference_high", "p_holm")
-    header = ["Corruption", "Sev", "First", "Second", "Diff", "95% low", "high", "p (Holm)", "Better"]
+    figures = (
+        "value",
+        "against_value",
+        "difference",
+        "difference_low",
+        "difference_high",
+        "p_holm",
+        "disagreement",
+    )
+    header = [
+        "Corruption",
+        "Sev",
+        "First",
+        "Second",
+        "Diff",
+        "95% low",
+        "high",
+        "p (Holm)",
+        "Disagree",
+        "Better",
+    ]
     for (first, second, name), group in groupby(
         rows, lambda row: (row["model"], row["against"], row["metric"])
     ):

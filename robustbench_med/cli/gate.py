@@ -64,7 +64,7 @@ def command(
     from robustbench_med.analysis.sources import read_against_baseline
     from robustbench_med.reports.verdict import as_text, write_verdict
 
-    both = read_against_baseline(run, baseline, options.take_views(settings))
+    both = read_against_baseline(run, baseline, options.take_views(settings), corruption or ())
     tightest = {metric: min(x for name, x in tolerance if name == metric) for metric, _ in tolerance}
     verdict = gate(*both, Rules(tightest, maxima, minima, corruption or (), strict))
     write_verdict(verdict, junit, markdown)

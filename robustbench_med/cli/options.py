@@ -136,8 +136,7 @@ class ManyModels(click.Command):
         return super().parse_args(ctx, spread)
 
 
-model_options = _together(
-    click.option("--model", "models", required=True, multiple=True, metavar="CKPT..."),
+_diffusion_options = _together(
     click.option(
         "--readout",
         type=click.Choice(["mean", "logit-mean", "single", "encoder"]),
@@ -151,11 +150,56 @@ model_options = _together(
     click.option("--steps", type=int, metavar="N", help="Its steps. Default: 10 for ddim, 1000 for ddpm."),
 )
 
+_foreign_options = _together(
+    click.option("--arch", metavar="NAME", help="Of a state dict: timm's, torchvision:NAME or FILE.py:NAME."),
+    click.option("--weights", metavar="KEY", help="Which of its sets of weights. Default: any EMA ones."),
+    click.option("--transform", metavar="FILE.py:NAME", help="Your own pipeline, from PIL image to tensor."),
+    click.option(
+        "--input-size", type=int, metavar="N", help="Without one: its size. Default: the protocol's."
+    ),
+    click.option("--mean", metavar="R,G,B", help="Its normalisation, 0-1 scale.", **comma_list(click.FLOAT)),
+    click.option("--std", metavar="R,G,B", help="Default: ImageNet's.", **comma_list(click.FLOAT)),
+    click.option("--classes", metavar="A,B,C", help="The names of its outputs.", **comma_list(click.STRING)),
+    click.option(
+        "--outputs", type=click.Choice(["logits", "probabilities"]), help="Default: found by a trial."
+    ),
+    click.option("--trust", is_flag=True, help="Run the code that a pickle or a checkpoint holds or names."),
+)
+
+# All that describes a model, but for --model itself.
+description_options = _together(
+    click.option("--name", multiple=True, help="In the results: one for all the models, or one for each."),
+    click.option("--train-seed", metavar="1,2,3", help="Of models from elsewhere.", **comma_list(click.INT)),
+    _foreign_options,
+    click.option("--tta", type=click.Choice(["flips"]), help="Average over each image's flips."),
+    click.option("--mc-dropout", type=int, metavar="N", help="Average over N passes with dropout on."),
+    _diffusion_options,
+)
+
+model_options = _together(
+    click.option("--model", "models", required=True, multiple=True, metavar="MODEL..."),
+    click.option("--calibration", multiple=True, type=Path, metavar="FILE", help="What `calibrate` wrote."),
+    description_options,
+)
+
+# Those of a model's options that need data.
+with_data_options = _together(
+    click.option(
+        "--adapt",
+        type=click.Choice(["batch-norm", "batch-norm+temperature"]),
+        help="Adapt to each condition, on validation images under it.",
+    ),
+    click.option(
+        "--check-against", multiple=True, type=Path, metavar="PREDICTIONS", help="Your own clean predictions."
+    ),
+)
+
 own_data_option = click.option(
     "--data", metavar="PATH", help="Folder, table, .npz or name. Default: the model's."
 )
 batch_size_option = click.option("--batch-size", type=click.IntRange(1), default=64, metavar="N")
 sweep_options = _together(
+    with_data_options,
     own_data_option,
     split_option,
     condition_options,

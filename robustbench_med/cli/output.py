@@ -113,4 +113,7 @@ def print_by_model(
             for row in group
         ]
         name = method if method and names.count((model, seed)) > 1 else model
-        print_table((name if seed is None else f"{name} (seed {seed})") + suffix, header, lines, left=1)
+        mark = " [adapted]" if group[0].get("adapted") and "adapt=" not in name else ""
+        print_table(
+            (name if seed is None else f"{name} (seed {seed})") + mark + suffix, header, lines, left=1
+        )

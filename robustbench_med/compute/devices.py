@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -76,6 +76,11 @@ def inference(device: torch.device, precision: str) -> Iterator[None]:
     """Run networks without gradients, at `precision`."""
     with torch.no_grad(), full_float32(), autocast(device, precision):
         yield
+
+
+def unfused() -> AbstractContextManager[None]:
+    """Run TorchScript's operations one by one, so that they can be watched and counted."""
+    return torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Calibrates a checkpoint on a sweep over the validation split."""
+"""Calibrates a model on a sweep over validation images: into a checkpoint, or into a small file."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,43 +8,84 @@ from typing import Any
 import numpy as np
 
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, unknown
+from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.storage import check_free, exclusive_file
 from robustbench_med.evaluation.model_sources import NamedModel
 from robustbench_med.evaluation.prepare import prepare_command
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.records.calibration import Calibration
+from robustbench_med.records.calibration_file import CalibrationFile
 from robustbench_med.views.calibration_fit import FITTERS, check_fittable, fit_calibration
 
 
 def calibrate_command(
     model: object, out: Path, method: str, overwrite: bool, keywords: Mapping[str, Any]
-) -> None:
-    """Write the calibrated checkpoint that a command or an API call asks for."""
+) -> Calibration:
+    """Write what a command or an API call asks for: a checkpoint's copy, unless `out` ends in .json."""
     if method not in FITTERS:
         raise unknown("calibration method", method, FITTERS)
+    if keywords["split"] not in ("val", "all"):
+        raise InputError("A calibration is fitted on --split val, or on all of a set of validation images.")
     check_free(out, overwrite)
-    calibrated = calibrated_checkpoint(
-        prepare_command([NamedModel(model)], {**keywords, "split": "val"}), method
-    )
+    sweep = prepare_command([NamedModel(model)], keywords)
+    source = sweep.models[0].source
+    if isinstance(source.model, Checkpoint) and out.suffix.lower() != ".json":
+        if changes := source.settings.changes():
+            raise InputError(
+                f"A checkpoint does not store {listing(changes)}. Write a small file: --out {out}.json"
+            )
+        checkpoint = calibrated_checkpoint(sweep, method)
+        with exclusive_file(out):
+            checkpoint.save(out)
+        note(f"Saved {out}.")
+        assert checkpoint.header.calibration is not None
+        return checkpoint.header.calibration
+    if isinstance(model, str | Path) and out.resolve() == Path(model).resolve():
+        raise InputError(f"The calibration would replace the model. Choose another: --out {out.stem}.json")
+    file = calibration_file(sweep, method)
     with exclusive_file(out):
-        calibrated.save(out)
-    note(f"Saved {out}.")
+        file.save(out)
+    note(f"Saved {out}. To apply it, give `evaluate` the same model and options, and: --calibration {out}")
+    return file.calibration
 
 
 def calibrated_checkpoint(sweep: Sweep, method: str) -> Checkpoint:
     """A copy of the sweep's one checkpoint, calibrated on all the sweep's cells."""
-    (model,) = sweep.models
-    checkpoint, data = model.source.checkpoint, sweep.data
-    header = checkpoint.header
-    if header.calibration:
+    checkpoint = sweep.models[0].source.model
+    assert isinstance(checkpoint, Checkpoint)
+    return replace(
+        checkpoint,
+        header=checkpoint.header.model_copy(update={"calibration": _fitted(sweep, method)}),
+        trained_on=np.concatenate([checkpoint.trained_on, sweep.data.content[sweep.rows]]),
+    )
+
+
+def calibration_file(sweep: Sweep, method: str) -> CalibrationFile:
+    """The calibration of the sweep's one model, on all the sweep's cells."""
+    (model,), calibration = sweep.models, _fitted(sweep, method)
+    assert model.record.fingerprint is not None
+    return CalibrationFile(
+        temperature=calibration.temperature,
+        classes=tuple(model.classifier.classes),
+        calibration=calibration,
+        model=model.record.name,
+        fingerprint=model.record.fingerprint,
+        fit=sweep.data.record.fit,
+        image_hashes=CalibrationFile.encode(sweep.data.content[sweep.rows]),
+    )
+
+
+def _fitted(sweep: Sweep, method: str) -> Calibration:
+    (model,), data = sweep.models, sweep.data
+    if (header := model.record.header()) and header.calibration:
         robust = header.calibrated_by_recipe
         fix = "Train it with robust_calibration=none" if robust else "Calibrate the one that it was made from"
         raise InputError(f"This checkpoint is calibrated already. {fix}.")
+    if model.source.settings.fits_temperature:
+        raise InputError("That adaptation fits its own temperatures. Calibrate with: --adapt batch-norm")
     check_fittable(method, data.classes, data.labels[sweep.rows])
-    calibration = fit_calibration(method, list(sweep.cells()), header.classes)
-    return replace(
-        checkpoint,
-        header=header.model_copy(update={"calibration": calibration}),
-        trained_on=np.concatenate([checkpoint.trained_on, data.content[sweep.rows]]),
-    )
+    cells = list(sweep.cells())
+    if sweep.own_predictions:
+        sweep.own_predictions.check(cells)
+    return fit_calibration(method, cells, model.classifier.classes)

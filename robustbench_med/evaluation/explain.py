@@ -13,11 +13,13 @@ from robustbench_med.compute.allocator import freed_memory_kept
 from robustbench_med.compute.devices import inference
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.console import progress
+from robustbench_med.core.errors import warn
 from robustbench_med.core.storage import Record
 from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.data.masks import Masks
 from robustbench_med.evaluation.grad_cam import grad_cam
 from robustbench_med.evaluation.sweep import Sweep, check_finite
+from robustbench_med.models.foreign.classifier import ForeignClassifier
 
 
 class Attention(Record):
@@ -53,6 +55,14 @@ class _Look:
 @freed_memory_kept()
 def explain(sweep: Sweep, masks: Masks | None, shown: int, out: Path) -> list[Attention]:
     """Write a figure per condition of the first `shown` images, and give a row per model and condition."""
+    for model in sweep.models:
+        if isinstance(model.base, ForeignClassifier) and model.base.inputs.may_crop:
+            warn(f"{model.record.name} resizes the image itself. If it crops too, its map is drawn too wide.")
+    if sweep.own_predictions:
+        corrupted = [
+            m.record.slot(each) for m in sweep.models for each in sweep.conditions if not each.is_clean
+        ]
+        sweep.own_predictions.check(sweep.cells(finished=corrupted))
     rows: dict[tuple[int, int], Attention] = {}
     labels = [sweep.data.classes[label] for label in sweep.data.labels[sweep.rows]]
     with progress("Explaining", len(sweep.conditions) * len(sweep.rows)) as advance:
@@ -82,7 +92,7 @@ def explain(sweep: Sweep, masks: Masks | None, shown: int, out: Path) -> list[At
                         "lesion_area": _mean(np.array(areas)[known]),
                         "lesion_area_when_wrong": _mean(np.array(areas)[known & ~right]),
                         "empty_maps": int(np.isnan(shares).sum()),
-                        "score": model.network_classifier.explained_score,
+                        "score": model.base.explained_score,
                         "layer": panels[0][1][place].layer,
                         "figure": name,
                     }
@@ -101,20 +111,30 @@ def _mean(values: NDArray[np.float64]) -> float | None:
 
 def _looks(sweep: Sweep, corruptor: Corruptor) -> Iterator[tuple[NDArray[np.uint8], Sequence[_Look]]]:
     """Each corrupted image with every model's look at it. The predictions are those of `evaluate`."""
+    with sweep.adapted_to(corruptor, sweep.models):
+        yield from _looks_by_batch(sweep, corruptor)
+
+
+def _looks_by_batch(
+    sweep: Sweep, corruptor: Corruptor
+) -> Iterator[tuple[NDArray[np.uint8], Sequence[_Look]]]:
     for start in range(0, len(sweep.rows), sweep.batch_size):
         part = slice(start, start + sweep.batch_size)
         batch = sweep.batch(corruptor, part)
         images = batch.images
         by_model = []
         for model in sweep.models:
-            classifier = model.network_classifier
+            classifier = model.classifier
             with inference(sweep.options.device, sweep.options.precision):
                 output = classifier.infer(batch)
             raw = output.probabilities.cpu().double().numpy()
             check_finite(raw, model.record.slot(corruptor.condition), sweep.ids[part])
             confidence, predicted = torch.max(torch.from_numpy(classifier.calibrated(raw)), dim=1)
-            maps = grad_cam(classifier, images, predicted.to(images.device))
-            facts = predicted.tolist(), confidence.tolist(), output.extras["variance_of_logits"].tolist()
+            maps = grad_cam(model.base, images, predicted.to(images.device))
+            variance = output.extras.get(
+                "variance_of_logits", output.probabilities.log().var(1, correction=0)
+            )
+            facts = predicted.tolist(), confidence.tolist(), variance.tolist()
             by_model.append(
                 [
                     _Look(heat.copy(), classifier.classes[index], sure, variance, maps.layer)

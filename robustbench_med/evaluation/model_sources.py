@@ -1,4 +1,4 @@
-"""The models of an evaluation: their sources as they were read, and the models once they are loaded."""
+"""The models of an evaluation as they were read, with their names and settings, before they are loaded."""
 
 import os
 from collections import Counter
@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from robustbench_med.compute.pipelines import Pipeline
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.core.keywords import given, texts
-from robustbench_med.core.storage import digest, validated
-from robustbench_med.data.dataset import Dataset
+from robustbench_med.core.keywords import given, many, texts
+from robustbench_med.core.references import Reference
+from robustbench_med.core.storage import validated
 from robustbench_med.models.checkpoint import Checkpoint, is_checkpoint
-from robustbench_med.models.classifier import Model, NetworkClassifier
-from robustbench_med.models.foreign.classifier import ForeignClassifier
+from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.foreign.load import load_foreign, short_name
 from robustbench_med.models.foreign.spec import Foreign, ForeignOptions
+from robustbench_med.records.calibration_file import CalibrationFile
 from robustbench_med.records.inference import INFERENCE_KEYS, InferenceSettings, check_all_apply
-from robustbench_med.runs.schema import ModelRecord
 
 
 class NamedModel(NamedTuple):
@@ -38,16 +38,25 @@ class ModelSource:
     model: Checkpoint | Foreign
     settings: InferenceSettings = field(default_factory=InferenceSettings)
     edited: bool = False  # its weights were changed after `load_model`, so it is no seed of its recipe
+    train_seed: int | None = None  # of a foreign model, as its user states it
+    calibrations: Mapping[Path, CalibrationFile] = field(default_factory=dict)  # one of them must be its own
+    trusted: bool = False  # code that its checkpoint names may be run
 
     @classmethod
-    def of_checkpoint(cls, name: str, checkpoint: Checkpoint, options: Mapping[str, Any]) -> "ModelSource":
-        """The checkpoint with those of a user's inference options that its architecture takes."""
-        settings = checkpoint.header.architecture.inference_type.among(options)
-        if checkpoint.header.calibration and (changes := settings.changes()):
+    def of(cls, name: str, model: Checkpoint | Foreign, inference: Mapping[str, Any]) -> "ModelSource":
+        """The model with those of a user's inference options that it takes."""
+        if isinstance(model, Foreign):
+            return cls(name, model, InferenceSettings.among(inference))
+        settings = model.header.architecture.inference_type.among(inference)
+        if model.header.calibration and (changes := settings.own_changes()):
             raise InputError(
                 f"{name} was calibrated for the default sampling, so {listing(changes)} cannot change."
             )
-        return cls(name, checkpoint, settings)
+        return cls(name, model, settings)
+
+    @property
+    def seed(self) -> int | None:
+        return self.model.header.seed if isinstance(self.model, Checkpoint) else self.train_seed
 
     @property
     def classes(self) -> tuple[str, ...] | None:
@@ -55,74 +64,88 @@ class ModelSource:
         return self.model.header.classes if isinstance(self.model, Checkpoint) else self.model.facts.classes
 
     @property
-    def checkpoint(self) -> Checkpoint:
-        """For commands that take nothing else."""
-        assert isinstance(self.model, Checkpoint)
-        return self.model
-
-    def checkpoint_record(self) -> ModelRecord:
-        """What a run keeps of a checkpoint that predicts with these settings."""
-        weights = digest(self.checkpoint.identity(), self.settings.changes())
-        record = ModelRecord.of_checkpoint(self.name, self.checkpoint.header, weights, self.settings.record())
-        return record.model_copy(update={"views": ("edited",)}) if self.edited else record
-
-
-@dataclass(frozen=True)
-class LoadedModel:
-    """A model on its device, ready to predict."""
-
-    source: ModelSource
-    record: ModelRecord
-    classifier: Model
-
-    @property
-    def network_classifier(self) -> NetworkClassifier:
-        """For commands that look inside the network, and so take only checkpoints."""
-        assert isinstance(self.classifier, NetworkClassifier)
-        return self.classifier
+    def transform(self) -> Pipeline | None:
+        return self.model.transform if isinstance(self.model, Foreign) else None
 
 
 def take_sources(
-    models: Sequence[NamedModel], keywords: dict[str, Any], device: torch.device, *, foreign: bool = False
+    models: Sequence[NamedModel], keywords: dict[str, Any], device: torch.device
 ) -> list[ModelSource]:
-    """Read the models, with the options that it takes out of a command's. Only `foreign` allows others'."""
+    """Read the models, with the options that it takes out of a command's."""
     inference = given(**{key: keywords.pop(key, None) for key in INFERENCE_KEYS})
-    options = None
-    if foreign:
-        said = given(**{key: keywords.pop(key, None) for key in ForeignOptions.model_fields})
-        options = validated(ForeignOptions, said | given(classes=texts(said.get("classes"))), "model")
+    options = foreign_options({key: keywords.pop(key, None) for key in ForeignOptions.model_fields})
+    calibrations = {Path(p): CalibrationFile.load(Path(p)) for p in many(keywords.pop("calibration", None))}
+    models = _with_names(models, many(keywords.pop("name", None)))
     models = list({(_identity(each.model), each.name): each for each in models}.values())
-    read = [_read(each.model, options, device) for each in models]
-    described = options.model_dump(exclude_defaults=True, exclude={"trust"}) if options else {}
-    if described and not any(isinstance(model, Foreign) for model in read):
-        raise InputError(f"A robustmed checkpoint knows its own {listing(described)}. Leave that option out.")
+    read = [read_model(each.model, options, device) for each in models]
+    check_options_apply(options, read)
     taken = {model.header.architecture.inference_type for model in read if isinstance(model, Checkpoint)}
     check_all_apply(inference, taken, "none of these is one")
+    seeds = _seeds(read, many(keywords.pop("train_seed", None)))
     return [
-        replace(_source(name, model, inference), edited=_is_edited(each.model, model))
-        for name, model, each in zip(_names(models, read), read, models, strict=True)
+        replace(
+            _marked(ModelSource.of(name, model, inference), calibrations),
+            edited=_is_edited(each.model, model),
+            train_seed=seed,
+            trusted=options.trust,
+        )
+        for name, seed, model, each in zip(_names(models, seeds), seeds, read, models, strict=True)
     ]
 
 
-def load_models(
-    sources: Sequence[ModelSource], device: torch.device, precision: str, data: Dataset | None = None
-) -> list[LoadedModel]:
-    """Make the classifiers. Foreign models need the `data`, for what they do not say themselves."""
-    loaded = []
-    for source in sources:
-        if isinstance(model := source.model, Checkpoint):
-            loaded.append(
-                LoadedModel(source, source.checkpoint_record(), model.classifier(source.settings).to(device))
-            )
-        else:
-            assert data is not None
-            classifier = ForeignClassifier(source.name, model, data.size, data.classes, data.task, device)
-            classifier.warn_if_not_in(precision)
-            record = ModelRecord(
-                name=source.name, weights=classifier.identity(), details=classifier.details()
-            )
-            loaded.append(LoadedModel(source, record, classifier))
-    return loaded
+def foreign_options(said: Mapping[str, Any]) -> ForeignOptions:
+    """Check what a user says of foreign models. This runs the file of a transform."""
+    said = given(**said) | given(classes=texts(said.get("classes")))
+    if "transform" in said:
+        said["transform"] = Pipeline.of(said["transform"], "transform")
+    return validated(ForeignOptions, said, "model")
+
+
+def read_model(model: object, options: ForeignOptions, device: torch.device) -> Checkpoint | Foreign:
+    """Read anything that can stand for a model."""
+    if isinstance(model, NetworkClassifier):
+        return Checkpoint.of_classifier(model)
+    if isinstance(model, nn.Module):
+        return Foreign(model).told(options)
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(
+            f"A model must be a path, what load_model returns or an nn.Module, not {type(model).__name__}."
+        )
+    if is_checkpoint(Path(model)):
+        own = options.arch if Reference.parse(options.arch) else None
+        return Checkpoint.load(Path(model)).with_code(model, trust=options.trust, backbone=own)
+    return load_foreign(os.fspath(model), options, device).told(options)
+
+
+def check_options_apply(options: ForeignOptions, models: Sequence[Checkpoint | Foreign]) -> None:
+    """Refuse options that none of the models would use."""
+    if any(isinstance(model, Foreign) for model in models):
+        return
+    builds = Reference.parse(options.arch) and any(isinstance(m, Checkpoint) and m.code for m in models)
+    if idle := sorted(options.model_fields_set - {"trust", "arch" if builds else ""}):
+        raise InputError(f"A robustmed checkpoint knows its own {listing(idle)}. Leave that option out.")
+
+
+def _with_names(models: Sequence[NamedModel], names: Sequence[str]) -> list[NamedModel]:
+    if not names:
+        return list(models)
+    if len(names) not in (1, len(models)) or not all(each.strip() and each.isprintable() for each in names):
+        raise InputError(
+            f"Give one printable --name for all the models, or one for each of the {len(models)}."
+        )
+    return [NamedModel(each.model, names[index % len(names)]) for index, each in enumerate(models)]
+
+
+def _seeds(models: Sequence[Checkpoint | Foreign], stated: Sequence[int]) -> list[int | None]:
+    """Each model's training seed: a checkpoint's own, and for the others in turn those that are stated."""
+    foreign = sum(isinstance(model, Foreign) for model in models)
+    if stated and (len(stated) != foreign or not all(isinstance(each, int) for each in stated)):
+        raise InputError(
+            f"--train-seed takes an integer for each model from elsewhere: {foreign}, not {listing(stated)}. "
+            "A robustmed checkpoint knows its own."
+        )
+    left = iter(stated)
+    return [model.header.seed if isinstance(model, Checkpoint) else next(left, None) for model in models]
 
 
 def _is_edited(given: object, read: Checkpoint | Foreign) -> bool:
@@ -137,27 +160,9 @@ def _identity(model: object) -> object:
     return Path(model).resolve() if isinstance(model, str | os.PathLike) else id(model)
 
 
-def _read(model: object, options: ForeignOptions | None, device: torch.device) -> Checkpoint | Foreign:
-    if isinstance(model, NetworkClassifier):
-        return Checkpoint.of_classifier(model)
-    if isinstance(model, nn.Module) and options:
-        return Foreign(model).told(options)
-    if not isinstance(model, str | os.PathLike):
-        kinds = (
-            "a path, what load_model returns or an nn.Module"
-            if options
-            else "a checkpoint's path or what load_model returns"
-        )
-        raise InputError(f"A model must be {kinds}, not {type(model).__name__}.")
-    if options is None or is_checkpoint(Path(model)):
-        return Checkpoint.load(Path(model))
-    return load_foreign(os.fspath(model), options, device).told(options)
-
-
-def _names(models: Sequence[NamedModel], read: Sequence[Checkpoint | Foreign]) -> list[str]:
+def _names(models: Sequence[NamedModel], seeds: Sequence[int | None]) -> list[str]:
     """The given names, else those of the files or classes. Files that share a name and seed go by path."""
     paths = [_path(each.model) for each in models]
-    seeds = [model.header.seed if isinstance(model, Checkpoint) else None for model in read]
     names = [
         each.name or (short_name(path) if path else type(each.model).__name__)
         for each, path in zip(models, paths, strict=True)
@@ -168,7 +173,8 @@ def _names(models: Sequence[NamedModel], read: Sequence[Checkpoint | Foreign]) -
             names[index] = Path(path).as_posix()
     if twins := [name for (name, _), count in Counter(zip(names, seeds, strict=True)).items() if count > 1]:
         raise InputError(
-            f"Several models are called {listing(twins)}. Name them: {{'a': first, 'b': second}}."
+            f"Several models are called {listing(twins)}. Name them apart, in Python by a dict: "
+            "{'a': first, 'b': second}. If they are seeds of one method, give each its own: --train-seed 1,2"
         )
     return names
 
@@ -179,10 +185,12 @@ def _path(model: object) -> str | None:
     return os.fspath(model) if isinstance(model, str | os.PathLike) else None
 
 
-def _source(name: str, model: Checkpoint | Foreign, inference: Mapping[str, Any]) -> ModelSource:
-    """Inference settings that are not the default show in the name."""
-    if isinstance(model, Foreign):
-        return ModelSource(name, model)
-    settings = ModelSource.of_checkpoint(name, model, inference).settings
-    changes = listing(f"{key}={value}" for key, value in settings.changes().items())
-    return ModelSource(f"{name} [{changes}]" if changes else name, model, settings)
+def _marked(source: ModelSource, calibrations: Mapping[Path, CalibrationFile]) -> ModelSource:
+    """Inference settings that are not the default show in the name, and so does a calibration."""
+    changes = listing(f"{key}={value}" for key, value in source.settings.changes().items())
+    if len(methods := sorted({each.calibration.method for each in calibrations.values()})) > 1:
+        raise InputError(
+            f"The calibrations are of several kinds: {listing(methods)}. Evaluate one at a time."
+        )
+    name = "+".join([f"{source.name} [{changes}]" if changes else source.name, *methods])
+    return replace(source, name=name, calibrations=calibrations)

@@ -5,22 +5,56 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from robustbench_med.compute.allocator import freed_memory_kept
-from robustbench_med.compute.devices import device_name, inference
+from robustbench_med.compute.devices import check_precision, device_name, inference, pick_device, unfused
 from robustbench_med.core.console import progress
-from robustbench_med.evaluation.model_sources import LoadedModel
+from robustbench_med.core.errors import InputError
+from robustbench_med.data.fit import UsersFit, create_fit
+from robustbench_med.data.spec import FITS
+from robustbench_med.evaluation.loaded_model import LoadedModel, Target, load_models
+from robustbench_med.evaluation.model_sources import NamedModel, take_sources
 from robustbench_med.models.classifier import Batch
+from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.schema import Cost
 
 FLOP_CONVENTION = "torch's FlopCounterMode: 2 per multiply-add, in convolutions and matrix products"
+
+
+def profile_command(models: Sequence[str], out: Path | None, keywords: Mapping[str, Any]) -> list[Cost]:
+    """Measure what the command asks for. The run `out` gets the costs, and tells the size and the classes."""
+    rest = dict(keywords)
+    check_precision(precision := rest["precision"], device := pick_device(rest["device"]))
+    sources = take_sources([NamedModel(each) for each in models], rest, device)
+    manifest = RunFolder(out).load().manifest if out else None
+    stored = manifest.protocol if manifest else None
+    transform = next((each.transform for each in sources if each.transform), None)
+    name = rest["fit"] or (stored.fit if stored and stored.fit in FITS else None)
+    size = rest["size"] or (stored.size if stored else None)
+    fit = UsersFit.of(transform, "transform") if transform and not name else create_fit(name, size)
+    if isinstance(fit, UsersFit) and fit.shape is None:
+        if not size:
+            raise InputError(f"{fit.pipeline.label} does not fix the images' size. Give it: --size N")
+        fit = replace(fit, shape=(size, size))
+    loaded = load_models(sources, Target(fit, stored.classes if stored else ()), device, precision)
+    held = {model.weights for model in manifest.models} if manifest else None
+    if strangers := [
+        each.record.name for each in loaded if held is not None and each.record.weights not in held
+    ]:
+        raise InputError(f"The run {out} holds no results of {', '.join(strangers)}. Evaluate first.")
+    costs = profile(loaded, device, precision, rest["batch_size"], rest["rounds"])
+    if out:
+        RunFolder(out).add_costs(costs)
+    return costs
 
 
 @freed_memory_kept()
@@ -33,16 +67,18 @@ def profile(
     """
 
     def run(model: LoadedModel, count: int) -> None:
-        side = model.network_classifier.preprocessing.input_size
         with inference(device, precision):
-            model.classifier.infer(Batch(images[side][:count], [str(index) for index in range(count)]))
+            model.classifier.infer(
+                Batch(images[model.base.input_shape][:count], [str(index) for index in range(count)])
+            )
         if device.type != "cpu":
             torch.accelerator.synchronize(device)
 
     generator = torch.Generator().manual_seed(0)
+    most = max(batch_size, *(model.base.batch_sizes[0] for model in models))
     images = {
-        side: torch.randint(256, (batch_size, 3, side, side), generator=generator).to(device, torch.uint8)
-        for side in {model.network_classifier.preprocessing.input_size for model in models}
+        shape: torch.randint(256, (most, 3, *shape), generator=generator).to(device, torch.uint8)
+        for shape in {model.base.input_shape for model in models}
     }
     alone: list[list[float]] = [[] for _ in models]
     batched: list[list[float]] = [[] for _ in models]
@@ -55,8 +91,13 @@ def profile(
 
     costs = []
     for model, single, whole in zip(models, alone, batched, strict=True):
-        network = model.network_classifier.network
-        weights = sum(tensor.nbytes for tensor in (*network.parameters(), *network.buffers()))
+        gflops = parameters = memory = None
+        if (weights := model.base.weights()) is not None:
+            held = sum(tensor.nbytes for tensor in (*weights, *model.base.network.buffers()))
+            parameters = sum(tensor.numel() for tensor in weights)
+            at_once = model.base.batch_sizes[0]  # or a graph's filler would be counted for the one image
+            gflops = count_flops(partial(run, model, at_once)) / at_once / 1e9
+            memory = (held + peak_bytes(partial(run, model, batch_size), device)) / 2**20
         costs.append(
             Cost(
                 model=model.record.name,
@@ -64,10 +105,10 @@ def profile(
                 weights=model.record.weights,
                 latency_ms=1000 * statistics.median(single[1:]),
                 images_per_second=batch_size / statistics.median(whole[1:]),
-                gflops=count_flops(partial(run, model, 1)) / 1e9,
-                parameters=sum(tensor.numel() for tensor in network.parameters()),
-                peak_memory_mb=(weights + peak_bytes(partial(run, model, batch_size), device)) / 2**20,
-                input_size=model.network_classifier.preprocessing.input_size,
+                gflops=gflops,
+                parameters=parameters,
+                peak_memory_mb=memory,
+                input_size=min(model.base.input_shape),
                 batch_size=batch_size,
                 precision=precision,
                 device=device_name(device),
@@ -88,7 +129,11 @@ def count_flops(work: Callable[[], object]) -> int:
     fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        with (
+            unfused(),
+            sdpa_kernel(SDPBackend.MATH),
+            FlopCounterMode(display=False) as counter,
+        ):
             work()
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)

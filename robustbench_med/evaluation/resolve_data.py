@@ -14,7 +14,8 @@ from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
-from robustbench_med.data.spec import DataSpec, Reading
+from robustbench_med.data.fit import UsersFit, users_fit
+from robustbench_med.data.spec import FITS, DataSpec, Reading
 from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.records.header import Header
@@ -33,23 +34,59 @@ def resolve_data(
     sources = sorted(sources, key=lambda source: source.name)
     classes = _common_classes(sources, options)
     checkpoints = [(each.name, each.model.header) for each in sources if isinstance(each.model, Checkpoint)]
+    fit = _fit_of(sources, options)
     if not checkpoints:
         if location is None:
             raise InputError(
                 f"{sources[0].name} was not trained here, so it does not know its data. Give --data."
             )
-        return open_dataset(DataSpec(location=os.fspath(location), **options), classes)
+        return open_dataset(DataSpec(location=os.fspath(location), **options), classes, fit)
     (first_name, first), *others = sorted(
         checkpoints, key=lambda each: (not each[1].ordinal, _is_gone(each[1]), each[0], each[1].seed)
     )
     for name, other in others:
         if location is None and other.data.fingerprint != first.data.fingerprint:
             raise InputError(f"{first_name} and {name} were trained on different data. Choose with --data.")
-        if "size" not in options and other.data.spec.size != first.data.spec.size:
+        if "size" not in options and not fit and other.data.spec.size != first.data.spec.size:
             raise InputError(f"{first_name} and {name} have different protocol sizes. Choose with --size.")
     if location is None:
-        return _own_data(first_name, first, options)
-    return _named_data(first_name, first, os.fspath(location), options)
+        return _own_data(first_name, first, options, fit)
+    return _named_data(first_name, first, os.fspath(location), options, fit)
+
+
+def _fit_of(sources: Sequence[ModelSource], options: Mapping[str, Any]) -> UsersFit | None:
+    """The user's own fit: that of --fit, of a transform, or of trusted checkpoints. They must agree."""
+    if "fit" in options:
+        return users_fit(options["fit"])
+    transform = next((each.transform for each in sources if each.transform), None)
+    fit = UsersFit.of(transform, "transform") if transform else None
+    trained = [(each, each.model.header.data) for each in sources if isinstance(each.model, Checkpoint)]
+    if len({data.fit for _, data in trained} | ({fit.key} if fit else set())) > 1:
+        raise InputError(
+            "The models resize and crop differently, but a run corrupts one set of images. Evaluate them "
+            "apart, and compare them on clean images; or choose for all of them with --fit."
+        )
+    if fit or not trained or trained[0][1].fit in FITS:
+        return fit
+    source, data = trained[0]
+    if not source.trusted:
+        raise InputError(
+            f"The images of {source.name} are made by running {data.spec.fit}. If you trust that code, pass "
+            "--trust, or say where it is now: --fit FILE.py:NAME"
+        )
+    return users_fit(data.spec.fit)
+
+
+def check_fits(sources: Sequence[ModelSource], data: Dataset) -> None:
+    """Warn of checkpoints that get images of another fit than they were trained on."""
+    for source in sources:
+        if isinstance(source.model, Checkpoint):
+            data.check_square(source.name)
+            if (trained := source.model.header.data).fit != data.record.fit:
+                warn(
+                    f"{source.name} was trained on other images: those of --fit {trained.spec.fit}"
+                    " as it was then."
+                )
 
 
 def _common_classes(sources: Sequence[ModelSource], options: Mapping[str, Any]) -> ModelClasses | None:
@@ -74,13 +111,14 @@ def _is_gone(header: Header) -> bool:
     return place.is_absolute() and not place.exists()
 
 
-def _own_data(name: str, header: Header, options: Mapping[str, Any]) -> Dataset:
+def _own_data(name: str, header: Header, options: Mapping[str, Any], fit: UsersFit | None) -> Dataset:
     place = header.data.spec.location
     if _is_gone(header):
         raise InputError(f"The data of {name} is no longer at {place}. Give --data.")
-    own = header.data.spec.model_dump()
-    data = _open_for(name, header, Reading(**own | dict(options)))
-    if data.record.fingerprint == header.data.fingerprint or options.keys() & _READ_OTHERWISE:
+    own = header.data.spec.model_dump(exclude={"size"} if fit else None)
+    data = _open_for(name, header, Reading(**own | dict(options)), fit)
+    read_otherwise = any(getattr(data.record.spec, key) != own[key] for key in _READ_OTHERWISE)
+    if data.record.fingerprint == header.data.fingerprint or read_otherwise:
         return data
     if others := [key for key in _LABELLED_OTHERWISE if options.get(key, own[key]) != own[key]]:
         raise InputError(
@@ -96,15 +134,17 @@ def _own_data(name: str, header: Header, options: Mapping[str, Any]) -> Dataset:
     return data
 
 
-def _named_data(name: str, header: Header, location: str, options: Mapping[str, Any]) -> Dataset:
+def _named_data(
+    name: str, header: Header, location: str, options: Mapping[str, Any], fit: UsersFit | None
+) -> Dataset:
     """Open the data at `location`, which may be the training data, moved.
 
     The columns and the map of labels that were named then still count. The files that were named do not:
     another table's ids could fit the training images.
     """
     trained = header.data.spec
-    kept = trained.model_dump(include={"size", "split_seed", "split_by"})
-    data = _open_for(name, header, Reading(**kept | dict(options), location=location, trained=trained))
+    kept = trained.model_dump(include={"fit", "split_seed", "split_by", *([] if fit else ["size"])})
+    data = _open_for(name, header, Reading(**kept | dict(options), location=location, trained=trained), fit)
     same = data.record.fingerprint == header.data.fingerprint
     note(
         f"By its fingerprint, {location} is {'the' if same else 'not the'} data that {name} was trained with."
@@ -120,11 +160,11 @@ def _as_options(keys: Sequence[str]) -> str:
     return listing("--" + key.replace("_", "-") for key in keys)
 
 
-def _open_for(name: str, header: Header, spec: Reading) -> Dataset:
+def _open_for(name: str, header: Header, spec: Reading, fit: UsersFit | None) -> Dataset:
     """Open data for a checkpoint: by the rules of release 0.1.0 if that trained it, and this is its data."""
     classes = ModelClasses(header.classes, header.ordinal)
     if header.data.revision == 1 and not any(getattr(spec, key) for key in _READ_OTHERWISE):
-        data = open_dataset(spec.model_copy(update={"as_released": True}), classes)
+        data = open_dataset(spec.model_copy(update={"as_released": True}), classes, fit)
         if data.outdated and data.record.fingerprint == header.data.fingerprint:
             warn(
                 f"{name} was trained on this data as release 0.1.0 read it, and is tested on it so: "
@@ -132,7 +172,7 @@ def _open_for(name: str, header: Header, spec: Reading) -> Dataset:
             )
         if not data.outdated or data.record.fingerprint == header.data.fingerprint:
             return data
-    return open_dataset(spec, classes)
+    return open_dataset(spec, classes, fit)
 
 
 def check_leaks(sources: Sequence[ModelSource], data: Dataset, split: str, rows: NDArray[np.int64]) -> None:

@@ -6,23 +6,35 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from robustbench_med.analysis.measure import measure, say_caveats
+from robustbench_med.analysis.own_predictions import Agreement
 from robustbench_med.analysis.results import Results
+from robustbench_med.analysis.rows import Row, result_rows
 from robustbench_med.compute.devices import device_name
+from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
 from robustbench_med.core.storage import digest
 from robustbench_med.core.version import versions
 from robustbench_med.evaluation.sweep import Sweep
+from robustbench_med.runs.cell_file import read_cell
+from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, Manifest
 from robustbench_med.runs.writer import ConflictError, RunWriter, open_writer
 from robustbench_med.views.options import Views
 
 
-def evaluate_sweep(
-    sweep: Sweep, out: Path | None, overwrite: bool, views: Views
-) -> tuple[Results, Path] | None:
+class Evaluated(NamedTuple):
+    """What `evaluate` shows."""
+
+    results: Results
+    rows: list[Row]  # a clean one has the figures of any --check-against
+    folder: Path
+
+
+def evaluate_sweep(sweep: Sweep, out: Path | None, overwrite: bool, views: Views) -> Evaluated | None:
     """Store a sweep's predictions, and give their results under the views, with the run folder.
 
     Without `out`, the folder is one under runs/. Ranks other than the leader only compute, and get None.
@@ -32,7 +44,19 @@ def evaluate_sweep(
             return None
         results = measure(views([run]))
     say_caveats([results])
-    return results, run.path
+    rows = result_rows(results, sweep.conditions)
+    if sweep.own_predictions:
+        paths = (RunFolder(run.path).cell_path(model.record.slot(CLEAN)) for model in sweep.models)
+        found = sweep.own_predictions.check(read_cell(path)[0] for path in paths)
+        by_row = {
+            ("+".join([name, *results.views]), seed, CLEAN.corruption): each
+            for (name, seed), each in found.items()
+        }
+        for row in rows:
+            row |= by_row.get((row["model"], row["seed"], row["corruption"])) or dict.fromkeys(
+                Agreement.model_fields
+            )
+    return Evaluated(results, rows, run.path)
 
 
 def store_sweep(sweep: Sweep, out: Path, overwrite: bool) -> None:

@@ -4,6 +4,7 @@ Ranks split the batches of each condition between them, and pool their outputs.
 """
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import islice
 
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from robustbench_med.analysis.own_predictions import OwnPredictions
 from robustbench_med.compute.allocator import freed_memory_kept
 from robustbench_med.compute.devices import halved, inference
 from robustbench_med.compute.randomness import pick_rng
@@ -21,8 +23,9 @@ from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.corruptor import Corruptor, check_size
 from robustbench_med.data.dataset import Dataset
+from robustbench_med.evaluation.adaptation import adapted
 from robustbench_med.evaluation.batches import CorruptedBatches
-from robustbench_med.evaluation.model_sources import LoadedModel
+from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.models.classifier import Batch, Model, Output
 from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest, sweep_key
@@ -37,6 +40,7 @@ class Sweep:
         self.models, self.data, self.options = models, data, options
         self.corruptors = options.plan.corruptors(data.record.name)
         self.batch_size = options.batch_size  # halved if the device runs out of memory
+        self.own_predictions: OwnPredictions | None = None  # those of --check-against
         check_size(self.corruptors, data.size)
 
     @property
@@ -74,6 +78,7 @@ class Sweep:
             precision=self.options.precision,
             task=self.data.task.name,
             rng=pick_rng(self.options.rng, self.options.device),
+            fit=self.data.record.fit,
         )
 
     @cached_property
@@ -112,9 +117,21 @@ class Sweep:
         with freed_memory_kept(), progress("Evaluating", missing * len(share)) as advance:
             for corruptor, models in work:
                 if models:
-                    outputs = self.options.ranks.gather(self._predict(corruptor, models, share, advance))
-                    for model, *parts in zip(models, *outputs, strict=True):
-                        yield self._cell(model, corruptor.condition, [part for part in parts if part])
+                    with self.adapted_to(corruptor, models):
+                        outputs = self.options.ranks.gather(self._predict(corruptor, models, share, advance))
+                        cells = [
+                            self._cell(model, corruptor.condition, [part for part in parts if part])
+                            for model, *parts in zip(models, *outputs, strict=True)
+                        ]
+                    yield from cells
+
+    @contextmanager
+    def adapted_to(self, corruptor: Corruptor, models: Sequence[LoadedModel]) -> Iterator[None]:
+        """Keep those of the models that adapt adapted to one condition. Each rank does that for itself."""
+        with ExitStack() as stack:
+            for model in models:
+                stack.enter_context(adapted(model, self.batches(corruptor), self.options.precision))
+            yield
 
     def _share(self) -> range:
         """This rank's places in `rows`: whole batches, so that its arithmetic is that of one process."""

@@ -121,6 +121,34 @@ class Model(ABC):
         return probabilities.to(images.device)
 
 
+class OnNetwork(Model):
+    """A model with one network, which Grad-CAM, dropout and adaptation can look into."""
+
+    explained_score: ClassVar[str] = "the logit of the predicted class"  # what `scores` gives
+    network: nn.Module
+    batch_sizes = range(1, sys.maxsize)  # of one pass. A graph fills a smaller batch, and splits a larger
+
+    @property
+    @abstractmethod
+    def input_shape(self) -> tuple[int, ...]:
+        """The height and width of the images that it takes without resizing them."""
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.network
+
+    @abstractmethod
+    def scores(self, images: Tensor) -> Tensor:
+        """N×classes logits that can be differentiated, even where the weights are frozen."""
+
+    def weights(self) -> list[Tensor] | None:
+        """The network's parameters; None if they are not torch's."""
+        return list(self.network.parameters())
+
+    def stop_sharing(self) -> None:
+        """Take no work from other models, and leave them none, since its passes are no longer theirs."""
+
+
 class Origin(NamedTuple):
     """The checkpoint that `load_model` read a classifier from, but for its weights."""
 
@@ -131,10 +159,8 @@ class Origin(NamedTuple):
 
 
 @dataclass
-class NetworkClassifier(Model):
+class NetworkClassifier(OnNetwork):
     """Preprocessing, and a network in eval mode that gives logits."""
-
-    explained_score: ClassVar[str] = "the logit of the predicted class"  # what `network` gives Grad-CAM
 
     network: nn.Module
     preprocessing: Preprocessing
@@ -147,8 +173,15 @@ class NetworkClassifier(Model):
     any_layout: bool = field(default=True, kw_only=True)  # a user's network may `view` its feature maps
 
     @property
-    def backbone(self) -> nn.Module:
-        return self.network
+    def input_shape(self) -> tuple[int, ...]:
+        return (self.preprocessing.input_size,) * 2
+
+    def scores(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.network(self.inputs(images).requires_grad_().clone())
+        return logits
+
+    def stop_sharing(self) -> None:
+        self.network_key = self.encoder_key = None
 
     def to(self, device: torch.device) -> Self:
         self.network.to(device, memory_format=self.layout(device))  # type: ignore[call-overload]

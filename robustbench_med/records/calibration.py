@@ -27,6 +27,16 @@ class Calibration(Record):
     values: tuple[Numbers, ...] = ()
     fitted_on: tuple[StoredCondition, ...] = ()  # the validation conditions
 
+    @property
+    def temperature(self) -> float | None:
+        """What the logits are divided by; None for the other methods."""
+        return 1 / self.scales[0] if self.method == "temperature" and self.scales else None
+
+    @property
+    def corruptions(self) -> list[str]:
+        """The corruptions that it was fitted under."""
+        return sorted({each.corruption for each in self.fitted_on if not each.is_clean})
+
     def __call__(self, probabilities: Floats) -> Floats:
         """Calibrate N×C probabilities whose columns are in this calibration's order."""
         if self.scales:

@@ -90,8 +90,7 @@ class Header(Record):
 
     def seen_corruptions(self) -> list[str]:
         """The corruptions that the model met in training or calibration."""
-        fitted_on = self.calibration.fitted_on if self.calibration else ()
-        return sorted({*self.augmented_with, *(each.corruption for each in fitted_on if not each.is_clean)})
+        return sorted({*self.augmented_with, *(self.calibration.corruptions if self.calibration else ())})
 
     def settings(self, inference: Mapping[str, Any]) -> dict[str, Any]:
         """All that makes the model what it is under these inference settings, but for its seed."""

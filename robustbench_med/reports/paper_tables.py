@@ -281,7 +281,10 @@ def _cost(analysis: Analysis) -> str | None:
     ]
     cells = [
         ranked(
-            [Estimate(mean=getattr(cost, key) / unit) for cost in measured.values()],
+            [
+                None if (value := getattr(cost, key)) is None else Estimate(mean=value / unit)
+                for cost in measured.values()
+            ],
             name.endswith("↑"),
             digits,
         )

@@ -12,13 +12,18 @@ from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, Manifest, Protocol, images_digest
 
 _DIGESTS = {"fingerprint": "the datasets differ", "images": "the images, labels or groups differ"}
+_OF_CORRUPTIONS = ("fit", "size", "seed", "backend", "rng", "device_type")
+_FITTED_OTHERWISE = "The runs resize and crop differently, and so corrupt other pixels"
 
 
-def protocol_changes(there: Protocol, here: Protocol, *, strict: bool) -> list[str]:
-    """How two protocols differ. Unless `strict`, only in what both know and what bears on the predictions."""
-    apart = {"origin", "ordinal"}
+def protocol_changes(there: Protocol, here: Protocol, *, strict: bool, clean: bool = False) -> list[str]:
+    """How two protocols differ. Unless `strict`, only in what both know and what bears on the predictions.
+
+    With `clean`, what bears only on corrupted images does not count either.
+    """
+    apart = {"origin", "ordinal", *(_OF_CORRUPTIONS if clean else ())}
     if "import" in (there.origin, here.origin):
-        apart.add("rng")
+        apart |= {"rng", "fit"}
     if there.rng == here.rng == "portable":
         apart.add("device_type")
     return [
@@ -56,12 +61,18 @@ def unrecorded_conditions(there: Manifest, here: Manifest) -> list[Condition]:
 def comparable(runs: Sequence[Run]) -> list[Run]:
     """The runs with their classes in one order, or an error that says how their tests differ.
 
-    What imported predictions cannot know is left out of the comparison.
+    What imported predictions cannot know is left out of the comparison. Runs that differ in their fit keep
+    only their clean cells.
     """
+    if clean := _differ_in_fit(runs):
+        if _have_corrupted_cells(runs):
+            warn(f"{_FITTED_OTHERWISE}. They are compared on clean images only.")
+        runs = list(map(_on_clean_images, runs))
     runs = _with_one_naming(in_one_class_order(runs))
     for earlier, later in combinations(runs, 2):
         there, here = earlier.manifest, later.manifest
-        changes = protocol_changes(there.protocol, here.protocol, strict=False) + card_changes(there, here)
+        changes = protocol_changes(there.protocol, here.protocol, strict=False, clean=clean)
+        changes += [] if clean else card_changes(there, here)
         changes = (
             changes
             or [f"{each} has other code or parameters" for each in changed_conditions(there, here)][:3]
@@ -82,6 +93,32 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
                 f"{listing(unrecorded, 3)}. It is taken to be the same."
             )
     return runs
+
+
+def check_same_fit(runs: Sequence[Run]) -> None:
+    """Refuse runs of which `comparable` would drop cells. A gate must not pass for what it never saw."""
+    if _differ_in_fit(runs) and _have_corrupted_cells(runs):
+        raise InputError(
+            f"{_FITTED_OTHERWISE}. Evaluate them with the same --fit or --transform, or check only what "
+            "they share: --corruption clean"
+        )
+
+
+def _differ_in_fit(runs: Sequence[Run]) -> bool:
+    return len({run.manifest.protocol.fit for run in runs if run.manifest.protocol.origin == "sweep"}) > 1
+
+
+def _have_corrupted_cells(runs: Sequence[Run]) -> bool:
+    return any(not slot.condition.is_clean for run in runs for slot in run.manifest.planned)
+
+
+def _on_clean_images(run: Run) -> Run:
+    clean = run.only([slot for slot in run.manifest.planned if slot.condition.is_clean])
+    return replace(
+        clean,
+        manifest=clean.manifest.model_copy(update={"conditions": {}, "sources": {}}),
+        notes=[*run.notes, f"{_FITTED_OTHERWISE}, so only clean images are compared."],
+    )
 
 
 def _with_one_naming(runs: list[Run]) -> list[Run]:

@@ -11,7 +11,7 @@ from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import atomic_write, exclusive_file, parse_record
 from robustbench_med.runs.cell_file import file_name, read_cell
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import FORMAT_VERSION, Cell, Cost, Manifest, Slot, imported_key
+from robustbench_med.runs.schema import FORMAT_VERSION, Cell, Cost, Manifest, Slot
 
 _COSTS = TypeAdapter(list[Cost])
 
@@ -66,12 +66,7 @@ class RunFolder:
         """Every finished cell, or an error at the first that another run has made."""
         for cell, key in self._cells_and_keys():
             record = manifest.model_of(cell.slot)
-            if record is None:
-                belongs = True  # `Run.model_of` refuses it
-            elif manifest.protocol.origin == "sweep":
-                belongs = key == manifest.cell_key(record, cell.slot.condition)
-            else:
-                belongs = key == imported_key(manifest.protocol, cell)
+            belongs = record is None or key == manifest.key_of(record, cell)  # `Run.model_of` refuses None
             if len(cell.ids) != manifest.protocol.n:
                 raise InputError(
                     f"{self.cell_path(cell.slot)} is damaged: it has lost or gained rows. Remove it."

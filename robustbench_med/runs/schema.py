@@ -10,8 +10,9 @@ from pydantic import model_validator
 from robustbench_med.core.classes import class_indices
 from robustbench_med.core.conditions import Condition, StoredCondition
 from robustbench_med.core.storage import Record, digest
-from robustbench_med.data.spec import DataRecord
+from robustbench_med.data.spec import DEFAULT_FIT, DataRecord
 from robustbench_med.metrics.sample import Floats
+from robustbench_med.records.calibration import Calibration
 from robustbench_med.records.header import Header
 from robustbench_med.tasks import DEFAULT_TASK, Task
 from robustbench_med.tasks.task import Outputs, Targets
@@ -38,6 +39,12 @@ class Protocol(Record):
     precision: str | None = None
     task: str = DEFAULT_TASK.name
     rng: str = "device"  # of a sweep: `portable` draws do not depend on `device_type`
+    fit: str = DEFAULT_FIT  # of a sweep: how images reached `size`, and so what was corrupted
+
+
+def with_seed(name: str, seed: int | None) -> str:
+    """A model as messages name it."""
+    return name if seed is None else f"{name} (seed {seed})"
 
 
 class Slot(Record):
@@ -53,7 +60,7 @@ class Slot(Record):
         return Condition(self.corruption, self.severity)
 
     def __str__(self) -> str:
-        model = self.model if self.seed is None else f"{self.model} (seed {self.seed})"
+        model = with_seed(self.model, self.seed)
         return f"{model} on clean images" if self.condition.is_clean else f"{model} under {self.condition}"
 
 
@@ -65,6 +72,10 @@ class ModelRecord(Record):
     weights: str | None = None  # a digest of all that determines its predictions
     details: dict[str, Any] = {}  # noqa: RUF012 - a checkpoint's header, or what is known of a foreign model
     views: tuple[str, ...] = ()  # those that its predictions have passed through, and `edited`
+    fingerprint: str | None = None  # as `weights`, but without a trial's outputs, so equal on every machine
+    seen: tuple[str, ...] = ()  # corruptions that it has met beside those in its header
+    adapted: bool = False  # to each condition, on validation images under that condition
+    members: tuple[str, ...] = ()  # of an ensemble
 
     @model_validator(mode="after")
     def _has_a_sound_header(self) -> "ModelRecord":
@@ -77,6 +88,16 @@ class ModelRecord(Record):
     ) -> "ModelRecord":
         details = header.model_dump(mode="json") | ({"sampling": dict(inference)} if inference else {})
         return cls(name=name, seed=header.seed, weights=weights, details=details)
+
+    def recalibrated(self, calibration: Calibration) -> "ModelRecord":
+        """The record of the other model that this one becomes under a calibration."""
+        return self.model_copy(
+            update={
+                "weights": self.weights and digest(self.weights, calibration.model_dump(mode="json")),
+                "views": (*self.views, calibration.method),
+                "seen": tuple(sorted({*self.seen, *calibration.corruptions})),
+            }
+        )
 
     def header(self) -> Header | None:
         """The header of the model's checkpoint; None if it was not trained here."""
@@ -98,11 +119,12 @@ class ModelRecord(Record):
         """All that makes the model what it is, but for its seed. Empty if it was not trained here."""
         if (header := self.header()) is None:
             return {}
-        return header.settings(self.inference()) | ({"views": "+".join(self.views)} if self.views else {})
+        further = {"views": "+".join(self.views), "seen": " ".join(self.seen)}
+        return header.settings(self.inference()) | {key: each for key, each in further.items() if each}
 
     def seen_corruptions(self) -> list[str]:
         """The corruptions that it met in training or calibration, as far as that is known."""
-        return header.seen_corruptions() if (header := self.header()) else []
+        return sorted({*self.seen, *(header.seen_corruptions() if (header := self.header()) else ())})
 
     def slot(self, condition: Condition) -> Slot:
         return Slot(
@@ -141,8 +163,11 @@ class Manifest(Record):
     def model_of(self, slot: Slot) -> ModelRecord | None:
         return next((model for model in self.models if model.owns(slot)), None)
 
-    def cell_key(self, model: ModelRecord, condition: Condition) -> str:
-        """The key that a sweep stores this model's cell under."""
+    def key_of(self, model: ModelRecord, cell: "Cell") -> str:
+        """The key that a cell of this run is stored under."""
+        if self.protocol.origin == "import":
+            return imported_key(self.protocol, cell)
+        condition = cell.slot.condition
         return sweep_key(self.protocol, model, self.conditions.get(condition), self.sources.get(condition))
 
 
@@ -154,9 +179,9 @@ class Cost(Record):
     weights: str | None
     latency_ms: float
     images_per_second: float
-    gflops: float
-    parameters: int
-    peak_memory_mb: float
+    gflops: float | None  # these three are None where the work is not torch's, as with ONNX
+    parameters: int | None
+    peak_memory_mb: float | None
     input_size: int
     batch_size: int
     precision: str
@@ -182,7 +207,10 @@ class Cell:
     task: Task = DEFAULT_TASK
 
     def sorted_by_id(self) -> "Cell":
-        order = sorted(range(len(self.ids)), key=self.ids.__getitem__)
+        return self.take(sorted(range(len(self.ids)), key=self.ids.__getitem__))
+
+    def take(self, order: list[int]) -> "Cell":
+        """The cell with just these rows, in this order."""
         ids, groups = [self.ids[row] for row in order], [self.groups[row] for row in order]
         extras = {name: values[order] for name, values in self.extras.items()}
         labels, probabilities = self.labels[order], self.probabilities[order]

@@ -8,9 +8,11 @@ from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.importing import import_file
+from robustbench_med.runs.matching import on_images_of
 from robustbench_med.runs.run import Run
 
 RunSource = str | os.PathLike[str] | Run
+ENSEMBLES = "ensembles"  # the folder of a study that has them
 
 
 def open_runs(sources: Iterable[RunSource], *, files: bool = False, ordinal: bool = False) -> list[Run]:
@@ -30,8 +32,15 @@ def open_runs(sources: Iterable[RunSource], *, files: bool = False, ordinal: boo
     return [run for each in runs.values() for run in each]
 
 
+def open_runs_and_files(sources: Iterable[RunSource]) -> list[Run]:
+    """Runs and predictions files. Beside a run folder, a file is taken on its images."""
+    runs = open_runs(sources, files=True)
+    first = next((run for run in runs if not run.path.is_file()), None)
+    return [on_images_of(first, run) if first and run.path.is_file() else run for run in runs]
+
+
 def _run_folders(path: Path) -> list[Path]:
-    """The folder itself or, if it is a study's, its seeds' runs on the test split."""
+    """The folder itself or, if it is a study's, its seeds' runs on the test split, and its ensembles."""
     manifests = [] if RunFolder(path).manifest_path.exists() else list(path.glob("seed-*/*/manifest.json"))
     if not manifests:
         return [path]
@@ -39,5 +48,6 @@ def _run_folders(path: Path) -> list[Path]:
     if len(names := sorted({each.name for each in folders})) > 1 and "test" not in names:
         raise InputError(f"The study {path} has the runs {listing(names)}. Choose: {path}/seed-*/{names[0]}")
     chosen = [each for each in folders if len(names) == 1 or each.name == "test"]
+    chosen += [each.parent for each in path.glob(f"{ENSEMBLES}/{chosen[0].name}/manifest.json")]
     note(f"{path} is a study: reading {listing(each.relative_to(path) for each in chosen)}.")
     return chosen

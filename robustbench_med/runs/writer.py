@@ -15,6 +15,7 @@ from robustbench_med.runs.comparable import (
     unrecorded_conditions,
 )
 from robustbench_med.runs.folder import RunFolder
+from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, Manifest, Slot
 
 
@@ -62,6 +63,15 @@ def open_writer(
         with atomic_write(folder.manifest_path) as file:
             file.write(manifest.model_dump_json(indent=2).encode())
         yield RunWriter(folder, manifest, keys)
+
+
+def store_run(run: Run, out: Path, *, overwrite: bool) -> None:
+    """Write the run that a view has made into a folder, beside what that holds."""
+    manifest, cells = run.manifest, list(run.cells())
+    keys = {cell.slot: manifest.key_of(run.model_of(cell.slot), cell) for cell in cells}
+    with open_writer(out, manifest, keys, overwrite=overwrite) as writer:
+        for cell in cells:
+            writer.write(cell)
 
 
 def _stored_manifest(folder: RunFolder, keys: Mapping[Slot, str], overwrite: bool) -> Manifest | None:

@@ -5,19 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from robustbench_med.core.errors import DamagedError, listing, warn
+from robustbench_med.core.errors import DamagedError, listing, warn, within
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.prepare import prepare
 from robustbench_med.evaluation.stored import store_sweep
 from robustbench_med.evaluation.sweep import Sweep
-from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.runs.comparable import protocol_changes
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.schema import ModelRecord, Slot
-from robustbench_med.studies.definition import Entry
-from robustbench_med.studies.steps import DONE, Status, Step
+from robustbench_med.studies.entries import Entry
+from robustbench_med.studies.steps import DONE, FitCalibration, Load, Status, Step
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,9 @@ class Evaluate:
             ]
             if matches := [stored == key for stored, key in found if stored]:
                 at_hand = steps[step.out] == DONE
-                same = not at_hand or record.weights == _source(entry, step).checkpoint_record().weights
+                stored_as = record.fingerprint or record.weights  # release 0.1.0 had only the latter
+                model = step.needs if isinstance(step, FitCalibration) else step
+                same = steps[model.out] != DONE or stored_as == step.fingerprint(entry, self.options)
                 if not (same and all(matches) and _is_of(record, entry, step)):
                     stale.append(entry.name)
                 if not at_hand:
@@ -83,14 +83,19 @@ class Evaluate:
             return Status("conflict", f"it is unfinished, and models/ lacks {listing(orphans, 3)}")
         return Status("started" if done else "to do", f"{done} of {total} cells")
 
+    def check(self) -> None:
+        """Refuse a given model that is missing or unusable, before hours of training."""
+        for entry, step in self.models:
+            if isinstance(given := step.needs or step, Load):
+                if given.status(None) != DONE:
+                    given.run(self.options, overwrite=False)
+                with within(f"method '{entry.name}'"):
+                    given.fingerprint(entry, self.options)
+
     def run(self, overwrite: bool) -> None:
-        sources = [_source(entry, step) for entry, step in self.models]
+        sources = [step.source(entry, self.options) for entry, step in self.models]
         store_sweep(prepare(sources, self.data, self.options), self.out, overwrite)
 
 
-def _source(entry: Entry, step: Step) -> ModelSource:
-    return ModelSource(entry.name, Checkpoint.load(step.out), entry.inference)
-
-
 def _is_of(record: ModelRecord, entry: Entry, step: Step) -> bool:
-    return step.made(record.header()) and record.inference() == entry.inference.record()
+    return step.gave(record) and record.inference() == entry.inference.record()

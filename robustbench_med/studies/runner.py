@@ -13,10 +13,15 @@ from robustbench_med.core.console import note, notes_prefixed
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.runs.folder import RunFolder
+from robustbench_med.runs.run import Run
+from robustbench_med.runs.schema import Slot
+from robustbench_med.runs.sources import ENSEMBLES
+from robustbench_med.runs.writer import store_run
 from robustbench_med.studies.definition import Study
 from robustbench_med.studies.evaluation import Evaluate
 from robustbench_med.studies.seed_plan import SeedPlan, run_name
-from robustbench_med.studies.steps import DONE, Status, Step, Train, statuses_of
+from robustbench_med.studies.steps import DONE, Load, Status, Step, Train, statuses_of
+from robustbench_med.views.ensemble import ensemble_of
 
 
 def run_seeds(plans: Sequence[SeedPlan], options: EvaluationOptions, out: Path, overwrite: bool) -> None:
@@ -30,6 +35,8 @@ def run_seeds(plans: Sequence[SeedPlan], options: EvaluationOptions, out: Path, 
     if not overwrite:
         _refuse_conflicts([pair for each in statuses for pair in each])
     left = [plans[i] for i in ranks.broadcast([i for i, each in enumerate(statuses) if not _all_done(each)])]
+    for plan in left:
+        plan.evaluation.check()
     for group in [left] if ranks.size > 1 else [[plan] for plan in left]:
         for depth in range(3):  # own encoders, heads on them, calibrations of those
             wave = [(plan.seed, step) for plan in group for step in plan.steps if _depth(step) == depth]
@@ -57,7 +64,7 @@ def _run_wave(steps: Sequence[tuple[int, Step]], options: EvaluationOptions, ove
             note(f"Seed {seed}: {step.kind} {step.name}", "bold")
             step.run(options, overwrite)
     ranks.wait()
-    for folder in {step.out.parent for _, step in steps}:
+    for folder in {step.out.parent for _, step in steps if not isinstance(step, Load)}:
         list(folder.iterdir())  # or NFS may go on saying that another node's new file is not there
 
 
@@ -91,8 +98,25 @@ def report(study: Study, plans: Sequence[SeedPlan], options: EvaluationOptions, 
                 f"The report lacks seed {listing(missing)}, which {out} does not hold for this study in full."
             )
         runs = [RunFolder(each.out).load().only(each.slots()) for each in finished.values()]
+        runs += _store_ensembles(study, runs, out / ENSEMBLES / name)
         results = measure(runs, names_are_methods=True)
         say_caveats([results])
         write_report(
             analyse(results, study.against), out / ("report" if name == "test" else f"report-{name}")
         )
+
+
+def _store_ensembles(study: Study, runs: Sequence[Run], folder: Path) -> list[Run]:
+    """Make the ensembles anew, of the seeds that are finished, and give their run if there are any."""
+    stored = RunFolder(folder)
+    for path in (*stored.cell_paths(), stored.manifest_path):
+        path.unlink(missing_ok=True)
+    slots: list[Slot] = []
+    for name, methods in study.ensembles.items():
+        parts = [run.only([slot for slot in run.manifest.planned if slot.model in methods]) for run in runs]
+        if sum(len(part.manifest.models) for part in parts) < 2:
+            warn(f"The report lacks the ensemble '{name}', which needs two seeds or two methods.")
+            continue
+        store_run(combined := ensemble_of(parts, name), folder, overwrite=False)
+        slots += combined.manifest.planned
+    return [stored.load().only(slots)] if slots else []

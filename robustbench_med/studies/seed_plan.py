@@ -14,9 +14,20 @@ from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.models.checkpoint import header_of
 from robustbench_med.runs.folder import RunFolder
-from robustbench_med.studies.definition import Entry, Study
+from robustbench_med.studies.definition import Study
+from robustbench_med.studies.entries import Entry
 from robustbench_med.studies.evaluation import Evaluate
-from robustbench_med.studies.steps import DONE, Calibrate, Status, Step, Train, statuses_of
+from robustbench_med.studies.steps import (
+    DONE,
+    Calibrate,
+    FitCalibration,
+    Load,
+    Status,
+    Step,
+    Train,
+    statuses_of,
+)
+from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.trainer import Training
 
 
@@ -81,8 +92,9 @@ def plan_seed(study: Study, seed: int, data: Dataset, options: EvaluationOptions
     trains: dict[str, Train] = {}
     # A shared training takes the name of a method that uses it as it is.
     for entry in sorted(study.entries, key=lambda e: (bool(e.calibrate), bool(e.inference.changes()))):
-        training = Training(entry.recipe, data, seed, _path(folder, entry.name))
-        trains.setdefault(training.job, Train(entry.name, training))
+        if isinstance(entry.origin, Recipe):
+            training = Training(entry.origin, data, seed, _path(folder, entry.name))
+            trains.setdefault(training.job, Train(entry.name, training))
     spare = sorted(set(folder.glob("models/*.safetensors")) - {step.out for step in trains.values()})
     placed = [_placed(step, spare) for step in trains.values()]
     furthest_first = sorted(
@@ -93,17 +105,20 @@ def plan_seed(study: Study, seed: int, data: Dataset, options: EvaluationOptions
 
     models: list[tuple[Entry, Step]] = []
     for entry in study.entries:
-        train = trains[Training(entry.recipe, data, seed, folder).job]
-        if method := entry.calibrate:
-            models.append(
-                (entry, Calibrate(entry.name, method, _path(folder, entry.name, f"+{method}"), train))
-            )
+        if isinstance(entry.origin, Recipe):
+            step: Train | Load = trains[Training(entry.origin, data, seed, folder).job]
         else:
-            models.append((entry, train))
-    steps: list[Step] = [
-        *trains.values(),
-        *(step for _, step in models if isinstance(step, Calibrate)),
-    ]
+            step = Load(entry.name, entry.origin, seed, data)
+        path = _path(folder, entry.name, f"+{entry.calibrate}")
+        if not entry.calibrate:
+            models.append((entry, step))
+        elif isinstance(step, Train) and not entry.inference.changes():
+            models.append((entry, Calibrate(entry.name, entry.calibrate, path, step)))
+        else:
+            models.append((entry, FitCalibration(entry, path.with_suffix(".json"), step, data, options)))
+    loads = {each.out: each for _, last in reversed(models) if isinstance(each := last.needs or last, Load)}
+    calibrations = [last for _, last in models if isinstance(last, Calibrate | FitCalibration)]
+    steps: list[Step] = [*reversed(loads.values()), *trains.values(), *calibrations]
     return SeedPlan(seed, steps, Evaluate(models, seed, data, options, folder / run_name(options)))
 
 

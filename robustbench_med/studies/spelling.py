@@ -17,7 +17,10 @@ def check_spelling(path: Path, *, corruptions: bool) -> None:
             overridden = any(
                 "method" in each for each in (_table(file, "set"), _table(own, "set"), _table(own, "vary"))
             )
-            if own.keys() <= {"recipe", "set", "vary", "calibrate"} and not overridden:
+            if (
+                own.keys() <= {"recipe", "set", "vary", "calibrate", "tta", "mc_dropout", "adapt"}
+                and not overridden
+            ):
                 with within(f"method '{name}'"):
                     check_method(str(own.get("recipe", name)))
         if corruptions and isinstance(names := _table(file, "evaluate").get("corruptions"), list):

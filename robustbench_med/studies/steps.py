@@ -1,21 +1,31 @@
-"""The steps that make a study's checkpoints. Each tells from the files whether it is done."""
+"""The steps that give a study its models. Each tells from the files whether it is done."""
 
+import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
 from robustbench_med.compute.ranks import ALONE
 from robustbench_med.core.conditions import CLEAN
+from robustbench_med.core.console import notes_prefixed
 from robustbench_med.core.errors import DamagedError, InputError
+from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import exclusive_file
 from robustbench_med.corruptions.suites import Plan
-from robustbench_med.evaluation.calibrate import calibrated_checkpoint
-from robustbench_med.evaluation.model_sources import ModelSource
+from robustbench_med.data.dataset import Dataset
+from robustbench_med.evaluation.calibrate import calibrated_checkpoint, calibration_file
+from robustbench_med.evaluation.loaded_model import Target, checkpoint_record
+from robustbench_med.evaluation.model_sources import ModelSource, check_options_apply, read_model
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.prepare import prepare
 from robustbench_med.models.checkpoint import Checkpoint, header_of, weights_digest
+from robustbench_med.records.calibration_file import CalibrationFile
 from robustbench_med.records.header import Header
+from robustbench_med.runs.schema import ModelRecord
+from robustbench_med.studies.entries import Entry, GivenModels
+from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.state import State
 from robustbench_med.training.trainer import Training
 
@@ -30,6 +40,8 @@ DONE, TO_DO = Status("done"), Status("to do")
 
 @dataclass(frozen=True)
 class Train:
+    """Makes a checkpoint."""
+
     kind: ClassVar[str] = "train"
     name: str
     own: Training  # as if it trained its own encoder
@@ -48,6 +60,18 @@ class Train:
         return bool(
             header and self.trained(header) and bool(header.calibration) == self.own.recipe.calibrates
         )
+
+    def source(self, entry: Entry, options: EvaluationOptions) -> ModelSource:
+        """The step's model under an entry's name and settings, once the step is done."""
+        return _checkpoint_source(entry, self.out, self.own.recipe)
+
+    def gave(self, record: ModelRecord) -> bool:
+        """Whether a run's record is of this step's model, as far as the record alone tells."""
+        return self.made(record.header()) and not record.views
+
+    def fingerprint(self, entry: Entry, options: EvaluationOptions) -> str | None:
+        """That which the record of its model has; see `ModelRecord`."""
+        return checkpoint_record(self.source(entry, options), Target.of(self.own.data)).fingerprint
 
     def status(self, needed: Status | None) -> Status:
         """How far the files say it is. `needed` is the status of the step that it needs, if any."""
@@ -81,6 +105,8 @@ class Train:
 
 @dataclass(frozen=True)
 class Calibrate:
+    """Makes a calibrated copy of a checkpoint."""
+
     kind: ClassVar[str] = "calibrate"
     name: str
     method: str
@@ -92,6 +118,15 @@ class Calibrate:
             return False
         fitted = header.calibration.method, header.calibration.fitted_on
         return self.needs.trained(header) and fitted == (self.method, (CLEAN,))
+
+    def source(self, entry: Entry, options: EvaluationOptions) -> ModelSource:
+        return _checkpoint_source(entry, self.out, self.needs.own.recipe)
+
+    def gave(self, record: ModelRecord) -> bool:
+        return self.made(record.header()) and not record.views
+
+    def fingerprint(self, entry: Entry, options: EvaluationOptions) -> str | None:
+        return checkpoint_record(self.source(entry, options), Target.of(self.needs.own.data)).fingerprint
 
     def status(self, needed: Status | None) -> Status:
         if not self.out.exists():
@@ -107,12 +142,119 @@ class Calibrate:
     def run(self, options: EvaluationOptions, overwrite: bool) -> None:
         with exclusive_file(self.out):
             _check_replaceable(self, overwrite)
-            options = replace(options, plan=Plan(), split="val", limit=None, seed=0, ranks=ALONE)
-            source = ModelSource.of_checkpoint(self.name, Checkpoint.load(self.needs.out), {})
-            calibrated_checkpoint(prepare([source], self.needs.own.data, options), self.method).save(self.out)
+            plain = Entry(self.name, self.needs.own.recipe, None, self.needs.own.recipe.inference_type())
+            sweep = prepare([self.needs.source(plain, options)], self.needs.own.data, _on_validation(options))
+            calibrated_checkpoint(sweep, self.method).save(self.out)
 
 
-Step = Train | Calibrate
+@dataclass(frozen=True)
+class Load:
+    """Stands for a model that the study is given. It only checks that the model can be evaluated."""
+
+    kind: ClassVar[str] = "load"
+    needs: ClassVar[None] = None
+    name: str
+    models: GivenModels
+    seed: int
+    data: Dataset
+    _fingerprints: dict[str, str | None] = field(default_factory=dict)  # by entry; each takes a loading
+
+    @property
+    def out(self) -> Path:
+        return Path(self.models.of(self.seed))
+
+    def source(self, entry: Entry, options: EvaluationOptions) -> ModelSource:
+        model = read_model(self.models.of(self.seed), self.models.options, options.device)
+        check_options_apply(self.models.options, [model])
+        source = replace(ModelSource.of(entry.name, model, entry.inference.changes()), train_seed=self.seed)
+        if source.seed != self.seed:
+            raise InputError(f"{self.out} was trained with the seed {source.seed}, not with {self.seed}.")
+        return source
+
+    def gave(self, record: ModelRecord) -> bool:
+        return not record.views
+
+    def fingerprint(self, entry: Entry, options: EvaluationOptions) -> str | None:
+        if entry.name not in self._fingerprints:
+            with warnings.catch_warnings(action="ignore"), notes_prefixed(None):  # the evaluation says it all
+                (model,) = prepare([self.source(entry, options)], self.data, options).models
+            self._fingerprints[entry.name] = model.record.fingerprint
+        return self._fingerprints[entry.name]
+
+    def status(self, needed: Status | None) -> Status:
+        model = self.models.of(self.seed)
+        file = reference.path if (reference := Reference.parse(model)) else self.out
+        return (
+            DONE if model.startswith("hf-hub:") or file.exists() else Status("to do", "its file is missing")
+        )
+
+    def run(self, options: EvaluationOptions, overwrite: bool) -> None:
+        raise InputError(f"{self.name} needs {self.out}, which is missing. Put it there, or choose --seeds.")
+
+
+@dataclass(frozen=True)
+class FitCalibration:
+    """Makes a calibration's file, for a given model or for one that predicts with other settings."""
+
+    kind: ClassVar[str] = "calibrate"
+    entry: Entry
+    out: Path
+    needs: Train | Load
+    data: Dataset
+    options: EvaluationOptions
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    def source(self, entry: Entry, options: EvaluationOptions) -> ModelSource:
+        return replace(
+            self.needs.source(entry, options), calibrations={self.out: CalibrationFile.load(self.out)}
+        )
+
+    def gave(self, record: ModelRecord) -> bool:
+        uncalibrated = record.model_copy(update={"views": ()})
+        return record.views == (self.entry.calibrate,) and self.needs.gave(uncalibrated)
+
+    def fingerprint(self, entry: Entry, options: EvaluationOptions) -> str | None:
+        return self.needs.fingerprint(entry, options)
+
+    def status(self, needed: Status | None) -> Status:
+        if not self.out.exists():
+            return TO_DO
+        with suppress(DamagedError):
+            file = CalibrationFile.load(self.out)
+            images = CalibrationFile.encode(self.data.content[self.data.rows("val")])
+            wanted = self.entry.calibrate, (CLEAN,), images, self.data.record.fit
+            found = file.calibration.method, file.calibration.fitted_on, file.image_hashes, file.fit
+            if (
+                needed == DONE
+                and found == wanted
+                and file.fingerprint == self.fingerprint(self.entry, self.options)
+            ):
+                return DONE
+        return Status("conflict", f"it is not this calibration of {self.needs.out.name}")
+
+    def run(self, options: EvaluationOptions, overwrite: bool) -> None:
+        assert self.entry.calibrate is not None
+        with exclusive_file(self.out):
+            _check_replaceable(self, overwrite)
+            sweep = prepare([self.needs.source(self.entry, options)], self.data, _on_validation(options))
+            calibration_file(sweep, self.entry.calibrate).save(self.out)
+
+
+Step = Train | Calibrate | Load | FitCalibration
+
+
+def _checkpoint_source(entry: Entry, path: Path, recipe: Recipe) -> ModelSource:
+    """A backbone of the user's own is built by the code that the study names, never by the checkpoint's."""
+    return ModelSource(
+        entry.name, replace(Checkpoint.load(path), code=recipe.code.get("backbone")), entry.inference
+    )
+
+
+def _on_validation(options: EvaluationOptions) -> EvaluationOptions:
+    return replace(options, plan=Plan(), split="val", limit=None, seed=0, ranks=ALONE)
 
 
 def statuses_of(steps: Iterable[Step]) -> dict[Path, Status]:

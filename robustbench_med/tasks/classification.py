@@ -62,6 +62,9 @@ class Classification(Task):
             printed=(*decisions, "auroc", *scores),
         )
 
+    def decisions(self, sample: Sample) -> Targets:
+        return sample.predicted
+
     def collapse(self, sample: Sample) -> str | None:
         """The class that gets at least 95% of the predictions though it has at most 90% of the labels.
 

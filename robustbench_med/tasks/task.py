@@ -71,6 +71,10 @@ class Task(ABC):
         """The metrics to lead with."""
 
     @abstractmethod
+    def decisions(self, sample: Any) -> NDArray[Any]:
+        """Each image's answer as a small integer, by which two models can be seen to disagree."""
+
+    @abstractmethod
     def collapse(self, sample: Any) -> str | None:
         """How the predictions have collapsed to one answer, in a few words; None if they have not."""
 

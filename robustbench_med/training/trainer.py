@@ -202,5 +202,5 @@ def _calibrated(checkpoint: Checkpoint, loader: BatchLoader) -> Checkpoint:
         batch_size=recipe.batch_size,
         precision=loader.precision,
     )
-    sweep = prepare([ModelSource.of_checkpoint(recipe.method, checkpoint, {})], loader.data, options)
+    sweep = prepare([ModelSource.of(recipe.method, checkpoint, {})], loader.data, options)
     return calibrated_checkpoint(sweep, recipe.robust_calibration)

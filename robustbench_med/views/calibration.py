@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from robustbench_med.core.errors import warn
-from robustbench_med.core.storage import digest
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, ModelRecord, Slot
 from robustbench_med.views.calibration_fit import fit_calibration
@@ -44,12 +43,8 @@ class Recalibration:
                 yield replace(cell, slot=self._slot(cell.slot), probabilities=probabilities)
 
         def record(model: ModelRecord) -> ModelRecord:
-            numbers = fitted[model.name, model.seed].model_dump(mode="json")
-            weights = model.weights and digest(model.weights, numbers)
-            views = (*model.views, self.method)
-            return model.model_copy(
-                update={"name": self._name(model.name), "weights": weights, "views": views}
-            )
+            recalibrated = model.recalibrated(fitted[model.name, model.seed])
+            return recalibrated.model_copy(update={"name": self._name(model.name)})
 
         renamed = {
             "models": tuple(map(record, manifest.models)),

@@ -8,7 +8,7 @@ from scipy.special import log_softmax
 
 from robustbench_med.core.classes import class_indices, sorted_classes
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.data.splits import check_validation_size
 from robustbench_med.metrics import DEFAULT_BINS, score
 from robustbench_med.metrics.sample import Floats, Indices
@@ -30,6 +30,8 @@ def fit_temperature(probabilities: Floats, labels: Indices) -> Calibration:
     found = float(minimize_scalar(nll, bounds=_TEMPERATURES, method="bounded").x)  # convex in 1/T
     classes = probabilities.shape[1]
     inverse = found if nll(found) < nll(1) else 1.0
+    if (probabilities.argmax(axis=1) == labels).all():
+        warn("No validation image is misclassified, so the temperature is fitted far too low. Add images.")
     return Calibration(method="temperature", scales=(inverse,) * classes, biases=(0.0,) * classes)
 
 
@@ -97,8 +99,8 @@ def fit_calibration(method: str, cells: Sequence[Cell], classes: Sequence[str]) 
     check_validation_size(len(cells[0].ids))
     calibration = FITTERS[method](probabilities, labels)
     before, after = score(probabilities, labels), score(calibration(probabilities), labels)
-    if method == "temperature":
-        note(f"Temperature of {cells[0].slot.model}: {1 / calibration.scales[0]:.3f}.")
+    if calibration.temperature:
+        note(f"Temperature of {cells[0].slot.model}: {calibration.temperature:.3f}.")
     note(
         f"On the {len(labels):,} predictions that it was fitted to: "
         + ", ".join(f"{name.upper()} {before[name]:.3f} → {after[name]:.3f}" for name in ("nll", "ece"))

@@ -6,7 +6,7 @@ from robustbench_med.core.classes import same_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Cell, ModelRecord
+from robustbench_med.runs.schema import Cell, ModelRecord, with_seed
 
 
 class ValidationCells:
@@ -51,7 +51,7 @@ class ValidationCells:
         if not places and len(unweighed) == len(records) == len(run.manifest.models) == 1:
             note(f"Taking '{records[0].name}' in {self.origin} for the same model as '{model.name}'.")
             return 0
-        name = model.name if model.seed is None else f"{model.name} (seed {model.seed})"
+        name = with_seed(model.name, model.seed)
         if not places:
             raise InputError(
                 f"--fit-on {self.origin} has no clean predictions of {name}. "

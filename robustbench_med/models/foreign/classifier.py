@@ -10,32 +10,33 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from robustbench_med.compute.devices import inference, widest_float
+from robustbench_med.compute.devices import inference, unfused, widest_float
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, first_line, listing, warn
 from robustbench_med.core.keywords import given
 from robustbench_med.core.storage import digest
 from robustbench_med.core.user_objects import code_digest, is_users_code
+from robustbench_med.data.fit import Fit
 from robustbench_med.metrics.sample import Floats
 from robustbench_med.models.checkpoint import weights_digest
-from robustbench_med.models.classifier import Batch, Model, Output, memory_format, preprocess
+from robustbench_med.models.classifier import Batch, OnNetwork, Output, memory_format
+from robustbench_med.models.foreign.inputs import Inputs, ways_to_prepare
 from robustbench_med.models.foreign.spec import Foreign
-from robustbench_med.records.architecture import Preprocessing
 from robustbench_med.tasks import Task
-
-_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-_HALVES = {"mean": (0.5,), "std": (0.5,)}
 
 
 @contextmanager
-def restored_afterwards(module: nn.Module) -> Iterator[None]:
-    """Give a module back on its device and in its mode."""
-    modes = [(part, part.training) for part in module.modules() if hasattr(part, "training")]
-    home = _first_float(module).device
+def restored_afterwards(models: Sequence[object]) -> Iterator[None]:
+    """Give those of the models that are modules back on their devices and in their modes."""
+    homes = [(each, _first_float(each).device) for each in models if isinstance(each, nn.Module)]
+    modes = [
+        (part, part.training) for each, _ in homes for part in each.modules() if hasattr(part, "training")
+    ]
     try:
         yield
     finally:
-        module.to(home)
+        for module, home in homes:
+            module.to(home)
         for part, training in modes:
             part.training = training
 
@@ -52,20 +53,32 @@ def _frozen_weights(module: nn.Module) -> Iterator[Tensor]:
         yield from (each for each in constants if isinstance(each, Tensor) and each.ndim > 1)
 
 
-class ForeignClassifier(Model):
-    """What is not known of the model is assumed or found by a trial, and then printed and recorded."""
+class ForeignClassifier(OnNetwork):
+    """What is not known of the model is assumed or found by a trial, and then printed and recorded.
+
+    Without the data's `classes`, as when only its cost is asked for, outputs that have no names get numbers.
+    """
 
     def __init__(
-        self, name: str, foreign: Foreign, size: int, classes: Sequence[str], task: Task, device: torch.device
+        self, name: str, foreign: Foreign, fit: Fit, classes: Sequence[str], task: Task, device: torch.device
     ) -> None:
         facts, self.task = foreign.facts, task
-        self.name, self.module, self._digest = name, foreign.module.eval().to(device), foreign.digest
+        _say_if_training(name, foreign.module)
+        self.name, self.network, self._digest = name, foreign.module.eval().to(device), foreign.digest
         self._foreign, self._layout = foreign, torch.contiguous_format
-        self._code = _users_code(self.module)
-        self._dtype = _first_float(self.module).dtype
-        self.assumed: dict[str, Any] = {} if facts.classes else {"classes": tuple(classes)}
+        self.batch_sizes = foreign.batch_sizes
+        self._fitted_shape = fit.shape or ()
+        self._code = _users_code(self.network)
+        self._dtype = _first_float(self.network).dtype
         self.classes = list(facts.classes or classes)
-        self._trial = self._first_that_runs(self._ways_to_preprocess(size, device), device)
+        self._trial = self._first_that_runs(ways_to_prepare(foreign, fit, device), device)
+        self.assumed = self.inputs.assumed | (
+            {"classes": tuple(classes)} if classes and not facts.classes else {}
+        )
+        if foreign.transform:
+            before, after = (self.inputs.details[f"{side}_corruption"] for side in ("before", "after"))
+            steps = [*(before or ["the fit"]), "[corruption]", *after]
+            note(f"The images of {name}: {' → '.join(steps)}.")
         if foreign.computes_on:
             warn(
                 f"{name} computes on the {foreign.computes_on}, since this ONNX Runtime cannot use {device}. "
@@ -90,35 +103,15 @@ class ForeignClassifier(Model):
             )
             warn(f"Assuming for {name}: {said}. Give what it was trained with, if that differs.")
 
-    def _ways_to_preprocess(self, size: int, device: torch.device) -> list[Preprocessing]:
-        """What its inputs may be. One mean is for all three channels or, if that fails, for a single one."""
-        facts, channels = self._foreign.facts, self._foreign.channels
-        if self._foreign.processor:  # then only the shape counts, for the trial
-            shape = self._foreign.processor(
-                torch.zeros(1, 3, size, size, dtype=torch.uint8, device=device)
-            ).shape
-            return [Preprocessing(input_size=shape[-1], mean=(0,) * shape[1], std=(1,) * shape[1])]
-        if (facts.mean is None) != (facts.std is None):
-            raise InputError("Give both the mean and the std, or neither, as in: --mean 0.5 --std 0.5")
-        usual = _IMAGENET | getattr(self.module, "pretrained_cfg", {}) if channels == 3 else _HALVES
-        guesses = {"input_size": size, "mean": usual["mean"], "std": usual["std"]}
-        self.assumed = {
-            key: each for key, each in guesses.items() if getattr(facts, key) is None
-        } | self.assumed
-        given = Preprocessing(**facts.model_dump() | self.assumed)
-        if not ({len(given.mean), len(given.std)} <= {1, 3} and min(given.std) > 0):
-            raise InputError("The mean and std need 1 or 3 values, std above 0, as in: --mean 0.5 --std 0.5")
-        mean, std = (each * (3 // len(each)) for each in (given.mean, given.std))
-        in_colour = given.model_copy(update={"mean": mean, "std": std})
-        if len(given.mean) > 1 or len(given.std) > 1:
-            return [in_colour]
-        return [in_colour, given] if channels == 3 else [given]
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self._fitted_shape if self._foreign.transform else self.inputs.shape[1:]
 
-    def _first_that_runs(self, ways: Sequence[Preprocessing], device: torch.device) -> Tensor:
+    def _first_that_runs(self, ways: Sequence[Inputs], device: torch.device) -> Tensor:
         """Take the first way to preprocess that the model runs on, and give its trial."""
         errors = []
         for way in ways:
-            self.preprocessing = way
+            self.inputs = way
             try:
                 return self._try(device)
             except InputError as error:
@@ -127,8 +120,7 @@ class ForeignClassifier(Model):
 
     def _try(self, device: torch.device) -> Tensor:
         """Outputs for made-up inputs. The extreme ones drive a logit out of 0 to 1, but no sigmoid."""
-        side, channels = self.preprocessing.input_size, len(self.preprocessing.mean)
-        noise = torch.randn(4, channels, side, side, generator=torch.Generator().manual_seed(0)) / 2
+        noise = torch.randn(4, *self.inputs.shape, generator=torch.Generator().manual_seed(0)) / 2
         usual = (noise + torch.linspace(-1.5, 1.5, 4).view(4, 1, 1, 1)).to(device)
         try:
             with inference(device, "fp32"):
@@ -136,11 +128,15 @@ class ForeignClassifier(Model):
         except InputError:
             raise
         except Exception as error:  # the model is the user's code
+            advice = "Check --input-size, or for one channel try: --mean 0.5 --std 0.5"
+            if self._foreign.transform:
+                advice = "Check --transform and --input-size."
             raise InputError(
-                f"{self.name} does not run on N×{channels}×{side}×{side} images ({first_line(error)}). "
-                "Check --input-size, or for one channel try: --mean 0.5 --std 0.5"
+                f"{self.name} does not run on N×{'×'.join(map(str, self.inputs.shape))} images "
+                f"({first_line(error)}). {advice}"
             ) from error
         width = outputs.shape[1]
+        self.classes = self.classes or [str(index) for index in range(max(2, width))]
         if width != len(self.classes) and (width, len(self.classes)) != (1, 2):
             raise InputError(
                 f"Class mismatch: {self.name} has {width} outputs, but there are {len(self.classes)} classes "
@@ -179,7 +175,7 @@ class ForeignClassifier(Model):
         )
 
     def _run(self, inputs: Tensor) -> Tensor:
-        returned = self.module(inputs.to(self._dtype))
+        returned = self.network(inputs.to(self._dtype))
         outputs = getattr(returned, "logits", returned)
         if not (
             isinstance(outputs, Tensor)
@@ -194,8 +190,7 @@ class ForeignClassifier(Model):
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
         """A single output is that of the second of two classes."""
-        own = self._foreign.processor
-        inputs = own(batch.images) if own else preprocess(batch.images, self.preprocessing)
+        inputs = self.inputs.prepare(batch.images)
         outputs = self._run(inputs.contiguous(memory_format=self._layout)).to(
             widest_float(batch.images.device)
         )
@@ -208,6 +203,24 @@ class ForeignClassifier(Model):
         rows = torch.cat([(1 - outputs).clamp(min=0), outputs], 1) if single else outputs
         return Output((rows / rows.sum(1, keepdim=True)).where(proper[:, None], -1), {})
 
+    def scores(self, images: Tensor) -> Tensor:
+        if not self._foreign.is_torch:
+            raise InputError(f"{self.name} is an ONNX model, which has no gradients. Give its torch weights.")
+        with unfused():
+            outputs = self._run(self.inputs.prepare(images).to(self._dtype).requires_grad_().clone()).float()
+        if outputs.shape[1] == 1:
+            logits = outputs if self.outputs == "logits" else outputs.logit(1e-7)
+            return torch.cat([-logits, logits], 1)
+        if self.outputs == "logits":
+            return outputs
+        logs = outputs.clamp(min=1e-30).log()  # the logits, but for a constant that a softmax hides
+        return logs - logs.mean(1, keepdim=True)
+
+    def weights(self) -> list[Tensor] | None:
+        if not self._foreign.is_torch:
+            return None
+        return [*self.network.parameters(), *_frozen_weights(self.network), *self._foreign.graph_weights]
+
     def calibrated(self, probabilities: Floats) -> Floats:
         """Refuse the rows that `infer` marked with −1. To refuse them there, it would have had to wait."""
         if (probabilities < 0).any():
@@ -217,26 +230,38 @@ class ForeignClassifier(Model):
         return super().calibrated(probabilities)
 
     def details(self) -> dict[str, Any]:
-        used = {
-            **(
-                {"processor": "its own"}
-                if self._foreign.processor
-                else self.preprocessing.model_dump(mode="json")
-            ),
-            "classes": self.classes,
-            "outputs": self.outputs,
-        }
-        return used | given(computes_on=self._foreign.computes_on) | {"assumed": list(self.assumed)}
+        """What a run keeps of the model."""
+        return self._used() | given(computes_on=self._foreign.computes_on) | {"assumed": list(self.assumed)}
 
-    def identity(self) -> str:
-        """A digest of all that determines the predictions.
+    def _used(self) -> dict[str, Any]:
+        return {**self.inputs.details, "classes": self.classes, "outputs": self.outputs}
 
-        The trial is part of it, since libraries and external data can change while all that we see does not.
+    def identities(self) -> tuple[str, str]:
+        """A digest of all that determines the predictions, and one of what is the same on every machine.
+
+        The first holds the trial, since libraries and external data can change unseen.
         """
-        used = {key: value for key, value in self.details().items() if key != "assumed"}
-        weights = {name: w for name, w in self.module.state_dict().items() if isinstance(w, Tensor)}
+        weights = weights_digest(
+            {k: w for k, w in self.network.state_dict().items() if isinstance(w, Tensor)}
+        )
+        used = {key: value for key, value in self._used().items() if key != "transform"}  # its file's name
+        here = used | given(computes_on=self._foreign.computes_on)
         trial = self._trial[:4].round(decimals=3).add(0.0).tolist()
-        return digest(self._digest, weights_digest(weights), used, trial, *self._code)
+        return digest(self._digest, weights, here, trial, *self._code), digest(
+            self._digest, weights, used, *self._code
+        )
+
+
+def _say_if_training(name: str, module: nn.Module) -> None:
+    """Say that a module which came in training mode will not be run in it."""
+    if any(getattr(each, "training", False) and _depends_on_mode(each) for each in module.modules()):
+        note(
+            f"{name} is in training mode. It is run in eval mode: dropout is off, and statistics are frozen."
+        )
+
+
+def _depends_on_mode(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.modules.batchnorm._BatchNorm | nn.modules.dropout._DropoutNd)
 
 
 def _users_code(module: nn.Module) -> list[str]:

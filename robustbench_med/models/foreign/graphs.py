@@ -50,10 +50,12 @@ def _foreign(
     batch, channels, height, width = (size if isinstance(size, int) and size > 0 else None for size in shape)
     if height != width:
         raise InputError(f"{path} takes images of {height}×{width}, but the protocol's are square.")
+    sizes = range(batch, batch + 1) if batch else sizes
     return Foreign(
-        _Graph(run, range(batch, batch + 1) if batch else sizes, dtype),
+        _Graph(run, sizes, dtype),
         Facts(input_size=height),
         channels or 3,
+        batch_sizes=sizes,
     )
 
 
@@ -88,6 +90,7 @@ def load_onnx(path: Path, device: torch.device) -> Foreign:
     as_asked = device.type == "cpu" or _ON_CUDA in session.get_providers()  # it may fall back unasked
     return replace(
         _foreign(run, shape, _ONNX_TYPES[entry.type], path),
+        is_torch=False,
         computes_on=None if as_asked else "cpu",
         caveats={"bf16": "computes in the types that it was exported with, not in bf16"},
     )
@@ -123,7 +126,8 @@ def load_exported(path: Path, *, trust: bool) -> Foreign:
         bounds := program.range_constraints.get(batch.node.expr)
     ):
         sizes = range(max(1, int(bounds.lower)), int(min(bounds.upper, _ANY_SIZE[-1])) + 1)
-    return _foreign(run, example.shape, example.dtype, path, sizes)
+    foreign = _foreign(run, example.shape, example.dtype, path, sizes)
+    return replace(foreign, graph_weights=tuple(program.parameters()))
 
 
 def load_torchscript(path: Path, device: torch.device) -> Foreign:

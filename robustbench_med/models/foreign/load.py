@@ -14,19 +14,19 @@ import torch
 from torch import nn
 
 from robustbench_med.core.errors import InputError, unknown
+from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import digest
 from robustbench_med.core.user_files import UserFile, make_importable
 from robustbench_med.models.foreign import graphs, hub, state_dict
 from robustbench_med.models.foreign.spec import Foreign, ForeignOptions
 from robustbench_med.models.weights_file import read_metadata
 
-_FUNCTION = re.compile(r"(.+\.py):(\w+)")
 _SUFFIXES = (".safetensors", ".ckpt", ".pt", ".pth", ".pt2", ".onnx", ".ts", ".bin")
 
 
 def short_name(source: str) -> str:
-    if match := _FUNCTION.fullmatch(source):
-        return f"{Path(match[1]).stem}:{match[2]}"
+    if reference := Reference.parse(source):
+        return f"{reference.path.stem}:{reference.name}"
     path = Path(source)
     return path.stem if path.suffix.lower() in _SUFFIXES else path.name or path.resolve().name
 
@@ -34,10 +34,12 @@ def short_name(source: str) -> str:
 def load_foreign(source: str, options: ForeignOptions, device: torch.device) -> Foreign:
     if source.startswith("hf-hub:") or Path(source).is_dir():
         return hub.load(source)
-    if match := _FUNCTION.fullmatch(source):
-        return _from_function(Path(match[1]), match[2])
+    if reference := Reference.parse(source):
+        return _from_function(reference.path, reference.name)
     path = Path(source)
     read_metadata(path)
+    if path.suffix == ".json":
+        raise InputError(f"{path} is no model. If it is a calibration: --model MODEL --calibration {path}")
     if path.suffix == ".py":
         raise InputError(f"Name the function that builds the model, as in {source}:build.")
     members = {name.rpartition("/")[2] for name in _members(path)}
@@ -49,7 +51,9 @@ def load_foreign(source: str, options: ForeignOptions, device: torch.device) -> 
         graph = graphs.load_exported(path, trust=options.trust)
     else:
         content = _content(path, trust=options.trust)
-        return Foreign(content) if isinstance(content, nn.Module) else state_dict.load(content, path, options)
+        if isinstance(content, nn.Module):
+            return Foreign(content)
+        return state_dict.load(content, path, options)
     with path.open("rb") as file:
         return replace(graph, digest=hashlib.file_digest(file, "sha256").hexdigest())
 

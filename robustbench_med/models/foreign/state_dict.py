@@ -1,4 +1,4 @@
-"""Finds the weights in a file that fit a timm or torchvision architecture, and loads them strictly."""
+"""Finds the weights in a file that fit an architecture, and loads them strictly."""
 
 import re
 import shlex
@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown, warn
-from robustbench_med.models.backbones import backbone_config, create_backbone
+from robustbench_med.core.references import Reference
+from robustbench_med.models.backbones import backbone_config, create_backbone, create_users_backbone
 from robustbench_med.models.foreign.spec import Facts, Foreign, ForeignOptions
 
 Weights = dict[str, Tensor]
@@ -38,7 +39,8 @@ def load(content: object, path: Path, options: ForeignOptions) -> Foreign:
         raise InputError(f"{path} holds no weights, only: {held}. Give the file that does: --model FILE")
     if options.arch is None:
         raise InputError(
-            f"{path} holds weights only. Name their network: --arch resnet50, or --arch torchvision:resnet50"
+            f"{path} holds weights only. Name their network: --arch resnet50, --arch torchvision:resnet50 "
+            "or --arch FILE.py:NAME"
         )
     probe = _build(options, _MARKER, 3)
     shapes = {name: w.shape for name, w in probe.state_dict().items()}
@@ -61,6 +63,8 @@ def load(content: object, path: Path, options: ForeignOptions) -> Foreign:
             f"{path} also holds {'; '.join(unread)}. That is not read, since each program means its own by "
             "it. If the model was trained so, give --input-size, --mean, --std or --classes."
         )
+    if own := Reference.parse(options.arch):
+        return Foreign(module, digest=own.load().digest)
     fixed = not options.arch.startswith("torchvision:") and backbone_config(options.arch).fixed_input_size
     size = backbone_config(options.arch).input_size[-1] if fixed else None
     return Foreign(module, Facts(input_size=size, outputs="logits"), channels)
@@ -174,6 +178,8 @@ def _say_what_was_taken(path: Path, place: str, places: list[str], left: list[st
 
 
 def _build(options: ForeignOptions, outputs: int, channels: int) -> nn.Module:
+    if own := Reference.parse(options.arch):
+        return create_users_backbone(own, outputs)[0]
     library, _, name = (options.arch or "").rpartition(":")
     if library != "torchvision":
         size = options.input_size or backbone_config(options.arch or "").input_size[-1]
@@ -188,4 +194,4 @@ def _build(options: ForeignOptions, outputs: int, channels: int) -> nn.Module:
             f"torchvision's {name} has settings that its weights do not show. Use file.py:function."
         )
     built: nn.Module = torchvision.models.get_model(name, num_classes=outputs)
-    return built
+    return built.eval()

@@ -1,0 +1,98 @@
+"""Checks that a model predicts here what it predicts in its owner's own loop."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.storage import Record
+from robustbench_med.metrics import DEFAULT_BINS
+from robustbench_med.runs.matching import matched_rows
+from robustbench_med.runs.predictions import read_predictions
+from robustbench_med.runs.schema import Cell, ModelRecord, with_seed
+
+_ROUNDING = 1e-3  # a predictions file may have as few as three decimals
+ModelKey = tuple[str, int | None]
+
+
+class Agreement(Record):
+    """How one model's clean predictions compare with the user's. The names are keys of --json."""
+
+    checked: int  # images that both have
+    largest_difference: float  # in any probability
+    changed_decisions: int
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    cell: Cell
+
+
+class OwnPredictions:
+    """The user's clean predictions for each model. Making it refuses files that cannot be checked against."""
+
+    def __init__(
+        self, paths: Sequence[Path], models: Sequence[ModelRecord], ids: Sequence[str], classes: Sequence[str]
+    ) -> None:
+        files = [
+            _File(p, cell) for p in paths for cell in read_predictions(p) if cell.slot.condition.is_clean
+        ]
+        in_order = len(paths) == len(files) == len(models)
+        self._files = {
+            (model.name, model.seed): files[place] if in_order else _file_of(model, files, paths)
+            for place, model in enumerate(models)
+        }
+        self._rows = {
+            key: matched_rows(ids, each.cell, classes, each.path) for key, each in self._files.items()
+        }
+
+    def check(self, cells: Iterable[Cell]) -> dict[ModelKey, Agreement]:
+        """Compare the clean ones of the models' cells, and say what is found."""
+        clean = {(cell.slot.model, cell.slot.seed): cell for cell in cells if cell.slot.condition.is_clean}
+        return {key: _compare(cell, self._files[key], self._rows[key]) for key, cell in clean.items()}
+
+
+def _file_of(model: ModelRecord, files: Sequence[_File], paths: Sequence[Path]) -> _File:
+    """The predictions with the model's name and seed or, failing that, the only ones with its seed."""
+    seeded = [each for each in files if model.seed is not None and each.cell.slot.seed == model.seed]
+    if len(found := [each for each in files if model.owns(each.cell.slot)] or seeded) != 1:
+        raise InputError(
+            f"Cannot tell which clean predictions in {listing(paths)} are those of "
+            f"{with_seed(model.name, model.seed)}. Add the columns `model` and `seed`, or give a file for "
+            "each model, in their order: --check-against A --check-against B"
+        )
+    return found[0]
+
+
+def _compare(cell: Cell, file: _File, rows: dict[int, int]) -> Agreement:
+    ours, theirs = cell.take(list(rows)), file.cell.take(list(rows.values())).in_class_order(cell.classes)
+    differences = np.abs(ours.probabilities - theirs.probabilities).max(axis=1)
+    first, second = (
+        cell.task.decisions(
+            cell.task.sample(ours.labels, each.probabilities, cell.classes, ours.groups, DEFAULT_BINS)
+        )
+        for each in (ours, theirs)
+    )
+    changed = [ours.ids[row] for row in np.flatnonzero(first != second)]
+    name = with_seed(cell.slot.model, cell.slot.seed)
+    found = (
+        f"the largest difference in a probability is {differences.max():.2g}, and {len(changed):,} of "
+        f"{len(rows):,} decisions changed" + (f" ({listing(changed, 5)})" if changed else "")
+    )
+    if differences.max() <= _ROUNDING:
+        note(f"{name} matches {file.path}: {found}.")
+    else:
+        warn(
+            f"{name} DOES NOT MATCH {file.path}: {found}. The largest is for "
+            f"{ours.ids[differences.argmax()]}. Check --transform, --classes, --weights and --precision "
+            "before you trust any figure."
+        )
+    if missing := len(cell.ids) - len(rows):
+        warn(f"{file.path} lacks {missing:,} of the {len(cell.ids):,} images, which are not checked.")
+    if other := [ours.ids[row] for row in np.flatnonzero(ours.labels != theirs.labels)]:
+        warn(f"{file.path} gives {len(other):,} images another label than the data: {listing(other, 5)}.")
+    return Agreement(checked=len(rows), largest_difference=differences.max(), changed_decisions=len(changed))

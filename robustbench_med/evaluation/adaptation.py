@@ -1,0 +1,116 @@
+"""Batch-norm adaptation (Schneider et al., 2020) to one condition, on validation images under it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from robustbench_med.compute.devices import inference
+from robustbench_med.core.classes import class_indices
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, warn
+from robustbench_med.core.storage import digest
+from robustbench_med.data.dataset import Dataset
+from robustbench_med.data.splits import check_validation_size
+from robustbench_med.evaluation.batches import CorruptedBatches, Rows
+from robustbench_med.evaluation.loaded_model import LoadedModel
+from robustbench_med.records.calibration import Calibration
+from robustbench_med.views.calibration_fit import fit_temperature
+
+_MOST_IMAGES = 1024
+_FEWEST_IMAGES = 8
+_AT_A_TIME = 64  # whatever --batch-size is, since the statistics depend on it
+
+
+def check_adaptable(models: Sequence[LoadedModel], data: Dataset, split: str) -> None:
+    """Refuse an adaptation that would do nothing, or that has no images of its own."""
+    if not (adapting := [each for each in models if each.source.settings.adapt]):
+        return
+    if without := [each.record.name for each in adapting if not _layers(each)]:
+        raise InputError(
+            f"{without[0]} has no batch normalisation to adapt; a saved graph hides its layers. "
+            "Give its weights with --arch, or leave out --adapt."
+        )
+    if split == "all":
+        raise InputError(
+            "Adaptation needs validation images that are not scored. Give the data a `split` column with "
+            "val and test, and leave out --split all."
+        )
+    if (count := len(data.rows("val"))) < _FEWEST_IMAGES:
+        raise InputError(f"--adapt needs {_FEWEST_IMAGES} validation images, and the data has {count}.")
+    check_validation_size(count)
+    if split == "val":
+        warn("The models are adapted on the validation images that they are scored on, which flatters them.")
+
+
+@contextmanager
+def adapted(model: LoadedModel, batches: CorruptedBatches, precision: str) -> Iterator[None]:
+    """Give a model the statistics, and perhaps the temperature, of one condition, and then its own again."""
+    if not model.source.settings.adapt:
+        yield
+        return
+    layers, calibration = _layers(model), model.base.calibration
+    before = [(each, each.momentum, [buffer.clone() for buffer in each.buffers()]) for each in layers]
+    try:
+        parts = _validation_parts(batches.data)
+        _take_statistics(model, layers, batches, parts, precision)
+        if model.source.settings.fits_temperature:
+            model.base.calibration = None
+            model.base.calibration = _temperature(model, batches, parts, precision)
+        yield
+    finally:
+        model.base.calibration = calibration
+        for layer, momentum, buffers in before:
+            layer.momentum, layer.training = momentum, False
+            for buffer, old in zip(layer.buffers(), buffers, strict=True):
+                buffer.copy_(old)
+
+
+def _layers(model: LoadedModel) -> list[_BatchNorm]:
+    return [
+        each
+        for each in model.base.network.modules()
+        if isinstance(each, _BatchNorm) and each.track_running_stats
+    ]
+
+
+def _validation_parts(data: Dataset) -> list[Rows]:
+    """A fixed sample in a fixed, mixed order: ids may be sorted by class, and a batch must not be."""
+    rows = sorted(data.rows("val", _MOST_IMAGES), key=lambda row: digest("adapt", data.ids[row]))
+    return np.array_split(np.array(rows), math.ceil(len(rows) / _AT_A_TIME))
+
+
+def _take_statistics(
+    model: LoadedModel,
+    layers: Sequence[_BatchNorm],
+    batches: CorruptedBatches,
+    parts: list[Rows],
+    precision: str,
+) -> None:
+    """Replace each layer's mean and variance by their averages over the batches, and freeze them."""
+    done = 0
+    for batch in batches.of(parts):
+        done += len(batch.images)
+        for layer in layers:
+            layer.momentum, layer.training = len(batch.images) / done, True
+        with inference(batches.device, precision):
+            model.base.start(batch)
+    for layer in layers:
+        layer.training = False
+
+
+def _temperature(
+    model: LoadedModel, batches: CorruptedBatches, parts: list[Rows], precision: str
+) -> Calibration:
+    outputs = []
+    for batch in batches.of(parts):
+        with inference(batches.device, precision):
+            outputs.append(model.classifier.infer(batch).probabilities)
+    data, probabilities = batches.data, model.classifier.calibrated(torch.cat(outputs).cpu().double().numpy())
+    in_order = probabilities[:, class_indices(data.classes, model.classifier.classes)]
+    fitted = fit_temperature(in_order, data.labels[np.concatenate(parts)])
+    note(f"Temperature of {model.record.slot(batches.corruptor.condition)}: {fitted.temperature:.3f}.")
+    return fitted

@@ -1,0 +1,151 @@
+"""Loads a model's source onto a device, with all that its settings put around the network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from robustbench_med.core.classes import class_indices, same_classes
+from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.storage import digest
+from robustbench_med.data.dataset import Dataset
+from robustbench_med.data.fit import Fit
+from robustbench_med.evaluation.model_sources import ModelSource
+from robustbench_med.models.averaging import Flips, MonteCarloDropout
+from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.models.classifier import Model, OnNetwork
+from robustbench_med.models.foreign.classifier import ForeignClassifier
+from robustbench_med.records.calibration_file import CalibrationFile
+from robustbench_med.runs.schema import ModelRecord, with_seed
+from robustbench_med.tasks import DEFAULT_TASK, Task
+
+
+@dataclass(frozen=True)
+class Target:
+    """What models must know of the images that they will get."""
+
+    fit: Fit
+    classes: tuple[str, ...] = ()  # none where there is no data
+    task: Task = DEFAULT_TASK
+    validation: str = ""  # a digest of the images that a model would adapt on
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Target":
+        return cls(data.fit, data.classes, data.task, digest(data.record.identity()))
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    """A model on its device, ready to predict."""
+
+    source: ModelSource
+    record: ModelRecord
+    classifier: Model
+    base: OnNetwork  # the classifier without any averaging over flips or dropout
+    calibration: CalibrationFile | None = None
+
+
+def load_models(
+    sources: Sequence[ModelSource], target: Target, device: torch.device, precision: str
+) -> list[LoadedModel]:
+    """Make the classifiers and their records."""
+    loaded = [_load(source, target, device, precision) for source in sources]
+    given = {path: each for source in sources for path, each in source.calibrations.items()}
+    if idle := [path for path, each in given.items() if all(each is not m.calibration for m in loaded)]:
+        raise InputError(
+            f"{listing(idle)} was fitted for none of these models. Leave that --calibration out."
+        )
+    seeds: dict[tuple[str, str | None], ModelRecord] = {}
+    for record in (each.record for each in loaded):
+        if (twin := seeds.setdefault((record.name, record.fingerprint), record)).seed != record.seed:
+            raise InputError(
+                f"The seeds {twin.seed} and {record.seed} of {record.name} are the same model. Check --model."
+            )
+    return loaded
+
+
+def checkpoint_record(source: ModelSource, target: Target) -> ModelRecord:
+    """What a run keeps of a checkpoint that predicts with these settings, before any calibration's file."""
+    assert isinstance(source.model, Checkpoint)
+    settings = source.settings
+    weights = digest(
+        source.model.identity(), settings.changes(), *([target.validation] if settings.adapt else [])
+    )
+    record = ModelRecord.of_checkpoint(source.name, source.model.header, weights, settings.record())
+    views = ("edited",) if source.edited else ()
+    return record.model_copy(update={"fingerprint": weights, "adapted": bool(settings.adapt), "views": views})
+
+
+def _foreign_record(source: ModelSource, classifier: ForeignClassifier, target: Target) -> ModelRecord:
+    (weights, fingerprint), details, settings = classifier.identities(), classifier.details(), source.settings
+    if changes := settings.changes():
+        further = changes, target.validation if settings.adapt else None
+        weights, fingerprint = digest(weights, *further), digest(fingerprint, *further)
+        details["sampling"] = settings.record()
+    return ModelRecord(
+        name=source.name,
+        seed=source.seed,
+        weights=weights,
+        fingerprint=fingerprint,
+        details=details,
+        adapted=bool(settings.adapt),
+    )
+
+
+def _load(source: ModelSource, target: Target, device: torch.device, precision: str) -> LoadedModel:
+    model, settings = source.model, source.settings
+    if source.classes and target.classes and not same_classes(source.classes, target.classes):
+        raise InputError(
+            f"Class mismatch: {source.name} has the classes {listing(source.classes)}, but the data has "
+            f"{listing(target.classes)}."
+        )
+    if isinstance(model, Checkpoint):
+        base: OnNetwork = model.classifier(settings).to(device)
+        record = checkpoint_record(source, target)
+        _warn_of_settings(source, model)
+    else:
+        base = foreign = ForeignClassifier(
+            source.name, model, target.fit, target.classes, target.task, device
+        )
+        foreign.warn_if_not_in(precision)
+        record = _foreign_record(source, foreign, target)
+    classifier: Model = base
+    if settings.mc_dropout or settings.adapt:
+        base.stop_sharing()
+    if settings.mc_dropout:
+        classifier = dropout = MonteCarloDropout(classifier, settings.mc_dropout)
+        dropout.check(source.name, base.input_shape, device)
+    if settings.tta:
+        classifier = Flips(classifier)
+    if file := _own_calibration(source, record, base):
+        base.calibration = file.calibration.reordered(class_indices(base.classes, file.classes))
+        record = record.recalibrated(base.calibration)
+        if file.fit != target.fit.key:
+            warn(f"The calibration of {source.name} was fitted on images of another resizing or cropping.")
+    return LoadedModel(source, record, classifier, base, file)
+
+
+def _warn_of_settings(source: ModelSource, checkpoint: Checkpoint) -> None:
+    settings, header = source.settings, checkpoint.header
+    if header.calibration and settings.changes() and not settings.fits_temperature:
+        warn(f"{source.name} keeps its calibration, which was fitted without {listing(settings.changes())}.")
+    if settings.tta and header.recipe.get("flips") != "both":
+        warn(f"{source.name} was trained with flips = {header.recipe.get('flips')}, but is shown both kinds.")
+
+
+def _own_calibration(source: ModelSource, record: ModelRecord, base: OnNetwork) -> CalibrationFile | None:
+    if not source.calibrations:
+        return None
+    name = with_seed(source.name, source.seed)
+    if base.calibration or source.settings.fits_temperature:
+        raise InputError(f"{name} is calibrated already. Leave out --calibration.")
+    own = [each for each in source.calibrations.values() if each.fingerprint == record.fingerprint]
+    if len(own) > 1:
+        raise InputError(f"Several of {listing(source.calibrations)} are for {name}. Give one --calibration.")
+    if not own:
+        raise InputError(
+            f"{listing(source.calibrations)} was fitted for other weights or options than {name} has. Give "
+            "the model's options as they were then, such as --transform, --classes and --tta, or fit its "
+            "own: robustmed calibrate"
+        )
+    return own[0]
