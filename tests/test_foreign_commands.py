@@ -1,6 +1,8 @@
 """Every command, and studies, on models that were trained elsewhere."""
 
 import json
+import re
+import shlex
 import warnings
 from pathlib import Path
 
@@ -192,6 +194,23 @@ def test_several_files_are_one_method(told, checkpoint):
     assert "--train-seed" in advice(*command, "net-2.pth")
     assert "2, not 7" in refusal(*command, "net-2.pth", "--train-seed", 7)
     assert "are the same model" in refusal(*command, "net-1.pth", "--train-seed", "1,2")
+
+
+def test_seeds_that_were_run_otherwise_are_not_one_method(told):
+    command = ["evaluate", "--arch", "test_resnet", *told[0], *told[1], "--name", "ours", "--model"]
+    robustmed(*command, "net-1.pth", "--train-seed", 1, "--out", "first")
+    robustmed(*command, "net-2.pth", "--train-seed", 2, "--input-size", 32, "--out", "second")
+    assert "The seeds 1, 2 of 'ours' differ in input_size" in robustmed("compare", "first", "second").stderr
+    assert "differ in input_size" in robustmed("ensemble", "first", "second", "--out", "both").stderr
+    robustmed(*command, "net.pth", "--train-seed", 3, "--out", "third")
+    assert "are the same model" in robustmed("report", "first", "third", "--out", "report").stderr
+
+
+def test_a_class_whose_name_holds_a_comma_can_be_named(real_data):
+    Path("one.py").write_text("from torch import nn\ndef net():\n    return nn.Conv2d(3, 1, 28)")
+    command = ["evaluate", "--model", "one.py:net", "--data", real_data / "medmnist/breastmnist.npz"]
+    (order,) = shlex.split(re.search(r"--classes (.*)", robustmed(*command).stderr)[1])
+    assert "is taken for the class 'malignant'" in robustmed(*command, "--classes", order).stderr
 
 
 STUDY = """

@@ -140,7 +140,7 @@ def test_adaptation_takes_the_statistics_of_the_corrupted_validation_images(chec
 
 
 def test_its_temperature_is_fitted_under_each_condition(checkpoint):
-    command = ["evaluate", "--model", checkpoint, "--sigma", "0.4,0.6", "--split", "val", "--adapt"]
+    command = ["evaluate", "--model", checkpoint, "--sigma", "0.15,0.2", "--split", "val", "--adapt"]
     plain, cooled = (
         results(*command, "batch-norm"),
         results(*command, "batch-norm+temperature", "--out", "run"),

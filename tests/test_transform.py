@@ -38,11 +38,15 @@ def geometry(image):
 def opaque(image):
     return to_inputs(geometry(image))
 
-def built():
+def built(train=False):
     return crop
 
 crop = T.Compose([T.Resize(73), T.CenterCrop(64), to_inputs])
 other_mean = T.Compose([T.Resize(73), T.CenterCrop(64), T.ToTensor()])
+from_array = T.Compose([T.ToPILImage(), crop])
+repeated = T.Compose([T.Resize((64, 64)), T.ToTensor(), lambda x: x.repeat(3, 1, 1), to_inputs.transforms[1]])
+as_repeated = T.Compose([T.Grayscale(), repeated])
+custom_too = T.Compose([GreyWorld(), T.Resize(73), T.CenterCrop(64), T.ToTensor()])
 squash = T.Compose([T.Resize((64, 64)), to_inputs])
 oblong = T.Compose([T.Resize(48), to_inputs])
 custom = T.Compose([GreyWorld(), T.Resize(73), T.CenterCrop(64), T.Lambda(ImageOps.autocontrast), to_inputs])
@@ -104,6 +108,8 @@ def save_own(probabilities, path="own.csv", **columns):
             for name in ("crop", "squash", "custom", "oblong", "in_grey", "arrays", "tensors", "preset")
         ),
         ("built", [], "crop"),
+        ("from_array", [], "crop"),
+        ("repeated", [], "as_repeated"),
         ("to_inputs", ["--fit", "own.py:geometry"], "crop"),
         ("crop", ["--fit", "own.py:geometry"], "crop"),
         ("opaque", ["--fit", "own.py:geometry"], "crop"),
@@ -184,6 +190,7 @@ def test_images_that_a_pipeline_leaves_in_several_sizes_are_refused(network):
 def test_a_second_resizing_is_said(network):
     said = robustmed("evaluate", *ON_DATA, "--transform", "own.py:floats", "--fit", "squash").stderr
     assert "resizes images that --fit has resized already" in said
+    assert "corrupted at 224×224, and own.py:floats then makes them 64×64" in said
 
 
 @pytest.mark.parametrize(
@@ -199,7 +206,7 @@ def test_an_edited_pipeline_reuses_no_cell(network, edit):
 
 
 def test_runs_of_other_pixels_compare_on_clean_images_only(network):
-    for name in ("crop", "other_mean", "squash"):
+    for name in ("crop", "other_mean", "squash", "custom", "custom_too"):
         robustmed(
             "evaluate",
             *ON_DATA,
@@ -217,7 +224,7 @@ def test_runs_of_other_pixels_compare_on_clean_images_only(network):
     def compared(*runs):
         return {row["corruption"] for row in results("compare", *runs)}
 
-    assert compared("crop", "other_mean") == {"clean", "gaussian_sweep"}
+    assert compared("crop", "other_mean") == compared("custom", "custom_too") == {"clean", "gaussian_sweep"}
     assert compared("crop", "squash") == compared("crop", "plain") == {"clean"}
     robustmed("report", "crop", "squash", "--out", "report")
     assert "only clean images are compared" in Path("report/report.html").read_text(encoding="utf-8")
@@ -239,6 +246,12 @@ def test_the_check_reports_the_largest_difference_and_the_changed_decisions(netw
     ]
     save_own(own)
     assert "net matches own.csv" in robustmed(*command).stderr
+    pd.read_csv("own.csv").drop(columns="label").set_axis(["prob_0", "prob_1", "path"], axis=1).to_csv(
+        "own.csv"
+    )
+    said = robustmed(*command).stderr
+    assert ("net matches own.csv" in said, "another label" in said) == (True, False)
+    assert "Check --tta, --transform" in robustmed(*command, "--tta", "flips").stderr
     own[2] = own[2, ::-1]
     save_own(own)
     clean, noisy = results(*command)

@@ -1,20 +1,23 @@
 """The whole analysis of some runs. Saved as analysis.json, it is all that a report needs."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path
 
-from robustbench_med.analysis.comparisons import Comparison, compare
-from robustbench_med.analysis.means import Mean, compared_means
+from robustbench_med.analysis.checks import Verdict
+from robustbench_med.analysis.comparisons import Comparison
+from robustbench_med.analysis.leads import MOST_FOR_ALL_PAIRS, Leads, comparisons_for_report, leads_of
+from robustbench_med.analysis.means import Mean, compared_means, mean_of_all
 from robustbench_med.analysis.over_seeds import Estimate, estimate, over_seeds
+from robustbench_med.analysis.presentation import Presentation
 from robustbench_med.analysis.relative_errors import RATIOS, Yardsticks
 from robustbench_med.analysis.results import Results
 from robustbench_med.core.conditions import Condition, StoredCondition
+from robustbench_med.core.console import note
 from robustbench_med.core.storage import Record, parse_record
 from robustbench_med.metrics.curves import Curves
 
 FORMAT_VERSION = 1
-Leads = Mapping[tuple[str, Condition, str], float]  # p-values by method, condition and metric
 
 
 class MethodCell(Record):
@@ -43,6 +46,10 @@ class Analysis(Record):
     method_cells: dict[str, dict[StoredCondition, MethodCell]]
     method_means: dict[str, dict[str, MethodMean]]  # by method, and then by the mean's name
     comparisons: tuple[Comparison, ...]  # none if the results came without resamples
+    reference: str | None = None  # set if methods were too many for all pairs, and were tested against it
+    date: str | None = None
+    presentation: Presentation = Presentation()
+    gate: Verdict | None = None
 
     @classmethod
     def load(cls, path: Path) -> "Analysis":
@@ -56,12 +63,68 @@ class Analysis(Record):
     def methods(self) -> list[str]:
         return list(self.method_cells)
 
+    def shown_metrics(self, *default: str) -> Sequence[str]:
+        """The metrics that the author chose, else these, else the agreement and the calibration error."""
+        headlines = self.results.headlines
+        return self.presentation.metrics or default or (headlines.agreement, headlines.calibration)
+
     def estimate(self, method: str, under: Condition | Mean, key: str) -> Estimate | None:
         """A method's figure; None if it is undefined, or was not evaluated with every seed."""
         if isinstance(under, Mean):
             return self.method_means[method][under.name].estimates.get(key)
         cell = self.method_cells[method].get(under)
         return cell.estimates.get(key) if cell else None
+
+    def over_severities(self, method: str, severities: Sequence[Condition], key: str) -> Estimate | None:
+        """A method's mean over one corruption's severities, without its spread."""
+        found = [self.estimate(method, each, key) for each in severities]
+        mean = mean_of_all(each.mean if each else None for each in found)
+        return None if mean is None else Estimate(mean=mean, seen=any(each and each.seen for each in found))
+
+    def has_collapsed(self, method: str, under: Condition | Mean | Sequence[Condition]) -> bool:
+        """Whether a method predicts nearly one class under a condition, or under at least half of several."""
+        conditions = (
+            [under]
+            if isinstance(under, Condition)
+            else under.conditions
+            if isinstance(under, Mean)
+            else under
+        )
+        cells = [self.method_cells[method].get(each) for each in conditions]
+        return 2 * sum(bool(cell and cell.collapsed) for cell in cells) >= len(cells) > 0
+
+    def arranged(self, names: Mapping[str, str]) -> "Analysis":
+        """The analysis of just these methods, in this order, each under its new name. No mean changes."""
+        if list(names.items()) == [(each, each) for each in self.methods]:
+            return self
+        results = self.results.arranged(names)
+        comparisons = [
+            each.model_copy(
+                update={
+                    "method": names[each.method],
+                    "against": names[each.against],
+                    "better": names.get(each.better or ""),
+                }
+            )
+            for each in self.comparisons
+            if each.method in names and each.against in names
+        ]
+        cells = {new: self.method_cells[old] for old, new in names.items()}
+        if self.comparisons and self.reference is None:
+            leads = leads_of(results, comparisons)
+            cells = {
+                m: {c: _with_leads(cell, m, c, leads) for c, cell in own.items()} for m, own in cells.items()
+            }
+        return self.model_copy(
+            update={
+                "results": results,
+                "against": names.get(self.against or "", self.against),
+                "reference": names.get(self.reference or "", self.reference),
+                "method_cells": cells,
+                "method_means": {new: self.method_means[old] for old, new in names.items()},
+                "comparisons": tuple(comparisons),
+            }
+        )
 
     def relative_to(self, against: str | None) -> "Analysis":
         """The same analysis with mCE relative to another method."""
@@ -87,12 +150,13 @@ def analyse(results: Results, against: str | None = None, stored_leads: Leads | 
         against = results.method_named("baseline")
     elif against is not None:
         against = results.method_named(against) or against
-    comparisons = []
+    comparisons, reference = [], None
     if stored_leads is None and len(methods) > 1:
-        comparisons = compare(
-            results, [k for k, each in results.metrics.items() if each.has_interval and not each.family]
-        )
-    leads = _leads(results, comparisons) if stored_leads is None else stored_leads
+        if len(methods) > MOST_FOR_ALL_PAIRS:
+            reference = against if against in methods else next(iter(methods))
+            note(f"Of {len(methods)} methods, each is tested against {reference}. --against chooses.")
+        comparisons = comparisons_for_report(results, reference)
+    leads = leads_of(results, comparisons) if stored_leads is None else stored_leads
     means, yardsticks = compared_means(results), Yardsticks(results, against)
     return Analysis(
         results=results,
@@ -114,6 +178,8 @@ def analyse(results: Results, against: str | None = None, stored_leads: Leads | 
             for method in methods
         },
         comparisons=tuple(comparisons),
+        reference=reference,
+        date=date.today().isoformat(),
     )
 
 
@@ -128,15 +194,23 @@ def mean_estimates(results: Results, method: str, mean: Mean) -> dict[str, Estim
 def _method_cell(results: Results, method: str, condition: Condition, leads: Leads) -> MethodCell:
     cells = results.cells(method, condition)
     estimates = over_seeds(cells, results.metrics, seen=any(cell.seen for cell in cells))
-    for key, each in estimates.items():
-        if (lead_p := leads.get((method, condition, key))) is not None:
-            estimates[key] = each.model_copy(update={"lead_p": lead_p})
     curves = [cell.curves for cell in cells if cell.curves]
-    return MethodCell(
+    cell = MethodCell(
         estimates=estimates,
         collapsed=any(cell.collapse for cell in cells),
         curves=Curves.mean(curves) if curves else None,
     )
+    return _with_leads(cell, method, condition, leads)
+
+
+def _with_leads(cell: MethodCell, method: str, condition: Condition, leads: Leads) -> MethodCell:
+    estimates = {
+        key: each
+        if (p := leads.get((method, condition, key))) == each.lead_p
+        else each.model_copy(update={"lead_p": p})
+        for key, each in cell.estimates.items()
+    }
+    return cell.model_copy(update={"estimates": estimates})
 
 
 def _method_mean(
@@ -150,16 +224,3 @@ def _method_mean(
         relative_errors={key: each for key, each in ratios.items() if each},
         rbe_unstable=any(each.rbe_unstable for each in errors),
     )
-
-
-def _leads(results: Results, comparisons: Sequence[Comparison]) -> Leads:
-    """For the method that no other is ahead of, its largest corrected p-value against any of them."""
-    p_values, behind = defaultdict(list), set()
-    for each in comparisons:
-        if each.condition is None or each.difference is None:
-            continue
-        first_is_ahead = results.metrics[each.metric].worse_sign * each.difference < 0
-        ahead, other = (each.method, each.against) if first_is_ahead else (each.against, each.method)
-        p_values[ahead, each.condition, each.metric].append(1.0 if each.p_holm is None else each.p_holm)
-        behind.add((other, each.condition, each.metric))
-    return {key: max(values) for key, values in p_values.items() if key not in behind}

@@ -125,6 +125,6 @@ def ensemble_runs(
     combined = ensemble_of(views(parts), name)
     store_run(combined, out, overwrite=overwrite)
     say_caveats([results := measure([combined])])
-    for sentence in results.notes:
+    for sentence in (f"{name} is the mean of {listing(results.models[0].members)}.", *results.caveats):
         note(sentence)
     return results

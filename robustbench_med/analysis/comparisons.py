@@ -76,17 +76,25 @@ def compare(
     pairs = [(later, earlier) for earlier, later in combinations(methods, 2)]
     if against is not None:
         pairs = [(method, against) for method in methods if method != against]
-    places: list[Condition | Mean] = [
-        *(conditions or results.conditions),
-        *means_to_test(results, conditions),
-    ]
-    figures = {method: {place: by_seed(results, method, place) for place in places} for method in methods}
-    rows: list[Comparison] = []
-    for pair in pairs:
-        shares = {each: _disagreement(results, pair, each) for each in conditions or results.conditions}
-        for metric in chosen:
-            rows += _compare_pair(results, figures, pair, metric, shares)
-    return rows
+    tester = PairTester(results, conditions)
+    return [row for pair in pairs for metric in chosen for row in tester.compare(pair, metric)]
+
+
+class PairTester:
+    """Tests any pair of the results' methods, under each condition and in the means."""
+
+    def __init__(self, results: Results, conditions: Sequence[Condition] | None = None) -> None:
+        self._results, self._conditions = results, conditions or results.conditions
+        self.places: list[Condition | Mean] = [*self._conditions, *means_to_test(results, conditions)]
+        self.figures = {
+            m: {place: by_seed(results, m, place) for place in self.places} for m in results.methods
+        }
+        self._disagreements: dict[tuple[str, str], dict[Condition, float | None]] = {}
+
+    def compare(self, pair: tuple[str, str], metric: MetricInfo) -> Iterator[Comparison]:
+        if pair not in self._disagreements:  # only the last pair's are kept
+            self._disagreements = {pair: {c: _disagreement(self._results, pair, c) for c in self._conditions}}
+        return _compare_pair(self._results, self.figures, pair, metric, self._disagreements[pair])
 
 
 def _disagreement(results: Results, pair: tuple[str, str], condition: Condition) -> float | None:

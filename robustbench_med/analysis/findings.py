@@ -23,18 +23,10 @@ class Winner:
 class Weakness:
     """Where one method fails."""
 
+    tested: bool  # under any corruption
     breaks: list[Condition] | None  # None if it has no clean result above chance
     collapses: list[Condition]
     worst_calibrated: tuple[Condition, float] | None
-
-
-@dataclass(frozen=True)
-class Tally:
-    """In how many single conditions, which neither has seen, each of two methods is significantly better."""
-
-    conditions: int
-    wins: int
-    losses: int
 
 
 def comparisons_under(analysis: Analysis, under: Condition | Mean) -> list[Comparison]:
@@ -45,23 +37,39 @@ def comparisons_under(analysis: Analysis, under: Condition | Mean) -> list[Compa
     return [each for each in analysis.comparisons if each.condition == condition]
 
 
+def ranking(
+    analysis: Analysis, under: Condition | Mean, metric: str, without: str | None = None
+) -> list[str]:
+    """The methods that have a value under a condition or in a mean, the best first.
+
+    One that has collapsed is left out: always saying the commonest class, at its rate, has an ECE of 0.
+    """
+    field = {
+        method: analysis.results.metrics[metric].worse_sign * found.mean
+        for method in analysis.methods
+        if method != without
+        if (found := analysis.estimate(method, under, metric)) and not analysis.has_collapsed(method, under)
+    }
+    return sorted(field, key=field.__getitem__)
+
+
 def winner(analysis: Analysis, under: Condition | Mean, metric: str) -> Winner | None:
-    """The best method under a condition or in a mean; None if no method has a value there."""
+    """The first of the `ranking`, and how its tests came out."""
     if isinstance(under, Mean) and len(under.conditions) == 1:
         under = under.conditions[0]
-    field = {
-        method: found for method in analysis.methods if (found := analysis.estimate(method, under, metric))
-    }
-    if not field:
+    if not (field := ranking(analysis, under, metric)):
         return None
-    best = min(field, key=lambda method: analysis.results.metrics[metric].worse_sign * field[method].mean)
-    tests = [
-        c for c in comparisons_under(analysis, under) if c.metric == metric and best in (c.method, c.against)
-    ]
-    not_beaten = [
-        each.against if each.method == best else each.method for each in tests if each.better != best
-    ]
-    return Winner(best, field[best], len(field) - 1, not_beaten if tests else None)
+    best, estimate = field[0], analysis.estimate(field[0], under, metric)
+    assert estimate is not None
+    outcomes = {
+        rival: each.better
+        for each in comparisons_under(analysis, under)
+        if each.metric == metric and best in (each.method, each.against)
+        if (rival := each.against if each.method == best else each.method) in field
+    }
+    not_beaten = [rival for rival, better in outcomes.items() if better != best]
+    is_settled = bool(not_beaten) or len(outcomes) == len(field) - 1
+    return Winner(best, estimate, len(field) - 1, not_beaten if is_settled else None)
 
 
 def weakness(analysis: Analysis, method: str) -> Weakness:
@@ -77,17 +85,8 @@ def weakness(analysis: Analysis, method: str) -> Weakness:
         if value < clean / 2:
             broken.setdefault(condition.corruption, condition)
     return Weakness(
+        tested=any(not condition.is_clean for condition in cells),
         breaks=list(broken.values()) if clean > 0 else None,
         collapses=[condition for condition, cell in cells.items() if cell.collapsed],
         worst_calibrated=max(errors.items(), key=lambda item: item[1], default=None),
     )
-
-
-def tallies(analysis: Analysis) -> dict[tuple[str, str, str], Tally]:
-    """The tally of each metric, method and method that it is compared against."""
-    outcomes: dict[tuple[str, str, str], list[str | None]] = {}
-    for each in analysis.comparisons:
-        own = outcomes.setdefault((each.metric, each.method, each.against), [])
-        if each.condition and not each.seen:
-            own.append(each.better)
-    return {key: Tally(len(own), own.count(key[1]), own.count(key[2])) for key, own in outcomes.items()}

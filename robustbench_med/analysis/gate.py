@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Literal
 
-from robustbench_med.analysis.checks import Check, Verdict
+from robustbench_med.analysis.checks import Check, Verdict, subjects_of
 from robustbench_med.analysis.over_seeds import over_seeds
 from robustbench_med.analysis.regressions import regressions
-from robustbench_med.analysis.results import Results
+from robustbench_med.analysis.results import ADAPTED_NOTE, Results
 from robustbench_med.core.conditions import CLEAN, Condition, match_corruption
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.metrics.registry import MetricInfo, metrics_named
@@ -37,7 +37,8 @@ def gate(run: Results, baseline: Results | None, rules: Rules) -> Verdict:
     """Check a run against limits, and against a baseline of the same test."""
     if baseline is None and (rules.tolerances or not (rules.maxima or rules.minima)):
         raise InputError("Give --baseline RUN to compare with, or only --max and --min limits.")
-    tolerances, notes = _tolerances(run, rules.tolerances), list(run.notes)
+    tolerances, notes = _tolerances(run, rules.tolerances), [*run.notes]
+    notes += [ADAPTED_NOTE] if ADAPTED_NOTE in run.caveats else []
     conditions = list(dict.fromkeys([*(baseline.conditions if baseline else ()), *run.conditions]))
     present = list(dict.fromkeys(each.corruption for each in conditions))
     unfinished = {"run": run.unfinished, "baseline": baseline.unfinished if baseline else ()}
@@ -62,7 +63,35 @@ def gate(run: Results, baseline: Results | None, rules: Rules) -> Verdict:
         tested = regressions(run, baseline, conditions, tolerances, strict=rules.strict)
         checks, notes = checks + tested.checks, notes + tested.notes + _class_notes(run)
     checks = checks or [Check.incomplete("any model", CLEAN, "there is nothing to check")]
-    return Verdict(sorted(checks, key=lambda check: (check.passed, check.passed != check.undecided)), notes)
+    checks.sort(key=lambda check: (check.passed, check.passed != check.undecided))
+    return Verdict(checks, notes, _criteria(run, baseline, rules, tolerances), subjects_of(run))
+
+
+def _criteria(
+    run: Results, baseline: Results | None, rules: Rules, tolerances: Mapping[str, float]
+) -> list[str]:
+    """The rules, in sentences."""
+    criteria = [f"{name} is at most {limit:g}." for name, limit in rules.maxima]
+    criteria += [f"{name} is at least {limit:g}." for name, limit in rules.minima]
+    if baseline is not None:
+        by_family: dict[str, dict[str, float]] = {}
+        for key, tolerance in tolerances.items():
+            by_family.setdefault(run.metrics[key].family or key, {})[key] = tolerance
+        allowed = [
+            f"{name} {tolerance:g}"
+            for family, own in by_family.items()
+            for name, tolerance in (
+                own if len(set(own.values())) > 1 else {family: max(own.values())}
+            ).items()
+        ]
+        criteria.append(
+            f"Against {listing(baseline.methods)}: no collapse, and no significant worsening by more than "
+            f"{listing(allowed, 100)}."
+        )
+    criteria.append(f"Checked under {listing(rules.corruptions, 100) or 'every condition of the run'}.")
+    return (
+        [*criteria, "Strict: a check passes only if its confidence bound does."] if rules.strict else criteria
+    )
 
 
 def _tolerances(run: Results, asked: Mapping[str, float]) -> dict[str, float]:

@@ -1,7 +1,5 @@
 """Scores the cells of runs. Every command's figures start here."""
 
-import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +8,6 @@ import numpy as np
 
 from robustbench_med.analysis.methods import method_names
 from robustbench_med.analysis.results import (
-    ADAPTED,
     Basis,
     CellResult,
     ModelCost,
@@ -19,11 +16,13 @@ from robustbench_med.analysis.results import (
     Results,
     in_reading_order,
     intervals_of,
+    marked_adapted,
 )
 from robustbench_med.core.classes import match_class
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.keywords import comma_joined
 from robustbench_med.metrics.sample import DEFAULT_BINS, checked_bins
 from robustbench_med.metrics.scoring import compute, defined
 from robustbench_med.runs.comparable import comparable
@@ -62,10 +61,7 @@ def measure(
     methods = [each.record.name for each in scored]
     if not names_are_methods:
         methods = method_names([each.record for each in scored], [each.run.path for each in scored])
-    methods = [
-        name + ADAPTED if each.record.adapted and not re.search(r"adapt(ed\b|=)", name) else name
-        for name, each in zip(methods, scored, strict=True)
-    ]
+    methods = [marked_adapted(name, each.record.adapted) for name, each in zip(methods, scored, strict=True)]
     found = {slot.condition for slot in stored}
     conditions = in_reading_order([slot.condition for slot in order if slot.condition in found])
     costs = _costs_by_weights([cost for run in runs for cost in run.costs], scored)
@@ -84,20 +80,8 @@ def measure(
         unfinished=tuple(slot for run in runs for slot in run.unfinished),
         runs=tuple(_provenance(run.manifest) for run in runs),
         views=tuple(runs[0].views),
-        notes=(*dict.fromkeys(text for run in runs for text in run.notes), *_model_notes(scored, methods)),
+        notes=tuple(dict.fromkeys(text for run in runs for text in run.notes)),
     )
-
-
-def _model_notes(scored: Sequence[_Scored], methods: Sequence[str]) -> list[str]:
-    """What a reader must know of adapted models and of ensembles."""
-    pairs = list(zip(methods, (each.record for each in scored), strict=True))
-    notes = [f"{name} is the mean of {listing(record.members)}." for name, record in pairs if record.members]
-    if adapted := dict.fromkeys(name for name, record in pairs if record.adapted):
-        notes.append(
-            f"Adapted to each condition on validation images, which assumes a known shift: "
-            f"{listing(adapted)}."
-        )
-    return notes
 
 
 def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
@@ -193,7 +177,7 @@ def _warn_if_misnamed(cell: Cell, record: ModelRecord) -> None:
     advice = "Check the labels, and the order of the outputs."
     if outputs := record.named_outputs():
         own = [cell.classes[match_class(name, cell.classes)] for name in outputs]
-        order = shlex.quote(",".join(renamed.get(name, name) for name in own))
+        order = comma_joined(renamed.get(name, name) for name in own)
         advice = f"Look up the order that it was trained with. If it is this one, pass: --classes {order}"
     warn(
         f"WRONG CLASS ORDER? Of the outputs of {record.name}, {fits} far better. Its figures are as "
@@ -215,6 +199,7 @@ def _model_results(
     scored: _Scored, method: str, conditions: Sequence[Condition], cost: Cost | None
 ) -> ModelResults:
     record, header = scored.record, scored.record.header()
+    description, assumed = record.description()
     return ModelResults(
         method=method,
         name=record.name,
@@ -225,6 +210,10 @@ def _model_results(
         settings=record.settings(),
         seen_corruptions=tuple(scored.seen_corruptions),
         adapted=record.adapted,
+        files=record.files,
+        description=description,
+        assumed=assumed,
+        members=record.members,
         history=tuple(header.history) if header else (),
         cost=ModelCost(setup=cost.setup, **cost.model_dump(include=set(ModelCost.model_fields)))
         if cost
@@ -265,5 +254,9 @@ def _basis(manifests: Sequence[Manifest], bins: int, groups_by_class: dict[str, 
 def _provenance(manifest: Manifest) -> Provenance:
     names = tuple(dict.fromkeys(model.name for model in manifest.models))
     return Provenance(
-        models=names, protocol=manifest.protocol, device=manifest.device, versions=manifest.versions
+        models=names,
+        protocol=manifest.protocol,
+        device=manifest.device,
+        versions=manifest.versions,
+        skipped=len(manifest.dataset.skipped) if manifest.dataset else 0,
     )

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import listing, warn
@@ -20,6 +21,7 @@ def method_names(records: Sequence[ModelRecord], origins: Sequence[Path]) -> lis
     stems = [record.name if seeds_of[record.name] > 1 else _without_seed(record) for record in records]
     methods = _members_of_methods(records, stems, origins)
     labels = [_label([records[i] for i in members], {stems[i] for i in members}) for members in methods]
+    _warn_of_split_seeds(records, stems)
     names, used = [""] * len(records), Counter[str]()
     for label, members in zip(labels, methods, strict=True):
         name = label if labels.count(label) == 1 else f"{label} ({origins[members[0]].resolve().name})"
@@ -30,16 +32,51 @@ def method_names(records: Sequence[ModelRecord], origins: Sequence[Path]) -> lis
         elif len({stems[index] for index in members}) > 1:
             models = listing(records[index].name for index in members)
             note(f"{models} differ only in their seed, so they are one method, '{name}'.")
+        _warn_of_twins(name, [records[index] for index in members])
         for index in members:
             names[index] = name if used[name] == 1 else f"{name} {used[name]}"
     return names
+
+
+def _how_run(record: ModelRecord) -> dict[str, Any]:
+    """What sets a foreign model's predictions apart from those of the same weights, run otherwise."""
+    return {
+        key: each for key, each in record.description()[0].items() if key not in ("transform", "computes_on")
+    }
+
+
+def _warn_of_split_seeds(records: Sequence[ModelRecord], stems: Sequence[str]) -> None:
+    """Warn of models that look like seeds of one method and are not, as after an edit between two seeds."""
+    for stem in dict.fromkeys(stems):
+        own = [record for record, each in zip(records, stems, strict=True) if each == stem]
+        facts = [record.settings() or _how_run(record) for record in own]
+        keys = [
+            key
+            for key in dict.fromkeys(k for each in facts for k in each)
+            if len({str(each.get(key)) for each in facts}) > 1
+        ]
+        if keys and all(facts) and len({record.seed for record in own}) == len(own):
+            warn(
+                f"The seeds {listing(record.seed for record in own)} of '{stem}' differ in "
+                f"{listing(keys, 4)}, so they are not one method. If some were made before an edit, make "
+                "those again."
+            )
+
+
+def _warn_of_twins(method: str, records: Sequence[ModelRecord]) -> None:
+    known = [record.fingerprint for record in records if record.fingerprint]
+    if len(set(known)) < len(known):
+        warn(f"Some seeds of '{method}' are the same model, so its variation over seeds is too small.")
 
 
 def _members_of_methods(
     records: Sequence[ModelRecord], stems: Sequence[str], origins: Sequence[Path]
 ) -> list[list[int]]:
     """Where models of one kind share a seed, their names tell them apart or, failing those, their runs."""
-    kinds = [digest(record.settings() or stem) for record, stem in zip(records, stems, strict=True)]
+    kinds = [
+        digest(record.settings() or [stem, _how_run(record)])
+        for record, stem in zip(records, stems, strict=True)
+    ]
     seeds = [record.seed for record in records]
     by_name = {key[0] for key, count in Counter(zip(kinds, seeds, strict=True)).items() if count > 1}
     by_run = {key[:2] for key, count in Counter(zip(kinds, stems, seeds, strict=True)).items() if count > 1}

@@ -1,15 +1,17 @@
 """Checks that a model predicts here what it predicts in its owner's own loop."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from robustbench_med.core.classes import same_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import Record
 from robustbench_med.metrics import DEFAULT_BINS
+from robustbench_med.records.inference import InferenceSettings
 from robustbench_med.runs.matching import matched_rows
 from robustbench_med.runs.predictions import read_predictions
 from robustbench_med.runs.schema import Cell, ModelRecord, with_seed
@@ -30,6 +32,7 @@ class Agreement(Record):
 class _File:
     path: Path
     cell: Cell
+    changes: tuple[str, ...] = ()  # what is done to the model here, which its owner's loop may not do
 
 
 class OwnPredictions:
@@ -39,11 +42,16 @@ class OwnPredictions:
         self, paths: Sequence[Path], models: Sequence[ModelRecord], ids: Sequence[str], classes: Sequence[str]
     ) -> None:
         files = [
-            _File(p, cell) for p in paths for cell in read_predictions(p) if cell.slot.condition.is_clean
+            _File(p, cell)
+            for p in paths
+            for cell in read_predictions(p, need_labels=False)
+            if cell.slot.condition.is_clean
         ]
         in_order = len(paths) == len(files) == len(models)
         self._files = {
-            (model.name, model.seed): files[place] if in_order else _file_of(model, files, paths)
+            (model.name, model.seed): _with_class_names(
+                files[place] if in_order else _file_of(model, files, paths), model, classes
+            )
             for place, model in enumerate(models)
         }
         self._rows = {
@@ -68,6 +76,16 @@ def _file_of(model: ModelRecord, files: Sequence[_File], paths: Sequence[Path]) 
     return found[0]
 
 
+def _with_class_names(file: _File, model: ModelRecord, classes: Sequence[str]) -> _File:
+    """The file for one model. Columns such as prob_0 are its outputs in their order."""
+    cell, header = file.cell, model.header()
+    if cell.classes == tuple(map(str, range(len(classes)))) and not same_classes(cell.classes, classes):
+        cell = replace(cell, classes=header.classes if header else tuple(model.named_outputs()))
+        note(f"The numbered columns of {file.path} are taken for {listing(cell.classes)}.")
+    changes = [key for key in InferenceSettings.model_fields if key in model.inference()]
+    return _File(file.path, cell, (*changes, *(["calibration"] if model.views else [])))
+
+
 def _compare(cell: Cell, file: _File, rows: dict[int, int]) -> Agreement:
     ours, theirs = cell.take(list(rows)), file.cell.take(list(rows.values())).in_class_order(cell.classes)
     differences = np.abs(ours.probabilities - theirs.probabilities).max(axis=1)
@@ -86,13 +104,17 @@ def _compare(cell: Cell, file: _File, rows: dict[int, int]) -> Agreement:
     if differences.max() <= _ROUNDING:
         note(f"{name} matches {file.path}: {found}.")
     else:
+        causes = [
+            f"--{each.replace('_', '-')}"
+            for each in (*file.changes, "transform", "classes", "weights", "precision")
+        ]
         warn(
             f"{name} DOES NOT MATCH {file.path}: {found}. The largest is for "
-            f"{ours.ids[differences.argmax()]}. Check --transform, --classes, --weights and --precision "
-            "before you trust any figure."
+            f"{ours.ids[differences.argmax()]}. Check {listing(causes)} before you trust any figure."
         )
     if missing := len(cell.ids) - len(rows):
         warn(f"{file.path} lacks {missing:,} of the {len(cell.ids):,} images, which are not checked.")
-    if other := [ours.ids[row] for row in np.flatnonzero(ours.labels != theirs.labels)]:
+    other = [ours.ids[row] for row in np.flatnonzero(ours.labels != theirs.labels)]
+    if other and file.cell.labels.min() >= 0:
         warn(f"{file.path} gives {len(other):,} images another label than the data: {listing(other, 5)}.")
     return Agreement(checked=len(rows), largest_difference=differences.max(), changed_decisions=len(changed))

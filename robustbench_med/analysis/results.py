@@ -1,5 +1,6 @@
 """The results of models on one test set: each cell's metrics, with their intervals."""
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -13,10 +14,16 @@ from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.intervals import FEWEST_GROUPS, Interval, Resampled
 from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.records.header import Epoch
+from robustbench_med.records.inference import Sampling
 from robustbench_med.runs.schema import Protocol, Slot
 from robustbench_med.tasks import Headlines
 
 ADAPTED = " [adapted]"  # ends the name of an adapted method, unless that says so itself
+ADAPTED_NOTE = "Adapted methods use validation images under each condition, which assumes a known shift."
+
+
+def marked_adapted(name: str, adapted: bool) -> str:
+    return name + ADAPTED if adapted and not re.search(r"adapt(ed\b|=)", name) else name
 
 
 class Figures(Record):
@@ -69,6 +76,18 @@ class ModelResults(Record):
     adapted: bool = False  # see `ModelRecord`
     history: tuple[Epoch, ...] = ()
     cost: ModelCost | None = None
+    files: dict[str, str] = Field(default={})  # see `ModelRecord`, for these four
+    description: dict[str, Any] = Field(default={})
+    assumed: tuple[str, ...] = ()
+    members: tuple[str, ...] = ()
+
+    @property
+    def own_history(self) -> tuple[Epoch, ...]:
+        """The epochs that were validated as this model predicts: none for a later calibration or readout."""
+        settings = self.settings
+        by_recipe = settings.get("robust_calibration", "none") != "none"
+        calibrated = "views" in settings or (settings.get("calibration", "none") != "none" and not by_recipe)
+        return () if not self.history or calibrated or Sampling.among(settings).changes() else self.history
 
     def slot(self, condition: Condition) -> Slot:
         return Slot(
@@ -111,6 +130,7 @@ class Provenance(Record):
     models: tuple[str, ...]
     protocol: Protocol
     device: str | None
+    skipped: int = 0  # images that could not be read
     versions: dict[str, str]
 
 
@@ -142,7 +162,10 @@ class Results(Record):
     def caveats(self) -> list[str]:
         """The sentences that must go with these figures."""
         unfinished = f"The evaluation is unfinished: {len(self.unfinished)} cells are missing."
-        return [unfinished, *self.notes] if self.unfinished else list(self.notes)
+        notes = [unfinished, *self.notes] if self.unfinished else list(self.notes)
+        if any(model.adapted for model in self.models) and ADAPTED_NOTE not in " ".join(notes):
+            notes.append(ADAPTED_NOTE)
+        return notes
 
     @property
     def corruptions(self) -> list[str]:
@@ -153,6 +176,22 @@ class Results(Record):
         viewed = "+".join([name, *self.views])
         spellings = (each for plain in (name, viewed) for each in (plain, plain + ADAPTED))
         return next((each for each in spellings if each in self.methods), None)
+
+    def arranged(self, names: Mapping[str, str]) -> "Results":
+        """The results of just these methods, in this order, each under its new name."""
+        models = [
+            each.model_copy(update={"method": new})
+            for old, new in names.items()
+            for each in self.methods[old]
+        ]
+        conditions = [c for c in self.conditions if any(c in model.cells for model in models)]
+        own = {(model.name, model.seed) for model in models}
+        others = {(model.name, model.seed) for model in self.models} - own
+        unfinished = [slot for slot in self.unfinished if (slot.model, slot.seed) not in others]
+        fields = {name: getattr(self, name) for name in Results.model_fields}
+        return Results.model_validate(
+            fields | {"models": models, "conditions": conditions, "unfinished": unfinished}
+        )
 
     def conditions_of(self, corruption: str) -> list[Condition]:
         return [each for each in self.conditions if each.corruption == corruption]

@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
-from robustbench_med.analysis.analysis import Analysis, Leads
+from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.differences import ALPHA
+from robustbench_med.analysis.leads import Leads
 from robustbench_med.analysis.results import (
     Basis,
     CellResult,

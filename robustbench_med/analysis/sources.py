@@ -1,12 +1,13 @@
 """Reads what a user gives a command as results: runs under their views, or a report's saved files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from robustbench_med.analysis.analysis import Analysis, analyse
 from robustbench_med.analysis.means import warn_of_unshared
 from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins, warn_of_collapse
+from robustbench_med.analysis.presentation import Choices
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.results_csv import read_results_csv
 from robustbench_med.core.conditions import CLEAN
@@ -37,18 +38,39 @@ def read_against_baseline(
     return ours, measure(both[: len(old)], bins=bins) if old else None
 
 
-def read_analysis(sources: Sequence[RunSource], views: Views, against: str | None) -> Analysis:
+def analyse_chosen(results: Results, against: str | None, choices: Choices) -> Analysis:
+    """Analyse the chosen methods. Any other has no say in a mean or a lead, unless it is `against`."""
+    names = choices.names(results)
+    if against and not results.method_named(against):  # it may be a new name
+        against = next((old for old, new in names.items() if new == against), against)
+    needed = {each: each for each in (*names, results.method_named(against or "")) if each}
+    return _presented(
+        analyse(results.arranged(needed) if choices.methods else results, against), names, choices
+    )
+
+
+def _presented(analysis: Analysis, names: Mapping[str, str], choices: Choices) -> Analysis:
+    presentation = choices.presentation(analysis.results, analysis.presentation)
+    return analysis.arranged(names).model_copy(update={"presentation": presentation})
+
+
+def read_analysis(
+    sources: Sequence[RunSource], views: Views, against: str | None, choices: Choices | None = None
+) -> Analysis:
     """The analysis of runs, of a report's folder or analysis.json, or of a results.csv."""
+    choices = choices or Choices()
     if (file := saved_file(sources)) is None:
-        analysis = analyse(read_results(sources, views), against)
+        analysis = analyse_chosen(read_results(sources, views), against, choices)
     elif views:
         raise InputError(f"{file} holds no predictions, so they cannot be calibrated. Give the run folders.")
-    elif file.suffix.lower() == ".json":
-        analysis = Analysis.load(file)
-        analysis = analysis if against is None else analysis.relative_to(against)
     else:
-        results, leads, stored_against = read_results_csv(file)
-        analysis = analyse(results, against or stored_against, leads)
+        if file.suffix.lower() == ".json":
+            analysis = Analysis.load(file)
+            analysis = analysis if against is None else analysis.relative_to(against)
+        else:
+            results, leads, stored_against = read_results_csv(file)
+            analysis = analyse(results, against or stored_against, leads)
+        analysis = _presented(analysis, choices.names(analysis.results), choices)
     for caveat in analysis.results.caveats if file else ():
         note(caveat)
     warn_of_unshared(analysis.results)

@@ -11,6 +11,7 @@ from robustbench_med.analysis import gate as gating
 from robustbench_med.analysis.checks import Verdict
 from robustbench_med.analysis.commands import compare_runs, ensemble_runs, summarise_runs
 from robustbench_med.analysis.measure import check_has_cells, measure, say_caveats
+from robustbench_med.analysis.presentation import Choices
 from robustbench_med.analysis.rows import result_rows, summary_rows
 from robustbench_med.analysis.sources import read_against_baseline, read_analysis
 from robustbench_med.api.keywords import PathLike, Runs, ViewKeywords, data_frame, run_sources, views_of
@@ -129,13 +130,24 @@ def report(
     out: PathLike,
     *,
     against: str | None = None,
+    method: str | Iterable[str] = (),
+    rename: Mapping[str, str] | None = None,
+    metric: str | Iterable[str] = (),
+    width: float | str | None = None,
+    title: str | None = None,
+    data_name: str | None = None,
+    gate: Verdict | PathLike | None = None,
     image: PathLike | Iterable[PathLike] = (),
     **views: Unpack[ViewKeywords],
 ) -> Path:
-    """Write a report of runs, or of an earlier report's saved results, and give the path of its page."""
+    """Write a report of runs, or of an earlier report's saved results, and give the path of its page.
+
+    `width` is in millimetres, and `gate` is what the function of that name returns.
+    """
+    options = dict(locals())
     from robustbench_med.reports.build import build_report  # it loads matplotlib
 
-    build_report(run_sources(runs), Path(out), views_of(views), against, [Path(each) for each in many(image)])
+    build_report(run_sources(runs), Path(out), views_of(views), options)
     return Path(out, "report.html")
 
 
@@ -146,6 +158,9 @@ def plot(
     metric: str | None = None,
     corruption: str | None = None,
     severity: float | None = None,
+    method: str | Iterable[str] = (),
+    rename: Mapping[str, str] | None = None,
+    width: float | str | None = None,
     **views: Unpack[ViewKeywords],
 ) -> "Figure":
     """Draw one of a report's figures, from what `report` takes.
@@ -159,6 +174,6 @@ def plot(
     from robustbench_med.reports.plots import check_plot, draw_plot  # it loads matplotlib
 
     check_plot(kind, metric, corruption, severity)
-    return draw_plot(
-        read_analysis(run_sources(runs), views_of(views), None), kind, metric, corruption, severity
-    )
+    choices = Choices.of({"method": method, "rename": rename, "width": width})
+    analysis = read_analysis(run_sources(runs), views_of(views), None, choices)
+    return draw_plot(analysis, kind, metric, corruption, severity)

@@ -34,7 +34,7 @@ from robustbench_med.core.version import __version__
 
 _RESUME = "Finished work is kept: run the same command to resume."
 _ASCII = str.maketrans(
-    {"→": "->", "−": "-", "–": "-", "±": "+/-", "×": "x", "σ": "sigma", "↑": "^", "↓": "v"}
+    {"→": "->", "−": "-", "–": "-", "±": "+/-", "×": "x", "σ": "sigma", "↑": "^", "↓": "v", "†": "+"}
 )
 
 

@@ -70,8 +70,7 @@ def command(
     write_verdict(verdict, junit, markdown)
     with suppress(BrokenPipeError):  # the verdict stands, however little of it is read
         if as_json:
-            checks = [asdict(check) for check in verdict.checks]
-            print_json({"passed": verdict.passed, "notes": verdict.notes, "checks": checks})
+            print_json({"passed": verdict.passed, **asdict(verdict)})
         else:
             click.echo(as_text(verdict))
     if not verdict.passed:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
+from robustbench_med.core.keywords import comma_split
+
 if TYPE_CHECKING:
     from robustbench_med.views.options import Views
 
@@ -17,7 +19,7 @@ def comma_list(kind: "click.ParamType[Any]") -> dict[str, Any]:
     """Settings for an option that takes `a,b,c` and may be repeated. Its value is None if not given."""
 
     def split(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> tuple[Any, ...] | None:
-        items = [item.strip() for value in values for item in value.split(",") if item.strip()]
+        items = [item for value in values for item in comma_split(value)]
         if values and not items:
             raise click.BadParameter("it is empty.")
         return tuple(kind.convert(item, param, ctx) for item in items) or None

@@ -43,7 +43,7 @@ def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -
     for key, title in _printed(results).items():
         floor = results.metrics[key].floor_key
         figures |= {key: title} | ({floor: "floor"} if floor else {})
-    print_by_model(rows, "", {"severity": "Sev", "n": "n"}, figures, "collapsed")
+    print_by_model(rows, "", {"severity": "Sev", "n": "n"}, figures, "collapsed", results.headlines.tabled)
 
 
 def print_summary(results: "Results", summaries: Sequence["Summary"]) -> None:
@@ -92,9 +92,17 @@ def _printed(results: "Results") -> dict[str, str]:
 
 
 def print_by_model(
-    rows: Sequence["Row"], suffix: str, counts: dict[str, str], figures: dict[str, str], flag: str = ""
+    rows: Sequence["Row"],
+    suffix: str,
+    counts: dict[str, str],
+    figures: dict[str, str],
+    flag: str = "",
+    with_intervals: Sequence[str] = (),
 ) -> None:
-    """Print a table per model. `counts` and `figures` map keys to titles; `flag` is shown where true."""
+    """Print a table per model. `counts` and `figures` map keys to titles; `flag` is shown where true.
+
+    The figures `with_intervals` have theirs on a line below.
+    """
     from robustbench_med.core.console import format_value
 
     header = ["Corruption", *counts.values(), *figures.values(), ""]
@@ -103,17 +111,22 @@ def print_by_model(
     ]
     names = [key[:2] for key, _ in groups]
     for (model, seed, method), group in groups:
-        lines = [
-            [
-                row["corruption"] + (" (seen)" if row.get("seen") else ""),
-                *(f"{row[key]:.10g}" for key in counts),
-                *(format_value(row[key]) for key in figures),
-                flag if row.get(flag) else "",
-            ]
-            for row in group
-        ]
+        lines = []
+        for row in group:
+            condition = row["corruption"] + (" (seen)" if row.get("seen") else "")
+            values = [*(f"{row[key]:.10g}" for key in counts), *(format_value(row[key]) for key in figures)]
+            lines.append([condition, *values, flag if row.get(flag) else ""])
+            if any(intervals := [_interval(row, key) if key in with_intervals else "" for key in figures]):
+                lines.append(["  95% interval", *[""] * len(counts), *intervals, ""])
         name = method if method and names.count((model, seed)) > 1 else model
         mark = " [adapted]" if group[0].get("adapted") and "adapt=" not in name else ""
         print_table(
             (name if seed is None else f"{name} (seed {seed})") + mark + suffix, header, lines, left=1
         )
+
+
+def _interval(row: "Row", key: str) -> str:
+    from robustbench_med.core.console import format_value
+
+    low, high = row.get(f"{key}_low"), row.get(f"{key}_high")
+    return "" if low is None else f"[{format_value(low)}, {format_value(high)}]"

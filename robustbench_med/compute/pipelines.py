@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import InputError, warn
 from robustbench_med.core.references import Reference, users_code
 from robustbench_med.core.user_objects import code_digest
 
@@ -78,11 +78,15 @@ class Pipeline:
             raise InputError(f"'{given}' is no pipeline. Name one in a Python file: --{option} FILE.py:NAME")
         if not callable(value):
             raise InputError(f"{label} must be a function of a PIL image, not {type(value).__name__}.")
-        if inspect.isfunction(value) and not inspect.signature(value).parameters:
-            with users_code(label):  # a function that builds the pipeline
+        if inspect.isfunction(value) and all(
+            each.default is not each.empty for each in inspect.signature(value).parameters.values()
+        ):
+            with users_code(label):  # it needs no image, so it builds the pipeline
                 value = value()
         steps = tuple(_flattened(value))
-        pipeline = cls(label, steps, source or code_digest([(s, getattr(s, "lambd", None)) for s in steps]))
+        if type(steps[0] if steps else None).__name__ == "ToPILImage":  # what it gets is one already
+            steps = steps[1:]
+        pipeline = cls(label, steps, source or _code_of(steps))._in_a_mode_that_runs()
         pipeline._check_not_random()
         return pipeline
 
@@ -103,6 +107,10 @@ class Pipeline:
             type(step).__module__.startswith(("torchvision.", "timm.")) and not hasattr(step, "lambd")
             for step in self.steps
         )
+
+    def steps_digest(self) -> str | None:
+        """A digest of the user's code in just these steps; None if they have none."""
+        return None if self.is_torchvisions else _code_of(self.steps)
 
     @cached_property
     def trials(self) -> list[Any]:
@@ -130,6 +138,24 @@ class Pipeline:
         first, second = replace(self, steps=self.steps[:cut]), replace(self, steps=self.steps[cut:])
         return None if as_pixels(first.trials[0]) is None else (first, second)
 
+    def _in_a_mode_that_runs(self) -> "Pipeline":
+        """The pipeline or, if it runs only on grey pictures, the same after a conversion to grey."""
+        from torchvision.transforms import Grayscale
+
+        try:
+            self(trial_pictures()[0].copy())
+        except InputError as error:
+            grey = replace(self, steps=(Grayscale(), *self.steps))
+            try:
+                grey(trial_pictures()[0].copy())
+            except InputError:
+                raise InputError(
+                    f"{error}. It was tried on a made-up PIL image, in RGB and in grey."
+                ) from error
+            warn(f"{self.label} does not run on RGB pictures, so it is given grey ones.")
+            return grey
+        return self
+
     def _check_not_random(self) -> None:
         before = _generator_states()
         first, again = (np.asarray(self(trial_pictures()[0].copy())) for _ in range(2))
@@ -139,6 +165,10 @@ class Pipeline:
                 f"{self.label} draws random numbers, as a pipeline for training does. "
                 "Name the one that the model is validated with."
             )
+
+
+def _code_of(steps: tuple[Step, ...]) -> str:
+    return code_digest([(step, getattr(step, "lambd", None)) for step in steps])
 
 
 def _generator_states() -> bytes:

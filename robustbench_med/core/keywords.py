@@ -1,5 +1,8 @@
 """Tidies the values of options, which come from the command line or as the API's keywords."""
 
+import csv
+import io
+import shlex
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,5 +20,21 @@ def many(value: Any) -> list[Any]:
 
 
 def texts(names: Iterable[object] | None) -> tuple[str, ...] | None:
-    """Class names as text, which they may have been given as numbers."""
-    return None if names is None else tuple(map(str, names))
+    """Class names as text, which they may have been given as numbers, or as `a,b`."""
+    return None if names is None else tuple(comma_split(names) if isinstance(names, str) else map(str, names))
+
+
+def comma_split(text: str) -> list[str]:
+    """The items of `a,b`. One that holds a comma stands in double quotes."""
+    return [
+        item.strip()
+        for row in csv.reader(text.splitlines(), skipinitialspace=True)
+        for item in row
+        if item.strip()
+    ]
+
+
+def comma_joined(items: Iterable[str]) -> str:
+    """Items as a user would type them for `comma_split`, in a shell."""
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(items)
+    return shlex.quote(line.getvalue())

@@ -1,7 +1,9 @@
 """`FILE.py:NAME`, by which a user names a function, class or object of their own."""
 
 import ast
+import builtins
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ from typing import Any, NamedTuple
 
 from robustbench_med.core.errors import InputError, first_line, is_out_of_memory, unknown
 from robustbench_med.core.storage import digest
-from robustbench_med.core.user_files import UserFile
+from robustbench_med.core.user_files import UserFile, users_file
 
 
 class UserObject(NamedTuple):
@@ -71,23 +73,61 @@ def users_code(what: object) -> Iterator[None]:
 
 
 def _needed_for(name: str, source: str) -> list[str]:
-    """A file's statements, less the definitions that nothing leads to from `name`.
+    """A file's statements, less the definitions that can have no bearing on `name`.
 
     So a second loss can be written beside the first without making that one's trainings stale.
     """
     statements = [each for each in ast.parse(source).body if not _is_main_block(each)]
-    kept, wanted = set[int](), {name}
-    while found := [
-        index
-        for index, each in enumerate(statements)
-        if index not in kept and ((defined := _defined_by(each)) is None or defined & wanted)
-    ]:
-        kept.update(found)
-        nodes = (node for index in found for node in ast.walk(statements[index]))
-        wanted |= {node.id for node in nodes if isinstance(node, ast.Name)}
-        if wanted & {"globals", "eval", "__name__"}:  # then any name may be reached by its text
-            kept.update(range(len(statements)))
-    return [ast.unparse(statements[index]) for index in sorted(kept)]
+    if re.search(r"\b(globals|eval|__init_subclass__|__subclasses__|metaclass|sys\.modules)\b", source):
+        return list(map(ast.unparse, statements))  # a definition may be reached without its name
+    libraries = set(dir(builtins)).union(
+        *(_defined_by(each) or () for each in statements if _imports_a_library(each))
+    )
+    kept = [each for each in statements if _defined_by(each) is None]
+    while True:
+        wanted = _reached({name, *(used for each in kept for used in _names_in(each))}, statements)
+        found = [
+            each
+            for each in statements
+            if each not in kept
+            and (
+                (_defined_by(each) or set()) & wanted
+                or _reached(_touched_by(each), statements) & wanted - libraries
+            )
+        ]
+        if not found:
+            return [ast.unparse(each) for each in statements if each in kept]
+        kept += found
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
+def _reached(names: set[str], statements: list[ast.stmt]) -> set[str]:
+    """The names, with all that their definitions use, at any depth."""
+    used = names.union(*(_names_in(each) for each in statements if (_defined_by(each) or set()) & names))
+    return names if used == names else _reached(used, statements)
+
+
+def _touched_by(statement: ast.stmt) -> set[str]:
+    """The names in the calls that a definition makes as it is run, as in `old = configure(share=1)`."""
+    if isinstance(statement, ast.ClassDef):
+        return set().union(*map(_touched_by, statement.body))
+    if isinstance(statement, ast.FunctionDef):
+        return set()
+    return set().union(*(_names_in(each) for each in ast.walk(statement) if isinstance(each, ast.Call)))
+
+
+def _imports_a_library(statement: ast.stmt) -> bool:
+    if not isinstance(statement, ast.Import | ast.ImportFrom):
+        return False
+    names = (
+        [statement.module or ""]
+        if isinstance(statement, ast.ImportFrom)
+        else [a.name for a in statement.names]
+    )
+    return all(name in sys.modules and users_file(sys.modules[name]) is None for name in names)
 
 
 def _is_main_block(statement: ast.stmt) -> bool:

@@ -80,6 +80,12 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def sha256_of(path: Path) -> str:
+    """A file's SHA-256, as `sha256sum` prints it."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def cache_dir() -> Path:
     return Path(os.environ.get("ROBUSTMED_CACHE") or platformdirs.user_cache_path("robustmed"))
 

@@ -63,7 +63,7 @@ class UsersFit:
                     "--fit FILE.py:NAME"
                 )
             pipeline = halves[0]
-        key = digest(pipeline.trial_digest(), None if pipeline.is_torchvisions else pipeline.source)
+        key = digest(pipeline.trial_digest(), pipeline.steps_digest())
         fit = cls(pipeline, f"own-{key[:12]}")
         wide, tall = (fit._pixels(each).shape for each in pipeline.trials)
         return cls(pipeline, fit.key, (wide[1], wide[2]) if wide == tall else None)
@@ -80,7 +80,8 @@ class UsersFit:
             sizes = " and ".join(f"{w}×{h}" for h, w in (self.shape or (0, 0), pixels.shape[1:]))
             raise InputError(
                 f"{self.pipeline.label} leaves images of {sizes} pixels, but a batch needs one size. "
-                "Resize or crop them in it, or let robustmed do that: --fit crop"
+                "Resize or crop them in it, or let robustmed take their central squares: "
+                f"--fit crop --size {min(pixels.shape[1:])}"
             )
         return pixels
 

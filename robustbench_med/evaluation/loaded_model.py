@@ -7,7 +7,7 @@ import torch
 
 from robustbench_med.core.classes import class_indices, same_classes
 from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.core.storage import digest
+from robustbench_med.core.storage import digest, sha256_of
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.fit import Fit
 from robustbench_med.evaluation.model_sources import ModelSource
@@ -122,6 +122,8 @@ def _load(source: ModelSource, target: Target, device: torch.device, precision: 
         record = record.recalibrated(base.calibration)
         if file.fit != target.fit.key:
             warn(f"The calibration of {source.name} was fitted on images of another resizing or cropping.")
+    paths = [*source.files, *(path for path, each in source.calibrations.items() if each is file)]
+    record = record.model_copy(update={"files": {path.name: sha256_of(path) for path in paths}})
     return LoadedModel(source, record, classifier, base, file)
 
 

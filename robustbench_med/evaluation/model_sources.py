@@ -41,6 +41,7 @@ class ModelSource:
     train_seed: int | None = None  # of a foreign model, as its user states it
     calibrations: Mapping[Path, CalibrationFile] = field(default_factory=dict)  # one of them must be its own
     trusted: bool = False  # code that its checkpoint names may be run
+    files: tuple[Path, ...] = ()  # that it was read from
 
     @classmethod
     def of(cls, name: str, model: Checkpoint | Foreign, inference: Mapping[str, Any]) -> "ModelSource":
@@ -88,6 +89,7 @@ def take_sources(
             edited=_is_edited(each.model, model),
             train_seed=seed,
             trusted=options.trust,
+            files=files_of(each.model),
         )
         for name, seed, model, each in zip(_names(models, seeds), seeds, read, models, strict=True)
     ]
@@ -115,6 +117,15 @@ def read_model(model: object, options: ForeignOptions, device: torch.device) -> 
         own = options.arch if Reference.parse(options.arch) else None
         return Checkpoint.load(Path(model)).with_code(model, trust=options.trust, backbone=own)
     return load_foreign(os.fspath(model), options, device).told(options)
+
+
+def files_of(model: object) -> tuple[Path, ...]:
+    """The files that a model is read from. A module has none, and neither has a model on the hub."""
+    if not isinstance(model, str | os.PathLike):
+        return ()
+    path = reference.path if (reference := Reference.parse(model)) else Path(model)
+    found = path.iterdir() if path.is_dir() else [path, path.with_name(f"{path.name}.data")]  # ONNX's weights
+    return tuple(sorted(each for each in found if each.is_file() and not each.name.startswith(".")))
 
 
 def check_options_apply(options: ForeignOptions, models: Sequence[Checkpoint | Foreign]) -> None:

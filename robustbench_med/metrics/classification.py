@@ -91,6 +91,7 @@ def balanced_accuracy(true_positives: Floats, labelled: Floats) -> Floats:
     "F1",
     "macro-averaged F1",
     higher_is_better=True,
+    explanation="The balance of precision and recall, with every class counting alike.",
     sums=[_true_positives, _labelled, _predicted],
     rests_on=_groups_by_class,
 )
@@ -103,6 +104,7 @@ def macro_f1(true_positives: Floats, labelled: Floats, predicted: Floats) -> Flo
     "Kappa",
     "Cohen's kappa",
     higher_is_better=True,
+    explanation="Agreement with the labels beyond chance: 1 is perfect, and 0 is guessing.",
     range=(-1, 1),
     sums=[_correct, images, _labelled, _predicted],
 )
@@ -118,6 +120,7 @@ def kappa(correct: Floats, count: Floats, labelled: Floats, predicted: Floats) -
     "QWK",
     "quadratically weighted kappa",
     higher_is_better=True,
+    explanation="Agreement beyond chance, in which a grade that is further off costs more. 1 is perfect.",
     range=(-1, 1),
     sums=[_squared_distance, images, _labelled, _predicted],
 )
@@ -132,6 +135,7 @@ def qwk(distance: Floats, count: Floats, labelled: Floats, predicted: Floats) ->
     "AUROC",
     "area under the ROC curve",
     higher_is_better=True,
+    explanation="How well each class is ranked above the rest: 1 is perfect, and 0.5 is guessing.",
     sums=[_placements_of_members, _placements_of_others, _labelled, images],
     interval=RARE_LARGE_ERRORS,
     rests_on=_groups_by_class,

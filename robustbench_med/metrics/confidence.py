@@ -61,6 +61,7 @@ def ece_floor(sample: Sample) -> float:
     "ECE",
     "expected calibration error",
     higher_is_better=False,
+    explanation="How far the stated confidence is from the accuracy, on average. 0 is honest.",
     sums=[_gap_by_bin, images],
     interval=IntervalRule(_ece_bounds, _errors_of_gaps, _ece_bias, signed_row=3),
     floor=ece_floor,
@@ -97,7 +98,12 @@ def classwise_ece(sample: Sample) -> float:
     return float(np.mean(errors))
 
 
-@metric("MCE", "maximum calibration error", higher_is_better=False)
+@metric(
+    "MCE",
+    "maximum calibration error",
+    higher_is_better=False,
+    explanation="The largest gap between confidence and accuracy in any bin, however few its images.",
+)
 def mce(sample: Sample) -> float:
     """Maximum calibration error: the largest |accuracy − confidence| among ECE's bins."""
     bins = equal_width_bins(sample.confidence, sample.bins)
@@ -114,6 +120,7 @@ def _per_image_nll(sample: Sample) -> Floats:
     "NLL",
     "negative log-likelihood",
     higher_is_better=False,
+    explanation="How surprised the model is by the true labels. Confident mistakes cost the most.",
     range=(0, None),
     sums=[_per_image_nll, images],
     interval=RARE_LARGE_ERRORS,
@@ -132,6 +139,7 @@ def _squared_error(sample: Sample) -> Floats:
     "Brier",
     "Brier score",
     higher_is_better=False,
+    explanation="The squared error of the probabilities, from 0 to 2.",
     range=(0, 2),
     sums=[_squared_error, images],
     tolerance=0.01,
@@ -141,7 +149,12 @@ def brier(total: Floats, count: Floats) -> Floats:
     return total / count
 
 
-@metric("AURC", "area under the risk–coverage curve", higher_is_better=False)
+@metric(
+    "AURC",
+    "area under the risk–coverage curve",
+    higher_is_better=False,
+    explanation="The mean error as the least confident images are set aside, one by one.",
+)
 def aurc(sample: Sample) -> float:
     """Area under the risk–coverage curve: the mean, over k, of the error of the k most confident images.
 

@@ -9,7 +9,7 @@ from robustbench_med.metrics.confidence import equal_width_bins, selective_risks
 from robustbench_med.metrics.sample import Sample
 
 COVERAGES = np.arange(1, 51) / 50
-_MOST_CLASSES_DRAWN = 40
+MOST_CLASSES_DRAWN = 40
 
 
 class Curves(Record):
@@ -29,7 +29,7 @@ class Curves(Record):
             np.bincount(bins, weights, sample.bins) for weights in (None, sample.confidence, sample.correct)
         ]
         confusion: list[list[float]] | None = None
-        if width <= _MOST_CLASSES_DRAWN:
+        if width <= MOST_CLASSES_DRAWN:
             pairs = np.bincount(sample.labels * width + sample.predicted, minlength=width**2)
             confusion = pairs.reshape(width, width).astype(float).tolist()
         risks = selective_risks(sample)[np.ceil(COVERAGES * count - 1e-9).astype(int) - 1]

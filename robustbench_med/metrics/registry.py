@@ -49,6 +49,12 @@ class Metric(MetricInfo):
     rests_on: Callable[[Any], Any] | None
     floor: Callable[[Any], float] | None
     tasks: tuple[str, ...]
+    explanation: str = ""
+
+    @property
+    def meaning(self) -> str:
+        """What the metric measures, for a reader who is new to it."""
+        return self.explanation or (self.function.__doc__ or "").strip().partition("\n")[0]
 
     def for_classes(self, classes: Sequence[str]) -> list["Metric"]:
         """The metric of each class or, if it is not one per class, just itself."""
@@ -84,6 +90,7 @@ def metric(
     floor: Callable[[Any], float] | None = None,
     tolerance: float | None = None,
     tasks: Sequence[str] = ("classification",),
+    explanation: str = "",
 ) -> Callable[[F], F]:
     """Declare a metric under its function's name, which is also its JSON key.
 
@@ -98,6 +105,7 @@ def metric(
             A class with too few gets no interval, and nor does a mean over it.
         floor: what a perfect model would score on this sample, where that is not the end of the range.
         tolerance: the worsening that the gate allows by default. Without one it is watched only if asked.
+        explanation: for a report's readers, where the first line of the docstring is too technical.
     """
 
     def register(function: F) -> F:
@@ -118,6 +126,7 @@ def metric(
             rests_on=rests_on,
             floor=floor,
             tasks=tuple(tasks),
+            explanation=explanation,
         )
         return function
 

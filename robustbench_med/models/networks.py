@@ -81,6 +81,8 @@ def _tried(network: nn.Module, code: Reference, size: int, outputs: int) -> nn.M
         logits = network(torch.zeros(2, channels, size, size))
     if not (isinstance(logits, torch.Tensor) and logits.shape == (2, outputs)):
         raise InputError(f"In eval mode, {code} must give one tensor of N×{outputs} logits.")
+    if (logits > 0).all() and torch.allclose(logits.sum(1), torch.ones(2)):
+        raise InputError(f"{code} gives probabilities, but the losses take logits. Remove its softmax.")
     return network
 
 

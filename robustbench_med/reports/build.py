@@ -1,19 +1,22 @@
 """Writes a report's folder."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-import matplotlib
+from typing import Any
 
 from robustbench_med.analysis.analysis import Analysis
+from robustbench_med.analysis.checks import Verdict
+from robustbench_med.analysis.presentation import Choices
 from robustbench_med.analysis.results_csv import results_csv
 from robustbench_med.analysis.sources import ANALYSIS_FILE, RESULTS_FILE, read_analysis, saved_file
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.keywords import many
 from robustbench_med.core.storage import atomic_write
 from robustbench_med.reports import latex
-from robustbench_med.reports.figures import STYLE, figures
+from robustbench_med.reports.figures import figures
+from robustbench_med.reports.letters import styled
 from robustbench_med.reports.page import page
 from robustbench_med.reports.paper_tables import paper_tables
 from robustbench_med.runs.sources import RunSource
@@ -22,15 +25,19 @@ from robustbench_med.views.options import Views
 _INDEX = ".written"  # the files of the last report, so that a stale one goes and a user's own stays
 
 
-def build_report(
-    sources: Sequence[RunSource], out: Path, views: Views, against: str | None, images: Sequence[Path]
-) -> None:
-    """Write the report of runs, or of an earlier report's saved results."""
-    if (file := saved_file(sources)) and file.resolve() == (out / RESULTS_FILE).resolve():
-        raise InputError(
-            f"A report from {file} would replace the fuller one beside it. Choose another --out."
-        )
-    write_report(read_analysis(sources, views, against), out, images)
+def build_report(sources: Sequence[RunSource], out: Path, views: Views, options: Mapping[str, Any]) -> None:
+    """Write the report of runs, or of an earlier report's saved results. `options` are by flag."""
+    choices, file = Choices.of(options), saved_file(sources)
+    fuller = (RESULTS_FILE, ANALYSIS_FILE) if choices.methods else (RESULTS_FILE,)
+    if file and file.resolve() in ((out / name).resolve() for name in fuller):
+        raise InputError(f"A report from {file} would replace the fuller one there. Choose another --out.")
+    gate = options.get("gate")
+    verdict = gate if isinstance(gate, Verdict | None) else Verdict.load(Path(gate))
+    analysis = read_analysis(sources, views, options.get("against"), choices)
+    if (verdict := analysis.gate if verdict is None else verdict) is not None:
+        verdict.check_is_about(analysis.results)
+    images = [Path(each) for each in many(options.get("image"))]
+    write_report(analysis.model_copy(update={"gate": verdict}), out, images)
 
 
 def write_report(analysis: Analysis, out: Path, images: Sequence[Path] = ()) -> None:
@@ -39,21 +46,24 @@ def write_report(analysis: Analysis, out: Path, images: Sequence[Path] = ()) -> 
         raise InputError("The runs hold no finished results. Repeat the commands that started them.")
     tables = paper_tables(analysis)
     files = {f"tables/{name}": text.encode() for name, text in tables.items()}
-    files["tables.tex"] = latex.document(list(tables)).encode()
+    files["tables.tex"] = latex.document(list(tables), analysis.presentation.width).encode()
     files[RESULTS_FILE] = results_csv(analysis)
     files[ANALYSIS_FILE] = analysis.saved()
     files["report.html"] = page(analysis, images).encode()
-    with matplotlib.rc_context(STYLE):
-        for name, figure in figures(analysis):
+    left_out: dict[str, str] = {}
+    with styled(analysis, with_tables=True):
+        for name, figure in figures(analysis, left_out):
             figure.savefig(buffer := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
             files[f"figures/{name}"] = buffer.getvalue()
     _replace(out, files)
+    for kind, reason in left_out.items():
+        note(f"figures/ has no {kind} figure: {reason}.")
     note(f"Wrote {out / 'report.html'}, with results.csv, analysis.json, tables/ and figures/ beside it.")
 
 
 def _replace(out: Path, files: dict[str, bytes]) -> None:
     index = out / _INDEX
-    earlier = index.read_text(encoding="utf-8").split() if index.exists() else []
+    earlier = index.read_text(encoding="utf-8").splitlines() if index.exists() else []
     if foreign := [name for name in files if name not in earlier and (out / name).exists()]:
         raise InputError(f"{out} has {listing(foreign, 3)}, which no report wrote. Choose another --out.")
     for folder in ("tables", "figures"):

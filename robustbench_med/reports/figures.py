@@ -1,48 +1,95 @@
-"""The vector figures of a report."""
+"""The vector figures of a report. Draw and save them under `figure_style.style`."""
 
-import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
-from robustbench_med.core.errors import listing
-from robustbench_med.metrics.curves import COVERAGES, Curves
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.storage import digest
+from robustbench_med.metrics.curves import COVERAGES, MOST_CLASSES_DRAWN, Curves
+from robustbench_med.reports import wording
+from robustbench_med.reports.figure_style import (
+    LINE,
+    PAGE_HEIGHT,
+    SMALLEST_TYPE,
+    columns_for,
+    look,
+    panels,
+    room_for,
+    shortened,
+    width_of,
+    with_legend,
+    wrapped,
+)
 
-STYLE = {
-    **sns.axes_style("whitegrid"),
-    **sns.plotting_context("paper"),
-    "text.parse_math": False,
-    "pdf.fonttype": 42,
-}
-PALETTE: list[str] = sns.color_palette("colorblind").as_hex()
-_MARKERS = "os^Dv<>"  # so that methods differ in more than colour
+_MOST_LINES = 20  # methods in one panel
+_MOST_BANDS = 3
+_MOST_RECALLS = 50
+_CELL = 19  # points: what a figure such as 0.55 needs
 
 
-def figures(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
-    """Each figure that the results can fill, by file name. Draw and save them under `STYLE`."""
+class LeftOut(InputError):
+    """The results hold something for a figure, but it could not be read. The message says why."""
+
+
+# Each of these gives None if the results hold nothing for it. `about` is a metric's key or a condition.
+Draw = Callable[[Analysis, Any, Sequence[str]], Figure | None]
+
+
+class Kind(NamedTuple):
+    draw: Draw
+    of_a_metric: bool  # or else of a condition
+    panel_per_method: bool = False
+
+
+def figures(analysis: Analysis, left_out: dict[str, str]) -> Iterator[tuple[str, Figure]]:
+    """Each figure that the results can fill, by file name. `left_out` gets the reason for any other kind."""
     headlines = analysis.results.headlines
-    metrics = {"degradation": headlines.tabled, "heatmap": (headlines.agreement, headlines.calibration)}
-    for kind, of_metric in OF_A_METRIC.items():
-        for metric in metrics[kind]:
-            if figure := of_metric(analysis, metric):
-                yield f"{kind}-{metric}.pdf", figure
-    for kind, of_condition in OF_A_CONDITION.items():
-        if figure := of_condition(analysis, CLEAN):
-            yield f"{kind}.pdf", figure
-    if figure := training(analysis, headlines.tabled[:2]):
-        yield "training.pdf", figure
+    metrics = {"degradation": analysis.shown_metrics(*headlines.tabled), "heatmap": analysis.shown_metrics()}
+    for name, kind in KINDS.items():
+        files: dict[str, object] = {f"{name}-{_file_name(key)}": key for key in metrics.get(name, ())}
+        files = files or {name: analysis.shown_metrics()[0] if kind.of_a_metric else CLEAN}
+        try:
+            for stem, about in files.items():
+                for page, figure in enumerate(_pages(analysis, kind, about), 1):
+                    yield f"{stem}{f'-{page}' if page > 1 else ''}.pdf", figure
+        except LeftOut as reason:
+            left_out[name] = str(reason)
 
 
-def _curves(analysis: Analysis, condition: Condition) -> dict[str, Curves]:
-    cells = {method: own.get(condition) for method, own in analysis.method_cells.items()}
+def _file_name(key: str) -> str:
+    """A metric's key, which may hold a class's name, as a safe part of a file's name."""
+    safe = re.sub(r"[^A-Za-z0-9_]+", "_", key)[:60]
+    return key if safe == key else f"{safe}-{digest(key)[:6]}"
+
+
+def _pages(analysis: Analysis, kind: Kind, about: object) -> Iterator[Figure]:
+    """The figure or, if its methods' panels are too tall for a page, as many figures as they need."""
+    methods, count = analysis.methods, min(len(analysis.methods), _MOST_LINES)
+    if not kind.panel_per_method:
+        yield from filter(None, [kind.draw(analysis, about, methods)])
+        return
+    while methods:
+        figure = kind.draw(analysis, about, methods[:count])
+        if figure and (height := 72 * figure.get_figheight()) > PAGE_HEIGHT:
+            rows, columns = figure.axes[0].get_gridspec().get_geometry()  # type: ignore[union-attr]
+            if rows > 1:
+                count = min(count - 1, columns * max(1, int(rows * PAGE_HEIGHT / height)))
+                continue
+        yield from filter(None, [figure])
+        methods = methods[count:]
+
+
+def _curves(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> dict[str, Curves]:
+    cells = {method: analysis.method_cells[method].get(condition) for method in methods}
     return {method: cell.curves for method, cell in cells.items() if cell and cell.curves}
 
 
@@ -51,181 +98,225 @@ def _mean(analysis: Analysis, method: str, condition: Condition, metric: str) ->
 
 
 def _where(condition: Condition) -> str:
-    return "on clean images" if condition.is_clean else f"under {condition.title}"
+    return "on clean images" if condition.is_clean else f"under {wording.condition_title(condition)}"
 
 
-def _panels(
-    titles: Sequence[str], width: float = 2.6, height: float = 2.2, **shared: Any
-) -> tuple[Figure, list[Axes]]:
-    columns = min(4, len(titles))
-    rows = math.ceil(len(titles) / columns)
-    figure = Figure(figsize=(max(4, width * columns), height * rows + 0.6), layout="constrained")
-    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
-    for axis, name in zip(axes, titles, strict=False):
-        axis.set_title(name)
-    for axis in axes[len(titles) :]:
-        axis.remove()
-    return figure, axes[: len(titles)]
+def _metric_title(analysis: Analysis, key: str) -> str:
+    metric = analysis.results.metrics[key]
+    return f"{wording.spelled_out(metric)} {metric.heading[-1]}"
 
 
-def _look(analysis: Analysis, method: str) -> dict[str, Any]:
-    index = analysis.methods.index(method)
-    return {
-        "color": PALETTE[index % len(PALETTE)],
-        "marker": _MARKERS[index % len(_MARKERS)],
-        "markersize": 3.5,
-    }
+def _check_lines(methods: Sequence[str]) -> None:
+    if len(methods) > _MOST_LINES:
+        raise LeftOut(
+            f"{len(methods)} methods are too many for one panel; choose {_MOST_LINES} with --method"
+        )
 
 
-def _with_legend(figure: Figure, analysis: Analysis) -> Figure:
-    handles = [figure.axes[0].plot([], [], **_look(analysis, method))[0] for method in analysis.methods]
-    figure.legend(
-        handles, analysis.methods, loc="outside upper center", ncols=min(3, len(handles)), frameon=False
-    )
-    return figure
+def _label_below(figure: Figure, analysis: Analysis, text: str) -> None:
+    figure.supxlabel(label := wrapped(text, 0.93 * width_of(analysis)))
+    figure.set_figheight(figure.get_figheight() + LINE * label.count("\n") / 72)
 
 
-def _degradation(analysis: Analysis, metric: str) -> Figure | None:
+def _degradation(analysis: Analysis, metric: str, methods: Sequence[str]) -> Figure | None:
+    """Bands are for a few methods only, and not for two seeds, whose interval is far wider than any gap."""
     results = analysis.results
-    if not (titles := {name: "Gaussian noise" if name == SWEEP else name for name in results.corruptions}):
+    if not (names := results.corruptions):
         return None
-    for name in filter(results.seen_by, titles):
-        titles[name] += f"\n‡ seen by {listing(results.seen_by(name), 2)}"
-    figure, axes = _panels(list(titles.values()), sharey=True)
-    for axis, name in zip(axes, titles, strict=True):
+    _check_lines(methods)
+    titles = [wording.corruption_title(name) + (" ‡" if results.seen_by(name) else "") for name in names]
+    figure, axes = panels(analysis, titles, 75, 70 if len(names) > 6 else 95, sharey=True)
+    banded = len(methods) <= _MOST_BANDS and all(len(results.methods[each]) != 2 for each in methods)
+    has_bands = False
+    for axis, name in zip(axes, names, strict=True):
         conditions = [CLEAN, *results.conditions_of(name)]
         steps = [each.severity for each in conditions]
-        for method in analysis.methods:
-            look, found = (
-                _look(analysis, method),
-                [analysis.estimate(method, each, metric) for each in conditions],
+        for method in methods:
+            found = [analysis.estimate(method, each, metric) for each in conditions]
+            (line,) = axis.plot(
+                steps, [each.mean if each else np.nan for each in found], **look(analysis, method)
             )
-            axis.plot(steps, [each.mean if each else np.nan for each in found], **look)
-            low, high = np.transpose(
-                [each.interval if each and each.interval else (np.nan, np.nan) for each in found]
-            )
-            axis.fill_between(steps, low, high, color=look["color"], alpha=0.15, linewidth=0)
-        axis.set_xlabel("σ" if name == SWEEP else "severity")
-        axis.xaxis.set_major_locator(MaxNLocator(6, integer=name != SWEEP))
-    bands = ", with 95% bands" if results.metrics[metric].has_interval else ""
-    figure.supylabel(results.metrics[metric].heading + bands, fontsize="medium")
-    return _with_legend(figure, analysis)
+            if banded and any(each and each.interval for each in found):
+                low, high = np.transpose([(each and each.interval) or (np.nan, np.nan) for each in found])
+                axis.fill_between(steps, low, high, color=line.get_color(), alpha=0.13, linewidth=0)
+                has_bands = True
+        axis.xaxis.set_major_locator(MaxNLocator(3) if name == SWEEP else MaxNLocator(6, integer=True))
+    figure.supylabel(wrapped(_metric_title(analysis, metric), 72 * figure.get_figheight() - 15), ma="center")
+    below = [
+        "Severity" + (", or σ of the sweep" if SWEEP in names else "") if names != [SWEEP] else "σ",
+        "0 is clean",
+    ]
+    below += ["bands are 95% intervals"] if has_bands else []
+    if seers := dict.fromkeys(method for name in names for method in results.seen_by(name)):
+        below.append(f"‡ seen by {listing(seers, 3)}")
+    _label_below(figure, analysis, "; ".join(below))
+    return with_legend(figure, analysis, methods)
 
 
-def _heatmap(analysis: Analysis, metric: str) -> Figure | None:
-    results, methods = analysis.results, analysis.methods
+def _grid(axis: Axes, values: NDArray[np.float64], texts: Sequence[Sequence[str]], **colours: Any) -> Any:
+    """Draw a matrix from the top left, with any texts in a colour that can be read on their cells."""
+    rows, columns = values.shape
+    edges = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
+    mesh = axis.pcolormesh(*edges, np.ma.masked_invalid(values), edgecolors="face", linewidth=0.1, **colours)
+    dark = mesh.to_rgba(values)[..., :3] @ [0.3, 0.59, 0.11] < 0.5
+    for row, line in enumerate(texts):
+        for column, text in enumerate(line):
+            if text:
+                colour = "white" if dark[row, column] else "black"
+                axis.text(column, row, text, ha="center", va="center", color=colour, in_layout=False)
+    axis.set_ylim(rows - 0.5, -0.5)
+    axis.grid(False)
+    return mesh
+
+
+def _heatmap(analysis: Analysis, metric: str, methods: Sequence[str]) -> Figure | None:
+    results = analysis.results
     if not (names := [name for name in results.corruptions if name != SWEEP]):
         return None
     steps = sorted({each.severity for name in names for each in results.conditions_of(name)})
-    grids = np.array(
-        [[[_mean(analysis, m, Condition(n, step), metric) for step in steps] for n in names] for m in methods]
-    )
-    known = grids[~np.isnan(grids)]
-    figure, axes = _panels(methods, 0.9 + 0.45 * len(steps), 0.7 + 0.25 * len(names), sharey=True)
-    for axis, grid, method in zip(axes, grids, methods, strict=True):
-        marks = [" ‡" if method in results.seen_by(name) else "" for name in names]
-        sns.heatmap(
-            pd.DataFrame(grid, names, [f"{step:g}" for step in steps]),
-            ax=axis,
-            vmin=known.min(initial=1),
-            vmax=known.max(initial=0),
-            cmap="viridis" if results.metrics[metric].higher_is_better else "viridis_r",
-            annot=[[f"{value:z.2f}{mark}" for value in row] for row, mark in zip(grid, marks, strict=True)],
-            fmt="",
-            cbar=False,
-            yticklabels=True,
+    grids = {
+        method: np.array(
+            [[_mean(analysis, method, Condition(n, step), metric) for step in steps] for n in names]
         )
-        axis.set_xlabel("severity")
-        axis.tick_params(axis="y", rotation=0)
-        axis.grid(False)
-    seen = "; ‡ seen in training or calibration" if any(map(results.seen_by, names)) else ""
-    figure.suptitle(results.metrics[metric].heading + seen)
+        for method in analysis.methods
+    }
+    if np.isnan(everything := np.array(list(grids.values()))).all():
+        return None
+    one_list = len({name.rpartition("/")[0] for name in names}) == 1
+    labels = [wording.corruption_title(name.rpartition("/")[2] if one_list else name) for name in names]
+    labels = [shortened(each, 0.38 * width_of(analysis)) for each in labels]
+    seen = any(map(results.seen_by, names))
+    across, margin = (_CELL + 4 * seen) * len(steps) + 8, max(map(room_for, labels)) + 6
+    if across + margin > width_of(analysis):
+        raise LeftOut(f"{len(steps)} severities need a larger --width")
+    figure, axes = panels(analysis, methods, max(across, 60), 10.5 * len(names) + 18, margin, sharey=True)
+    scale = {"vmin": np.nanmin(everything), "vmax": np.nanmax(everything)}
+    for axis, method in zip(axes, methods, strict=True):
+        marks = ["‡" if method in results.seen_by(name) else "" for name in names]
+        texts = [
+            ["" if np.isnan(value) else f"{value:z.2f}{mark}" for value in row]
+            for row, mark in zip(grids[method], marks, strict=True)
+        ]
+        colours = "viridis" if results.metrics[metric].higher_is_better else "viridis_r"
+        _grid(axis, grids[method], texts, cmap=colours, **scale)
+        axis.set_xticks(range(len(steps)), [f"{step:g}" for step in steps])
+        axis.set_yticks(range(len(names)), labels)
+    below = f"{_metric_title(analysis, metric)} by severity; lighter is better"
+    _label_below(figure, analysis, below + ("; ‡ seen in training or calibration" if seen else ""))
     return figure
 
 
-def _recall(analysis: Analysis, condition: Condition) -> Figure | None:
+def _recall(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> Figure | None:
     keys = {each.class_name: key for key, each in analysis.results.metrics.items() if each.family == "recall"}
     if not keys or condition not in analysis.results.conditions:
         return None
-    figure, (axis,) = _panels([f"Recall {_where(condition)}"], 6, min(30, 1 + 0.3 * len(keys)))
-    for index, method in enumerate(analysis.methods):
+    _check_lines(methods)
+    if len(keys) > _MOST_RECALLS:
+        raise LeftOut(f"{len(keys)} classes do not fit a page; results.csv has their recalls")
+    height = 25 + min(9 * _MOST_RECALLS, len(keys) * (LINE + min(len(methods), 8)))
+    figure, (axis,) = panels(analysis, [f"Recall {_where(condition)}"], 1, height)
+    for index, method in enumerate(methods):
         values = [_mean(analysis, method, condition, key) for key in keys.values()]
-        places = np.arange(len(keys)) + 0.6 * ((index + 0.5) / len(analysis.methods) - 0.5)
-        axis.plot(values, places, linestyle="", **_look(analysis, method))
-    axis.set_yticks(range(len(keys)), list(map(str, keys)))
-    axis.set(xlim=(-0.02, 1.02), ylim=(len(keys) - 0.5, -0.5))
-    return _with_legend(figure, analysis)
+        places = np.arange(len(keys)) + 0.7 * ((index + 0.5) / len(methods) - 0.5)
+        axis.plot(values, places, **look(analysis, method, linestyle=""))
+    axis.set_yticks(range(len(keys)), [shortened(str(name), 0.35 * width_of(analysis)) for name in keys])
+    axis.set(xlim=(-0.02, 1.02), ylim=(len(keys) - 0.5, -0.5), xlabel="Share of the class that is found")
+    return with_legend(figure, analysis, methods, linestyle="")
 
 
-def _reliability(analysis: Analysis, condition: Condition) -> Figure | None:
-    if not (by_method := _curves(analysis, condition)):
+def _reliability(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> Figure | None:
+    if not (by_method := _curves(analysis, condition, methods)):
         return None
-    figure, axes = _panels(list(by_method), 2.8, 2.6, sharey=True)
+    figure, axes = panels(analysis, list(by_method), 75, 85 if len(by_method) > 2 else 140, sharey=True)
     for axis, (method, curves) in zip(axes, by_method.items(), strict=True):
         counts, confidence, accuracy = np.array([curves.counts, curves.confidence, curves.accuracy], float)
         used, bins = counts > 0, len(counts)
-        bars = axis.bar(
-            (np.flatnonzero(used) + 0.5) / bins, counts[used] / counts.sum(), 0.9 / bins, color="0.8"
+        axis.bar(
+            (np.flatnonzero(used) + 0.5) / bins, counts[used] / counts.sum(), 0.9 / bins, color="0.8", lw=0
         )
-        axis.bar_label(bars, [f"{count:.0f}" for count in counts[used]], fontsize=5, rotation=90, padding=2)
-        axis.plot([0, 1], [0, 1], color="0.4", linestyle="--", linewidth=0.8)
-        axis.plot(confidence[used], accuracy[used], **_look(analysis, method))
-        axis.set(xlim=(0, 1), ylim=(0, 1.05), xlabel="confidence")
-    figure.supylabel("accuracy; bars: images per bin", fontsize="medium")
+        axis.plot([0, 1], [0, 1], color="0.4", linestyle="--", linewidth=0.6)
+        axis.plot(confidence[used], accuracy[used], **look(analysis, method, linestyle="-"))
+        axis.set(xlim=(0, 1.03), ylim=(0, 1.03))
+        axis.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+    figure.supylabel("Accuracy")
+    _label_below(figure, analysis, f"Confidence {_where(condition)}; bars are the shares of images")
     return figure
 
 
-def _risk(analysis: Analysis, condition: Condition) -> Figure | None:
-    if not (by_method := _curves(analysis, condition)):
+def _risk(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> Figure | None:
+    if not (by_method := _curves(analysis, condition, methods)):
         return None
-    figure, (axis,) = _panels([f"Risk and coverage {_where(condition)}"], 4.5, 2.8)
-    for method, curves in by_method.items():
-        axis.plot(COVERAGES, curves.risks, markevery=5, **_look(analysis, method))
-    axis.set(xlabel="share of images kept, most confident first", ylabel="error")
-    return _with_legend(figure, analysis)
+    _check_lines(methods)
+    figure, (axis,) = panels(analysis, [f"Risk and coverage {_where(condition)}"], 1, 140)
+    for index, (method, curves) in enumerate(by_method.items()):
+        axis.plot(COVERAGES, curves.risks, markevery=(index % 10, 10), **look(analysis, method))
+    axis.set(xlabel="Share of images kept, most confident first", ylabel="Error")
+    return with_legend(figure, analysis, list(by_method))
 
 
-def _confusion(analysis: Analysis, condition: Condition) -> Figure | None:
-    matrices = {
-        method: each.confusion for method, each in _curves(analysis, condition).items() if each.confusion
-    }
-    if not matrices:
+def _confusion(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> Figure | None:
+    """Colour is the share of a label's images. Counts are written where they fit."""
+    if not (by_method := _curves(analysis, condition, methods)):
         return None
-    classes = list(analysis.results.basis.classes)
-    side = 1 + 0.4 * len(classes) + 0.05 * max(map(len, classes))
-    figure, axes = _panels(list(matrices), side, side)
-    for axis, matrix in zip(axes, matrices.values(), strict=True):
-        counts = pd.DataFrame(matrix, classes, classes)
-        shares = counts.div(counts.sum(axis=1).clip(lower=1), axis=0)
-        sns.heatmap(shares, ax=axis, vmin=0, vmax=1, cmap="Blues", annot=counts, fmt=".0f", cbar=False)
-        axis.set(xlabel="predicted", ylabel="label")
-        axis.tick_params(axis="y", rotation=0)
+    classes, width = analysis.results.basis.classes, width_of(analysis)
+    if not (
+        matrices := {method: np.array(each.confusion) for method, each in by_method.items() if each.confusion}
+    ):
+        raise LeftOut(f"{len(classes)} classes are more than the {MOST_CLASSES_DRAWN} that are drawn")
+    room = width - 24 - SMALLEST_TYPE * len(classes)
+    if room < 26:
+        raise LeftOut(f"{len(classes)} classes need a larger --width")
+    labels = [shortened(name, min(room, width / 4)) for name in classes]
+    if len(set(labels)) < len(labels):  # their numbers tell them apart
+        labels = [shortened(f"{place} {name}", min(room, width / 4)) for place, name in enumerate(classes, 1)]
+    longest = max(map(room_for, labels))
+    margin, number = longest + 20, 4.6 * len(f"{max(each.max() for each in matrices.values()):.0f}") + 1
+    counted = number * len(classes) + 6 <= width - margin
+    narrowest = max(70, (number if counted else SMALLEST_TYPE) * len(classes) + 6)
+    across = (width - margin) / min(len(matrices), columns_for(analysis, narrowest, margin))
+    height = max(min(across, 16 * len(classes)), 7.5 * len(classes)) + longest + 10
+    figure, axes = panels(analysis, list(matrices), narrowest, height, margin, sharey=True)
+    for axis, counts in zip(axes, matrices.values(), strict=True):
+        texts = (
+            [[f"{count:.0f}" if count >= 0.5 else "" for count in row] for row in counts] if counted else []
+        )
+        _grid(axis, counts / counts.sum(axis=1, keepdims=True).clip(1), texts, cmap="Blues", vmin=0, vmax=1)
+        axis.set_xticks(
+            range(len(classes)), labels, rotation=0 if longest < across / len(classes) - 4 else 90
+        )
+        axis.set_yticks(range(len(classes)), labels)
+    figure.supylabel("Label")
+    _label_below(figure, analysis, f"Prediction {_where(condition)}; darker is more of the label's images")
     return figure
 
 
-def training(analysis: Analysis, metrics: Sequence[str]) -> Figure | None:
-    """Validation metrics by epoch, with a panel for each stage and metric."""
-    results = analysis.results
-    stages = dict.fromkeys(epoch.stage for model in results.models for epoch in model.history)
-    if not (panels := [(stage, metric) for stage in stages for metric in metrics]):
+def _training(analysis: Analysis, metric: str, methods: Sequence[str]) -> Figure | None:
+    """A validation metric by epoch, with a panel for each stage and a line for each seed."""
+    models = [model for model in analysis.results.models if model.method in methods and model.own_history]
+    epochs = [epoch for model in models for epoch in model.own_history if metric in epoch.validation]
+    if not (stages := list(dict.fromkeys(epoch.stage for epoch in epochs))):
         return None
-    titles = [f"{stage}: validation {results.metrics[metric].title}" for stage, metric in panels]
-    figure, axes = _panels(titles, sharey=True)
-    for axis, (stage, metric) in zip(axes, panels, strict=True):
-        for model in results.models:
-            if values := [epoch.validation.get(metric) for epoch in model.history if epoch.stage == stage]:
-                look, every = _look(analysis, model.method), max(1, len(values) // 12)
-                axis.plot(range(1, len(values) + 1), np.array(values, float), markevery=every, **look)
-        axis.set_xlabel("epoch")
-        axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    return _with_legend(figure, analysis)
+    _check_lines(trained := list(dict.fromkeys(model.method for model in models)))
+    figure, axes = panels(analysis, [f"Training the {stage}" for stage in stages], 95, 110, sharey=True)
+    for axis, stage in zip(axes, stages, strict=True):
+        for model in models:
+            if values := [
+                epoch.validation.get(metric) for epoch in model.own_history if epoch.stage == stage
+            ]:
+                own = look(analysis, model.method, markevery=max(1, len(values) // 8))
+                axis.plot(range(1, len(values) + 1), np.array(values, float), **own)
+        axis.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    figure.supylabel(wrapped(f"{_metric_title(analysis, metric)} on validation", 110), ma="center")
+    figure.supxlabel("Epoch")
+    return with_legend(figure, analysis, trained)
 
 
-# The figures by kind. Each gives None if the results hold nothing for it.
-OF_A_METRIC = {"degradation": _degradation, "heatmap": _heatmap}
-OF_A_CONDITION = {
-    "recall": _recall,
-    "reliability": _reliability,
-    "risk-coverage": _risk,
-    "confusion": _confusion,
+KINDS = {
+    "degradation": Kind(_degradation, of_a_metric=True),
+    "heatmap": Kind(_heatmap, of_a_metric=True, panel_per_method=True),
+    "training": Kind(_training, of_a_metric=True),
+    "recall": Kind(_recall, of_a_metric=False),
+    "reliability": Kind(_reliability, of_a_metric=False, panel_per_method=True),
+    "risk-coverage": Kind(_risk, of_a_metric=False),
+    "confusion": Kind(_confusion, of_a_metric=False, panel_per_method=True),
 }

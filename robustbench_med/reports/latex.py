@@ -1,22 +1,22 @@
-"""Writes booktabs tables. They need the packages booktabs and longtable, and nothing else."""
+"""Users' text as LaTeX, and how much room it takes."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from robustbench_med.analysis.over_seeds import Estimate
-
-_LONGEST_FLOAT = 36  # rows; a longer table breaks across pages
-_WIDEST_NAME = 22  # characters; a column with a longer name wraps
-_SIGNS = "–—‘’“”…↑↓→≤≥−‡"  # noqa: RUF001
+_SIGNS = "–—‘’“”…↑↓→≤≥−†‡"  # noqa: RUF001
 _OURS = {
     "|": r"\textbar{}",
-    "-": "-{}",
-    "[": "{[}",
-    "*": "{*}",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
+    "†": r"$\dagger$",
     "‡": r"$\ddagger$",
+    "±": r"$\pm$",
+    "−": "$-$",
+    "<": "$<$",
+    ">": "$>$",
     "`": r"\textasciigrave{}",
 }
 _ENCODER = UnicodeToLatexEncoder(
@@ -24,16 +24,53 @@ _ENCODER = UnicodeToLatexEncoder(
         UnicodeToLatexConversionRule(RULE_DICT, {ord(k): v for k, v in _OURS.items()}),
         "defaults",
     ],
-    replacement_latex_protection="braces-all",
+    replacement_latex_protection="braces",
     unknown_char_policy=lambda character: f"(U+{ord(character):04X})",
     unknown_char_warning=False,
 )
+# The most that a character takes of Computer Modern's em at 10 pt. Most journals' fonts are narrower.
+_EMS = {
+    **dict.fromkeys("abcdeghknopqsuvxyz", 0.556),
+    **dict.fromkeys("0123456789aogez*↑↓†‡/{}$?", 0.5),
+    **dict.fromkeys("ABCDEFGHJKLNOPQRSTUVXYZw+=<>&@±−σ", 0.785),
+    **dict.fromkeys("frstI()-_ ", 0.395),
+    **dict.fromkeys("ijl.,:;!'[]|", 0.306),
+}
+_WIDEST = 1.03
+_STRETCH = {8: 1.063, 7: 1.14}  # its smaller sizes are drawn wider
 
 
-def text(value: str) -> str:
-    """Users' text, as LaTeX that prints it. A character that pdflatex has no glyph for prints as its code."""
-    shown = "".join(c if _has_glyph(c) else f"(U+{ord(c):04X})" for c in " ".join(value.split()))
-    return str(_ENCODER.unicode_to_latex(shown))
+def text(value: str, longest: int | None = None) -> str:
+    """Users' text, as LaTeX that prints it. A character that pdflatex has no glyph for prints as its code.
+
+    A word of more than `longest` characters may be broken across lines.
+    """
+    words = [
+        r"\allowbreak{}".join(map(_ENCODER.unicode_to_latex, pieces(word, longest) if longest else [word]))
+        for word in _printed(value).split(" ")
+    ]
+    unjoined = re.sub(r"([-,'])(?=\1)", r"\1{}", " ".join(words))  # or two would be set as one sign
+    return re.sub(r"^(?=[\[*])", "{}", unjoined)  # or the end of the row before would take it for its own
+
+
+def pieces(word: str, longest: int) -> list[str]:
+    """A word in pieces of at most `longest` characters, which end at its own signs where they can."""
+    return re.findall(rf".{{1,{longest}}}$|.{{1,{longest - 1}}}[-_/.=+,)]|.{{{longest}}}", word)
+
+
+def width(value: str, size: int) -> float:
+    """An upper bound on a text's width in points, at 7 or 8 pt."""
+    return sum(_EMS.get(each, _WIDEST) for each in _printed(value)) * size * _STRETCH[size]
+
+
+def unprintable(value: str) -> set[str]:
+    """The characters that `text` gives as codes."""
+    return {each for each in "".join(unicodedata.normalize("NFC", value).split()) if not _has_glyph(each)}
+
+
+def _printed(value: str) -> str:
+    plain = " ".join(unicodedata.normalize("NFC", value).split())
+    return "".join(each if _has_glyph(each) else f"(U+{ord(each):04X})" for each in plain)
 
 
 def _has_glyph(character: str) -> bool:
@@ -43,81 +80,9 @@ def _has_glyph(character: str) -> bool:
     return common and character not in "«»ÐðÞþĄąĘęĮįŲųĐđĦħĸŉŊŋŦŧ"
 
 
-def ranked(stats: Sequence[Estimate | None], higher_is_better: bool, digits: int = 3) -> list[str]:
-    """The best in bold and the second underlined, as printed, so that equal figures are marked alike."""
-    order = sorted({round(stat.mean, digits) for stat in stats if stat}, reverse=higher_is_better)
-    cells = []
-    for stat in stats:
-        if stat is None:
-            cells.append("--")
-            continue
-        cell, place = number(stat.mean, digits), order.index(round(stat.mean, digits))
-        if place == 0 and len(order) > 1:
-            cell = rf"\textbf{{{cell}}}"
-        elif place == 1:
-            cell = rf"\underline{{{cell}}}"
-        if marks := ("*" if stat.leads else "") + (r"\ddagger" if stat.seen else ""):
-            crowded = stat.seen and stat.sd is not None  # only a * fits in the space before the ±
-            cell += f"$^{{{marks}}}$" if crowded else rf"\rlap{{$^{{{marks}}}$}}"
-        cells.append(cell + ("" if stat.sd is None else rf"\;{{\scriptsize$\pm${number(stat.sd, digits)}}}"))
-    return cells
-
-
-def number(value: float, digits: int = 3) -> str:
-    return f"{value:z.{digits}f}".replace("-", "$-$")
-
-
-def name_column(names: Sequence[str]) -> str:
-    return "p{3.3cm}" if max(map(len, names)) > _WIDEST_NAME else "l"
-
-
-def table(
-    label: str, caption: str, columns: str, header: Sequence[str], blocks: Sequence[Sequence[Sequence[str]]]
-) -> str:
-    """A table. `header` is whole lines of LaTeX; `blocks` are groups of rows, with space between them."""
-    head = "\n".join([r"\toprule", *header, r"\midrule"])
-    caption = rf"\caption{{{text(caption)}}}\label{{tab:{label}}}"
-    size = r"\footnotesize\setlength{\tabcolsep}{4pt}"
-    if is_long := sum(map(len, blocks)) > _LONGEST_FLOAT:
-        start = [
-            r"\begingroup" + size,
-            rf"\begin{{longtable}}{{{columns}}}",
-            caption + r"\\",
-            head,
-            r"\endfirsthead",
-            head,
-            r"\endhead",
-            r"\bottomrule",
-            r"\endfoot",
-        ]
-        end = [r"\end{longtable}", r"\endgroup"]
-    else:
-        start = [
-            r"\begin{table}[tbp]",
-            r"\centering",
-            caption,
-            r"\smallskip" + size,
-            rf"\begin{{tabular}}{{{columns}}}",
-            head,
-        ]
-        end = [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
-    glue = " \\\\*\n" if is_long else " \\\\\n"  # a page does not break inside a block
-    body = "\n\\addlinespace\n".join(
-        glue.join(" & ".join(cells) for cells in block) + r" \\" for block in blocks
-    )
-    return "\n".join([*start, body, *end]) + "\n"
-
-
-def line(cells: Sequence[str]) -> str:
-    return " & ".join(cells) + r" \\"
-
-
-def document(names: Sequence[str]) -> str:
-    """A document that shows the tables, to check them."""
+def document(names: Sequence[str], width: float) -> str:
+    """A document whose text has this width in millimetres, which shows the tables, to check them."""
+    page = f"paperwidth={width + 30:g}mm,paperheight=225mm,textwidth={width:g}mm,textheight=193mm"
+    preamble = [r"\documentclass{article}", rf"\usepackage[{page}]{{geometry}}", r"\usepackage{booktabs}"]
     inputs = [rf"\input{{tables/{name}}}\clearpage" for name in names]
-    preamble = [
-        r"\documentclass{article}",
-        r"\usepackage[margin=2cm]{geometry}",
-        r"\usepackage{booktabs,longtable}",
-    ]
     return "\n".join([*preamble, r"\begin{document}", *inputs, r"\end{document}"]) + "\n"

@@ -2,28 +2,86 @@
 
 from collections.abc import Sequence
 
+from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.means import Mean
 from robustbench_med.analysis.results import Results
-from robustbench_med.core.conditions import SWEEP
+from robustbench_med.core.conditions import SWEEP, Condition
 from robustbench_med.core.errors import listing
+from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.runs.seen import is_seen, relatives
 
-_KINDS = {"mean": "corruption", "mean-unseen": "unseen corruptions", "mean-seen": "seen corruptions"}
+_SHORT_NAMES = {  # for the heads of columns; most are those of ImageNet-C's own tables
+    "gaussian_noise": "Gauss.",
+    "shot_noise": "Shot",
+    "impulse_noise": "Impulse",
+    "speckle_noise": "Speckle",
+    "defocus_blur": "Defocus",
+    "glass_blur": "Glass",
+    "motion_blur": "Motion",
+    "zoom_blur": "Zoom",
+    "gaussian_blur": "Gauss. blur",
+    "brightness": "Bright.",
+    "brightness_up": "Bright. up",
+    "brightness_down": "Bright. down",
+    "elastic_transform": "Elastic",
+    "pixelate": "Pixel.",
+    "jpeg_compression": "JPEG",
+}
 
 
-def basis(results: Results) -> str:
+def capitalised(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
+def corruption_title(name: str, *, short: bool = False) -> str:
+    """A corruption in plain words. A short title leaves out the MedMNIST-C list that it is from."""
+    benchmark, _, own = name.rpartition("/")
+    plain = "Gaussian sweep" if own == SWEEP else capitalised(own.replace("_", " ").replace("jpeg", "JPEG"))
+    if short:
+        return _SHORT_NAMES.get(own, plain)
+    return f"{plain} of {benchmark}-C" if benchmark else plain
+
+
+def condition_title(condition: Condition) -> str:
+    if condition.is_clean or condition.is_sweep:
+        return "Clean images" if condition.is_clean else condition.title
+    return f"{corruption_title(condition.corruption)} {condition.severity:g}"
+
+
+def spelled_out(metric: MetricInfo) -> str:
+    """A metric's name in words, with the abbreviation that tables use where that is not plain from them."""
+    plain = metric.title.lower() in metric.words.lower()
+    return capitalised(metric.words) + ("" if plain else f" ({metric.title})")
+
+
+def data_name(analysis: Analysis) -> str:
+    dataset = analysis.results.basis.dataset
+    default = "Synthetic images" if dataset == "synthetic" else dataset or "Imported predictions"
+    return analysis.presentation.data_name or default
+
+
+def basis(analysis: Analysis) -> str:
     """What the figures rest on."""
-    facts = results.basis
-    split = facts.split or "not given"
-    if facts.split_by == "image":
-        split += ", made by image, so lesions and patients may leak"
-    name = "Synthetic images" if facts.dataset == "synthetic" else facts.dataset or "Imported predictions"
-    sentences = [f"{name}; split: {split}; n = {facts.n:,}; {_seeds(results)}; ECE with {facts.bins} bins."]
-    if facts.split == "val":
-        sentences.append(
-            "Epochs were picked and any calibration was fitted on these images, which flatters both."
-        )
-    return " ".join([*sentences, *results.caveats])
+    facts = analysis.results.basis
+    split = (
+        f"{facts.split} split"
+        if facts.split not in ("", "all")
+        else "all images"
+        if facts.split
+        else "split not given"
+    )
+    seeds = _seeds(analysis.results)
+    return f"{data_name(analysis)}, {split}; n = {facts.n:,}; {seeds}; ECE with {facts.bins} bins."
+
+
+def cautions(results: Results) -> list[str]:
+    """The sentences that must go with any of the figures, however short their caption."""
+    sentences = []
+    if results.basis.split_by == "image":
+        sentences.append("The split is by image, so lesions and patients may leak.")
+    if results.basis.split == "val":
+        sentences.append("Epochs and calibrations were chosen on these images, which flatters both.")
+    return [*sentences, *results.caveats]
 
 
 def _seeds(results: Results) -> str:
@@ -56,10 +114,14 @@ def seen_notes(results: Results) -> list[str]:
 
 
 def under(mean: Mean) -> str:
-    """A mean's scope, as in "under unseen corruptions (dermamnist)"."""
+    """A mean's scope, as in "under unseen corruptions of MedMNIST-C's dermamnist list"."""
     if mean.benchmark == SWEEP:
         return "under the Gaussian sweep"
-    return f"under {_KINDS[mean.kind]}" + (f" ({mean.benchmark})" if mean.benchmark else "")
+    kind = mean.kind.partition("-")[2]
+    if not (kind or mean.benchmark):
+        return "under corruption"
+    of_list = f" of MedMNIST-C's {mean.benchmark} list" if mean.benchmark else ""
+    return f"under {kind or 'the'} corruptions{of_list}"
 
 
 def what_means_are_over(results: Results, means: Sequence[Mean]) -> list[str]:

@@ -21,14 +21,16 @@ _BARE_SCORE = re.compile(r"(prob|logit)(?:ability)?()", re.IGNORECASE)
 _SLOT_COLUMNS = ("model", "seed", "corruption", "severity")
 
 
-def read_predictions(path: Path) -> list[Cell]:
-    """A cell per model, seed, corruption and severity, in the file's order."""
-    table = tables.read_table(path, lambda cells: "label" in cells)
+def read_predictions(path: Path, *, need_labels: bool = True) -> list[Cell]:
+    """A cell per model, seed, corruption and severity, in the file's order. Labels that it lacks are −1."""
+    table = tables.read_table(
+        path, lambda cells: "label" in cells or (not need_labels and any(map(_SCORE_COLUMN.fullmatch, cells)))
+    )
     table = _with_both_classes(table, path)
     scores = {name: match for name in table.columns if (match := _SCORE_COLUMN.fullmatch(name))}
     table = table.rename(columns=lambda name: name if name in scores else tables.column_key(name))
     kinds = {match[1].lower() for match in scores.values()}
-    if "label" not in table or len(scores) < 2 or len(kinds) != 1:
+    if (need_labels and "label" not in table) or len(scores) < 2 or len(kinds) != 1:
         raise InputError(
             f"{path} needs a `label` column and one column per class, either all prob_<class> or all "
             f"logit_<class> (for two classes, one will do). It has: {listing(table.columns, 20)}."
@@ -47,7 +49,7 @@ def read_predictions(path: Path) -> list[Cell]:
             f"{path}: row {listing(table.index[bad])} is not probabilities from 0 to 1 that sum to 1: "
             f"{numbers[bad[0]].tolist()}. Keep three decimals or more, and name logits logit_<class>."
         )
-    labels = _label_indices(table["label"], classes, path)
+    labels = _label_indices(table["label"], classes, path) if "label" in table else np.full(len(table), -1)
 
     if "group" in table and looks_like_bands(table["group"].tolist()):
         warn(

@@ -76,6 +76,7 @@ class ModelRecord(Record):
     seen: tuple[str, ...] = ()  # corruptions that it has met beside those in its header
     adapted: bool = False  # to each condition, on validation images under that condition
     members: tuple[str, ...] = ()  # of an ensemble
+    files: dict[str, str] = {}  # noqa: RUF012 - the SHA-256 of each that it was read from, by name
 
     @model_validator(mode="after")
     def _has_a_sound_header(self) -> "ModelRecord":
@@ -110,6 +111,13 @@ class ModelRecord(Record):
     def named_outputs(self) -> list[str]:
         """The classes of a foreign model's outputs, as --classes lists them; none for any other model."""
         return list(self.details.get("classes", ())) if "assumed" in self.details else []
+
+    def description(self) -> tuple[dict[str, Any], tuple[str, ...]]:
+        """How a foreign model was run, and the keys of that which were assumed; nothing for any other."""
+        if "assumed" not in self.details:
+            return {}, ()
+        facts = {key: each for key, each in self.details.items() if key not in ("assumed", "sampling")}
+        return facts | self.inference(), tuple(self.details["assumed"])
 
     def inference(self) -> dict[str, Any]:
         """The inference settings that its predictions were made with."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from robustbench_med.analysis.presentation import Choices
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown, within
 from robustbench_med.core.references import from_folder
@@ -16,6 +17,7 @@ from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.fit import UsersFit
 from robustbench_med.data.readers import is_name
 from robustbench_med.data.spec import PATH_KEYS, DataSpec
+from robustbench_med.metrics import METRICS
 from robustbench_med.studies.entries import Entry, GivenModels, Table, read_methods
 
 
@@ -26,7 +28,16 @@ class _File(Table):
     data: dict[str, Any] = Field(default={})
     set: dict[str, Any] = Field(default={})
     evaluate: dict[str, Any] = Field(default={})
+    report: dict[str, Any] = Field(default={})
     methods: dict[str, dict[str, Any]] = Field(min_length=1)
+
+
+class _Report(Table):
+    title: str | None = None
+    data_name: str | None = None
+    width: float | str | None = None
+    metrics: list[str] = Field(default=[])
+    rename: dict[str, str] = Field(default={})
 
 
 class Evaluate(Table):
@@ -50,6 +61,7 @@ class Study:
     evaluate: Evaluate
     plan: Plan
     against: str | None
+    report: Choices
 
 
 def load_study(
@@ -62,15 +74,24 @@ def load_study(
         if repeated := [seed for seed, count in Counter(file.seeds).items() if count > 1]:
             raise InputError(f"The seed {listing(repeated)} is listed twice.")
         entries, ensembles = read_methods(file.methods, folder, file.set, settings)
-        if file.against is not None and file.against not in (
-            names := [*(entry.name for entry in entries), *ensembles]
-        ):
+        names = [*(entry.name for entry in entries), *ensembles]
+        if file.against is not None and file.against not in names:
             raise unknown("method", file.against, names)
         wanted = validated(Evaluate, {**file.evaluate, **evaluate}, "[evaluate] table")
         suites = [str(folder / name) if is_toml(name) else name for name in wanted.suites]
         plan = Plan(wanted.corruptions, wanted.severities, wanted.sigmas, suites, wanted.backend)
         spec = _with_shared_fit(_data(file.data, folder, data), entries)
-        return Study(file.seeds, entries, ensembles, spec, wanted, plan, file.against)
+        report = validated(_Report, file.report, "[report] table")
+        for name in report.rename.keys() - set(names):
+            raise unknown("method", name, names)
+        for key in report.metrics:
+            if not any(
+                key == each.name or (each.per_class and key.startswith(f"{each.name}_"))
+                for each in METRICS.values()
+            ):
+                raise unknown("metric", key, METRICS)
+        choices = Choices.of(report.model_dump() | {"metric": report.metrics})
+        return Study(file.seeds, entries, ensembles, spec, wanted, plan, file.against, choices)
 
 
 def _data(table: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any]) -> DataSpec:

@@ -1,13 +1,14 @@
 """Runs a study's seeds, on one rank or many, and reports on those that are finished."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 import filelock
 
-from robustbench_med.analysis.analysis import analyse
 from robustbench_med.analysis.measure import measure, say_caveats
+from robustbench_med.analysis.sources import analyse_chosen
 from robustbench_med.compute.ranks import Ranks
 from robustbench_med.core.console import note, notes_prefixed
 from robustbench_med.core.errors import InputError, listing, warn
@@ -101,8 +102,10 @@ def report(study: Study, plans: Sequence[SeedPlan], options: EvaluationOptions, 
         runs += _store_ensembles(study, runs, out / ENSEMBLES / name)
         results = measure(runs, names_are_methods=True)
         say_caveats([results])
+        rename = {old: new for old, new in study.report.rename.items() if results.method_named(old)}
         write_report(
-            analyse(results, study.against), out / ("report" if name == "test" else f"report-{name}")
+            analyse_chosen(results, study.against, replace(study.report, rename=rename)),
+            out / ("report" if name == "test" else f"report-{name}"),
         )
 
 

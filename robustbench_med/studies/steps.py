@@ -17,7 +17,7 @@ from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.calibrate import calibrated_checkpoint, calibration_file
 from robustbench_med.evaluation.loaded_model import Target, checkpoint_record
-from robustbench_med.evaluation.model_sources import ModelSource, check_options_apply, read_model
+from robustbench_med.evaluation.model_sources import ModelSource, check_options_apply, files_of, read_model
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.prepare import prepare
 from robustbench_med.models.checkpoint import Checkpoint, header_of, weights_digest
@@ -166,7 +166,11 @@ class Load:
     def source(self, entry: Entry, options: EvaluationOptions) -> ModelSource:
         model = read_model(self.models.of(self.seed), self.models.options, options.device)
         check_options_apply(self.models.options, [model])
-        source = replace(ModelSource.of(entry.name, model, entry.inference.changes()), train_seed=self.seed)
+        source = replace(
+            ModelSource.of(entry.name, model, entry.inference.changes()),
+            train_seed=self.seed,
+            files=files_of(self.models.of(self.seed)),
+        )
         if source.seed != self.seed:
             raise InputError(f"{self.out} was trained with the seed {source.seed}, not with {self.seed}.")
         return source
@@ -249,7 +253,10 @@ Step = Train | Calibrate | Load | FitCalibration
 def _checkpoint_source(entry: Entry, path: Path, recipe: Recipe) -> ModelSource:
     """A backbone of the user's own is built by the code that the study names, never by the checkpoint's."""
     return ModelSource(
-        entry.name, replace(Checkpoint.load(path), code=recipe.code.get("backbone")), entry.inference
+        entry.name,
+        replace(Checkpoint.load(path), code=recipe.code.get("backbone")),
+        entry.inference,
+        files=(path,),
     )
 
 

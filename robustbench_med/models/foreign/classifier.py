@@ -1,7 +1,6 @@
 """A foreign module as a classifier."""
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from robustbench_med.compute.devices import inference, unfused, widest_float
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, first_line, listing, warn
-from robustbench_med.core.keywords import given
+from robustbench_med.core.keywords import comma_joined, given
 from robustbench_med.core.storage import digest
 from robustbench_med.core.user_objects import code_digest, is_users_code
 from robustbench_med.data.fit import Fit
@@ -95,7 +94,7 @@ class ForeignClassifier(OnNetwork):
             first, second = self.classes
             (warn if "classes" in self.assumed else note)(
                 f"The one output of {name} is taken for the class '{second}'. "
-                f"If it is for '{first}': --classes {shlex.quote(f'{second},{first}')}"
+                f"If it is for '{first}': --classes {comma_joined([second, first])}"
             )
         if self.assumed:
             said = "; ".join(
@@ -255,9 +254,7 @@ class ForeignClassifier(OnNetwork):
 def _say_if_training(name: str, module: nn.Module) -> None:
     """Say that a module which came in training mode will not be run in it."""
     if any(getattr(each, "training", False) and _depends_on_mode(each) for each in module.modules()):
-        note(
-            f"{name} is in training mode. It is run in eval mode: dropout is off, and statistics are frozen."
-        )
+        note(f"{name} is in training mode. It is run in eval mode.")
 
 
 def _depends_on_mode(layer: nn.Module) -> bool:

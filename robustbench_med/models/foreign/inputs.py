@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from robustbench_med.compute.pipelines import trial_pictures
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import InputError, warn
 from robustbench_med.core.storage import digest
 from robustbench_med.data.fit import Fit
 from robustbench_med.models.backbones import IMAGENET
@@ -65,6 +65,12 @@ def _by_transform(foreign: Foreign, fit: Fit) -> list[Inputs]:
         ),
     }
     shape, may_crop = tuple(output.shape[1:]), output.shape[2:] != fit.shape
+    if may_crop:
+        sizes = ["×".join(map(str, reversed(each))) for each in (fit.shape, shape[1:])]
+        warn(
+            f"The images are corrupted at {sizes[0]}, and {foreign.transform.label} then makes them "
+            f"{sizes[1]}. Shrinking them weakens noise and blur. To corrupt them at that size, set --size."
+        )
     ways = [Inputs(transform, shape, details, may_crop=may_crop)]
     with suppress(InputError):  # it normalises three channels
         if len(output[0]) == 3 and len(transform.in_grey()(trial)[0]) == 1:

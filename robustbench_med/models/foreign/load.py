@@ -1,6 +1,5 @@
 """Opens a model in any of the formats that `--model` takes."""
 
-import hashlib
 import pickle
 import re
 import warnings
@@ -15,7 +14,7 @@ from torch import nn
 
 from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.core.references import Reference
-from robustbench_med.core.storage import digest
+from robustbench_med.core.storage import digest, sha256_of
 from robustbench_med.core.user_files import UserFile, make_importable
 from robustbench_med.models.foreign import graphs, hub, state_dict
 from robustbench_med.models.foreign.spec import Foreign, ForeignOptions
@@ -54,8 +53,7 @@ def load_foreign(source: str, options: ForeignOptions, device: torch.device) -> 
         if isinstance(content, nn.Module):
             return Foreign(content)
         return state_dict.load(content, path, options)
-    with path.open("rb") as file:
-        return replace(graph, digest=hashlib.file_digest(file, "sha256").hexdigest())
+    return replace(graph, digest=sha256_of(path))
 
 
 def _members(path: Path) -> list[str]:

@@ -1,0 +1,142 @@
+"""What all figures share: the paper's width, type of 7 pt or more, and lines that differ in grey too."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import seaborn as sns
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from robustbench_med.analysis.analysis import Analysis
+
+SMALLEST_TYPE = 7  # points
+LINE = 9  # points, for a line of that type
+PAGE_HEIGHT = 500  # points; it leaves room for a caption
+_LETTER = 4.3  # points, for a mean letter of that type
+_FONT = "DejaVu Sans"  # which matplotlib brings, so that figures are the same everywhere
+_PALETTE = [sns.color_palette("colorblind")[index] for index in (0, 3, 2, 4, 1, 9, 5, 7)] + ["0.1", "indigo"]
+_MARKERS = "os^DvPX<>*"
+_DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (7, 2)), (0, (1, 2.5)))
+
+
+def style(letters: Iterable[str]) -> tuple[dict[Any, Any], set[str]]:
+    """matplotlib's settings, with installed fonts for letters that its own lacks; and those that none has."""
+    families, missing = [_FONT], _lacked_by(font_manager.findfont(_FONT), set(letters))
+    upright = (
+        each for each in font_manager.fontManager.ttflist if (each.style, each.weight) == ("normal", 400)
+    )
+    for font in sorted(upright, key=lambda each: each.name) if missing else ():
+        is_placeholder = font.name.replace(" ", "").startswith(
+            "LastResort"
+        )  # it draws a box for every letter
+        if missing and not is_placeholder and (left := _lacked_by(font.fname, missing)) != missing:
+            families, missing = [*families, font.name], left
+    sizes = ("font.size", "xtick.labelsize", "ytick.labelsize", "legend.fontsize", "axes.labelsize")
+    return {
+        **sns.axes_style("whitegrid"),
+        **sns.plotting_context("paper"),
+        **dict.fromkeys(sizes, SMALLEST_TYPE),
+        **dict.fromkeys(("axes.titlesize", "figure.titlesize", "figure.labelsize"), SMALLEST_TYPE + 0.5),
+        **dict.fromkeys(("xtick.major.pad", "ytick.major.pad", "axes.labelpad", "axes.titlepad"), 2.5),
+        **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
+        **dict.fromkeys(("grid.linewidth", "axes.linewidth"), 0.5),
+        "grid.color": "0.9",
+        "font.family": families,
+        "lines.linewidth": 1.0,
+        "text.parse_math": False,
+        "pdf.fonttype": 42,
+    }, missing
+
+
+def _lacked_by(font: str, letters: set[str]) -> set[str]:
+    has = font_manager.get_font(font).get_charmap()
+    return {each for each in letters if ord(each) not in has and not each.isspace()}
+
+
+def width_of(analysis: Analysis) -> float:
+    """The figures' width in points."""
+    return analysis.presentation.width * 72 / 25.4
+
+
+def room_for(text: str) -> float:
+    """About how wide a text is, in points."""
+    return _LETTER * max(map(len, text.splitlines() or [""]))
+
+
+def wrapped(text: str, points: float) -> str:
+    return textwrap.fill(text, max(6, int(points / _LETTER)))
+
+
+def shortened(text: str, points: float) -> str:
+    """A label that must stay on one line, without its middle if need be."""
+    most = max(6, int(points / _LETTER))
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+
+
+def columns_for(analysis: Analysis, narrowest: float, margin: float) -> int:
+    """How many panels fit side by side, beside a margin for the labels on the left."""
+    return max(1, int((width_of(analysis) - margin) / narrowest))
+
+
+def panels(
+    analysis: Analysis,
+    titles: Sequence[str],
+    narrowest: float,
+    height: float,
+    margin: float = 35,
+    **shared: Any,
+) -> tuple[Figure, list[Axes]]:
+    """A figure of the paper's width with a titled panel for each title. Sizes are in points."""
+    width, rows = width_of(analysis), math.ceil(len(titles) / columns_for(analysis, narrowest, margin))
+    columns = math.ceil(len(titles) / rows)
+    titles = [
+        "\n".join(wrapped(line, (width - margin) / columns - 8) for line in each.split("\n"))
+        for each in titles
+    ]
+    above = LINE * max(each.count("\n") + 1 for each in titles)
+    figure = Figure(figsize=(width / 72, (rows * (height + above) + 2 * LINE) / 72), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for axis, title in zip(axes, titles, strict=False):
+        axis.set_title(title)
+    for axis in axes[len(titles) :]:
+        axis.remove()
+    return figure, axes[: len(titles)]
+
+
+def look(analysis: Analysis, method: str, **overrides: Any) -> dict[str, Any]:
+    """A method's colour, marker and dashes. No two of 70 methods share the last two."""
+    index = analysis.methods.index(method)
+    colour = _PALETTE[index % len(_PALETTE)]
+    return {
+        "color": colour,
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "linestyle": _DASHES[index % len(_DASHES)],
+        "markersize": 3.2,
+        "markeredgewidth": 0.6,
+        "markeredgecolor": colour,
+        "markerfacecolor": "white" if index % 2 else colour,
+        **overrides,
+    }
+
+
+def with_legend(figure: Figure, analysis: Analysis, methods: Sequence[str], **overrides: Any) -> Figure:
+    """The figure, made taller by a legend above it."""
+    width, handle = width_of(analysis), 34
+    names = [wrapped(each, width - handle - 10) for each in methods]
+    columns = min(len(names), max(1, int(width / (handle + max(map(room_for, names))))))
+    handles = [Line2D([], [], **look(analysis, method, **overrides)) for method in methods]
+    spacing = {
+        "handlelength": 3,
+        "columnspacing": 1,
+        "handletextpad": 0.5,
+        "labelspacing": 0.3,
+        "borderpad": 0,
+    }
+    figure.legend(handles, names, loc="outside upper center", ncols=columns, frameon=False, **spacing)
+    lines = math.ceil(sum(each.count("\n") + 1 for each in names) / columns)
+    figure.set_figheight(figure.get_figheight() + (LINE * lines + 4) / 72)
+    return figure

@@ -1,0 +1,44 @@
+section("confidence", ["model", "against", "scope", "hidden"], ({ curves, coverages, stored }) => {
+  if (!stored) return [note("The reliability diagram and the risk–coverage curve are left out: they need the run folders, and a results.csv does not hold them.")];
+  if (data.scopes[view.scope].mean) return [note("These figures are of one condition. Choose one in place of the mean.")];
+  const curvesOf = (method) => curves[method][view.scope];
+  if (!curvesOf(view.model)) return [note("This method was not evaluated under this condition.")];
+  const named = (method) => html("span", {}, swatch(method), data.methods[method]);
+  const key = (methods) => data.methods.length > 1 ? html("div", { class: "legend" }, ...methods.map(named)) : null;
+  const unit = { range: [0, 1.02] };
+
+  const { counts } = curvesOf(view.model);
+  const total = counts.reduce((sum, count) => sum + count);
+  const pair = highlighted().filter(curvesOf);
+  const reliability = chart({
+    label: "Reliability diagram",
+    height: 290,
+    traces: [
+      { type: "bar", x: counts.map((_, bin) => (bin + 0.5) / counts.length), y: counts.map((count) => count / total), marker: { color: colourOf("other") }, opacity: 0.35, hoverinfo: "skip" },
+      { ...line("other", [0, 1], [0, 1], { markers: false }), hoverinfo: "skip" },
+      ...[...pair].reverse().map((method) => line(roleOf(method), curvesOf(method).confidence, curvesOf(method).accuracy, { meta: method, connectgaps: true })),
+    ],
+    layout: { xaxis: axis("Stated confidence", unit), yaxis: axis("Share that is right", unit), hovermode: "closest", bargap: 0.1 },
+    onHover: ([{ data: { meta: method }, pointIndex: bin, x, y }]) =>
+      [named(method), html("div", {}, `${Math.round(curvesOf(method).counts[bin]) || "Under 1"} image(s): confidence ${format(x)}, right ${format(y)}`)],
+  });
+
+  const methods = drawnMethods().filter(curvesOf);
+  const risk = chart({
+    label: "Risk and coverage",
+    height: 290,
+    traces: methods.map((method) => line(roleOf(method), coverages, curvesOf(method).risks, { markers: false })),
+    layout: { xaxis: axis("Share of images kept, most confident first", unit), yaxis: axis("Error", { rangemode: "tozero" }) },
+    onHover: ([{ pointIndex }]) => [
+      html("div", {}, `Error with ${percent(coverages[pointIndex])} kept`),
+      table([], methods.slice(-16).reverse().map((method) => ({ name: named(method), cells: [format(curvesOf(method).risks[pointIndex])] })), ""),
+    ],
+  });
+  return [
+    html("figure", {}, html("figcaption", {}, "Reliability diagram"), key(pair), reliability, note(
+      "Images are grouped by the confidence that the model states. An honest model lies on the diagonal: of the images that it is 80% sure of, 80% are right. " +
+      "Below the diagonal it is too sure, and above it too timid. The bars are the shares of the images, so a point above a low bar rests on few.")),
+    html("figure", {}, html("figcaption", {}, "Risk and coverage"), key(pair), risk, note(
+      "The error if the least confident images are passed to a person. The lower the curve, the better the model knows when it is wrong.")),
+  ];
+});

@@ -1,0 +1,51 @@
+section("degradation", ["metric", "model", "against", "hidden"], () => {
+  const MOST_IN_TOOLTIP = 16;
+  const methods = drawnMethods();
+  const banded = highlighted().filter((method) => data.seeds[method] !== 2);
+  const corrupted = data.scopes.flatMap((scope, index) => (scope.mean || index === cleanScope ? [] : [index]));
+  const panels = [...new Set(corrupted.map((scope) => data.scopes[scope].corruption))].map((name) =>
+    [cleanScope, ...corrupted.filter((scope) => data.scopes[scope].corruption === name)].filter((scope) => scope >= 0),
+  );
+  const figuresOf = (method, scopes) => scopes.map((scope) => figureOf(method, scope, view.metric));
+  const range = spanning([
+    ...methods.flatMap((method) => figuresOf(method, panels.flat()).map((figure) => figure?.[0])),
+    ...banded.flatMap((method) => figuresOf(method, panels.flat()).flatMap((figure) => figure?.slice(2) ?? [])),
+  ]);
+
+  function hover(scope) {
+    const value = (method) => figureOf(method, scope, view.metric)[0];
+    const known = methods.filter((method) => figureOf(method, scope, view.metric));
+    const rows = known.slice(-MOST_IN_TOOLTIP).sort((a, b) => value(b) - value(a)).map((method) => ({
+      name: html("span", {}, swatch(method), data.methods[method]), role: roleOf(method), cells: [described(method, scope, view.metric)],
+    }));
+    const { title, severity, sweep } = data.scopes[scope];
+    const where = sweep || scope === cleanScope ? title : `${data.scopes[scope].group}, severity ${severity}`;
+    const more = known.length - rows.length;
+    return [html("div", {}, `${where}: ${data.metrics[view.metric].title}`), table([], rows, ""), more ? note(`and ${more} more`) : ""];
+  }
+
+  function panel(scopes) {
+    const x = scopes.map((scope) => data.scopes[scope].severity);
+    const { group, sweep } = data.scopes[scopes.at(-1)];
+    const seers = everyMethod.filter((method) => data.marks[method][scopes.at(-1)].includes("‡")).map((method) => data.methods[method]);
+    const traces = [
+      ...banded.map((method) => band(roleOf(method), x, figuresOf(method, scopes))),
+      ...methods.map((method) => line(roleOf(method), x, figuresOf(method, scopes).map((figure) => figure?.[0] ?? null), { meta: method })),
+    ];
+    const layout = { xaxis: axis(sweep ? "σ" : "Severity", { range: spanning(x), ...(sweep ? {} : { tickvals: x }) }), yaxis: axis("", { range }) };
+    const onHover = (points) => hover(scopes[points[0].pointIndex]);
+    const caption = html("figcaption", {}, group, seers.length ? html("span", { class: "note" }, ` ‡ seen by ${seers.join(", ")}`) : null);
+    return html("figure", {}, caption, chart({ label: `${headingOf(view.metric)} under ${group}`, traces, layout, onHover }));
+  }
+
+  const legend = everyMethod.map((method) => {
+    const isHidden = view.hidden.includes(method);
+    const onchange = () => choose({ hidden: isHidden ? view.hidden.filter((each) => each !== method) : [...view.hidden, method] });
+    const box = html("input", {
+      type: "checkbox", checked: methods.includes(method), disabled: roleOf(method) !== "other",
+      "aria-label": `Show ${data.methods[method]}`, "data-key": `show ${method}`, onchange,
+    });
+    return html("span", { class: methods.includes(method) ? null : "hint" }, box, methodButton(method, "legend", swatch(method)));
+  });
+  return [legend.length > 1 && html("div", { class: "legend" }, ...legend), html("div", { class: "grid" }, ...panels.map(panel))];
+});

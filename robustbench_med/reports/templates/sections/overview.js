@@ -1,0 +1,9 @@
+section("overview", [], ({ metrics, scopes }) =>
+  metrics.map((metric) => {
+    const figures = scopes.flatMap((scope) => [
+      note(data.scopes[scope].title + (data.marks[0][scope].includes("†") ? "; † nearly all predictions are one class" : "")),
+      html("div", { class: "big" }, described(0, scope, metric)),
+    ]);
+    return html("div", { class: "card" }, html("div", {}, headingOf(metric)), ...figures, note(data.metrics[metric].meaning));
+  }),
+);

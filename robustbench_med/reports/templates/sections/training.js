@@ -1,0 +1,22 @@
+section("training", ["model", "metric"], ({ histories, derived }) => {
+  const stages = Object.entries(histories[view.model]);
+  if (!stages.length) {
+    return [note(derived[view.model]
+      ? "It is a calibration, a readout or another use of a trained model, so it has no training curves of its own."
+      : "Its training is not on record.")];
+  }
+  const valuesOf = (epochs) => epochs.map((epoch) => epoch[view.metric] ?? null);
+  const range = spanning(stages.flatMap(([, seeds]) => seeds.flatMap(([, epochs]) => valuesOf(epochs))));
+  return stages.map(([stage, seeds]) => {
+    const longest = Math.max(...seeds.map(([, epochs]) => epochs.length));
+    return html("figure", {}, html("figcaption", {}, `The ${stage}, with a line for each seed`), chart({
+      label: `Training the ${stage}`,
+      traces: seeds.map(([, epochs]) => line("chosen", epochs.map((_, index) => index + 1), valuesOf(epochs), { markers: longest < 30 })),
+      layout: { xaxis: axis("Epoch", { dtick: Math.ceil(longest / 6) }), yaxis: axis("", { range }) },
+      onHover: ([{ pointIndex }]) => [
+        `Epoch ${pointIndex + 1}`,
+        table([], seeds.map(([seed, epochs]) => ({ name: `seed ${seed}`, cells: [format(valuesOf(epochs)[pointIndex])] })), ""),
+      ],
+    }));
+  });
+});

@@ -1,0 +1,105 @@
+// The reader's choices, which live in the URL's fragment, and the sections that are drawn from them.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const everyMethod = data.methods.map((_, index) => index);
+const scopeKeys = data.scopes.map((scope) => scope.key);
+const cleanScope = scopeKeys.indexOf("clean");
+const figureOf = (method, scope, metric) => data.figures[method][scope][metric];
+const headingOf = (metric) => `${data.metrics[metric].words} ${data.metrics[metric].higher ? "↑" : "↓"}`;
+const sections = [];
+let view; // methods and the scope are places in `data`
+
+// Draws into the section's `.drawn` whenever one of the choices that it `follows` has changed.
+function section(name, follows, draw) {
+  sections.push({ name, follows, draw, shown: null });
+}
+
+function readView() {
+  const fragment = new URLSearchParams(location.hash.slice(1));
+  const strays = [];
+  function pick(key, known, fallback) {
+    const asked = fragment.get(key);
+    if (asked != null && !known.includes(asked)) strays.push(`${key} “${asked}”`);
+    return known.includes(asked) ? asked : fallback;
+  }
+  const model = data.methods.indexOf(pick("model", data.methods, data.defaults.model));
+  const against = data.methods.indexOf(pick("against", data.references, data.defaults.against));
+  view = {
+    metric: pick("metric", Object.keys(data.metrics), data.defaults.metric),
+    scope: scopeKeys.indexOf(pick("condition", scopeKeys, scopeKeys[0])),
+    model,
+    against,
+    hidden: everyMethod.filter((method) => fragment.getAll("hide").includes(data.methods[method])),
+    sort: fragment.get("sort"),
+  };
+  const banner = document.getElementById("stray");
+  banner.hidden = !strays.length;
+  banner.textContent = `This link asks for the ${strays.join(" and ")}, which this report does not have.`;
+}
+
+// Choosing the method that is compared against, or the other way round, swaps the two.
+function choose(changes) {
+  const next = { ...view, ...changes };
+  if (next.model === next.against && view.model !== view.against) {
+    if ("against" in changes) next.model = view.against;
+    else if (data.references.includes(data.methods[view.model])) next.against = view.model;
+  }
+  const fragment = new URLSearchParams({ metric: next.metric, condition: scopeKeys[next.scope] });
+  if (data.methods.length > 1) fragment.set("model", data.methods[next.model]);
+  if (next.against >= 0) fragment.set("against", data.methods[next.against]);
+  for (const method of next.hidden) fragment.append("hide", data.methods[method]);
+  if (next.sort) fragment.set("sort", next.sort);
+  location.hash = fragment;
+}
+
+const roleOf = (method) => (method === view.model ? "chosen" : method === view.against ? "against" : "other");
+const swatch = (method) => html("span", { class: `swatch ${roleOf(method)}` });
+const highlighted = () => [...new Set([view.model, view.against])].filter((method) => method >= 0);
+const described = (method, scope, metric, options) =>
+  describe(figureOf(method, scope, metric), { marks: data.marks[method][scope], ...options });
+
+// The methods that charts show, in the order to draw them in: the chosen one last, and so on top.
+function drawnMethods() {
+  const others = everyMethod.filter((method) => roleOf(method) === "other" && !view.hidden.includes(method));
+  return [...others, ...highlighted().reverse()];
+}
+
+// `key` lets the focus return to the same control once its section has been drawn anew.
+const methodButton = (method, key, ...before) =>
+  html("button", { "data-key": `${key} ${method}`, "aria-pressed": `${method === view.model}`, onclick: () => choose({ model: method }) },
+    ...before, data.methods[method]);
+
+function draw() {
+  readView();
+  tooltip.hidden = true;
+  const focused = document.activeElement?.dataset?.key;
+  const names = {
+    metric: headingOf(view.metric),
+    model: data.methods[view.model],
+    against: data.methods[view.against],
+    condition: data.scopes[view.scope].title,
+    meaning: data.metrics[view.metric].meaning,
+  };
+  for (const node of document.querySelectorAll("[data-name]")) node.textContent = names[node.dataset.name];
+  for (const each of sections) {
+    const choices = JSON.stringify(each.follows.map((key) => view[key]));
+    const place = document.querySelector(`#${each.name} .drawn`);
+    if (!place || choices === each.shown) continue;
+    each.shown = choices;
+    for (const node of place.querySelectorAll(".chart")) Plotly.purge(node);
+    place.replaceChildren(...each.draw(data.sections[each.name]).filter(Boolean));
+  }
+  for (const drawChart of undrawn.splice(0)) drawChart();
+  if (focused) [...document.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });
+}
+
+function start() {
+  let closed = [];
+  addEventListener("hashchange", draw);
+  addEventListener("beforeprint", () => {
+    closed = [...document.querySelectorAll("details:not([open])")];
+    for (const node of closed) node.open = true;
+  });
+  addEventListener("afterprint", () => closed.forEach((node) => (node.open = false)));
+  draw();
+}
