@@ -65,6 +65,17 @@ def folders(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def sites(folders, tmp_path_factory):
+    """A table for --metadata, with a body site for each of those images."""
+    names = sorted(path.relative_to(folders).as_posix() for path in folders.glob("*/*.png"))
+    path = tmp_path_factory.mktemp("sites") / "sites.csv"
+    path.write_text(
+        "\n".join(["image,localization", *(f"{name},site {i % 3}" for i, name in enumerate(names))])
+    )
+    return path
+
+
+@pytest.fixture(scope="session")
 def checkpoint(folders, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "tiny"
     robustmed("train", *TINY, "--data", folders, "--epochs", 6, "--out", path)

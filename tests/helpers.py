@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import zlib
@@ -47,6 +48,10 @@ cached_views = 1
 def lacking(reason):
     """Skip for want of something from outside, except in CI, where every test must run."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def program(*names):
+    return next(filter(None, map(shutil.which, names)), None) or lacking(f"{names[0]} is not installed")
 
 
 def robustmed(*args, code=0):
@@ -122,6 +127,26 @@ def page_data(report):
     """What a report's page draws from."""
     page = Path(report, "report.html").read_text(encoding="utf-8")
     return json.loads(page.partition('id="data">')[2].partition("</script>")[0])
+
+
+def page_figure(data, method, scope, metric):
+    """A method's mean, deviation and any bounds, in a page's data."""
+    scopes = [each["key"] for each in data["scopes"]]
+    return data["figures"][data["methods"].index(method)][scopes.index(scope)][metric]
+
+
+def page_difference(data, first, second, scope, metric):
+    """A paired difference and its bounds, in a page's data."""
+    scopes = [each["key"] for each in data["scopes"]]
+    places = data["methods"].index(first), data["methods"].index(second), scopes.index(scope)
+    return data["sections"]["differences"]["pairs"][metric][",".join(map(str, places))][:3]
+
+
+def table_rows(path):
+    """A LaTeX table's rows below its head, each as its cells."""
+    parts = Path(path).read_text(encoding="ascii").split(r"\midrule")[1:]
+    lines = [line for part in parts for line in part.partition(r"\bottomrule")[0].splitlines()]
+    return [line.removesuffix(r" \\").split(" & ") for line in lines if " & " in line]
 
 
 def calibrated(logits, severity):

@@ -33,7 +33,7 @@ def gpu(checkpoint, simplex):
 
 
 @pytest.fixture(scope="module")
-def data(folders):
+def data(sites, folders):
     return dataset(folders, size=224)
 
 
@@ -155,7 +155,7 @@ def test_a_diffusion_model_samples_for_many_batches_at_once(simplex, gpu):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_training_does_not_wait_at_every_step(folders, gpu, method, monkeypatch):
+def test_training_does_not_wait_at_every_step(folders, sites, gpu, method, monkeypatch):
     waits = []
 
     def end_epoch(self, state):
@@ -169,6 +169,7 @@ def test_training_does_not_wait_at_every_step(folders, gpu, method, monkeypatch)
     for size in (100, 50):
         gpu.waits.clear()
         command = ["train", method, *options, "--data", folders, "--set", "robust=true", "--out", size]
+        command += ["--metadata", sites, "--group-column", "none"]
         robustmed(*command, "--set", f"batch_size={size}", "--device", "cuda", code=130)
     (few, first), (many, second) = waits
     assert few < many

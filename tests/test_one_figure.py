@@ -3,12 +3,25 @@
 import json
 import re
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, calibrated, make_run, page_data, refusal, results, robustmed, sharpened
+from helpers import (
+    ROOT,
+    calibrated,
+    make_run,
+    page_data,
+    page_difference,
+    page_figure,
+    refusal,
+    results,
+    robustmed,
+    sharpened,
+    table_rows,
+)
 
 import robustbench_med
 from robustbench_med.runs.folder import RunFolder
@@ -47,7 +60,7 @@ def by_hand(run, metric):
     return cells.groupby(["model", "corruption"])[metric].mean().groupby("model").mean().to_dict()
 
 
-@pytest.mark.parametrize(("metric", "column"), [("accuracy", 2), ("kappa", 4), ("ece", 5)])
+@pytest.mark.parametrize(("metric", "column"), [("accuracy", 1), ("kappa", 3), ("ece", 4)])
 def test_the_mean_under_corruption_is_one_figure_everywhere(run, report, metric, column):
     expected = by_hand(run, metric)
     for table in (pd.DataFrame(results("summary", run)), robustbench_med.summarise(run)):
@@ -58,14 +71,12 @@ def test_the_mean_under_corruption_is_one_figure_everywhere(run, report, metric,
         means = table[(table.corruption == "mean") & (table.metric == metric)]
         assert means.value.tolist() == pytest.approx([expected[name] for name in "bcc"], abs=1e-12)
         assert means.against_value.tolist() == pytest.approx([expected[name] for name in "aab"], abs=1e-12)
-    (shown,) = page_data(report)["means"]
-    assert [each[metric][0] for each in shown["stats"]] == pytest.approx(list(expected.values()), abs=1e-6)
-    lines = (report / "tables/summary.tex").read_text().splitlines()
+    shown = {name: page_figure(page_data(report), name, "mean", metric)[0] for name in expected}
+    assert shown == pytest.approx(expected, abs=1e-6)
+    lines = {row[0]: row for row in table_rows(report / "tables/summary.tex")}
     printed = robustmed("summary", run).stdout.partition("over seeds")[2]
     for name, value in expected.items():
-        assert (
-            f"{value:.3f}" in next(line for line in lines if line.startswith(f"{name} &")).split("&")[column]
-        )
+        assert f"{value:.3f}" in lines[name][column]
         assert re.search(rf"{name} +2 .*{value:.3f} ±", printed)
 
 
@@ -79,12 +90,13 @@ def test_what_the_mean_is_over_and_what_it_leaves_out_is_named(run, report):
 
 def test_the_page_and_the_tables_show_compares_tests(run, report):
     rows = pd.DataFrame(results("compare", run, "--metric", "ece"))
-    for pair in page_data(report)["pairs"]["ece"]:
-        own = rows[(rows.model == pair["names"][0]) & (rows.against == pair["names"][1])]
-        expected = own[own.corruption.isin(["clean", "mean"])][
-            ["difference", "difference_low", "difference_high"]
-        ]
-        np.testing.assert_allclose([each[:3] for each in pair["differences"]], expected, atol=1e-6)
+    data = page_data(report)
+    for row in rows.itertuples():
+        scope = f"{row.corruption} {row.severity:g}" if row.severity else row.corruption
+        expected = [row.difference, row.difference_low, row.difference_high]
+        assert page_difference(data, row.model, row.against, scope, "ece") == pytest.approx(
+            expected, abs=1e-6
+        )
     leads = pd.read_csv(report / "results.csv").dropna(subset="ece_lead_p")
     assert len(leads) == 2 * len(UNEVEN + SWEEP)
     for lead in leads.itertuples():
@@ -118,14 +130,13 @@ def test_a_damaged_or_newer_analysis_is_refused(report):
     assert "Upgrade" in refusal("report", "new.json", "--out", "out")
 
 
-def test_the_shipped_page_and_summary_table_agree():
-    folder = ROOT / "reports/reference"
-    data, table = page_data(folder), (folder / "tables/summary.tex").read_text()
-    lines = [line for line in table.partition(r"\midrule")[2].splitlines() if "&" in line]
-    figures = [each["ece"][0] for mean in data["means"] for each in mean["stats"]]
-    assert len(lines) == len(figures) > 1
-    for line, figure in zip(lines, figures, strict=True):
-        assert f"{figure:.3f}" in line.split("&")[4]
+def test_the_first_table_has_each_corruptions_mean_over_its_severities(run, report):
+    cells = pd.DataFrame(results("score", run)).query("corruption != 'snow' or severity != 5")
+    rows = table_rows(report / "tables/corruptions.tex")
+    for (metric, name), row in zip(product(["kappa", "ece"], "abc"), rows, strict=True):
+        means = cells[cells.model == name].groupby("corruption")[metric].mean()
+        expected = [*means[["clean", "fog", "shot_noise", "snow"]], by_hand(run, metric)[name]]
+        assert [re.search(r"\d\.\d+", cell)[0] for cell in row[1:]] == [f"{each:.3f}" for each in expected]
 
 
 def test_each_benchmark_has_its_own_mean():

@@ -12,6 +12,8 @@ from helpers import (
     make_class_folders,
     make_run,
     page_data,
+    page_difference,
+    page_figure,
     results,
     robustmed,
     save_image,
@@ -55,14 +57,14 @@ def test_one_declaration_gives_a_metric_its_interval_everywhere(declared, checkp
 
     robustmed("report", sure, unsure, "--out", "report")
     data, table = page_data("report"), pd.read_csv("report/results.csv")
-    mean, _, low, high = data["cells"][1][0]["stats"]["doubt"]
+    mean, _, low, high = page_figure(data, "unsure", "clean", "doubt")
     assert [mean, low, high] == pytest.approx(
         table.loc[1, ["doubt", "doubt_low", "doubt_high"]].tolist(), abs=1e-6
     )
-    assert data["pairs"]["doubt"][0]["differences"][0][1] == pytest.approx(
+    assert page_difference(data, "unsure", "sure", "clean", "doubt")[1] == pytest.approx(
         compared["difference_low"], abs=1e-6
     )
-    assert '<option value="doubt">Doubt</option>' in Path("report/report.html").read_text()
+    assert data["metrics"]["doubt"]["title"] == "Doubt"
 
 
 def test_a_recall_has_a_paired_test_and_a_tolerance():
@@ -82,7 +84,7 @@ def test_a_recall_has_a_paired_test_and_a_tolerance():
 
 
 @pytest.fixture(scope="module")
-def trained(folders, tmp_path_factory):
+def trained(folders, sites, tmp_path_factory):
     small = {"pretrained": False, "batch_size": 32, "local_backbone": "test_resnet", "head_epochs": 1}
     small |= {"fusion_width": 16, "denoiser_width": 16}
     folder = tmp_path_factory.mktemp("methods")
@@ -90,7 +92,9 @@ def trained(folders, tmp_path_factory):
     def checkpoint(method):
         keys = {key: value for key, value in small.items() if key in METHODS[method].recipe_type.model_fields}
         options = {"backbone": "test_resnet", "size": 32, "epochs": 1, "device": "cpu"}
-        return train(method, folders, folder / method, set=keys, **options)
+        return train(
+            method, folders, folder / method, set=keys, metadata=sites, group_column="none", **options
+        )
 
     return checkpoint
 

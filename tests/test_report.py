@@ -1,185 +1,231 @@
-import re
-import shutil
-import statistics
-import subprocess
+"""A report's folder, its options, and the console's short tables."""
+
+import hashlib
+import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import (
-    TINY_HEAD,
+    TINY_STUDY,
+    advice,
     calibrated,
     imported_by,
-    lacking,
     make_run,
+    page_data,
     refusal,
     results,
     robustmed,
     sharpened,
+    table_rows,
 )
-from playwright.sync_api import sync_playwright
 
-from robustbench_med.analysis.over_seeds import Estimate
-from robustbench_med.reports import latex
+import robustbench_med as rm
+from robustbench_med.analysis import analysis as analysing
+from robustbench_med.analysis import findings
+from robustbench_med.analysis.sources import read_analysis
+from robustbench_med.core.conditions import CLEAN
+from robustbench_med.views.options import Views
 
-NAMES = ["a_b & 50% <script>", r"\input{x}", "=1+1", "µ-Net $x$"]
-CLASSES = ["</script><img src=x>", "$\\bad{$", "@c", "_d", "e"]
-CONDITIONS = [
-    ("clean", 0),
-    *((name, s) for name in ("fog", "[snow]", "shot_noise") for s in range(1, 6)),
-    ("gaussian_sweep", 0.1),
-]
-
-
-def program(*names):
-    found = next(filter(None, map(shutil.which, names)), None)
-    return found or lacking(f"{names[0]} is not installed")
-
-
-def compiled(folder):
-    """The text of the tables as pdflatex sets them. None of them may run into the margin."""
-    for _ in range(2):
-        command = [program("pdflatex"), "-interaction=nonstopmode", "-halt-on-error", "tables.tex"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-        assert done.returncode == 0, done.stdout[-2000:]
-    assert "Overfull" not in done.stdout
-    return subprocess.check_output(
-        [program("pdftotext"), "-layout", "tables.pdf", "-"], cwd=folder, text=True
-    )
+pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
+FOG = [("clean", 0), ("fog", 1), ("fog", 3)]
+MODELS = {
+    "baseline": sharpened,
+    "=1+1": lambda logits, _: logits * 2,
+    "net [tta=flips, mc_dropout=2]": calibrated,
+}
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report")
-    changes = [
-        calibrated,
-        sharpened,
-        lambda logits, s: logits + 3 * s * np.eye(5)[0],
-        lambda logits, _: logits / 3,
-    ]
-    models = {(name, seed): change for name, change in zip(NAMES, changes, strict=True) for seed in (1, 2, 3)}
-    run = make_run(folder / "run", models, CONDITIONS, classes=CLASSES)
-    robustmed("report", run, "--out", folder / "out", "--against", NAMES[0])
-    return folder / "out"
+def run(tmp_path_factory):
+    models = {(name, seed): change for name, change in MODELS.items() for seed in (1, 2, 3)}
+    return make_run(tmp_path_factory.mktemp("three") / "run", models, FOG)
 
 
-def test_the_csv_has_every_cell_and_no_formula(report):
+@pytest.fixture(scope="module")
+def report(run):
+    return rm.report(run, run.with_name("report")).parent
+
+
+def test_the_csv_has_every_cell_and_no_formula(run, report):
     table = pd.read_csv(report / "results.csv")
-    assert len(table) == 4 * 3 * len(CONDITIONS)
-    assert set(table.method) == {NAMES[0], NAMES[1], "'=1+1", NAMES[3]}
-    assert sorted(table.ece) == pytest.approx(
-        sorted(row["ece"] for row in results("score", report.parent / "run"))
-    )
-
-
-def test_the_clean_table_has_means_deviations_and_true_marks(report):
-    text = (report / "tables" / "clean.tex").read_text(encoding="ascii")
-    nll = pd.read_csv(report / "results.csv").query("corruption == 'clean' and method == @NAMES[1]").nll
-    assert rf"{statistics.mean(nll):.3f}\;{{\scriptsize$\pm${statistics.stdev(nll):.3f}}}" in text
-    assert all(part in text for part in ("n = 600", "seeds 1, 2, 3", "15 bins", "split"))
-    assert r"\rlap" not in text  # two methods are the same on clean images, so neither leads
-    assert r"\rlap" in (report / "tables" / "robustness.tex").read_text(encoding="ascii")
-
-
-def test_ranks_follow_the_metrics_direction():
-    stats = [Estimate(mean=0.2), None, Estimate(mean=0.1, lead_p=0.01), Estimate(mean=0.3)]
-    assert latex.ranked(stats, False) == [r"\underline{0.200}", "--", r"\textbf{0.100}\rlap{$^{*}$}", "0.300"]
-    assert latex.ranked([Estimate(mean=0.2), Estimate(mean=0.3), Estimate(mean=0.3001)], True) == [
-        r"\underline{0.200}",
-        *[r"\textbf{0.300}"] * 2,
-    ]
-
-
-def test_the_tables_compile_with_names_as_text_and_break_across_pages(report):
-    text = compiled(report)
-    assert all(
-        part in text for part in ("b & 50% <script>", r"\input{x}", "=1+1", "-Net $x$", "[snow]", "mCE")
-    )
-    assert len(re.findall(r"Corruption\s+Sev\.", text)) > 1
-
-
-def test_any_character_compiles():
-    characters = "".join(
-        map(chr, [*range(1, 0x180), *range(0x370, 0x460), *range(0x2010, 0x2030), 0x4E2D, 0x1F600])
-    )
-    Path("tables").mkdir()
-    Path("tables/all.tex").write_text(
-        "\n\n".join(latex.text(characters[i : i + 5]) for i in range(0, len(characters), 5))
-    )
-    Path("tables.tex").write_text(latex.document(["all.tex"]))
-    assert "(U+4E2D)" in compiled(Path())
+    assert set(table.method) == {"baseline", "'=1+1", "net [tta=flips, mc_dropout=2]"}
+    assert sorted(table.ece) == pytest.approx(sorted(row["ece"] for row in results("score", run)))
 
 
 def test_a_results_csv_gives_the_same_tables_without_torch(report):
-    assert "torch" not in imported_by(
-        "report", report / "results.csv", "--out", "again", "--against", NAMES[0]
-    )
+    assert "torch" not in imported_by("report", report / "results.csv", "--out", "again")
     for path in [report / "results.csv", *(report / "tables").iterdir()]:
         assert Path("again", path.relative_to(report)).read_bytes() == path.read_bytes()
     assert Path("again/figures/degradation-ece.pdf").read_bytes().startswith(b"%PDF")
+    assert "Paired differences are left out" in Path("again/report.html").read_text(encoding="utf-8")
 
 
-def test_the_papers_other_tables_come_from_the_recipes(simplex, diffmic, folders):
-    options = [*TINY_HEAD, "--data", folders, "--encoder", simplex, "--set", "scale=2.0"]
-    robustmed("train", "simplex", *options, "--out", "wider")
-    models = ["--model", diffmic, simplex, "wider", "--out", "run"]
-    robustmed("evaluate", *models, "--sigma", "0.05,0.1")
-    robustmed("profile", *models, "--rounds", 1, "--batch-size", 2)
-    robustmed("report", "run", "--out", "out")
-    text = compiled("out")
-    assert re.search(r"diffmic\s+no\s+no .*\n\s*simplex\s+yes\s+yes", text)
-    assert re.search(r"ln C\s+1\.5\s+simplex .*\n\s*2\.0\s+wider", text)
-    assert "GFLOPs" in text
-    assert "±" not in text
-    assert Path("out/figures/training.pdf").exists()
-
-
-def test_a_new_report_replaces_the_old_one_and_nothing_else():
-    two = make_run("two", {("a", 1): calibrated, ("b", 1): sharpened}, [("clean", 0), ("fog", 1)])
-    robustmed("report", two, "--out", "out")
-    assert "multicolumn" in Path("out/tables/robustness.tex").read_text()
-    assert "fog" in compiled("out")
+def test_a_new_report_replaces_the_old_one_and_nothing_else(run):
+    robustmed("report", run, "--out", "out")
     Path("out/tables/mine.tex").touch()
     robustmed("report", make_run("one", {("a", 1): calibrated}), "--out", "out")
     assert sorted(path.name for path in Path("out/tables").iterdir()) == ["clean.tex", "mine.tex"]
     Path("results.csv").write_text("mine")
-    assert "no report wrote" in refusal("report", two, "--out", ".")
+    assert "no report wrote" in refusal("report", "one", "--out", ".")
     assert Path("results.csv").read_text() == "mine"
-    assert "lacks" in refusal("report", "two.parquet", "--out", "other")
+    assert "lacks" in refusal("report", "one.parquet", "--out", "other")
 
 
-@pytest.mark.parametrize("source", ["runs", "csv"])
-def test_the_page_works_offline_in_a_browser(report, source):
-    if source == "csv":
-        robustmed("report", report / "results.csv", "--out", "again")
-    url = (report if source == "runs" else Path("again").resolve()).joinpath("report.html").as_uri()
-    table, events = pd.read_csv(report / "results.csv"), []
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        page = playwright.chromium.launch(
-            executable_path=program("chromium", "google-chrome"), args=quiet
-        ).new_page()
-        page.on("console", lambda message: events.append(message.text))
-        page.on("pageerror", lambda error: events.append(str(error)))
-        page.on("request", lambda request: events.append(request.url))
-        page.goto(url)
-        assert page.locator("#model option").all_inner_texts() == NAMES
-        assert NAMES[0] in page.locator(".card").last.inner_text()
-        assert "fog" in page.locator("table.prose tr", has_text="=1+1").inner_text()
-        for metric in page.locator("#metric option").all_inner_texts():
-            page.select_option("#metric", label=metric)
-            assert "NaN" not in page.locator("main").inner_html()
-        page.select_option("#metric", "nll")
-        page.select_option("#model", label=NAMES[1])
-        expected = table.query("method == @NAMES[1] and corruption == 'fog' and severity == 3").nll.mean()
-        page.locator("#heatmap tr", has_text="fog").locator("td").nth(3).click()
-        assert page.locator("#heatmap .chosen").inner_text() == f"{expected:.3f}"
-        assert page.locator("span.condition").inner_text() == "fog 3"
-        assert f"{expected:.3f}" in page.locator("#figures").inner_text()
-        page.select_option("#condition", label="clean")
-        assert f"{expected:.3f}" not in page.locator("#figures").inner_text()
-        assert CLASSES[0] in page.locator("#detail").inner_text()
-        assert page.locator("#detail svg").count() == (2 if source == "runs" else 0)
-        assert page.locator("img").count() == 0
-    assert events == [url]
+def test_the_author_chooses_methods_their_order_and_names_and_metrics(run, report):
+    options = ["--method", "=1+1,baseline", "--rename", "=1+1=Ours (T=2)", "--rename", "baseline=baseline-TS"]
+    options += [
+        "--metric",
+        "nll,recall_2",
+        "--title",
+        "A & B",
+        "--data-name",
+        "APTOS 2019",
+        "--width",
+        "8.8cm",
+    ]
+    for name, source in (("fresh", run), ("saved", report)):
+        robustmed("report", source, *options, "--out", name)
+    robustmed("report", "saved", "--out", "again")
+    for table in Path("fresh/tables").iterdir():
+        assert table.read_text() == Path("saved/tables", table.name).read_text()
+        assert table.read_text() == Path("again/tables", table.name).read_text()
+    nll = pd.DataFrame(results("score", run)).query("corruption == 'clean' and model == '=1+1'").nll
+    first, second = table_rows("fresh/tables/clean.tex")
+    assert (first[0], second[0], len(first)) == ("Ours (T=2)", "baseline-TS", 3)
+    assert (
+        first[1] == rf"\textbf{{{nll.mean():.3f}}}$\pm${nll.std():.3f}$^{{*}}$"
+    )  # the better one is not shown
+    assert "APTOS 2019, 600 images" in Path("fresh/tables/clean.tex").read_text()
+    assert "mCE is relative to baseline-TS" in Path("fresh/tables/summary.tex").read_text()
+    assert "textwidth=88mm" in Path("again/tables.tex").read_text()
+    assert "<title>A &amp; B</title>" in Path("again/report.html").read_text(encoding="utf-8")
+    assert "fuller one" in advice("report", "saved", "--method", "baseline-TS", "--out", "saved")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--method", "baselin"], "Did you mean 'baseline'"),
+        (["--method", "net [tta=flips, mc_dropout=2],other"], "Unknown method 'other'"),
+        (["--rename", "baseline"], "OLD=NEW"),
+        (["--rename", "baseline==1+1"], "a name of its own"),
+        (["--metric", "eve"], "Did you mean 'ece'"),
+        (["--width", "wide"], "88mm"),
+        (["--width", "3"], "60"),
+    ],
+)
+def test_a_choice_that_cannot_be_met_is_refused(report, options, cause):
+    assert cause in refusal("report", report, *options, "--out", "out")
+
+
+def test_a_study_has_its_reports_choices(folders):
+    tables = '[report]\nwidth = 88\nmetrics = ["nll"]\nrename = { focal = "Focal" }\n[methods.focal]'
+    Path("study.toml").write_text(f"seeds = [1]{TINY_STUDY}{tables}")
+    robustmed("study", "study.toml", "--data", folders, "--out", "study")
+    assert [(row[0], len(row)) for row in table_rows("study/report/tables/clean.tex")] == [("Focal", 2)]
+    (model,) = json.loads(Path("study/report/analysis.json").read_bytes())["results"]["models"]
+    stored = Path("study/seed-1/models/focal.safetensors").read_bytes()
+    assert model["files"] == {"focal.safetensors": hashlib.sha256(stored).hexdigest()}
+    Path("study.toml").write_text(f"seeds = [1]{TINY_STUDY}{tables.replace('nll', 'nl')}")
+    assert "Did you mean 'nll'" in refusal("study", "study.toml", "--data", folders, "--out", "other")
+
+
+def test_the_provenance_has_each_files_hash_what_was_assumed_and_the_gate(checkpoint, folders):
+    torch.save(rm.load_model(checkpoint).network.state_dict(), "net.pth")
+    model = ["--model", "net.pth", "--arch", "test_resnet", "--data", folders, "--size", 64]
+    robustmed("evaluate", *model, "--out", "run")
+    limits = ["--max", "ece=0.0001", "--min", "accuracy=0.1", "--baseline", "run", "--strict", "--json"]
+    Path("gate.json").write_text(robustmed("gate", "run", *limits, code=1).stdout, encoding="utf-16")
+    robustmed("report", "run", "--gate", "gate.json", "--out", "report")
+    robustmed("report", "report", "--out", "again")
+    page = Path("again/report.html").read_text(encoding="utf-8")
+    assert hashlib.sha256(Path("net.pth").read_bytes()).hexdigest() in page
+    assert "input_size: 64; mean: 0.5, 0.5, 0.5; std: 0.5, 0.5, 0.5; classes: healthy, mild, severe." in page
+    assert f"Analysed on {pd.Timestamp.now().year}" in page
+    for text in (
+        "The gate failed",
+        "ece is at most 0.0001.",
+        "accuracy is at least 0.1.",
+        "recall 0.05",
+        "Strict",
+    ):
+        assert text in page
+
+    robustmed("evaluate", *model, "--input-size", 32, "--out", "other")
+    assert "about other predictions" in advice("report", "other", "--gate", "gate.json", "--out", "out")
+    assert "not what `robustmed gate --json` prints" in refusal(
+        "report", "run", "--gate", "net.pth", "--out", "out"
+    )
+    passed = rm.report("other", "out", gate=rm.gate("other", min={"accuracy": 0.1}))
+    assert "The gate passed" in passed.read_text(encoding="utf-8")
+
+
+def test_a_readout_or_calibration_borrows_no_training_curves(checkpoint, simplex):
+    rm.evaluate([checkpoint, rm.calibrate(checkpoint, "cooled"), simplex], out="run", limit=20)
+    rm.evaluate(simplex, readout="single", out="run", limit=20)
+    data = page_data(rm.report("run", "report").parent)
+    stages = dict(zip(data["methods"], map(list, data["sections"]["training"]["histories"]), strict=True))
+    assert stages == {
+        "tiny": ["model"],
+        "cooled": [],
+        "simplex": ["encoder", "head"],
+        "simplex [readout=single]": [],
+    }
+    assert [each.get_text() for each in rm.plot("run", "training").legends[0].get_texts()] == [
+        "tiny",
+        "simplex",
+    ]
+
+
+def test_many_methods_get_the_leads_of_all_pairs_from_far_fewer_tests(monkeypatch):
+    def change(index):
+        return lambda logits, severity: (
+            logits * (1 + (index - 2 * severity) ** 2 / 9) + index % 3 * np.eye(5)[0]
+        )
+
+    make_run("run", {(f"m{index}", 1): change(index) for index in range(14)}, FOG, count=300)
+    few = read_analysis(["run"], Views(), "m3")
+    monkeypatch.setattr(analysing, "MOST_FOR_ALL_PAIRS", 99)
+    every = read_analysis(["run"], Views(), "m3")
+    assert (few.reference, every.reference) == ("m3", None)
+    assert len(few.comparisons) < len(every.comparisons) / 3
+
+    def leads(found):
+        cells = [(m, c, cell) for m, own in found.method_cells.items() for c, cell in own.items()]
+        p = {(m, c, key): each.lead_p for m, c, cell in cells for key, each in cell.estimates.items()}
+        return {key: value for key, value in p.items() if value is not None and value < 1}
+
+    assert leads(few) == pytest.approx(leads(every))
+    assert len(leads(every)) > 2
+    for scope in (CLEAN, *few.means):
+        for metric in ("nll", "ece", "kappa"):
+            first, second = (findings.winner(each, scope, metric) for each in (few, every))
+            assert (first.estimate.mean, bool(first.not_beaten)) == (
+                second.estimate.mean,
+                bool(second.not_beaten),
+            )
+
+
+def test_evaluate_prints_the_intervals_of_its_headline_metrics(checkpoint):
+    command = ["evaluate", "--model", checkpoint, "--sigma", 0.05]
+    printed = robustmed(*command).stdout
+    for metric in ("accuracy", "macro_f1", "kappa", "ece"):
+        row = results(*command)[1]
+        assert f"[{row[f'{metric}_low']:z.3f}, {row[f'{metric}_high']:z.3f}]" in printed
+
+
+def test_compare_opens_with_one_short_table(run):
+    printed = robustmed("compare", run).stdout
+    assert len(printed.splitlines()) < 14
+    rows = pd.DataFrame(results("compare", run, "--against", "baseline")).set_index(
+        ["model", "metric", "corruption"]
+    )
+    row = rows.sort_index().loc["=1+1", "ece", "mean"]
+    line = next(each for each in printed.splitlines() if each.startswith("=1+1"))
+    assert line.rstrip().endswith(f"{row.value:.3f} ({row.difference:+.3f})*")
+    in_full = robustmed("compare", run, "--all").stdout
+    assert in_full.startswith(printed.partition("For each pair")[0])
+    assert in_full.count("p (Holm)") == 18

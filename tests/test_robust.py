@@ -1,12 +1,13 @@
 """The `robust` recipe option, and how results keep seen corruptions apart."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import TINY, TINY_HEAD, page_data, refusal, results, robustmed
+from helpers import TINY, TINY_HEAD, page_data, page_figure, refusal, results, robustmed, table_rows
 
 from robustbench_med import corrupt
 from robustbench_med.corruptions.corruptor import create_corruptor
@@ -154,16 +155,15 @@ def test_reports_mark_seen_cells_and_name_the_relatives(run):
     for name in ("robustness", "summary"):
         assert Path(f"full/tables/{name}.tex").read_text() == Path(f"again/tables/{name}.tex").read_text()
     caption, _, body = Path("full/tables/robustness.tex").read_text().partition(r"\midrule")
-    assert body.count(r"\ddagger") == 3 * 4  # three seen cells, four metrics
-    assert "mild test" in caption
-    summary = Path("full/tables/summary.tex").read_text().partition(r"\midrule")[2]
-    rows = {line.partition(" &")[0]: r"\ddagger" in line for line in summary.splitlines() if " & " in line}
-    assert rows == {
-        "tiny (unseen)": False,
-        "robust (unseen)": False,
-        "tiny (seen)": False,
-        "robust (seen)": True,
-    }
+    assert body.count(r"\ddagger") == 2 * 2  # two seen cells, two metrics
+    assert Path("full/tables/sweep.tex").read_text().partition(r"\midrule")[2].count(r"\ddagger") == 2
+    assert "relative of shot_noise" in caption
+    rows = [(row[0], r"\ddagger" in row[1]) for row in table_rows("full/tables/summary.tex")]
+    assert rows == [("tiny", False), ("robust", False), ("tiny", False), ("robust", True)]
+    assert re.findall(r"Under (\w+) corruptions", Path("full/tables/summary.tex").read_text()) == [
+        "unseen",
+        "seen",
+    ]
 
     page = Path("full/report.html").read_text()
     assert "robust saw contrast, gaussian_noise in training or calibration." in page
@@ -172,7 +172,7 @@ def test_reports_mark_seen_cells_and_name_the_relatives(run):
     cells = pd.read_csv("full/results.csv").query(
         "method == 'robust' and corruption not in ('clean', 'gaussian_sweep')"
     )
-    means = [each["stats"][1]["nll"][0] for each in data["means"]]
+    means = [page_figure(data, "robust", each, "nll")[0] for each in ("mean-unseen", "mean-seen")]
     assert means == pytest.approx(cells.groupby("seen").nll.mean().tolist(), abs=1e-5)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, TINY_STUDY, make_class_folders, refusal, results, robustmed, stored
+from helpers import ROOT, TINY_STUDY, make_class_folders, refusal, results, robustmed, stored, table_rows
 
 from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.evaluation.sweep import Sweep
@@ -283,7 +283,10 @@ def test_the_papers_sensitivity_study_fills_its_table_at_a_toy_budget(eyes):
     definition = ROOT / "reports/studies/ham10000-sensitivity.toml"
     robustmed("study", definition, "--data", eyes, "--size", 32, "--seeds", 42, *toy)
     table = Path("runs/ham10000-sensitivity/report/tables/sensitivity.tex").read_text()
-    values = [line.split(" & ")[1] for line in table.partition(r"\midrule")[2].splitlines() if " & " in line]
+    values = [
+        row[0].rpartition("=")[2]
+        for row in table_rows("runs/ham10000-sensitivity/report/tables/sensitivity.tex")
+    ]
     assert values == ["1.0", "1.5", "2.0", "0.0001", "0.001", "0.01"]
     assert "may leak" in table
 

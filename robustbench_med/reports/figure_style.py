@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import seaborn as sns
@@ -10,13 +11,15 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 
 from robustbench_med.analysis.analysis import Analysis
 
 SMALLEST_TYPE = 7  # points
 LINE = 9  # points, for a line of that type
 PAGE_HEIGHT = 500  # points; it leaves room for a caption
-_LETTER = 4.3  # points, for a mean letter of that type
+_TITLE_TYPE = 7.5
+_NARROW_LETTER = 3  # points
 _FONT = "DejaVu Sans"  # which matplotlib brings, so that figures are the same everywhere
 _PALETTE = [sns.color_palette("colorblind")[index] for index in (0, 3, 2, 4, 1, 9, 5, 7)] + ["0.1", "indigo"]
 _MARKERS = "os^DvPX<>*"
@@ -40,7 +43,7 @@ def style(letters: Iterable[str]) -> tuple[dict[Any, Any], set[str]]:
         **sns.axes_style("whitegrid"),
         **sns.plotting_context("paper"),
         **dict.fromkeys(sizes, SMALLEST_TYPE),
-        **dict.fromkeys(("axes.titlesize", "figure.titlesize", "figure.labelsize"), SMALLEST_TYPE + 0.5),
+        **dict.fromkeys(("axes.titlesize", "figure.titlesize", "figure.labelsize"), _TITLE_TYPE),
         **dict.fromkeys(("xtick.major.pad", "ytick.major.pad", "axes.labelpad", "axes.titlepad"), 2.5),
         **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
         **dict.fromkeys(("grid.linewidth", "axes.linewidth"), 0.5),
@@ -62,19 +65,29 @@ def width_of(analysis: Analysis) -> float:
     return analysis.presentation.width * 72 / 25.4
 
 
-def room_for(text: str) -> float:
-    """About how wide a text is, in points."""
-    return _LETTER * max(map(len, text.splitlines() or [""]))
+def room_for(text: str, size: float = SMALLEST_TYPE) -> float:
+    """How wide a text is, in points."""
+    font = font_manager.FontProperties(size=size)
+    measure = partial(text_to_path.get_text_width_height_descent, prop=font, ismath=False)
+    return float(max((measure(line)[0] for line in text.splitlines() if line), default=0))
 
 
 def wrapped(text: str, points: float) -> str:
-    return textwrap.fill(text, max(6, int(points / _LETTER)))
+    """A title or label on as many lines as it needs."""
+    for letters in range(min(len(text), int(points / _NARROW_LETTER)), 6, -1):
+        if room_for(lines := textwrap.fill(text, letters), _TITLE_TYPE) <= points:
+            return lines
+    return textwrap.fill(text, 6)
 
 
 def shortened(text: str, points: float) -> str:
     """A label that must stay on one line, without its middle if need be."""
-    most = max(6, int(points / _LETTER))
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+    label = text
+    for kept in range(min(len(text), int(points / _NARROW_LETTER)), 5, -1):
+        if room_for(label) <= points:
+            break
+        label = f"{text[: kept // 2]}…{text[-((kept - 1) // 2) :]}"
+    return label
 
 
 def columns_for(analysis: Analysis, narrowest: float, margin: float) -> int:
@@ -125,7 +138,7 @@ def look(analysis: Analysis, method: str, **overrides: Any) -> dict[str, Any]:
 
 def with_legend(figure: Figure, analysis: Analysis, methods: Sequence[str], **overrides: Any) -> Figure:
     """The figure, made taller by a legend above it."""
-    width, handle = width_of(analysis), 34
+    width, handle = width_of(analysis), 33
     names = [wrapped(each, width - handle - 10) for each in methods]
     columns = min(len(names), max(1, int(width / (handle + max(map(room_for, names))))))
     handles = [Line2D([], [], **look(analysis, method, **overrides)) for method in methods]

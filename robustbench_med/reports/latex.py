@@ -30,11 +30,12 @@ _ENCODER = UnicodeToLatexEncoder(
 )
 # The most that a character takes of Computer Modern's em at 10 pt. Most journals' fonts are narrower.
 _EMS = {
-    **dict.fromkeys("abcdeghknopqsuvxyz", 0.556),
-    **dict.fromkeys("0123456789aogez*↑↓†‡/{}$?", 0.5),
+    **dict.fromkeys("bdhknopquvxy{}", 0.556),
+    **dict.fromkeys("0123456789acegz*↑↓†‡/$?", 0.5),
     **dict.fromkeys("ABCDEFGHJKLNOPQRSTUVXYZw+=<>&@±−σ", 0.785),
-    **dict.fromkeys("frstI()-_ ", 0.395),
-    **dict.fromkeys("ijl.,:;!'[]|", 0.306),
+    **dict.fromkeys("fjrstI()-_ ", 0.395),
+    **dict.fromkeys("il.,:;!'[]|", 0.306),
+    **dict.fromkeys("©®…", 1.4),
 }
 _WIDEST = 1.03
 _STRETCH = {8: 1.063, 7: 1.14}  # its smaller sizes are drawn wider
@@ -77,7 +78,7 @@ def _has_glyph(character: str) -> bool:
     """Whether it is Latin, Greek or a common sign. The encoder writes others with further packages."""
     greek = 0x391 <= ord(character) <= 0x3C9
     common = character.isprintable() and (ord(character) < 0x180 or greek or character in _SIGNS)
-    return common and character not in "«»ÐðÞþĄąĘęĮįŲųĐđĦħĸŉŊŋŦŧ"
+    return common and character not in "«»ÐðÞþĄąĘęĮįŲųĐđĦħĸŉŊŋŦŧ¸ſ"  # noqa: RUF001
 
 
 def document(names: Sequence[str], width: float) -> str:
