@@ -50,6 +50,8 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --no-deps 'imagecorruptions-imaug>=1.1.5'
 	touch $@
 
+# dcurves would hold pandas back through lifelines, which only its survival outcomes need.
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable '.[dev,dicom,onnx,reference,transformers]'
+	$(BIN)/pip install --no-deps 'dcurves>=1.1'
 	touch $(VENV)/.installed $@

@@ -16,14 +16,14 @@ from robustbench_med.analysis.differences import difference
 from robustbench_med.analysis.gate import Rules, gate
 from robustbench_med.analysis.results import Basis, CellResult, ModelResults, Results
 from robustbench_med.core.conditions import Condition
-from robustbench_med.metrics import DEFAULT_BINS, METRICS, Metric
+from robustbench_med.metrics import DEFAULT_BINS, Metric
 from robustbench_med.metrics.sample import checked_sample
 from robustbench_med.metrics.scoring import compute, defined
 from robustbench_med.tasks import DEFAULT_TASK
 
 Logits = NDArray[np.float64]
-WITH_INTERVALS = [each for each in METRICS.values() if each.has_interval]
-WATCHED = [each for each in METRICS.values() if each.tolerance is not None]
+WITH_INTERVALS = [each for each in DEFAULT_TASK.declared_metrics() if each.has_interval]
+WATCHED = [each for each in DEFAULT_TASK.declared_metrics() if each.tolerance is not None]
 SEEDS = (1, 2, 3)
 
 

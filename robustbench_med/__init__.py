@@ -19,6 +19,7 @@ __all__ = [
     "compare",
     "corrupt",
     "ensemble",
+    "errors",
     "evaluate",
     "gate",
     "load_model",
@@ -33,7 +34,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from robustbench_med.api.inference import calibrate, evaluate, load_model
-    from robustbench_med.api.results import compare, ensemble, gate, load_run, plot, report, summarise
+    from robustbench_med.api.results import compare, ensemble, errors, gate, load_run, plot, report, summarise
     from robustbench_med.api.training import train
     from robustbench_med.corruptions.apply import corrupt
     from robustbench_med.corruptions.custom import register_corruption
@@ -46,6 +47,7 @@ _HOMES = {
     "compare": "api.results",
     "corrupt": "corruptions.apply",
     "ensemble": "api.results",
+    "errors": "api.results",
     "evaluate": "api.inference",
     "gate": "api.results",
     "load_model": "api.inference",

@@ -204,7 +204,9 @@ def test_the_ranking_leads_can_be_sorted_and_passes_over_a_collapse(visit, repor
         expect(page.locator("#ranking tbody th")).to_have_text(expected)
     assert page.locator("#ranking tr:has(td:nth-child(3) strong) th").all_inner_texts() == order[:1]
     assert page.locator("strong").count() == page.locator("#ranking strong").count()
-    assert f"Best calibrated on clean images: {order[0]}" in page.locator("#leads").inner_text()
+    assert (
+        f"Best expected calibration error on clean images: {order[0]}" in page.locator("#leads").inner_text()
+    )
 
 
 def test_differences_and_recalls_follow_the_chosen_method_and_condition(visit, reports):
@@ -220,9 +222,8 @@ def test_differences_and_recalls_follow_the_chosen_method_and_condition(visit, r
             for each in re.findall(r"[+−]?\d\.\d{3}", texts[method].split("\t")[1])
         ]
         assert numbers == pytest.approx([row.difference, row.difference_low, row.difference_high], abs=6e-4)
-        assert texts[method].endswith(
-            {method: "better", "net 4": "worse"}.get(row.better, "no clear difference")
-        )
+        verdicts = {method: "better", "net 4": "worse", "constant": "the one ahead has collapsed"}
+        assert texts[method].endswith(verdicts.get(row.better, "no clear difference"))
     assert f"{rows.disagreement['net 0']:.1%}" in page.locator("#of-chosen").inner_text()
     assert page.locator("#recall thead th").all_inner_texts() == ["Class", "net 0", "net 4"]
     recall = cells_of(reports, "ten")[f"recall_{CLASSES[0]}"]["net 0", "fog", 5]

@@ -113,7 +113,7 @@ def test_a_list_of_corruptions_does_not_read_as_another_dataset(awkward):
 def test_ranks_follow_the_metrics_direction_and_pass_over_a_collapse():
     def cells(means, higher, collapsed=()):
         estimates = [Estimate(mean=each) if isinstance(each, float) else each for each in means]
-        return [each.source() for each in ranked(estimates, higher, collapsed)]
+        return [each.source() for each in ranked(estimates, lambda x: -x if higher else x, collapsed)]
 
     leading = Estimate(mean=0.1, lead_p=0.01)
     assert cells([0.2, None, leading, 0.3], False) == [

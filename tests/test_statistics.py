@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, altered, calibrated, make_run, refusal, results, robustmed, sharpened
 from scipy import stats
 from scipy.special import softmax
-from simulation import coverage
+from simulation import WITH_INTERVALS, coverage
 from worlds import World
 
 from robustbench_med import load_run, score
@@ -22,8 +22,6 @@ from robustbench_med.metrics.sample import checked_sample
 from robustbench_med.metrics.scoring import compute
 from robustbench_med.models.checkpoint import header_of
 from robustbench_med.runs.schema import ModelRecord
-
-WITH_INTERVALS = [each for each in METRICS.values() if each.has_interval]
 
 
 def simulated(count, grouped=True):

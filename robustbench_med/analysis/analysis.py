@@ -3,21 +3,27 @@
 from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
+from typing import TypeVar
+
+from pydantic import Field
 
 from robustbench_med.analysis.checks import Verdict
 from robustbench_med.analysis.comparisons import Comparison
+from robustbench_med.analysis.external import External
 from robustbench_med.analysis.leads import MOST_FOR_ALL_PAIRS, Leads, comparisons_for_report, leads_of
 from robustbench_med.analysis.means import Mean, compared_means, mean_of_all
 from robustbench_med.analysis.over_seeds import Estimate, estimate, over_seeds
 from robustbench_med.analysis.presentation import Presentation
 from robustbench_med.analysis.relative_errors import RATIOS, Yardsticks
 from robustbench_med.analysis.results import Results
+from robustbench_med.analysis.subgroups import SubgroupCell, subgroup_cells
 from robustbench_med.core.conditions import Condition, StoredCondition
 from robustbench_med.core.console import note
 from robustbench_med.core.storage import Record, parse_record
 from robustbench_med.metrics.curves import Curves
 
 FORMAT_VERSION = 1
+T = TypeVar("T")
 
 
 class MethodCell(Record):
@@ -50,6 +56,11 @@ class Analysis(Record):
     date: str | None = None
     presentation: Presentation = Presentation()
     gate: Verdict | None = None
+    subgroup_sizes: dict[str, int] = Field(default={})
+    subgroups: dict[str, dict[StoredCondition, dict[str, SubgroupCell]]] = Field(
+        default={}
+    )  # by method first
+    external: tuple[External, ...] = ()
 
     @classmethod
     def load(cls, path: Path) -> "Analysis":
@@ -64,9 +75,8 @@ class Analysis(Record):
         return list(self.method_cells)
 
     def shown_metrics(self, *default: str) -> Sequence[str]:
-        """The metrics that the author chose, else these, else the agreement and the calibration error."""
-        headlines = self.results.headlines
-        return self.presentation.metrics or default or (headlines.agreement, headlines.calibration)
+        """The metrics that the author chose, else these, else the two leading ones."""
+        return self.presentation.metrics or default or self.results.headlines.leading
 
     def estimate(self, method: str, under: Condition | Mean, key: str) -> Estimate | None:
         """A method's figure; None if it is undefined, or was not evaluated with every seed."""
@@ -121,6 +131,10 @@ class Analysis(Record):
                 "against": names.get(self.against or "", self.against),
                 "reference": names.get(self.reference or "", self.reference),
                 "method_cells": cells,
+                "subgroups": _renamed(self.subgroups, names),
+                "external": tuple(
+                    e.model_copy(update={"cells": _renamed(e.cells, names)}) for e in self.external
+                ),
                 "method_means": {new: self.method_means[old] for old, new in names.items()},
                 "comparisons": tuple(comparisons),
             }
@@ -179,8 +193,20 @@ def analyse(results: Results, against: str | None = None, stored_leads: Leads | 
         },
         comparisons=tuple(comparisons),
         reference=reference,
+        subgroup_sizes={name: part.basis.n for name, part in results.subgroups.items()},
+        subgroups={
+            method: {
+                c: subgroup_cells(results, models, c) for c in results.conditions if results.cells(method, c)
+            }
+            for method, models in methods.items()
+            if results.subgroups
+        },
         date=date.today().isoformat(),
     )
+
+
+def _renamed(by_method: Mapping[str, T], names: Mapping[str, str]) -> dict[str, T]:
+    return {new: by_method[old] for old, new in names.items() if old in by_method}
 
 
 def mean_estimates(results: Results, method: str, mean: Mean) -> dict[str, Estimate]:

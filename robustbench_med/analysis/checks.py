@@ -31,6 +31,7 @@ class Check:
     detectable: float | None = None  # the smallest worsening that would be caught 4 times in 5
     bound: float | None = None  # the worse end of the 95% interval of the value, or of the worsening
     undecided: bool = False  # the data cannot tell. Such a check passes, unless the gate is strict
+    subgroup: str | None = None
 
     @classmethod
     def incomplete(cls, model: str, condition: Condition, message: str) -> "Check":
@@ -40,7 +41,7 @@ class Check:
     @property
     def title(self) -> str:
         where = str(Condition(self.corruption, self.severity)) if self.severity else self.corruption
-        return listing(filter(None, [self.model, where, self.metric]))
+        return listing(filter(None, [self.model, where, self.subgroup, self.metric]))
 
     @property
     def outcome(self) -> str:

@@ -1,5 +1,6 @@
 """What `score`, `summary`, `compare` and `ensemble` do, for the command line and the Python API alike."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +10,13 @@ from robustbench_med.analysis.means import warn_of_unshared
 from robustbench_med.analysis.measure import check_has_cells, measure, say_caveats
 from robustbench_med.analysis.methods import method_names
 from robustbench_med.analysis.results import Results
-from robustbench_med.analysis.rows import Row, comparison_rows
+from robustbench_med.analysis.rows import Row, comparison_rows, for_each_part, summary_rows
 from robustbench_med.analysis.sources import read_results
-from robustbench_med.analysis.summaries import Summary, summarise
-from robustbench_med.core.console import note
+from robustbench_med.analysis.summaries import summarise
+from robustbench_med.core.console import note, notes_prefixed
 from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.metrics.intervals import FEWEST_GROUPS
+from robustbench_med.runs import attributes
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.importing import store_imported
 from robustbench_med.runs.run import Run
@@ -26,22 +28,50 @@ from robustbench_med.views.options import Views
 
 
 def score_sources(
-    paths: Sequence[Path], views: Views, bins: int | None, ordinal: bool, out: Path | None, overwrite: bool
+    paths: Sequence[Path],
+    views: Views,
+    bins: int | None,
+    ordinal: bool,
+    out: Path | None,
+    overwrite: bool,
+    keep: Sequence[str] = (),
 ) -> list[Results]:
-    """Score predictions files and runs, each on its own images. `out` stores the files' as one run."""
+    """Score predictions files and runs, each on its own images. `out` stores the files' as one run.
+
+    The attributes to `keep` are stored in that run, or else in the run folders that are scored.
+    """
     if out and (folders := [path for path in paths if path.is_dir()]):
         raise InputError(f"{listing(folders)} is a run already. --out is for predictions files.")
-    runs = views(open_runs(paths, files=True, ordinal=ordinal))
+    opened = open_runs(paths, files=True, ordinal=ordinal)
+    opened = [_with_grades(run) if ordinal and not run.path.is_file() else run for run in opened]
+    if keep and not out and not all(run.path.is_dir() for run in opened):
+        raise InputError("--keep stores attributes in a run folder. Name one: --out RUN")
+    kept = [_attributes_of(run, views, [*keep, *(each.column for each in views.by if out)]) for run in opened]
+    runs = views(opened)
     _check_slots_differ(runs)
-    scored = [measure([_with_grades(run) if ordinal else run], bins=bins, as_stored=True) for run in runs]
+    scored = [measure([run], bins=bins, as_stored=True) for run in runs]
     if empty := [run.path for run, results in zip(runs, scored, strict=True) if not results.models]:
         raise InputError(
             f"The run {listing(empty)} has no finished cell. Repeat the command that started it."
         )
-    if out and (kept := store_imported(runs, out, bins=bins, overwrite=overwrite).bins) not in (None, bins):
-        scored = [measure([run], bins=kept, as_stored=True) for run in runs]  # as every later command will
+    if out:
+        with notes_prefixed(None), warnings.catch_warnings(action="ignore"):  # all was said above
+            storable = views.storable()(opened)
+        if (stored := store_imported(storable, out, bins=bins, overwrite=overwrite).bins) not in (None, bins):
+            scored = [measure([run], bins=stored, as_stored=True) for run in runs]  # as later commands will
+    for run, columns in zip(opened, kept, strict=True):
+        attributes.store(out or run.path, columns, next(run.cells()).ids)
     say_caveats(scored)
     return scored
+
+
+def _attributes_of(run: Run, views: Views, names: Sequence[str]) -> attributes.Attributes:
+    first, known = next(run.cells(), None), dict(run.attributes)
+    if names and first and views.metadata:
+        known |= attributes.from_metadata(views.metadata, first.ids)
+    return attributes.chosen(
+        known, names, views.metadata or run.path, "Give the table that has it: --metadata TABLE"
+    )
 
 
 def _with_grades(run: Run) -> Run:
@@ -63,14 +93,18 @@ def _check_slots_differ(runs: Sequence[Run]) -> None:
 
 def summarise_runs(
     sources: Sequence[RunSource], views: Views, against: str | None
-) -> tuple[Results, list[Summary]]:
-    """The results of runs, and each model's means."""
+) -> tuple[Results, list[Row]]:
+    """The results of runs, and the rows of each model's means."""
     results = read_results(sources, views, as_stored=True)
     if not results.corruptions:
         raise InputError("There are clean results only. Evaluate with --corruption or --suite first.")
     say_caveats([results])
     warn_of_unshared(results)
-    return results, summarise(results, against)
+    return results, rows_of_means(results, against)
+
+
+def rows_of_means(results: Results, against: str | None = None) -> list[Row]:
+    return for_each_part(results, lambda part: summary_rows(part, summarise(part, against)))
 
 
 def compare_runs(
@@ -102,7 +136,13 @@ def compare_runs(
         )
     if any(each.p is not None and not each.counts_seeds for each in comparisons):
         warn("A method with one seed is compared as that one model: another seed may rank differently.")
-    return results, comparison_rows(comparisons, means_to_test(results, conditions))
+    means = means_to_test(results, conditions)
+    return results, for_each_part(
+        results,
+        lambda part: comparison_rows(
+            comparisons if part is results else compare(part, metrics, against, conditions), means
+        ),
+    )
 
 
 def ensemble_runs(

@@ -158,7 +158,11 @@ def _outcome(
 ) -> dict[str, object]:
     outcome: dict[str, object] = {"value": found.first, "against_value": found.second}
     if found.uncertainty:
-        leader = pair[0] if (found.value > 0) == metric.higher_is_better else pair[1]
+        leader: str | None = (
+            pair[0] if metric.badness(found.first) < metric.badness(found.second) else pair[1]
+        )
+        if metric.ideal is not None and (found.first - metric.ideal) * (found.second - metric.ideal) < 0:
+            leader = None  # they differ, but that does not tell which is nearer to an ideal between them
         outcome |= {"interval": found.interval, "p": found.p, "p_holm": p_holm}
         outcome |= {"better": leader if p_holm < ALPHA else None, "counts_seeds": found.counts_seeds}
     return outcome

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from robustbench_med.analysis.results import Figures
-from robustbench_med.metrics.intervals import NEGLIGIBLE, SHARE, Interval, Resampled
+from robustbench_med.metrics.intervals import NEGLIGIBLE, SHARE, Interval, Resampled, widest_difference
 
 ALPHA = 0.05
 # A method's figures of the same conditions, one for each seed. Two methods' seeds have the same key only if
@@ -102,8 +102,7 @@ class Difference:
             low -= unseen + first_bias
         if high >= -NEGLIGIBLE:
             high += unseen + second_bias
-        lowest, highest = self.sides[0].range
-        widest = np.inf if highest is None else highest - lowest
+        widest = widest_difference(self.sides[0].range)
         return max(low, -widest), min(high, widest)
 
     def p_above(self, sign: int) -> float:

@@ -1,12 +1,15 @@
 """What a reader wants first: which method is best, whether its lead is real, and where each breaks."""
 
+import math
 from dataclasses import dataclass
+from itertools import takewhile
 
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.comparisons import Comparison
 from robustbench_med.analysis.means import Mean
 from robustbench_med.analysis.over_seeds import Estimate
 from robustbench_med.core.conditions import CLEAN, Condition
+from robustbench_med.metrics.intervals import NEGLIGIBLE
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def ranking(
     One that has collapsed is left out: always saying the commonest class, at its rate, has an ECE of 0.
     """
     field = {
-        method: analysis.results.metrics[metric].worse_sign * found.mean
+        method: analysis.results.metrics[metric].badness(found.mean)
         for method in analysis.methods
         if method != without
         if (found := analysis.estimate(method, under, metric)) and not analysis.has_collapsed(method, under)
@@ -90,3 +93,35 @@ def weakness(analysis: Analysis, method: str) -> Weakness:
         collapses=[condition for condition, cell in cells.items() if cell.collapsed],
         worst_calibrated=max(errors.items(), key=lambda item: item[1], default=None),
     )
+
+
+@dataclass(frozen=True)
+class Holding:
+    """How far into each corruption a method's share stays near its clean one."""
+
+    floor: float  # the highest multiple of 0.05 that is at least 0.05 below the clean value
+    up_to: list[Condition]  # of each corruption that it falls under later, the last severity before that
+    falls_at_once: list[Condition]  # the mildest severities, where it is below already
+    throughout: list[str]  # the corruptions that it never falls under
+
+
+def holding(analysis: Analysis, method: str, key: str) -> Holding | None:
+    """By the values, not their bounds. None without a clean value that has room to fall."""
+    clean = analysis.estimate(method, CLEAN, key)
+    if clean is None or (floor := math.floor(20 * clean.mean - 1 + NEGLIGIBLE) / 20) <= 0:
+        return None
+    found = Holding(floor, [], [], [])
+    for name in analysis.results.corruptions:
+        tested = {
+            c: each.mean
+            for c in analysis.results.conditions_of(name)
+            if (each := analysis.estimate(method, c, key))
+        }
+        held = list(takewhile(lambda c: tested[c] >= floor - NEGLIGIBLE, tested))  # noqa: B023
+        if held and len(held) == len(tested):
+            found.throughout.append(name)
+        elif held:
+            found.up_to.append(held[-1])
+        elif tested:
+            found.falls_at_once.append(next(iter(tested)))
+    return found

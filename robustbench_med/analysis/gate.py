@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Literal
 
@@ -57,8 +57,14 @@ def gate(run: Results, baseline: Results | None, rules: Rules) -> Verdict:
     checks += [
         Check.incomplete("any model", Condition(name, 0), absent) for name in asked if name not in present
     ]
-    checks += _limits(run, conditions, "max", rules.maxima, rules.strict)
-    checks += _limits(run, conditions, "min", rules.minima, rules.strict)
+    if run.subgroups and not (rules.maxima or rules.minima):
+        raise InputError("With --by, the gate holds limits in every subgroup. Give one, with --min or --max.")
+    for subgroup, part in run.parts.items():
+        found = [
+            *_limits(part, conditions, "max", rules.maxima, rules.strict),
+            *_limits(part, conditions, "min", rules.minima, rules.strict),
+        ]
+        checks += [_in_subgroup(each, subgroup, part, rules.strict) if subgroup else each for each in found]
     if baseline is not None:
         tested = regressions(run, baseline, conditions, tolerances, strict=rules.strict)
         checks, notes = checks + tested.checks, notes + tested.notes + _class_notes(run)
@@ -88,6 +94,8 @@ def _criteria(
             f"Against {listing(baseline.methods)}: no collapse, and no significant worsening by more than "
             f"{listing(allowed, 100)}."
         )
+    if run.subgroups:
+        criteria.append(f"The limits also hold in each of {listing(run.subgroups, 200)}.")
     criteria.append(f"Checked under {listing(rules.corruptions, 100) or 'every condition of the run'}.")
     return (
         [*criteria, "Strict: a check passes only if its confidence bound does."] if rules.strict else criteria
@@ -129,6 +137,19 @@ def _class_notes(run: Results) -> list[str]:
             f"The test set has too few lesions, patients or images of {listing(rare)} to test a change there."
         )
     return notes
+
+
+def _in_subgroup(check: Check, subgroup: str, part: Results, strict: bool) -> Check:
+    """A subgroup that is too small for an interval neither breaks a limit nor is shown to keep it."""
+    check, metric = replace(check, subgroup=subgroup), part.metrics[check.metric or ""]
+    missing = not part.cells(check.model, Condition(check.corruption, check.severity))
+    too_small = (
+        check.bound is None if metric.has_interval else bool(part.basis.rare_classes) or check.value is None
+    )
+    if missing or not too_small:
+        return check
+    message = f"{check.message}; the subgroup ({part.basis.n:,} images) is too small to tell"
+    return replace(check, passed=not strict, undecided=True, message=message)
 
 
 def _limits(

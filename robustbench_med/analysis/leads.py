@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from robustbench_med.analysis.comparisons import Comparison, PairTester, compare
-from robustbench_med.analysis.means import Mean, mean_of_all
+from robustbench_med.analysis.means import Mean, compared_means, mean_of_all
 from robustbench_med.analysis.results import Results
-from robustbench_med.core.conditions import Condition
+from robustbench_med.core.conditions import CLEAN, Condition
 from robustbench_med.metrics.intervals import NEGLIGIBLE
 from robustbench_med.metrics.registry import MetricInfo
 
@@ -20,14 +20,24 @@ def comparisons_for_report(results: Results, reference: str | None) -> list[Comp
     metrics = [each for each in results.metrics.values() if each.has_interval and not each.family]
     comparisons = compare(results, [each.name for each in metrics], reference)
     if reference is not None:
-        tester = PairTester(results)
+        tester, means = PairTester(results), compared_means(results)
+        overall: set[Condition | Mean] = {
+            CLEAN,
+            *means,
+            *(each.conditions[0] for each in means if len(each.conditions) == 1),
+        }
         for metric in metrics:
-            comparisons += _of_leaders(tester, metric, reference)
+            comparisons += _of_leaders(tester, metric, reference, overall)
     return comparisons
 
 
-def _of_leaders(tester: PairTester, metric: MetricInfo, reference: str) -> list[Comparison]:
-    """In each place, its best method against the next ones, until one is as good as a test can tell."""
+def _of_leaders(
+    tester: PairTester, metric: MetricInfo, reference: str, overall: set[Condition | Mean]
+) -> list[Comparison]:
+    """In each place, its best method against the next ones, until one is as good as a test can tell.
+
+    In the `overall` places, where a report names every rival that is as good, it goes on to the last.
+    """
     rivals: dict[str, dict[Condition | Mean, list[str]]] = defaultdict(dict)
     for place in tester.places:
         values = {
@@ -35,7 +45,7 @@ def _of_leaders(tester: PairTester, metric: MetricInfo, reference: str) -> list[
             for method, own in tester.figures.items()
             if (value := mean_of_all(each.values[metric.name] for each in own[place].values())) is not None
         }
-        if ranking := sorted(values, key=lambda method: metric.worse_sign * values[method]):
+        if ranking := sorted(values, key=lambda method: metric.badness(values[method])):
             rivals[ranking[0]][place] = [each for each in ranking[1:] if each != reference]
     rivals.pop(reference, None)
     found = []
@@ -48,7 +58,7 @@ def _of_leaders(tester: PairTester, metric: MetricInfo, reference: str) -> list[
                         c.condition or c.mean: c for c in tester.compare((leader, other), metric)
                     }
                 found.append(comparison := tested[other][place.name if isinstance(place, Mean) else place])
-                if comparison.p_holm in (None, 1):
+                if comparison.p_holm in (None, 1) and place not in overall:
                     break
     return found
 
@@ -57,7 +67,11 @@ def leads_of(results: Results, comparisons: Sequence[Comparison]) -> Leads:
     """For the method that no other is ahead of, its largest corrected p-value against any of them."""
     p_values, behind = defaultdict(list), set()
     for each in comparisons:
-        if each.condition is None or each.difference is None:
+        if (
+            each.condition is None
+            or each.difference is None
+            or results.metrics[each.metric].ideal is not None
+        ):
             continue
         first_is_ahead = results.metrics[each.metric].worse_sign * each.difference < 0
         ahead, other = (each.method, each.against) if first_is_ahead else (each.against, each.method)

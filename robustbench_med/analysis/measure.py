@@ -1,5 +1,6 @@
 """Scores the cells of runs. Every command's figures start here."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from robustbench_med.analysis.results import (
 )
 from robustbench_med.core.classes import match_class
 from robustbench_med.core.conditions import Condition
-from robustbench_med.core.console import note
+from robustbench_med.core.console import note, notes_prefixed
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.keywords import comma_joined
 from robustbench_med.metrics.sample import DEFAULT_BINS, checked_bins
@@ -45,7 +46,7 @@ class _Scored:
 def measure(
     runs: Sequence[Run], *, bins: int | None = None, as_stored: bool = False, names_are_methods: bool = False
 ) -> Results:
-    """Score runs of the same test together, reading each cell once. An unfinished run gets a warning.
+    """Score runs of the same test together, and on any subgroups. An unfinished run gets a warning.
 
     Args:
         bins: of the calibration errors; by default those that the runs were stored with.
@@ -55,6 +56,22 @@ def measure(
     runs, bins = comparable(runs), settled_bins(runs, bins)
     for run in runs:
         run.warn_if_unfinished()
+    if subgroups := next((run.subgroups for run in runs if run.subgroups), {}):
+        runs = [run.in_memory() for run in runs]
+    results = _measured(runs, bins, as_stored, names_are_methods)
+    parts, rests = {}, {}
+    everyone = frozenset[str]().union(*subgroups.values())
+    with warnings.catch_warnings(action="ignore"), notes_prefixed(None):  # all was said of the whole
+        for name, ids in subgroups.items():
+            parts[name] = _measured([run.on_images(ids) for run in runs], bins, as_stored, names_are_methods)
+            if others := everyone - ids:
+                rests[name] = _measured(
+                    [run.on_images(others) for run in runs], bins, as_stored, names_are_methods
+                )
+    return results.model_copy(update={"subgroups": parts, "rests": rests})
+
+
+def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods: bool) -> Results:
     scored, stored = _score_models(runs, bins)
     order = stored if as_stored else [*(slot for run in runs for slot in run.manifest.planned), *stored]
     scored = _in_order(scored, order)
@@ -147,7 +164,7 @@ def warn_of_collapse(all_results: Iterable[Results]) -> None:
     if collapses:
         warn(
             f"Collapse: nearly every prediction is one class for {listing(collapses, 5)}. "
-            "Accuracy there only reflects that class's share; read F1 and kappa."
+            "Accuracy there only reflects that class's share; read the other metrics."
         )
 
 
@@ -210,6 +227,7 @@ def _model_results(
         settings=record.settings(),
         seen_corruptions=tuple(scored.seen_corruptions),
         adapted=record.adapted,
+        threshold=record.threshold,
         files=record.files,
         description=description,
         assumed=assumed,

@@ -65,6 +65,6 @@ def _interval(seeds: Sequence[Figures], metric: MetricInfo) -> Interval | None:
     alone = Uncertainty.of_sum([of_test_set]).margin()
     wider = max(0.0, Uncertainty.of_sum([of_test_set, *of_seeds]).margin() - alone)
     lowest, highest = metric.range
-    return max(lowest, interval[0] - wider), min(
+    return max(-math.inf if lowest is None else lowest, interval[0] - wider), min(
         math.inf if highest is None else highest, interval[1] + wider
     )

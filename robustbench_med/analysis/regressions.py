@@ -12,7 +12,7 @@ from robustbench_med.analysis.results import CellResult, Figures, Results
 from robustbench_med.analysis.worsenings import Evidence, OneSided, Worsening, weigh
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import listing
-from robustbench_med.metrics.intervals import FEWEST_GROUPS, NEGLIGIBLE
+from robustbench_med.metrics.intervals import FEWEST_GROUPS, NEGLIGIBLE, widest_difference
 from robustbench_med.metrics.registry import MetricInfo
 
 _FEWEST_FOUND = 4  # groups. A class that is found in fewer can be lost by chance
@@ -93,7 +93,8 @@ def _look(
         where = Condition(place.name, 0) if isinstance(place, Mean) else place
         for key, tolerance in tolerances.items():
             check = Check("regression", new, *where, key, False, "is undefined", limit=tolerance)
-            metric, found = run.metrics[key], difference(*sides, key)
+            metric = run.metrics[key]
+            found = difference(_as_watched(sides[0], metric), _as_watched(sides[1], metric), key)
             if found and (found.uncertainty or metric.class_name):
                 lost_from = _lost_from(key, *cells[where]) if where is place else 0
                 yield _Change(check, metric, found, _shift(*sides, key), where is not place, lost_from)
@@ -103,6 +104,18 @@ def _look(
                 )
             else:
                 yield check
+
+
+def _as_watched(side: BySeed, metric: MetricInfo) -> BySeed:
+    """The figures, or their distances from the ideal of a metric that has one."""
+    if metric.ideal is None:
+        return side
+    return {
+        seed: Figures(
+            values={}, resamples={metric.name: each.resamples[metric.name].distance_from(metric.ideal)}
+        )
+        for seed, each in side.items()
+    }
 
 
 def _plain_failures(
@@ -163,11 +176,12 @@ def _decided(change: _Change, evidence: Evidence | None, strict: bool) -> Check:
         words += ", but too few images tell"
     elif undecided and unbounded:
         words += "; it has no interval" if bound is None else f"; it may be worse by {bound:.4f}"
+    of_what = "" if change.metric.ideal is None else f"its distance from {change.metric.ideal:g}, "
     return replace(
         change.check,
         passed=not (failed or (undecided and strict)),
         undecided=undecided,
-        message=f"{found.second:.4f} → {found.first:.4f}: {words}",
+        message=f"{of_what}{found.second:.4f} → {found.first:.4f}: {words}",
         value=found.first,
         baseline=found.second,
         p_holm=p,
@@ -182,8 +196,7 @@ def _power_notes(tested: Sequence[tuple[_Change, Evidence]], images: int) -> Ite
         own = [(e.detectable_without_seeds, c) for c, e in tested if c.family == family and not c.is_mean]
         if weak := [(needed, change) for needed, change in own if needed > (change.check.limit or 0)]:
             needed, change = max(weak, key=lambda each: each[0])
-            lowest, highest = change.metric.range
-            needed = needed if highest is None else min(needed, highest - lowest)
+            needed = min(needed, widest_difference(change.metric.range))
             yield (
                 f"The test set ({images:,} images) is too small to detect the {family} tolerance of "
                 f"{change.check.limit:g} in {len(weak)} check(s). There a worsening must reach "

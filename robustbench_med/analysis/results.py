@@ -74,6 +74,7 @@ class ModelResults(Record):
     settings: dict[str, Any] = Field(default={})  # empty if it was not trained here
     seen_corruptions: tuple[str, ...] = ()
     adapted: bool = False  # see `ModelRecord`
+    threshold: float | None = None
     history: tuple[Epoch, ...] = ()
     cost: ModelCost | None = None
     files: dict[str, str] = Field(default={})  # see `ModelRecord`, for these four
@@ -146,6 +147,13 @@ class Results(Record):
     runs: tuple[Provenance, ...] = ()  # none if the results were read from a results.csv
     views: tuple[str, ...] = ()  # the names of those that this command applied
     notes: tuple[str, ...] = ()  # what views have done to the predictions
+    subgroups: dict[str, "Results"] = Field(default={}, exclude=True)  # the same models on each one's images
+    rests: dict[str, "Results"] = Field(default={}, exclude=True)  # and on all the other images
+
+    @property
+    def parts(self) -> "dict[str | None, Results]":
+        """These results under None, and then each subgroup's."""
+        return dict([(None, self), *self.subgroups.items()])
 
     @cached_property
     def methods(self) -> dict[str, list[ModelResults]]:
@@ -166,6 +174,11 @@ class Results(Record):
         if any(model.adapted for model in self.models) and ADAPTED_NOTE not in " ".join(notes):
             notes.append(ADAPTED_NOTE)
         return notes
+
+    @property
+    def has_thresholds(self) -> bool:
+        """Whether these are results at an operating point."""
+        return any(model.threshold is not None for model in self.models)
 
     @property
     def corruptions(self) -> list[str]:
@@ -189,6 +202,8 @@ class Results(Record):
         others = {(model.name, model.seed) for model in self.models} - own
         unfinished = [slot for slot in self.unfinished if (slot.model, slot.seed) not in others]
         fields = {name: getattr(self, name) for name in Results.model_fields}
+        for key in ("subgroups", "rests"):
+            fields[key] = {name: each.arranged(names) for name, each in fields[key].items()}
         return Results.model_validate(
             fields | {"models": models, "conditions": conditions, "unfinished": unfinished}
         )

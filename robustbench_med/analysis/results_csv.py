@@ -12,6 +12,7 @@ from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.differences import ALPHA
 from robustbench_med.analysis.leads import Leads
 from robustbench_med.analysis.results import (
+    ADAPTED_NOTE,
     Basis,
     CellResult,
     ModelCost,
@@ -26,6 +27,7 @@ from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.metrics import DEFAULT_BINS
 from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.tasks import DEFAULT_TASK
+from robustbench_med.tasks.operating_point import OperatingPoint
 
 _COSTS = tuple(name for name in ModelCost.model_fields if name != "setup")
 _WHOLE = ("seed", "n", "bins", "parameters")
@@ -78,10 +80,9 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     families = tuple(f"{each.name}_" for each in DEFAULT_TASK.declared_metrics() if each.per_class)
     table = table.rename(columns=lambda name: name if name.startswith(families) else tables.column_key(name))
     classes = _classes(table, families[0], path)
-    metrics: dict[str, MetricInfo] = {
-        k: each for k, each in DEFAULT_TASK.metrics(classes).items() if k in table
-    }
-    needed = [key for ordinal in (False, True) for key in DEFAULT_TASK.headlines(ordinal).compared]
+    task = OperatingPoint() if {"threshold", "sensitivity"} <= set(table.columns) else DEFAULT_TASK
+    metrics: dict[str, MetricInfo] = {k: each for k, each in task.metrics(classes).items() if k in table}
+    needed = [key for ordinal in (False, True) for key in task.headlines(ordinal).compared]
     if missing := [
         name for name in dict.fromkeys(["model", "corruption", "severity", "n", *needed]) if name not in table
     ]:
@@ -91,13 +92,14 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     for row in rows:
         by_model.setdefault((row["method"], row["seed"]), []).append(row)
     first = rows[0]
+    notes = (row["notes"].replace(ADAPTED_NOTE, "").strip() for row in rows)  # that one follows the methods
     results = Results(
         basis=Basis(classes=classes, **{key: first[key] for key in (*_OF_BASIS, "n", "bins", "ordinal")}),
         metrics=metrics,
-        headlines=DEFAULT_TASK.headlines(first["ordinal"]),
+        headlines=task.headlines(first["ordinal"]),
         conditions=tuple(in_reading_order([row["condition"] for row in rows])),
         models=tuple(_model(own, metrics, others, path) for own in by_model.values()),
-        notes=tuple(dict.fromkeys(row["notes"] for row in rows if row["notes"])),
+        notes=tuple(dict.fromkeys(filter(None, notes))),
     )
     against = {row["against"] for row in rows}
     return results, _leads(rows, results, path), (against.pop() or None) if len(against) == 1 else None
@@ -147,7 +149,12 @@ def _typed_rows(
         for key, each in metrics.items()
         for name in (key, *bound_keys(key), _lead_key(key), each.floor_key)
     ]
-    numeric = [name for name in table.columns if name in (*figures, *_WHOLE, *_COSTS, "severity")]
+    numeric = [
+        name
+        for name in table.columns
+        if name
+        in (*figures, *_WHOLE, *_COSTS, "severity", *(["threshold"] if "sensitivity" in metrics else []))
+    ]
     frame = table.astype(object)
     for name in numeric:
         required = name in ("severity", "n", "bins")
@@ -206,6 +213,7 @@ def _model(
         settings=first["settings"],
         seen_corruptions=first["seen_corruptions"].split(),
         adapted=first["adapted"],
+        threshold=first["threshold"] if "sensitivity" in metrics else None,
         cost=cost,
     )
 

@@ -1,11 +1,13 @@
 """Results as the rows that JSON, DataFrames and results.csv have. The keys are part of the contract."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from robustbench_med.analysis.comparisons import Comparison
 from robustbench_med.analysis.means import Mean
 from robustbench_med.analysis.results import Figures, ModelResults, Results, in_reading_order
+from robustbench_med.analysis.subgroups import SubgroupCell, subgroup_cells
 from robustbench_med.analysis.summaries import Summary
 from robustbench_med.core.conditions import SWEEP, Condition
 from robustbench_med.core.errors import warn
@@ -35,6 +37,7 @@ def cell_row(results: Results, model: ModelResults, condition: Condition) -> Row
     """The row of one model under one condition."""
     cell = model.cells[condition]
     row = {**dict(model.slot(condition)), "n": results.basis.n, **figure_columns(cell, results.metrics)}
+    row |= {} if model.threshold is None else {"threshold": model.threshold}
     return row | {"collapsed": cell.collapse is not None, "seen": cell.seen, "adapted": model.adapted}
 
 
@@ -45,8 +48,52 @@ def result_rows(results: Results, conditions: Sequence[Condition] | None = None)
             warn(f"{min(taken)} is another class's value, so {key} is given without its interval.")
     order = conditions or results.conditions
     return [
-        cell_row(results, model, each) for model in results.models for each in order if each in model.cells
+        row
+        for place, model in enumerate(results.models)
+        for each in order
+        if each in model.cells
+        for row in _with_subgroups(results, place, each)
     ]
+
+
+def _with_subgroups(results: Results, place: int, condition: Condition) -> list[Row]:
+    """A model's row for all the images, and one for each subgroup, with its gaps in the headline metrics."""
+    model = results.models[place]
+    row = cell_row(results, model, condition)
+    if not results.subgroups:
+        return [row]
+    cells = subgroup_cells(results, [model], condition)
+    return [
+        row | {"subgroup": None} | subgroup_columns(results, None),
+        *(
+            cell_row(part, part.models[place], condition)
+            | {"subgroup": name}
+            | subgroup_columns(results, cells[name])
+            for name, part in results.subgroups.items()
+        ),
+    ]
+
+
+def subgroup_columns(results: Results, cell: SubgroupCell | None) -> Row:
+    """The keys that only a subgroup's row fills."""
+    row: Row = {"too_small": bool(cell and cell.too_small), "worst_in": list(cell.worst_in) if cell else []}
+    for key in results.headlines.compared:
+        gap = cell.gaps.get(key) if cell else None
+        row[f"gap_{key}"] = gap and gap.difference
+        row |= zip(bound_keys(f"gap_{key}"), (gap and gap.interval) or (None, None), strict=True)
+    return row
+
+
+def for_each_part(results: Results, rows_of: Callable[[Results], list[Row]]) -> list[Row]:
+    """The rows for all the images and, with the key `subgroup`, those for any subgroups."""
+    rows = rows_of(results)
+    if not results.subgroups:
+        return rows
+    with warnings.catch_warnings(action="ignore"):  # all was said of the whole
+        parts = [
+            row | {"subgroup": name} for name, part in results.subgroups.items() for row in rows_of(part)
+        ]
+    return [*(row | {"subgroup": None} for row in rows), *parts]
 
 
 def merged_rows(all_results: Iterable[Results]) -> list[Row]:

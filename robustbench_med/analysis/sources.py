@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from robustbench_med.analysis.analysis import Analysis, analyse
+from robustbench_med.analysis.external import by_test_set, external_of, name_of
 from robustbench_med.analysis.means import warn_of_unshared
 from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins, warn_of_collapse
 from robustbench_med.analysis.presentation import Choices
@@ -12,8 +14,9 @@ from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.results_csv import read_results_csv
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.runs.comparable import check_same_fit, comparable
+from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import RunSource, open_runs
 from robustbench_med.views.options import Views
 
@@ -33,20 +36,46 @@ def read_against_baseline(
     if {name.lower() for name in corruptions} != {CLEAN.corruption}:
         check_same_fit([*old, *new])
     both = views(comparable([*old, *new]))
+    both = [replace(each, subgroups={}) for each in both[: len(old)]] + both[len(old) :]
     bins = settled_bins(both, None)
     warn_of_collapse([ours := measure(both[len(old) :], bins=bins)])
     return ours, measure(both[: len(old)], bins=bins) if old else None
 
 
-def analyse_chosen(results: Results, against: str | None, choices: Choices) -> Analysis:
-    """Analyse the chosen methods. Any other has no say in a mean or a lead, unless it is `against`."""
+def analyse_runs(
+    runs: Sequence[Run],
+    views: Views,
+    against: str | None,
+    choices: Choices,
+    *,
+    names_are_methods: bool = False,
+) -> Analysis:
+    """Analyse the chosen methods on the first test set, and set any other test sets beside it.
+
+    A method that is not chosen has no say in a mean or a lead, unless it is `against`.
+    """
+    sets = by_test_set(runs)
+    viewed = iter(
+        views.without_subgroups()([run for each in sets for run in each])
+    )  # they share validation runs
+    first, *others = ([next(viewed) for _ in each] for each in sets)
+    results = check_has_cells(measure(views.only_subgroups()(first), names_are_methods=names_are_methods))
+    if others:
+        note(f"The report is on {name_of(first)}, with {listing(map(name_of, others))} as external data.")
+    external = tuple(
+        external_of(
+            name_of(each),
+            measure(each, bins=results.basis.bins, names_are_methods=names_are_methods),
+            results,
+        )
+        for each in others
+    )
     names = choices.names(results)
     if against and not results.method_named(against):  # it may be a new name
         against = next((old for old, new in names.items() if new == against), against)
     needed = {each: each for each in (*names, results.method_named(against or "")) if each}
-    return _presented(
-        analyse(results.arranged(needed) if choices.methods else results, against), names, choices
-    )
+    analysis = analyse(results.arranged(needed) if choices.methods else results, against)
+    return _presented(analysis.model_copy(update={"external": external}), names, choices)
 
 
 def _presented(analysis: Analysis, names: Mapping[str, str], choices: Choices) -> Analysis:
@@ -60,9 +89,9 @@ def read_analysis(
     """The analysis of runs, of a report's folder or analysis.json, or of a results.csv."""
     choices = choices or Choices()
     if (file := saved_file(sources)) is None:
-        analysis = analyse_chosen(read_results(sources, views), against, choices)
+        analysis = analyse_runs(open_runs(sources, external=True), views, against, choices)
     elif views:
-        raise InputError(f"{file} holds no predictions, so they cannot be calibrated. Give the run folders.")
+        raise InputError(f"{file} holds no predictions, so no view can be applied. Give the run folders.")
     else:
         if file.suffix.lower() == ".json":
             analysis = Analysis.load(file)
@@ -70,11 +99,27 @@ def read_analysis(
         else:
             results, leads, stored_against = read_results_csv(file)
             analysis = analyse(results, against or stored_against, leads)
-        analysis = _presented(analysis, choices.names(analysis.results), choices)
+        names = choices.names(analysis.results)
+        _warn_of_untested(analysis, file, names, against)
+        analysis = _presented(analysis, names, choices)
     for caveat in analysis.results.caveats if file else ():
         note(caveat)
     warn_of_unshared(analysis.results)
     return analysis
+
+
+def _warn_of_untested(analysis: Analysis, file: Path, names: Mapping[str, str], against: str | None) -> None:
+    """Saved results cannot be tested again, so say what a new choice would have needed."""
+    if len(names) < len(analysis.methods) and (analysis.reference or not analysis.comparisons):
+        warn(
+            f"{file} holds the leads among all its {len(analysis.methods)} methods, so a lead among just the "
+            "chosen ones is not marked. To test that, give the run folders."
+        )
+    if against and analysis.reference not in (None, analysis.against):
+        warn(
+            f"{file} holds tests against {analysis.reference} alone, so the page's differences stay against "
+            "that. To change it, give the run folders."
+        )
 
 
 def saved_file(sources: Sequence[RunSource]) -> Path | None:

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import pandas as pd
 from torch import nn
@@ -13,6 +13,7 @@ from robustbench_med.api.keywords import (
     ModelKeywords,
     PathLike,
     Runs,
+    ViewKeywords,
     check_keywords,
     data_frame,
     views_of,
@@ -30,7 +31,7 @@ from robustbench_med.models.foreign.classifier import restored_afterwards
 from robustbench_med.records.inference import DEFAULT_DRAWS
 
 AnyModel = PathLike | Classifier | nn.Module
-_NOT_OF_THE_SWEEP = ("model", "out", "overwrite", "calibrate", "fit_on", "method", "options")
+_NOT_OF_THE_SWEEP = ("model", "out", "overwrite", "method", "options", "keep")
 
 
 def load_model(
@@ -99,6 +100,13 @@ def evaluate(
     adapt: str | None = None,
     calibrate: str | None = None,
     fit_on: Runs | None = None,
+    positive: str | int | Sequence[str | int] | None = None,
+    threshold: float | None = None,
+    at_sensitivity: float | None = None,
+    at_specificity: float | None = None,
+    prevalence: float | None = None,
+    by: str | Sequence[str] | None = None,
+    keep: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Evaluate on clean and corrupted images: a row per model and condition, NaN for an undefined metric.
 
@@ -113,11 +121,12 @@ def evaluate(
         transform: a module's own pipeline from a PIL image to a tensor: a Compose, or FILE.py:NAME.
     """
     keywords = {key: value for key, value in locals().items() if key not in _NOT_OF_THE_SWEEP}
-    models, views = _named(model, name), views_of({"calibrate": calibrate, "fit_on": fit_on})
+    of_views: Any = {key: keywords.pop(key) for key in ViewKeywords.__annotations__ if key != "metadata"}
+    models, views = _named(model, name), views_of(of_views)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         stack.enter_context(restored_afterwards([each.model for each in models]))
-        evaluated = evaluate_sweep(prepare_command(models, keywords), folder, overwrite, views)
+        evaluated = evaluate_sweep(prepare_command(models, keywords), folder, overwrite, views, many(keep))
     assert evaluated is not None
     return data_frame(evaluated.rows)
 

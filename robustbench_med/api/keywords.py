@@ -14,7 +14,7 @@ from robustbench_med.views.options import Views
 
 PathLike = str | os.PathLike[str]
 Runs = RunSource | Iterable[RunSource]
-_NOT_FIGURES = ("seed", "better")  # the only keys but figures that can be None in every row
+_NOT_FIGURES = ("seed", "better", "subgroup")  # the only keys but figures that can be None in every row
 
 
 class ViewKeywords(TypedDict, total=False):
@@ -22,6 +22,13 @@ class ViewKeywords(TypedDict, total=False):
 
     calibrate: str | None
     fit_on: Runs | None
+    positive: str | int | Sequence[str | int] | None
+    threshold: float | None
+    at_sensitivity: float | None
+    at_specificity: float | None
+    prevalence: float | None
+    by: str | Sequence[str] | None
+    metadata: PathLike | None
 
 
 class DataKeywords(TypedDict, total=False):
@@ -89,7 +96,7 @@ def run_sources(runs: Runs | None) -> list[RunSource]:
 
 def views_of(keywords: ViewKeywords) -> Views:
     check_keywords(keywords, ViewKeywords)
-    return Views(keywords.get("calibrate"), run_sources(keywords.get("fit_on")))
+    return Views.of({**keywords, "fit_on": run_sources(keywords.get("fit_on"))})
 
 
 def data_frame(rows: Sequence[Row]) -> pd.DataFrame:

@@ -10,9 +10,10 @@ import pandas as pd
 from robustbench_med.analysis import gate as gating
 from robustbench_med.analysis.checks import Verdict
 from robustbench_med.analysis.commands import compare_runs, ensemble_runs, summarise_runs
+from robustbench_med.analysis.errors import DEFAULT_TOP, list_errors
 from robustbench_med.analysis.measure import check_has_cells, measure, say_caveats
 from robustbench_med.analysis.presentation import Choices
-from robustbench_med.analysis.rows import result_rows, summary_rows
+from robustbench_med.analysis.rows import result_rows
 from robustbench_med.analysis.sources import read_against_baseline, read_analysis
 from robustbench_med.api.keywords import PathLike, Runs, ViewKeywords, data_frame, run_sources, views_of
 from robustbench_med.core.errors import InputError
@@ -66,7 +67,7 @@ def load_run(path: PathLike, *, ordinal: bool = False) -> LoadedRun:
 
 def summarise(runs: Runs, *, against: str | None = None, **views: Unpack[ViewKeywords]) -> pd.DataFrame:
     """Each model's means over severities and corruptions, with the keys of `robustmed summary --json`."""
-    return data_frame(summary_rows(*summarise_runs(run_sources(runs), views_of(views), against)))
+    return data_frame(summarise_runs(run_sources(runs), views_of(views), against)[1])
 
 
 def compare(
@@ -90,10 +91,12 @@ def ensemble(
     name: str = DEFAULT_NAME,
     members: str | Iterable[str] = (),
     overwrite: bool = False,
-    **views: Unpack[ViewKeywords],
+    calibrate: str | None = None,
+    fit_on: Runs | None = None,
 ) -> LoadedRun:
     """Store the mean of the runs' models' probabilities as the run `out`, and give that run."""
-    ensemble_runs(run_sources(runs), views_of(views), name, many(members), Path(out), overwrite)
+    views = views_of({"calibrate": calibrate, "fit_on": fit_on})
+    ensemble_runs(run_sources(runs), views, name, many(members), Path(out), overwrite)
     return load_run(out)
 
 
@@ -123,6 +126,11 @@ def gate(
     )
     write_verdict(verdict, Path(junit) if junit else None, Path(markdown) if markdown else None)
     return verdict
+
+
+def errors(run: Runs, *, top: int = DEFAULT_TOP, **views: Unpack[ViewKeywords]) -> pd.DataFrame:
+    """The most confident mistakes, and the images that a corruption flips, as in `robustmed errors`."""
+    return data_frame(list_errors(views_of(views)(open_runs(run_sources(run), files=True)), top))
 
 
 def report(

@@ -46,10 +46,13 @@ def command(
     if as_json:
         print_json(rows)
         return
-    _print_overview(results, rows, against)
-    if in_full or metric or corruption:
-        _print_pairs(results, rows)
-    else:
+    by_part = {name: [row for row in rows if row.get("subgroup") == name] for name in results.parts}
+    for name, own in by_part.items():
+        click.echo(f"{name} ({results.parts[name].basis.n:,} images)\n" if name else "", nl=False)
+        _print_overview(results.parts[name], own, against)
+        if in_full or metric or corruption:
+            _print_pairs(results, own)
+    if not (in_full or metric or corruption):
         click.echo("For each pair and condition, with intervals, add --all, --metric or --corruption.")
 
 
@@ -60,7 +63,7 @@ def _print_overview(results: "Results", rows: Sequence["Row"], against: str | No
     reference = results.method_named(against or "baseline") or next(iter(results.methods))
     own = [row for row in rows if reference in (row["model"], row["against"])]
     metrics = list(dict.fromkeys(row["metric"] for row in own))
-    leading = [key for key in (results.headlines.agreement, results.headlines.calibration) if key in metrics]
+    leading = [key for key in results.headlines.leading if key in metrics]
     metrics = leading if len(metrics) > 2 and len(leading) == 2 else metrics[:2]
     places = list(dict.fromkeys((row["corruption"], row["severity"]) for row in own))
     overall = [each for each in places if not each[1]]  # clean images and the means have no severity

@@ -16,7 +16,7 @@ from robustbench_med.cli.output import print_results
 @click.option(
     "--members", metavar="A,B", help="Only these methods or models.", **options.comma_list(click.STRING)
 )
-@options.view_options
+@options.calibration_view_options
 @options.overwrite_option
 @options.json_option
 def command(

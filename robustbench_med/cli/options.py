@@ -213,20 +213,47 @@ sweep_options = _together(
 
 
 calibration_methods = click.Choice(["temperature", "logistic", "isotonic", "histogram"])
-view_options = _together(
-    click.option(
-        "--calibrate", type=calibration_methods, help="Recalibrate the predictions. Needs --fit-on."
-    ),
+calibration_view_options = _together(
+    click.option("--calibrate", type=calibration_methods, help="Recalibrate the predictions, on validation."),
     click.option(
         "--fit-on", multiple=True, type=Path, metavar="RUN", help="The same models' validation predictions."
     ),
 )
+operating_point_options = _together(
+    click.option(
+        "--positive",
+        metavar="A,B",
+        help="These classes against the rest; 2+ for grades.",
+        **comma_list(click.STRING),
+    ),
+    click.option("--threshold", type=float, metavar="T", help="Flag a risk of T or more. Default: 0.5."),
+    click.option("--at-sensitivity", type=float, metavar="S", help="Or fix it on validation, for this."),
+    click.option("--at-specificity", type=float, metavar="S", help="Or for this."),
+    click.option("--prevalence", type=float, metavar="P", help="Restate PPV, NPV and net benefit for it."),
+)
+views_without_metadata = _together(
+    calibration_view_options,
+    operating_point_options,
+    click.option("--by", multiple=True, metavar="COLUMN[:EDGE,...]", help="Also score each subgroup."),
+)
+view_options = _together(
+    views_without_metadata,
+    click.option("--metadata", type=Path, metavar="TABLE", help="Has columns for --by that the run lacks."),
+)
+keep_option = click.option(
+    "--keep",
+    metavar="A,B",
+    help="Columns to store in the run, beside those of --by.",
+    **comma_list(click.STRING),
+)
 
 
-def take_views(settings: dict[str, Any]) -> "Views":
-    """Take the values of `view_options` out of a command's settings."""
+def take_views(settings: dict[str, Any], *, leave: str = "") -> "Views":
+    """Take the views' options out of a command's settings, but for one that it has another use for."""
     from dataclasses import fields
 
     from robustbench_med.views.options import Views
 
-    return Views(**{field.name: settings.pop(field.name) for field in fields(Views)})
+    return Views.of(
+        {each.name: settings.pop(each.name, None) for each in fields(Views) if each.name != leave}
+    )

@@ -10,7 +10,6 @@ import click
 if TYPE_CHECKING:
     from robustbench_med.analysis.results import Results
     from robustbench_med.analysis.rows import Row
-    from robustbench_med.analysis.summaries import Summary
 
 
 def print_json(value: Any) -> None:
@@ -40,23 +39,82 @@ def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -
         print_json(rows)
         return
     figures: dict[str, str] = {}
+    all_rows, rows = rows, [row for row in rows if not row.get("subgroup")]
     for key, title in _printed(results).items():
         floor = results.metrics[key].floor_key
         figures |= {key: title} | ({floor: "floor"} if floor else {})
     print_by_model(rows, "", {"severity": "Sev", "n": "n"}, figures, "collapsed", results.headlines.tabled)
+    if results.subgroups:
+        _print_subgroups(all_rows, results)
+    if results.has_thresholds:
+        click.echo(results.notes[-1])
 
 
-def print_summary(results: "Results", summaries: Sequence["Summary"]) -> None:
+def _print_subgroups(rows: Sequence["Row"], results: "Results") -> None:
+    """Print each subgroup under a model's first condition, and the worst ones under every condition."""
+    from robustbench_med.core.console import format_value
+    from robustbench_med.runs.schema import with_seed
+
+    titles = {key: results.metrics[key].title for key in results.headlines.leading}
+    for model, group in groupby(
+        (row for row in rows if row.get("subgroup")), lambda row: (row["model"], row["seed"])
+    ):
+        own = list(group)
+        conditions = [
+            f"{row['corruption']} {row['severity']:g}" if row["severity"] else row["corruption"]
+            for row in own
+        ]
+        lines = [
+            [
+                row["subgroup"],
+                str(row["n"]),
+                *(text for key in titles for text in (format_value(row[key]), _interval(row, key))),
+                "too small" if row["too_small"] else "",
+            ]
+            for row, condition in zip(own, conditions, strict=True)
+            if condition == conditions[0]
+        ]
+        header = [
+            "Subgroup",
+            "n",
+            *(text for title in titles.values() for text in (title, "95% interval")),
+            "",
+        ]
+        print_table(f"{with_seed(*model)} by subgroup, {conditions[0]}", header, lines, left=1)
+        worst = [
+            [
+                condition,
+                title,
+                row["subgroup"],
+                format_value(row[key]),
+                format_value(row[f"gap_{key}"]),
+                _interval(row, f"gap_{key}"),
+            ]
+            for row, condition in zip(own, conditions, strict=True)
+            for key, title in titles.items()
+            if key in row["worst_in"]
+        ]
+        if worst:
+            header = ["Condition", "Metric", "Subgroup", "Value", "Gap to the rest", "Corrected interval"]
+            print_table(f"{with_seed(*model)}: the worst subgroup of each column", header, worst, left=3)
+
+
+def print_summary(results: "Results", all_rows: Sequence["Row"]) -> None:
     """Print each model's means and, where a method has several seeds, the methods'."""
-    from robustbench_med.analysis.rows import summary_rows
     from robustbench_med.core.conditions import SWEEP
 
-    rows = summary_rows(results, summaries)
+    rows = [row for row in all_rows if not row.get("subgroup")]
     ratios = {"corruption_error": "CE", "relative_corruption_error": "RelCE", "be": "BE", "rbe": "rBE"}
     known = {key: title for key, title in ratios.items() if any(row[key] is not None for row in rows)}
     print_by_model(
         rows, ", mean over severities", {"cells": "Cells"}, _printed(results) | known, "rbe_unstable"
     )
+    means = {row["corruption"] for row in rows} - set(results.corruptions)
+    if of_parts := [row for row in all_rows if row.get("subgroup") and row["corruption"] in means]:
+        named = [row | {"corruption": f"{row['subgroup']}: {row['corruption']}"} for row in of_parts]
+        models = list(dict.fromkeys((row["model"], row["seed"]) for row in rows))
+        named.sort(key=lambda row: models.index((row["model"], row["seed"])))
+        print_by_model(named, ", by subgroup", {"cells": "Cells"}, _printed(results))
     if SWEEP in results.corruptions and len(results.corruptions) > 1:
         click.echo(f"No mean over corruptions includes {SWEEP}.\n")
     if len(results.models) > len(results.methods):
@@ -120,6 +178,8 @@ def print_by_model(
                 lines.append(["  95% interval", *[""] * len(counts), *intervals, ""])
         name = method if method and names.count((model, seed)) > 1 else model
         mark = " [adapted]" if group[0].get("adapted") and "adapt=" not in name else ""
+        if (threshold := group[0].get("threshold")) is not None:
+            mark += f" at a threshold of {threshold:.6g}"
         print_table(
             (name if seed is None else f"{name} (seed {seed})") + mark + suffix, header, lines, left=1
         )

@@ -58,11 +58,10 @@ def command(
 
     from robustbench_med.compute.ranks import joined
     from robustbench_med.corruptions.custom import load_plugins
-    from robustbench_med.data.dataset import open_dataset
     from robustbench_med.evaluation.options import EvaluationOptions
     from robustbench_med.studies.definition import load_study
     from robustbench_med.studies.runner import report, run_seeds
-    from robustbench_med.studies.seed_plan import plan_seed, seeds_in, with_stored_rng
+    from robustbench_med.studies.seed_plan import open_study_data, plan_seed, seeds_in, with_stored_rng
     from robustbench_med.training.recipe_file import parse_setting
 
     load_plugins(plugin)
@@ -84,9 +83,9 @@ def command(
             ranks=ranks,
         )
         evaluation = with_stored_rng(evaluation, out, seeds or study.seeds)
-        dataset = open_dataset(study.data)
+        dataset, external = open_study_data(study, evaluation)
         known = dict.fromkeys([*study.seeds, *(seeds or ()), *seeds_in(out)])
-        plans = {seed: plan_seed(study, seed, dataset, evaluation, out) for seed in known}
+        plans = {seed: plan_seed(study, seed, dataset, evaluation, out, external) for seed in known}
         chosen = [plans[seed] for seed in dict.fromkeys(seeds or study.seeds)]
         if not dry_run:
             run_seeds(chosen, evaluation, out, overwrite)

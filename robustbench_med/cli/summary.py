@@ -17,10 +17,9 @@ from robustbench_med.cli.output import print_json, print_summary
 def command(runs: tuple[Path, ...], against: str | None, as_json: bool, **settings: Any) -> None:
     """Average runs, or a study, over severities and corruptions, with mCE and MedMNIST-C's BE."""
     from robustbench_med.analysis.commands import summarise_runs
-    from robustbench_med.analysis.rows import summary_rows
 
-    results, summaries = summarise_runs(runs, options.take_views(settings), against)
+    results, rows = summarise_runs(runs, options.take_views(settings), against)
     if as_json:
-        print_json(summary_rows(results, summaries))
+        print_json(rows)
     else:
-        print_summary(results, summaries)
+        print_summary(results, rows)

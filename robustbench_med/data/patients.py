@@ -17,7 +17,7 @@ from robustbench_med.data.source import Source
 from robustbench_med.data.spec import Reading
 
 Columns = dict[str, list[str]]
-_PLACEHOLDERS = ("#n/a", "<na>", "n.a.", "missing", "-1", "-1.0")  # beyond those of `tables.group_values`
+PLACEHOLDERS = ("#n/a", "<na>", "n.a.", "missing", "-1", "-1.0")  # beyond those of `tables.group_values`
 
 
 def with_groups(source: Source, spec: Reading) -> Source:
@@ -31,7 +31,7 @@ def with_groups(source: Source, spec: Reading) -> Source:
     if spec.group_pattern:
         groups["patient in the path"] = _from_pattern(spec.group_pattern, paths)
     known: dict[str, Sequence[str]] = {
-        name: ["" if value in _PLACEHOLDERS else value for value in values] for name, values in groups.items()
+        name: ["" if value in PLACEHOLDERS else value for value in values] for name, values in groups.items()
     }
     nested = with_lesions_of_patients(known)
     if spec.as_released and nested != groups:
@@ -117,12 +117,20 @@ def _from_metadata(
             f"{listing(missed, 3)}."
         )
     joined = rows.set_index(" image").reindex(list(paths), fill_value="")
+    return {f"{name} of {path.name}": joined[name].tolist() for name in joined}, _agreed(table, images, paths)
+
+
+def read_attributes(path: Path, paths: Sequence[str], spec: Reading) -> tuple[Columns, list[str]]:
+    """A table's columns for these images, and the images that it lacks."""
+    table = load(path, spec, labelled=False)
+    column, images = _images_of_rows(table, path, paths, spec)
+    return _agreed(table.drop(columns=column), images, paths), sorted(set(paths) - set(images))
+
+
+def _agreed(table: pd.DataFrame, images: "pd.Series[str]", paths: Sequence[str]) -> Columns:
     by_image = table.groupby(images)
     agreed = by_image.first().where(by_image.nunique() == 1, "").reindex(list(paths), fill_value="")
-    return (
-        {f"{name} of {path.name}": joined[name].tolist() for name in joined},
-        {str(name): agreed[name].tolist() for name in agreed},
-    )
+    return {str(name): agreed[name].tolist() for name in agreed}
 
 
 def _images_of_rows(

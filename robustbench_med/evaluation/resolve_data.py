@@ -185,6 +185,13 @@ def check_leaks(sources: Sequence[ModelSource], data: Dataset, split: str, rows:
                     "Give the data a `split` column, or use held-out images with --split all."
                 )
             continue
+        is_new = not np.isin(data.content, model.trained_on).any()
+        if is_new and split == "test" and not data.own_split:
+            warn(
+                f"{name} was trained on none of {data.record.name}, but is tested on just its test split: "
+                f"{len(data.rows('test')):,} of {len(data.rows('all')):,} images. To test on them all: "
+                f"--split all"
+            )
         seen = int(np.isin(data.content[rows], model.trained_on).sum())
         if not seen or split == "train":
             continue

@@ -2,8 +2,9 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -15,14 +16,19 @@ from robustbench_med.analysis.rows import Row, result_rows
 from robustbench_med.compute.devices import device_name
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
 from robustbench_med.core.version import versions
+from robustbench_med.corruptions.suites import Plan
+from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.sweep import Sweep
+from robustbench_med.runs import attributes
 from robustbench_med.runs.cell_file import read_cell
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, Manifest
 from robustbench_med.runs.writer import ConflictError, RunWriter, open_writer
+from robustbench_med.views.operating_point import positive_classes
 from robustbench_med.views.options import Views
 
 
@@ -34,15 +40,27 @@ class Evaluated(NamedTuple):
     folder: Path
 
 
-def evaluate_sweep(sweep: Sweep, out: Path | None, overwrite: bool, views: Views) -> Evaluated | None:
-    """Store a sweep's predictions, and give their results under the views, with the run folder.
+def evaluate_sweep(
+    sweep: Sweep, out: Path | None, overwrite: bool, views: Views, keep: Sequence[str] = ()
+) -> Evaluated | None:
+    """Store a sweep's predictions, and give their results under the views.
 
     Without `out`, the folder is one under runs/. Ranks other than the leader only compute, and get None.
     """
+    kept = attributes_to_keep(sweep.data, [*(each.column for each in views.by), *keep])
+    check_views(sweep, views, kept)
     with _being_stored(sweep, out, overwrite) as run:
-        if run is None:
-            return None
-        results = measure(views([run]))
+        if run and not views:
+            results = measure([run])
+        elif run:
+            deque(run.cells(), maxlen=0)
+    if views.fitted and not views.fit_on:
+        store_validation(sweep, run.path if run else Path())
+    if run is None:
+        return None
+    attributes.store(run.path, kept, sweep.ids)
+    if views:
+        results = measure(views([RunFolder(run.path).load().only(list(sweep.keys()))]))
     say_caveats([results])
     rows = result_rows(results, sweep.conditions)
     if sweep.own_predictions:
@@ -53,10 +71,31 @@ def evaluate_sweep(sweep: Sweep, out: Path | None, overwrite: bool, views: Views
             for (name, seed), each in found.items()
         }
         for row in rows:
-            row |= by_row.get((row["model"], row["seed"], row["corruption"])) or dict.fromkeys(
-                Agreement.model_fields
-            )
+            key = row["model"], row["seed"], row.get("subgroup") or row["corruption"]
+            row |= by_row.get(key) or dict.fromkeys(Agreement.model_fields)
     return Evaluated(results, rows, run.path)
+
+
+def attributes_to_keep(data: Dataset, names: Sequence[str]) -> attributes.Attributes:
+    advice = "A second table can give it: --metadata TABLE"
+    columns = attributes.chosen(data.attributes, names, data.record.name, advice)
+    return attributes.by_id(data.ids, columns)
+
+
+def check_views(sweep: Sweep, views: Views, kept: attributes.Attributes) -> None:
+    """Refuse views that cannot be applied, before the inference."""
+    if views.fitted and not views.fit_on and sweep.options.split == "all":
+        raise InputError(f"With --split all, no image is left to fit {views.fitted} on. Give --fit-on RUN.")
+    if views.positive:
+        positive_classes(views.positive, sweep.protocol)
+    for division in views.by:
+        division.subgroups({each: kept[division.column][each] for each in sweep.ids})
+
+
+def store_validation(sweep: Sweep, run: Path) -> None:
+    """Store the models' clean predictions for the validation split inside their run's folder."""
+    options = replace(sweep.options, plan=Plan(backend=sweep.options.plan.backend), split="val", limit=None)
+    store_sweep(Sweep(sweep.models, sweep.data, options), RunFolder(run).validation.path, overwrite=True)
 
 
 def store_sweep(sweep: Sweep, out: Path, overwrite: bool) -> None:

@@ -1,6 +1,6 @@
 """Metrics, each declared once. Importing a family's module registers its metrics."""
 
-from robustbench_med.metrics import classification, confidence
+from robustbench_med.metrics import classification, confidence, decisions, risks
 from robustbench_med.metrics.registry import METRICS, Metric, MetricInfo, metric
 from robustbench_med.metrics.sample import DEFAULT_BINS, Sample
 from robustbench_med.metrics.scoring import score
@@ -13,6 +13,8 @@ __all__ = [
     "Sample",
     "classification",
     "confidence",
+    "decisions",
     "metric",
+    "risks",
     "score",
 ]

@@ -119,6 +119,7 @@ def kappa(correct: Floats, count: Floats, labelled: Floats, predicted: Floats) -
 @metric(
     "QWK",
     "quadratically weighted kappa",
+    tasks=["classification"],
     higher_is_better=True,
     explanation="Agreement beyond chance, in which a grade that is further off costs more. 1 is perfect.",
     range=(-1, 1),

@@ -18,8 +18,8 @@ def equal_width_bins(probabilities: Floats, bins: int) -> Indices:
 def _gap_by_bin(sample: Sample) -> Floats:
     """N×bins: each image's correctness less its confidence, in the column of its bin."""
     gaps = np.zeros((len(sample.labels), sample.bins))
-    own_bins = equal_width_bins(sample.confidence, sample.bins)
-    gaps[np.arange(len(gaps)), own_bins] = sample.correct - sample.confidence
+    own_bins = equal_width_bins(sample.stated, sample.bins)
+    gaps[np.arange(len(gaps)), own_bins] = sample.happened - sample.stated
     return gaps
 
 
@@ -47,7 +47,7 @@ def _ece_bias(resampled: Resampled) -> float:
 
 def ece_floor(sample: Sample) -> float:
     """The mean ECE that a perfectly calibrated model with these confidences scores on independent images."""
-    confidence = np.sort(sample.confidence)
+    confidence = np.sort(sample.stated)
     _, starts = np.unique(equal_width_bins(confidence, sample.bins), return_index=True)
     rng = np.random.default_rng(0)
     totals = [
@@ -70,7 +70,7 @@ def ece_floor(sample: Sample) -> float:
 def ece(gaps: Floats, count: Floats) -> Floats:
     """Top-label expected calibration error: Σ share × |accuracy − confidence| over equal-width bins.
 
-    Bins are (lo, hi]. With two classes it is still the predicted class's, not the positive class's.
+    Bins are (lo, hi]. With two classes it is still the predicted class's, unless one is named as positive.
     """
     return np.asarray(np.abs(gaps).sum(axis=1) / count)
 
@@ -84,11 +84,11 @@ def _expected_gap(stated: Floats, happened: Flags, bins: Indices) -> float:
 def equal_mass_ece(sample: Sample) -> float:
     """Top-label ECE over bins that hold equally many images; equal confidences stay in one bin."""
     last_of_bin = (np.arange(1, sample.bins) * len(sample.labels) - 1) // sample.bins
-    bins = np.sort(sample.confidence)[last_of_bin].searchsorted(sample.confidence)
-    return _expected_gap(sample.confidence, sample.correct, bins)
+    bins = np.sort(sample.stated)[last_of_bin].searchsorted(sample.stated)
+    return _expected_gap(sample.stated, sample.happened, bins)
 
 
-@metric("cwECE", "class-wise expected calibration error", higher_is_better=False)
+@metric("cwECE", "class-wise expected calibration error", higher_is_better=False, tasks=["classification"])
 def classwise_ece(sample: Sample) -> float:
     """The mean, over the declared classes, of the ECE of each class's probability."""
     columns = zip(sample.probabilities.T, sample.one_hot.T, strict=True)
@@ -106,8 +106,8 @@ def classwise_ece(sample: Sample) -> float:
 )
 def mce(sample: Sample) -> float:
     """Maximum calibration error: the largest |accuracy − confidence| among ECE's bins."""
-    bins = equal_width_bins(sample.confidence, sample.bins)
-    gaps = np.abs(np.bincount(bins, sample.correct - sample.confidence))
+    bins = equal_width_bins(sample.stated, sample.bins)
+    gaps = np.abs(np.bincount(bins, sample.happened - sample.stated))
     return float((gaps / np.bincount(bins).clip(1)).max())
 
 
@@ -152,6 +152,7 @@ def brier(total: Floats, count: Floats) -> Floats:
 @metric(
     "AURC",
     "area under the risk–coverage curve",
+    tasks=["classification"],
     higher_is_better=False,
     explanation="The mean error as the least confident images are set aside, one by one.",
 )

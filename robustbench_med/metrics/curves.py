@@ -6,10 +6,58 @@ import numpy as np
 
 from robustbench_med.core.storage import Record
 from robustbench_med.metrics.confidence import equal_width_bins, selective_risks
-from robustbench_med.metrics.sample import Sample
+from robustbench_med.metrics.sample import Floats, RiskSample, Sample
 
 COVERAGES = np.arange(1, 51) / 50
+RATES = np.arange(101) / 100
+THRESHOLDS = np.arange(1, 100) / 100
 MOST_CLASSES_DRAWN = 40
+
+
+class RiskCurves(Record):
+    """The points of the plots of one class's risk, on fixed grids, so that seeds can be averaged."""
+
+    roc: list[float]  # the sensitivity at each false-positive rate of `RATES`
+    precision: list[float]  # at each sensitivity of `RATES`
+    benefit: list[float]  # at each of `THRESHOLDS`
+    benefit_of_all: list[float]  # of flagging every image
+    negatives: list[float]  # their shares in 20 equal bins of the risk
+    positives: list[float]
+
+    @classmethod
+    def of(cls, sample: RiskSample) -> "RiskCurves | None":
+        """None unless the sample has both classes. Precision and benefit are at any restated prevalence."""
+        sides = [np.sort(sample.stated[sample.labels == label]) for label in (0, 1)]
+        if not all(map(len, sides)):
+            return None
+        prevalence = sample.prevalence or float(sample.happened.mean())
+
+        def rates(thresholds: Floats) -> list[Floats]:
+            return [1 - side.searchsorted(thresholds) / len(side) for side in sides]
+
+        false, true = rates(np.append(np.unique(sample.stated), np.inf)[::-1])
+        first = true.searchsorted(RATES.clip(1e-9) - 1e-12)  # the highest threshold of each sensitivity
+        found, wrong = prevalence * true[first], (1 - prevalence) * false[first]
+        at_false, at_true = rates(THRESHOLDS)
+        price = (1 - prevalence) * THRESHOLDS / (1 - THRESHOLDS)
+        negatives, positives = (np.histogram(side, 20, (0, 1))[0] / len(side) for side in sides)
+        return cls(
+            roc=np.interp(RATES, false, true).tolist(),
+            precision=(found / (found + wrong)).tolist(),
+            benefit=(prevalence * at_true - price * at_false).tolist(),
+            benefit_of_all=(prevalence - price).tolist(),
+            negatives=negatives.tolist(),
+            positives=positives.tolist(),
+        )
+
+    @classmethod
+    def mean(cls, parts: Sequence["RiskCurves"]) -> "RiskCurves":
+        return cls(
+            **{
+                key: np.mean([getattr(each, key) for each in parts], axis=0).tolist()
+                for key in cls.model_fields
+            }
+        )
 
 
 class Curves(Record):
@@ -20,14 +68,13 @@ class Curves(Record):
     accuracy: list[float | None]
     risks: list[float]  # the error at each of `COVERAGES`
     confusion: list[list[float]] | None  # a row per label, a column per prediction; None for many classes
+    of_risk: RiskCurves | None = None  # at an operating point
 
     @classmethod
     def of(cls, sample: Sample) -> "Curves":
         count, width = sample.probabilities.shape
-        bins = equal_width_bins(sample.confidence, sample.bins)
-        sums = [
-            np.bincount(bins, weights, sample.bins) for weights in (None, sample.confidence, sample.correct)
-        ]
+        bins = equal_width_bins(sample.stated, sample.bins)
+        sums = [np.bincount(bins, weights, sample.bins) for weights in (None, sample.stated, sample.happened)]
         confusion: list[list[float]] | None = None
         if width <= MOST_CLASSES_DRAWN:
             pairs = np.bincount(sample.labels * width + sample.predicted, minlength=width**2)
@@ -41,7 +88,9 @@ class Curves(Record):
         sums = np.mean([part._sums() for part in parts], axis=0)
         matrices = [part.confusion for part in parts if part.confusion is not None]
         confusion = np.mean(matrices, axis=0).tolist() if matrices else None
-        return cls._from_sums(sums.tolist(), np.mean([p.risks for p in parts], axis=0).tolist(), confusion)
+        mean = cls._from_sums(sums.tolist(), np.mean([p.risks for p in parts], axis=0).tolist(), confusion)
+        of_risk = [part.of_risk for part in parts if part.of_risk]
+        return mean.model_copy(update={"of_risk": RiskCurves.mean(of_risk) if of_risk else None})
 
     def _sums(self) -> list[list[float]]:
         totals = [

@@ -10,7 +10,7 @@ from scipy.special import betaincinv, gammaincinv, ndtri, stdtrit
 from robustbench_med.metrics.sample import Floats
 
 Interval = tuple[float, float]
-Range = tuple[float, float | None]  # None is unbounded
+Range = tuple[float | None, float | None]  # None is unbounded
 
 FEWEST_GROUPS = 10  # below this a bootstrap says nothing
 TAIL = 0.025
@@ -67,12 +67,23 @@ class Resampled:
         value, (lowest, highest) = float(self.values[0]), self.range
         if self.variance <= NEGLIGIBLE**2:
             return 1 / min(self.class_groups, default=self.groups)
+        if lowest is None:
+            return float(np.sqrt(self.variance / min(self.class_groups, default=self.groups)))
         room = (value - lowest) * (1 if highest is None else (highest - value) / (highest - lowest))
         return self.variance / room if room > NEGLIGIBLE else 1 / self.groups
 
     def minus(self, other: "Resampled") -> "Resampled":
         """The paired difference from the same metric of other predictions for the same images."""
         return replace(self, rows=self.rows[:1] - other.rows[:1])
+
+    def distance_from(self, ideal: float) -> "Resampled":
+        """How far the metric is from its ideal, on the side that the test set is on."""
+        return replace(
+            self,
+            rows=np.copysign(1, self.values[0] - ideal) * (self.rows[:1] - ideal),
+            range=(None, None),
+            rule=SYMMETRIC,
+        )
 
     def signed(self) -> "Resampled":
         """The gap that the metric is the size of, with its sign. It has no bias."""
@@ -104,6 +115,7 @@ def _bounds_of_a_count(resampled: Resampled, step: float, unseen_errors: int) ->
     limit of those bounds is Poisson's. The exact bounds allow for one error more than was seen.
     """
     value, (lowest, highest) = float(resampled.values[0]), resampled.range
+    assert lowest is not None
     below = (value - lowest) / step
     if highest is None:
         low, high = gammaincinv(below, TAIL), gammaincinv(below + unseen_errors, 1 - TAIL)
@@ -124,6 +136,35 @@ def _bounds_of_unequal_errors(resampled: Resampled, unseen_errors: int) -> Inter
     return _bounds_of_a_count(resampled, resampled.step() * student, unseen_errors)
 
 
+def _symmetric_bounds(resampled: Resampled) -> Interval | None:
+    """Student's bounds, with the degrees of freedom of the rarest class that the metric rests on."""
+    if resampled.variance <= NEGLIGIBLE**2:
+        return None
+    groups, value = min(resampled.class_groups, default=resampled.groups), float(resampled.values[0])
+    margin = float(stdtrit(groups - 1, 1 - TAIL) * np.sqrt(resampled.variance * groups / (groups - 1)))
+    return value - margin, value + margin
+
+
+def bounds_of_difference(
+    first: tuple[float, Interval], second: tuple[float, Interval], *, looks: int = 1
+) -> Interval:
+    """The bounds of one value less an independent other, from their own: MOVER (Zou and Donner, 2008).
+
+    With several `looks`, the margins grow by Bonferroni's rule, so that all of them cover together.
+    """
+    (one, (one_low, one_high)), (other, (other_low, other_high)) = first, second
+    wider = ndtri(TAIL / looks) / ndtri(TAIL)
+    down, up = np.hypot(one - one_low, other_high - other), np.hypot(one_high - one, other - other_low)
+    return float(one - other - wider * down), float(one - other + wider * up)
+
+
+def widest_difference(range: Range) -> float:
+    """The most that two values of a range can differ by."""
+    lowest, highest = range
+    return np.inf if lowest is None or highest is None else highest - lowest
+
+
+SYMMETRIC = IntervalRule(_symmetric_bounds)
 # A share of images, whose errors all count alike. It has bounds at 0 and 1 too, where no resample differs.
 SHARE = IntervalRule(lambda resampled: _bounds_of_a_count(resampled, resampled.step(), 1))
 # The numbers of unseen errors were chosen by benchmarks/simulation.py.

@@ -23,6 +23,7 @@ class MetricInfo(Record):
     higher_is_better: bool
     range: Range
     has_interval: bool
+    ideal: float | None = None  # the best value, if that is not an end of the range
     tolerance: float | None = None  # if set, the gate watches the metric unasked
     floor_key: str | None = None  # the JSON key of what a perfect model would score on so few images
     family: str | None = None  # `recall` for `recall_mel`
@@ -31,7 +32,15 @@ class MetricInfo(Record):
     @property
     def heading(self) -> str:
         """The title, with an arrow that points the better way."""
-        return f"{self.title} {'↑' if self.higher_is_better else '↓'}"
+        return f"{self.title} {self.arrow}"
+
+    @property
+    def arrow(self) -> str:
+        return f"→ {self.ideal:g}" if self.ideal is not None else "↑" if self.higher_is_better else "↓"
+
+    def badness(self, value: float) -> float:
+        """A number by which values are ranked: the least is the best."""
+        return self.worse_sign * value if self.ideal is None else abs(value - self.ideal)
 
     @property
     def worse_sign(self) -> int:
@@ -89,7 +98,8 @@ def metric(
     rests_on: Callable[[Any], ArrayLike] | None = None,
     floor: Callable[[Any], float] | None = None,
     tolerance: float | None = None,
-    tasks: Sequence[str] = ("classification",),
+    tasks: Sequence[str] = ("classification", "operating-point"),
+    ideal: float | None = None,
     explanation: str = "",
 ) -> Callable[[F], F]:
     """Declare a metric under its function's name, which is also its JSON key.
@@ -105,6 +115,7 @@ def metric(
             A class with too few gets no interval, and nor does a mean over it.
         floor: what a perfect model would score on this sample, where that is not the end of the range.
         tolerance: the worsening that the gate allows by default. Without one it is watched only if asked.
+        ideal: its best value, if it can be too high and too low. The gate watches the distance from it.
         explanation: for a report's readers, where the first line of the docstring is too technical.
     """
 
@@ -127,6 +138,7 @@ def metric(
             floor=floor,
             tasks=tuple(tasks),
             explanation=explanation,
+            ideal=ideal,
         )
         return function
 

@@ -43,6 +43,16 @@ class Sample:
     def correct(self) -> Flags:
         return np.asarray(self.predicted == self.labels)
 
+    @property
+    def stated(self) -> Floats:
+        """The probability whose calibration is measured: that of the predicted class."""
+        return self.confidence
+
+    @property
+    def happened(self) -> Flags:
+        """Whether what `stated` is the probability of came true."""
+        return self.correct
+
     @cached_property
     def one_hot(self) -> Flags:
         """The labels as N×C flags."""
@@ -68,6 +78,32 @@ class Sample:
                 outranked = others.searchsorted(ours) + others.searchsorted(ours, "right")  # a tie is half
                 column[side] = outranked / max(1, 2 * len(others))
         return shares
+
+
+@dataclass(frozen=True)
+class RiskSample(Sample):
+    """Two classes, of which the second is the positive one, and a threshold on its probability."""
+
+    threshold: float = 0.5
+    prevalence: float | None = None  # to restate figures for, in place of the sample's own
+
+    @cached_property
+    def predicted(self) -> Indices:
+        """1 where the risk is at or above the threshold."""
+        return (self.stated >= self.threshold).astype(np.int64)
+
+    @cached_property
+    def confidence(self) -> Floats:
+        return np.where(self.predicted, self.stated, 1 - self.stated)
+
+    @property
+    def stated(self) -> Floats:
+        """The risk."""
+        return self.probabilities[:, 1].clip(0, 1)
+
+    @property
+    def happened(self) -> Flags:
+        return np.asarray(self.labels == 1)
 
 
 def normalised(weights: Floats) -> Floats:

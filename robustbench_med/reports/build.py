@@ -7,6 +7,7 @@ from typing import Any
 
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.checks import Verdict
+from robustbench_med.analysis.gap_tables import gap_tables
 from robustbench_med.analysis.presentation import Choices
 from robustbench_med.analysis.results_csv import results_csv
 from robustbench_med.analysis.sources import ANALYSIS_FILE, RESULTS_FILE, read_analysis, saved_file
@@ -48,6 +49,7 @@ def write_report(analysis: Analysis, out: Path, images: Sequence[Path] = ()) -> 
     files = {f"tables/{name}": text.encode() for name, text in tables.items()}
     files["tables.tex"] = latex.document(list(tables), analysis.presentation.width).encode()
     files[RESULTS_FILE] = results_csv(analysis)
+    files |= gap_tables(analysis)
     files[ANALYSIS_FILE] = analysis.saved()
     files["report.html"] = page(analysis, images).encode()
     left_out: dict[str, str] = {}
@@ -68,7 +70,7 @@ def _replace(out: Path, files: dict[str, bytes]) -> None:
         raise InputError(f"{out} has {listing(foreign, 3)}, which no report wrote. Choose another --out.")
     for folder in ("tables", "figures"):
         (out / folder).mkdir(parents=True, exist_ok=True)
-    for stale in (path for folder in ("tables", "figures") for path in (out / folder).iterdir()):
+    for stale in (path for folder in ("", "tables", "figures") for path in (out / folder).iterdir()):
         if (name := stale.relative_to(out).as_posix()) in earlier and name not in files:
             stale.unlink()
     for name, content in {_INDEX: "\n".join(files).encode(), **files}.items():

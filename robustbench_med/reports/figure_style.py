@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -121,12 +121,16 @@ def panels(
 
 
 def look(analysis: Analysis, method: str, **overrides: Any) -> dict[str, Any]:
-    """A method's colour, marker and dashes. No two of 70 methods share the last two."""
-    index = analysis.methods.index(method)
+    """A method's colour, marker and dashes."""
+    return look_of(analysis.methods.index(method), **overrides)
+
+
+def look_of(index: int, **overrides: Any) -> dict[str, Any]:
+    """The look of one of several lines. Any two of 20 differ in grey, with their dashes or without."""
     colour = _PALETTE[index % len(_PALETTE)]
     return {
         "color": colour,
-        "marker": _MARKERS[index % len(_MARKERS)],
+        "marker": _MARKERS[(index + index // len(_MARKERS)) % len(_MARKERS)],
         "linestyle": _DASHES[index % len(_DASHES)],
         "markersize": 3.2,
         "markeredgewidth": 0.6,
@@ -137,11 +141,16 @@ def look(analysis: Analysis, method: str, **overrides: Any) -> dict[str, Any]:
 
 
 def with_legend(figure: Figure, analysis: Analysis, methods: Sequence[str], **overrides: Any) -> Figure:
-    """The figure, made taller by a legend above it."""
+    """The figure, made taller by a legend of methods above it."""
+    return with_key(figure, analysis, {method: look(analysis, method, **overrides) for method in methods})
+
+
+def with_key(figure: Figure, analysis: Analysis, looks: Mapping[str, dict[str, Any]]) -> Figure:
+    """The figure, made taller by a legend of these lines above it."""
     width, handle = width_of(analysis), 33
-    names = [wrapped(each, width - handle - 10) for each in methods]
+    names = [wrapped(each, width - handle - 10) for each in looks]
     columns = min(len(names), max(1, int(width / (handle + max(map(room_for, names))))))
-    handles = [Line2D([], [], **look(analysis, method, **overrides)) for method in methods]
+    handles = [Line2D([], [], **each) for each in looks.values()]
     spacing = {
         "handlelength": 3,
         "columnspacing": 1,

@@ -12,10 +12,20 @@ from numpy.typing import NDArray
 
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
-from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import digest
-from robustbench_med.metrics.curves import COVERAGES, MOST_CLASSES_DRAWN, Curves
-from robustbench_med.reports import wording
+from robustbench_med.metrics.curves import COVERAGES, MOST_CLASSES_DRAWN
+from robustbench_med.reports import clinical_figures, wording
+from robustbench_med.reports.figure_parts import (
+    MOST_LINES,
+    LeftOut,
+    check_lines,
+    curves_under,
+    label_below,
+    mean_or_nan,
+    metric_title,
+    where,
+)
 from robustbench_med.reports.figure_style import (
     LINE,
     PAGE_HEIGHT,
@@ -30,14 +40,10 @@ from robustbench_med.reports.figure_style import (
     wrapped,
 )
 
-_MOST_LINES = 20  # methods in one panel
+_COLLAPSE = "† predicts nearly one class"
 _MOST_BANDS = 3
 _MOST_RECALLS = 50
 _CELL = 19  # points: what a figure such as 0.55 needs
-
-
-class LeftOut(InputError):
-    """The results hold something for a figure, but it could not be read. The message says why."""
 
 
 # Each of these gives None if the results hold nothing for it. `about` is a metric's key or a condition.
@@ -73,7 +79,7 @@ def _file_name(key: str) -> str:
 
 def _pages(analysis: Analysis, kind: Kind, about: object) -> Iterator[Figure]:
     """The figure or, if its methods' panels are too tall for a page, as many figures as they need."""
-    methods, count = analysis.methods, min(len(analysis.methods), _MOST_LINES)
+    methods, count = analysis.methods, min(len(analysis.methods), MOST_LINES)
     if not kind.panel_per_method:
         yield from filter(None, [kind.draw(analysis, about, methods)])
         return
@@ -88,46 +94,16 @@ def _pages(analysis: Analysis, kind: Kind, about: object) -> Iterator[Figure]:
         methods = methods[count:]
 
 
-def _curves(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> dict[str, Curves]:
-    cells = {method: analysis.method_cells[method].get(condition) for method in methods}
-    return {method: cell.curves for method, cell in cells.items() if cell and cell.curves}
-
-
-def _mean(analysis: Analysis, method: str, condition: Condition, metric: str) -> float:
-    return found.mean if (found := analysis.estimate(method, condition, metric)) else np.nan
-
-
-def _where(condition: Condition) -> str:
-    return "on clean images" if condition.is_clean else f"under {wording.condition_title(condition)}"
-
-
-def _metric_title(analysis: Analysis, key: str) -> str:
-    metric = analysis.results.metrics[key]
-    return f"{wording.spelled_out(metric)} {metric.heading[-1]}"
-
-
-def _check_lines(methods: Sequence[str]) -> None:
-    if len(methods) > _MOST_LINES:
-        raise LeftOut(
-            f"{len(methods)} methods are too many for one panel; choose {_MOST_LINES} with --method"
-        )
-
-
-def _label_below(figure: Figure, analysis: Analysis, text: str) -> None:
-    figure.supxlabel(label := wrapped(text, 0.93 * width_of(analysis)))
-    figure.set_figheight(figure.get_figheight() + LINE * label.count("\n") / 72)
-
-
 def _degradation(analysis: Analysis, metric: str, methods: Sequence[str]) -> Figure | None:
     """Bands are for a few methods only, and not for two seeds, whose interval is far wider than any gap."""
     results = analysis.results
     if not (names := results.corruptions):
         return None
-    _check_lines(methods)
+    check_lines(methods)
     titles = [wording.corruption_title(name) + (" ‡" if results.seen_by(name) else "") for name in names]
     figure, axes = panels(analysis, titles, 75, 70 if len(names) > 6 else 95, sharey=True)
     banded = len(methods) <= _MOST_BANDS and all(len(results.methods[each]) != 2 for each in methods)
-    has_bands = False
+    has_bands = has_collapses = False
     for axis, name in zip(axes, names, strict=True):
         conditions = [CLEAN, *results.conditions_of(name)]
         steps = [each.severity for each in conditions]
@@ -136,20 +112,30 @@ def _degradation(analysis: Analysis, metric: str, methods: Sequence[str]) -> Fig
             (line,) = axis.plot(
                 steps, [each.mean if each else np.nan for each in found], **look(analysis, method)
             )
+            for condition, each in zip(conditions, found, strict=True):
+                if each and analysis.has_collapsed(method, condition):
+                    beside: dict[str, Any] = {
+                        "xytext": (2, 2),
+                        "textcoords": "offset points",
+                        "in_layout": False,
+                    }
+                    axis.annotate("†", (condition.severity, each.mean), color=line.get_color(), **beside)
+                    has_collapses = True
             if banded and any(each and each.interval for each in found):
                 low, high = np.transpose([(each and each.interval) or (np.nan, np.nan) for each in found])
                 axis.fill_between(steps, low, high, color=line.get_color(), alpha=0.13, linewidth=0)
                 has_bands = True
         axis.xaxis.set_major_locator(MaxNLocator(3) if name == SWEEP else MaxNLocator(6, integer=True))
-    figure.supylabel(wrapped(_metric_title(analysis, metric), 72 * figure.get_figheight() - 15), ma="center")
+    figure.supylabel(wrapped(metric_title(analysis, metric), 72 * figure.get_figheight() - 15), ma="center")
     below = [
         "Severity" + (", or σ of the sweep" if SWEEP in names else "") if names != [SWEEP] else "σ",
         "0 is clean",
     ]
     below += ["bands are 95% intervals"] if has_bands else []
+    below += [_COLLAPSE] if has_collapses else []
     if seers := dict.fromkeys(method for name in names for method in results.seen_by(name)):
         below.append(f"‡ seen by {listing(seers, 3)}")
-    _label_below(figure, analysis, "; ".join(below))
+    label_below(figure, analysis, "; ".join(below))
     return with_legend(figure, analysis, methods)
 
 
@@ -176,7 +162,7 @@ def _heatmap(analysis: Analysis, metric: str, methods: Sequence[str]) -> Figure 
     steps = sorted({each.severity for name in names for each in results.conditions_of(name)})
     grids = {
         method: np.array(
-            [[_mean(analysis, method, Condition(n, step), metric) for step in steps] for n in names]
+            [[mean_or_nan(analysis, method, Condition(n, step), metric) for step in steps] for n in names]
         )
         for method in analysis.methods
     }
@@ -186,23 +172,30 @@ def _heatmap(analysis: Analysis, metric: str, methods: Sequence[str]) -> Figure 
     labels = [wording.corruption_title(name.rpartition("/")[2] if one_list else name) for name in names]
     labels = [shortened(each, 0.38 * width_of(analysis)) for each in labels]
     seen = any(map(results.seen_by, names))
-    across, margin = (_CELL + 4 * seen) * len(steps) + 8, max(map(room_for, labels)) + 6
+    collapsed = any(
+        analysis.has_collapsed(m, Condition(n, step)) for m in methods for n in names for step in steps
+    )
+    across, margin = (_CELL + 4 * (seen + collapsed)) * len(steps) + 8, max(map(room_for, labels)) + 6
     if across + margin > width_of(analysis):
         raise LeftOut(f"{len(steps)} severities need a larger --width")
     figure, axes = panels(analysis, methods, max(across, 60), 10.5 * len(names) + 18, margin, sharey=True)
-    scale = {"vmin": np.nanmin(everything), "vmax": np.nanmax(everything)}
+    badness = np.vectorize(results.metrics[metric].badness)
+    scale = {"vmin": np.nanmin(badness(everything)), "vmax": np.nanmax(badness(everything))}
+
+    def text(method: str, condition: Condition) -> str:
+        if (found := analysis.estimate(method, condition, metric)) is None:
+            return ""
+        marks = ("†" if analysis.has_collapsed(method, condition) else "") + ("‡" if found.seen else "")
+        return f"{found.mean:z.2f}{marks}"
+
     for axis, method in zip(axes, methods, strict=True):
-        marks = ["‡" if method in results.seen_by(name) else "" for name in names]
-        texts = [
-            ["" if np.isnan(value) else f"{value:z.2f}{mark}" for value in row]
-            for row, mark in zip(grids[method], marks, strict=True)
-        ]
-        colours = "viridis" if results.metrics[metric].higher_is_better else "viridis_r"
-        _grid(axis, grids[method], texts, cmap=colours, **scale)
+        texts = [[text(method, Condition(name, step)) for step in steps] for name in names]
+        _grid(axis, badness(grids[method]), texts, cmap="viridis_r", **scale)
         axis.set_xticks(range(len(steps)), [f"{step:g}" for step in steps])
         axis.set_yticks(range(len(names)), labels)
-    below = f"{_metric_title(analysis, metric)} by severity; lighter is better"
-    _label_below(figure, analysis, below + ("; ‡ seen in training or calibration" if seen else ""))
+    below = f"{metric_title(analysis, metric)} by severity; lighter is better"
+    below += f"; {_COLLAPSE}" if collapsed else ""
+    label_below(figure, analysis, below + ("; ‡ seen in training or calibration" if seen else ""))
     return figure
 
 
@@ -210,13 +203,13 @@ def _recall(analysis: Analysis, condition: Condition, methods: Sequence[str]) ->
     keys = {each.class_name: key for key, each in analysis.results.metrics.items() if each.family == "recall"}
     if not keys or condition not in analysis.results.conditions:
         return None
-    _check_lines(methods)
+    check_lines(methods)
     if len(keys) > _MOST_RECALLS:
         raise LeftOut(f"{len(keys)} classes do not fit a page; results.csv has their recalls")
     height = 25 + min(9 * _MOST_RECALLS, len(keys) * (LINE + min(len(methods), 8)))
-    figure, (axis,) = panels(analysis, [f"Recall {_where(condition)}"], 1, height)
+    figure, (axis,) = panels(analysis, [f"Recall {where(condition)}"], 1, height)
     for index, method in enumerate(methods):
-        values = [_mean(analysis, method, condition, key) for key in keys.values()]
+        values = [mean_or_nan(analysis, method, condition, key) for key in keys.values()]
         places = np.arange(len(keys)) + 0.7 * ((index + 0.5) / len(methods) - 0.5)
         axis.plot(values, places, **look(analysis, method, linestyle=""))
     axis.set_yticks(range(len(keys)), [shortened(str(name), 0.35 * width_of(analysis)) for name in keys])
@@ -225,7 +218,7 @@ def _recall(analysis: Analysis, condition: Condition, methods: Sequence[str]) ->
 
 
 def _reliability(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> Figure | None:
-    if not (by_method := _curves(analysis, condition, methods)):
+    if not (by_method := curves_under(analysis, condition, methods)):
         return None
     figure, axes = panels(analysis, list(by_method), 75, 85 if len(by_method) > 2 else 140, sharey=True)
     for axis, (method, curves) in zip(axes, by_method.items(), strict=True):
@@ -238,16 +231,19 @@ def _reliability(analysis: Analysis, condition: Condition, methods: Sequence[str
         axis.plot(confidence[used], accuracy[used], **look(analysis, method, linestyle="-"))
         axis.set(xlim=(0, 1.03), ylim=(0, 1.03))
         axis.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
-    figure.supylabel("Accuracy")
-    _label_below(figure, analysis, f"Confidence {_where(condition)}; bars are the shares of images")
+    stated, observed = (
+        ("Risk", "Share of positives") if analysis.results.has_thresholds else ("Confidence", "Accuracy")
+    )
+    figure.supylabel(observed)
+    label_below(figure, analysis, f"{stated} {where(condition)}; bars are the shares of images")
     return figure
 
 
 def _risk(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> Figure | None:
-    if not (by_method := _curves(analysis, condition, methods)):
+    if analysis.results.has_thresholds or not (by_method := curves_under(analysis, condition, methods)):
         return None
-    _check_lines(methods)
-    figure, (axis,) = panels(analysis, [f"Risk and coverage {_where(condition)}"], 1, 140)
+    check_lines(methods)
+    figure, (axis,) = panels(analysis, [f"Risk and coverage {where(condition)}"], 1, 140)
     for index, (method, curves) in enumerate(by_method.items()):
         axis.plot(COVERAGES, curves.risks, markevery=(index % 10, 10), **look(analysis, method))
     axis.set(xlabel="Share of images kept, most confident first", ylabel="Error")
@@ -256,7 +252,7 @@ def _risk(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> F
 
 def _confusion(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> Figure | None:
     """Colour is the share of a label's images. Counts are written where they fit."""
-    if not (by_method := _curves(analysis, condition, methods)):
+    if not (by_method := curves_under(analysis, condition, methods)):
         return None
     classes, width = analysis.results.basis.classes, width_of(analysis)
     if not (
@@ -286,7 +282,7 @@ def _confusion(analysis: Analysis, condition: Condition, methods: Sequence[str])
         )
         axis.set_yticks(range(len(classes)), labels)
     figure.supylabel("Label")
-    _label_below(figure, analysis, f"Prediction {_where(condition)}; darker is more of the label's images")
+    label_below(figure, analysis, f"Prediction {where(condition)}; darker is more of the label's images")
     return figure
 
 
@@ -296,7 +292,7 @@ def _training(analysis: Analysis, metric: str, methods: Sequence[str]) -> Figure
     epochs = [epoch for model in models for epoch in model.own_history if metric in epoch.validation]
     if not (stages := list(dict.fromkeys(epoch.stage for epoch in epochs))):
         return None
-    _check_lines(trained := list(dict.fromkeys(model.method for model in models)))
+    check_lines(trained := list(dict.fromkeys(model.method for model in models)))
     figure, axes = panels(analysis, [f"Training the {stage}" for stage in stages], 95, 110, sharey=True)
     for axis, stage in zip(axes, stages, strict=True):
         for model in models:
@@ -306,7 +302,7 @@ def _training(analysis: Analysis, metric: str, methods: Sequence[str]) -> Figure
                 own = look(analysis, model.method, markevery=max(1, len(values) // 8))
                 axis.plot(range(1, len(values) + 1), np.array(values, float), **own)
         axis.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    figure.supylabel(wrapped(f"{_metric_title(analysis, metric)} on validation", 110), ma="center")
+    figure.supylabel(wrapped(f"{metric_title(analysis, metric)} on validation", 110), ma="center")
     figure.supxlabel("Epoch")
     return with_legend(figure, analysis, trained)
 
@@ -319,4 +315,9 @@ KINDS = {
     "reliability": Kind(_reliability, of_a_metric=False, panel_per_method=True),
     "risk-coverage": Kind(_risk, of_a_metric=False),
     "confusion": Kind(_confusion, of_a_metric=False, panel_per_method=True),
+    "roc": Kind(clinical_figures.roc, of_a_metric=False, panel_per_method=True),
+    "precision-recall": Kind(clinical_figures.precision_recall, of_a_metric=False, panel_per_method=True),
+    "decision-curve": Kind(clinical_figures.decision_curve, of_a_metric=False),
+    "risks": Kind(clinical_figures.risks, of_a_metric=False, panel_per_method=True),
+    "subgroups": Kind(clinical_figures.forest, of_a_metric=False),
 }

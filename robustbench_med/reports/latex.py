@@ -11,6 +11,7 @@ _OURS = {
     "|": r"\textbar{}",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
+    "→": r"$\to$",
     "†": r"$\dagger$",
     "‡": r"$\ddagger$",
     "±": r"$\pm$",

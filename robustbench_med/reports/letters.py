@@ -16,10 +16,11 @@ from robustbench_med.reports.figure_style import style
 def styled(analysis: Analysis, *, with_tables: bool) -> Iterator[None]:
     """Set matplotlib's style for these results."""
     results = analysis.results
-    everywhere = [*analysis.methods, *results.corruptions]
+    everywhere = [*analysis.methods, *results.corruptions, *analysis.subgroup_sizes]
     in_figures = [*everywhere, *results.basis.classes]
     in_tables = [*everywhere, analysis.presentation.data_name or results.basis.dataset] if with_tables else []
     in_tables += [results.metrics[key].title for key in analysis.presentation.metrics if with_tables]
+    in_tables += [each.name for each in analysis.external if with_tables]
     settings, missing = style("".join(in_figures))
     faults = {
         "LaTeX tables give them as code points, since pdflatex lacks them": list(

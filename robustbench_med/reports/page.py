@@ -17,7 +17,8 @@ from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.version import __version__
 from robustbench_med.metrics import METRICS
 from robustbench_med.reports import wording
-from robustbench_med.reports.sections import SECTIONS, Json, Page, Scope
+from robustbench_med.reports.page_content import Json, Page, Scope
+from robustbench_med.reports.sections import SECTIONS
 
 
 def page(analysis: Analysis, images: Sequence[Path]) -> str:
@@ -60,6 +61,8 @@ def _shared_data(about: Page) -> Json:
                 "words": wording.spelled_out(each),
                 "meaning": METRICS[name].meaning if (name := each.family or key) in METRICS else "",
                 "higher": each.higher_is_better,
+                "ideal": each.ideal,
+                "arrow": each.arrow,
                 "floor": each.floor_key,
             }
             for key, each in about.metrics.items()
@@ -110,7 +113,13 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple | np.ndarray):
         return [_plain(each) for each in value]
     if isinstance(value, float):
-        return (
-            (int(value) if value.is_integer() else round(float(value), 6)) if math.isfinite(value) else None
-        )
+        return _rounded(float(value)) if math.isfinite(value) else None
     return value
+
+
+def _rounded(value: float) -> float:
+    """Six decimals, which the page then rounds to the same three as the tables have."""
+    rounded = round(value, 6)
+    if round(rounded * 1e6) % 1000 == 500:
+        return rounded + math.copysign(1e-7, round(value, 3) - rounded)
+    return int(rounded) if rounded.is_integer() else rounded

@@ -1,5 +1,6 @@
 """The tables of a report, each within the paper's width."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.means import Mean, kept_apart
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
 from robustbench_med.core.errors import listing
-from robustbench_med.reports import settings_tables, wording
+from robustbench_med.reports import clinical_tables, settings_tables, wording
 from robustbench_med.reports.table_layout import Block, Column, Entry, Table
 from robustbench_med.reports.table_parts import Captioned, figures_under, metric_columns, ranked, rows_of
 
@@ -22,6 +23,9 @@ def paper_tables(analysis: Analysis) -> dict[str, str]:
         "summary": _summary,
         "robustness": _robustness,
         "sweep": _sweep,
+        "operating-point": clinical_tables.operating_point,
+        "subgroups": clinical_tables.subgroups,
+        "external": clinical_tables.external,
         "ablation": settings_tables.ablation,
         "sensitivity": settings_tables.sensitivity,
         "cost": settings_tables.cost,
@@ -40,7 +44,7 @@ def _block_per_metric(
         ]
     return [
         Block(
-            f"{wording.spelled_out(each)} {each.heading[-1]}",
+            f"{wording.spelled_out(each)} {each.arrow}",
             rows_of(analysis.methods, columns_of(each.name)),
         )
         for each in metrics
@@ -89,7 +93,7 @@ def _corruptions(analysis: Analysis) -> Captioned | None:
             ]
         estimates = [analysis.over_severities(method, under, key) for method in methods]
         collapsed = [analysis.has_collapsed(method, under) for method in methods]
-        return ranked(estimates, results.metrics[key].higher_is_better, collapsed)
+        return ranked(estimates, results.metrics[key].badness, collapsed)
 
     blocks = _block_per_metric(analysis, lambda key: [column(under, key) for _, under in places])
     table = Table("corruptions", "Method" if len(methods) > 1 else "", [each for each, _ in places], blocks)
@@ -169,7 +173,9 @@ def _summary(analysis: Analysis) -> Captioned | None:
         collapsed = [analysis.has_collapsed(method, mean) for method in methods]
         columns = [figures_under(analysis, methods, mean, key) for key in metrics]
         columns += [
-            ranked([by_method[m][mean.name].relative_errors.get(key) for m in methods], False, collapsed)
+            ranked(
+                [by_method[m][mean.name].relative_errors.get(key) for m in methods], operator.pos, collapsed
+            )
             for key in ratios
         ]
         heading = f"{wording.capitalised(wording.under(mean))} ({len(mean.conditions)} conditions)"

@@ -25,7 +25,7 @@ def draw_plot(
 ) -> Figure:
     """The figure of a kind, for a metric or under a condition."""
     results = analysis.results
-    if (metric := metric or results.headlines.agreement) not in results.metrics:
+    if (metric := metric or results.headlines.leading[0]) not in results.metrics:
         raise unknown("metric", metric, results.metrics)
     about = metric if KINDS[kind].of_a_metric else _condition(results, corruption, severity)
     with styled(analysis, with_tables=False):

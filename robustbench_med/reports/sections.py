@@ -5,93 +5,23 @@ The function gives what those show, as `content`; or None, and then the page has
 """
 
 import base64
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import seaborn as sns
 
 from robustbench_med.analysis import findings
 from robustbench_med.analysis.analysis import Analysis
-from robustbench_med.analysis.means import Mean, kept_apart
-from robustbench_med.core.conditions import SWEEP, Condition
+from robustbench_med.analysis.means import Mean
+from robustbench_med.core.conditions import SWEEP
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.metrics.curves import COVERAGES, MOST_CLASSES_DRAWN
-from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.reports import wording
+from robustbench_med.reports.clinical_sections import decisions, external, subgroups, threshold
+from robustbench_med.reports.page_content import Json, Page, Scope
 from robustbench_med.reports.verdict import headline
 
-Json = dict[str, Any]
-Scope = Condition | Mean
 NOT_TESTED = "not tested"
-
-
-@dataclass(frozen=True)
-class Page:
-    """What the sections are made from."""
-
-    analysis: Analysis
-    images: Sequence[Path]
-
-    @property
-    def is_of_one(self) -> bool:
-        return len(self.analysis.methods) == 1
-
-    @property
-    def default_title(self) -> str:
-        methods = self.analysis.methods
-        return f"Robustness and calibration of {methods[0] if self.is_of_one else f'{len(methods)} methods'}"
-
-    @cached_property
-    def means(self) -> list[Mean]:
-        return kept_apart(self.analysis.means)
-
-    @cached_property
-    def scopes(self) -> list[Scope]:
-        """All that a reader can choose as the condition: clean images, the means, and the corruptions."""
-        conditions = self.analysis.results.conditions
-        return [
-            *(c for c in conditions if c.is_clean),
-            *self.means,
-            *(c for c in conditions if not c.is_clean),
-        ]
-
-    @property
-    def overall(self) -> list[Scope]:
-        """The scopes that lead the page."""
-        return [each for each in self.scopes if isinstance(each, Mean) or each.is_clean]
-
-    @cached_property
-    def metrics(self) -> dict[str, MetricInfo]:
-        """Those that a reader can choose."""
-        chosen = self.analysis.presentation.metrics
-        return {
-            key: each
-            for key, each in self.analysis.results.metrics.items()
-            if not each.family or key in chosen
-        }
-
-    @cached_property
-    def references(self) -> list[str]:
-        """The methods that the others can be shown against."""
-        if self.analysis.reference in self.analysis.methods:
-            return [self.analysis.reference]
-        return [] if self.is_of_one or self.analysis.reference else self.analysis.methods
-
-    def marks(self, method: str, scope: Scope) -> str:
-        conditions = scope.conditions if isinstance(scope, Mean) else [scope]
-        seen = any(cell.seen for each in conditions for cell in self.analysis.results.cells(method, each))
-        return ("†" if self.analysis.has_collapsed(method, scope) else "") + ("‡" if seen else "")
-
-    def by_method_and_scope(self, part: Callable[[Any], object]) -> list[list[object]]:
-        """A part of each cell's curves; None for a mean, and where there are none."""
-        cells = (
-            [own.get(each) if isinstance(each, Condition) else None for each in self.scopes]
-            for own in self.analysis.method_cells.values()
-        )
-        return [[part(cell.curves) if cell and cell.curves else None for cell in own] for own in cells]
 
 
 def _where(scope: Scope) -> str:
@@ -132,14 +62,13 @@ def ranking(page: Page) -> Json | None:
     if page.is_of_one:
         return None
     analysis, results = page.analysis, page.analysis.results
-    questions = {
-        "Best agreement": results.headlines.agreement,
-        "Best calibrated": results.headlines.calibration,
-    }
     leads = [
-        {"question": f"{question} {_where(scope)}", "answer": _lead(analysis, scope, key)}
+        {
+            "question": f"Best {results.metrics[key].words} {_where(scope)}",
+            "answer": _lead(analysis, scope, key),
+        }
         for scope in page.overall
-        for question, key in questions.items()
+        for key in analysis.shown_metrics()
     ]
     notes = _notes(page)
     if any(len(models) == 1 for models in results.methods.values()):
@@ -196,8 +125,10 @@ def differences(page: Page) -> Json | None:
     return {"left_out": "", "pairs": found, "disagreements": disagreements}
 
 
-def weaknesses(page: Page) -> Json:
-    """Where each method breaks."""
+def weaknesses(page: Page) -> Json | None:
+    """Where each method breaks. At an operating point, `threshold` says so."""
+    if page.analysis.results.has_thresholds:
+        return None
     rows = {}
     for method in page.analysis.methods:
         found = findings.weakness(page.analysis, method)
@@ -231,8 +162,10 @@ def metrics(page: Page) -> Json:
 
 def confidence(page: Page) -> Json:
     """Reliability, and risk against coverage."""
-    curves = page.by_method_and_scope(lambda each: each.model_dump(exclude={"confusion"}))
-    return {"curves": curves, "coverages": COVERAGES, "stored": any(map(any, curves))}
+    curves = page.by_method_and_scope(lambda each: each.model_dump(exclude={"confusion", "of_risk"}))
+    results = page.analysis.results
+    positive = results.basis.classes[1] if results.has_thresholds else None
+    return {"curves": curves, "coverages": COVERAGES, "stored": any(map(any, curves)), "positive": positive}
 
 
 def classes(page: Page) -> Json:
@@ -289,12 +222,16 @@ SECTIONS: dict[str, Callable[[Page], Json | None]] = {
     each.__name__: each
     for each in (
         overview,
+        threshold,
         controls,
         ranking,
         differences,
         weaknesses,
+        decisions,
         degradation,
         heatmap,
+        subgroups,
+        external,
         metrics,
         confidence,
         classes,

@@ -1,5 +1,6 @@
 """The tables that come from the methods' settings and costs: Tables 3, 8 and 4 of Wu and Gao (MIDL 2026)."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -95,7 +96,9 @@ def cost(analysis: Analysis) -> Captioned | None:
     for key, title, unit, digits in _COSTS:
         values = [getattr(each, key) for each in measured.values()]
         estimates = [None if value is None else Estimate(mean=value / unit) for value in values]
-        columns.append(ranked(estimates, title.endswith("↑"), digits=digits))
+        columns.append(
+            ranked(estimates, operator.neg if title.endswith("↑") else operator.pos, digits=digits)
+        )
     setups = "; ".join(dict.fromkeys(each.setup for each in measured.values()))
     heads = [Column(title) for _, title, _, _ in _COSTS]
     table = Table("cost", "Method", heads, [Block("", rows_of(list(measured), columns))], align="r")

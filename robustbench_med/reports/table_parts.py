@@ -1,6 +1,6 @@
 """What the tables share: ranked figures, and captions that explain just the marks that are used."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from robustbench_med.analysis.analysis import Analysis
@@ -66,7 +66,7 @@ def number(value: float, digits: int = 3) -> str:
 
 def ranked(
     estimates: Sequence[Estimate | None],
-    higher_is_better: bool,
+    badness: Callable[[float], float],
     collapsed: Sequence[bool] = (),
     digits: int = 3,
 ) -> list[Entry]:
@@ -75,16 +75,15 @@ def ranked(
     A method that has collapsed gets no rank, and where only two are ranked, none is second.
     """
     out = list(collapsed) or [False] * len(estimates)
-    field = [
-        round(each.mean, digits) for each, is_out in zip(estimates, out, strict=True) if each and not is_out
-    ]
-    order = sorted(set(field), reverse=higher_is_better)
+    printed = [round(badness(round(each.mean, digits)), digits) if each else None for each in estimates]
+    field = [each for each, is_out in zip(printed, out, strict=True) if each is not None and not is_out]
+    order = sorted(set(field))
     entries = []
-    for each, is_out in zip(estimates, out, strict=True):
-        if each is None:
+    for each, own, is_out in zip(estimates, printed, out, strict=True):
+        if each is None or own is None:
             entries.append(Entry())
             continue
-        place = None if is_out or len(order) < 2 else order.index(round(each.mean, digits))
+        place = None if is_out or (len(order) < 2 and not any(out)) else order.index(own)
         marks = {"*": each.leads and not is_out and len(field) > 1, "†": is_out, "‡": each.seen}
         entries.append(
             Entry(
@@ -103,7 +102,7 @@ def figures_under(
     """The methods' ranked figures of one metric."""
     return ranked(
         [analysis.estimate(method, under, key) for method in methods],
-        analysis.results.metrics[key].higher_is_better,
+        analysis.results.metrics[key].badness,
         [analysis.has_collapsed(method, under) for method in methods],
     )
 

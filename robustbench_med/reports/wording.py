@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from robustbench_med.analysis.analysis import Analysis
+from robustbench_med.analysis.findings import holding
 from robustbench_med.analysis.means import Mean
 from robustbench_med.analysis.results import Results
-from robustbench_med.core.conditions import SWEEP, Condition
+from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
 from robustbench_med.core.errors import listing
 from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.runs.seen import is_seen, relatives
@@ -50,7 +51,7 @@ def condition_title(condition: Condition) -> str:
 
 def spelled_out(metric: MetricInfo) -> str:
     """A metric's name in words, with the abbreviation that tables use where that is not plain from them."""
-    plain = metric.title.lower() in metric.words.lower()
+    plain = metric.family or metric.title.lower() in metric.words.lower()
     return capitalised(metric.words) + ("" if plain else f" ({metric.title})")
 
 
@@ -89,8 +90,9 @@ def _seeds(results: Results) -> str:
         tuple(sorted(m.seed for m in models if m.seed is not None)) for models in results.methods.values()
     }
     if len(seeds) > 1:
-        return "seeds: " + listing(
-            (f"{len(models)} for {name}" for name, models in results.methods.items()), 20
+        counts = {name: len(models) for name, models in results.methods.items()}
+        return listing(
+            (f"{count} seed{'s' if count > 1 else ''} of {name}" for name, count in counts.items()), 20
         )
     numbers = seeds.pop()
     return (
@@ -141,3 +143,36 @@ def what_means_are_over(results: Results, means: Sequence[Mean]) -> list[str]:
     if SWEEP in results.corruptions and all(mean.benchmark != SWEEP for mean in means):
         sentences.append("The Gaussian sweep is in no mean.")
     return sentences
+
+
+def thresholds(results: Results, method: str) -> str:
+    """A method's threshold, or its seeds'."""
+    own = dict.fromkeys(f"{model.threshold:.6g}" for model in results.methods[method])
+    return f"{'its seeds’ thresholds' if len(own) > 1 else 'a threshold'} of {listing(own, 10)}"  # noqa: RUF001
+
+
+def how_it_holds(analysis: Analysis, method: str, key: str) -> str:
+    """As in "Sensitivity is 0.91 on clean images, and stays at 0.85 or more up to defocus blur 2"."""
+
+    def lower(title: str) -> str:
+        return title if title.startswith(("JPEG", "Gauss")) else title[:1].lower() + title[1:]
+
+    words = capitalised(analysis.results.metrics[key].words)
+    if (clean := analysis.estimate(method, CLEAN, key)) is None:
+        return f"{words} is not known on clean images."
+    start = f"{words} is {clean.mean:.3f} on clean images"
+    if (found := holding(analysis, method, key)) is None:
+        return f"{start}."
+    up_to, at_once = (
+        listing((lower(condition_title(c)) for c in each), 25) for each in (found.up_to, found.falls_at_once)
+    )
+    throughout = listing((lower(corruption_title(each)) for each in found.throughout), 25)
+    holds = [up_to and f"up to {up_to}", throughout and f"at every tested severity of {throughout}"]
+    if not any(holds):
+        return (
+            f"{start}, and below {found.floor:.2f} already at {at_once}."
+            if at_once
+            else f"{start}; it was not tested under corruption."
+        )
+    falls = f"; it is below that already at {at_once}" if at_once else ""
+    return f"{start}, and stays at {found.floor:.2f} or more {', and '.join(filter(None, holds))}{falls}."

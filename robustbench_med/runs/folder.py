@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import atomic_write, exclusive_file, parse_record
+from robustbench_med.runs import attributes
 from robustbench_med.runs.cell_file import file_name, read_cell
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import FORMAT_VERSION, Cell, Cost, Manifest, Slot
@@ -30,11 +31,23 @@ class RunFolder:
     def profile_path(self) -> Path:
         return self.path / "profile.json"
 
+    @property
+    def validation(self) -> "RunFolder":
+        """Where the same models' clean validation predictions are, if they were made for a view."""
+        return RunFolder(self.path / "validation")
+
     def load(self) -> Run:
         """The run, whose cells are read only when they are asked for."""
         manifest = self.manifest()
         unfinished = [slot for slot in manifest.planned if not self.cell_path(slot).exists()]
-        return Run(self.path, manifest, partial(self._cells_of, manifest), unfinished, self.costs())
+        return Run(
+            self.path,
+            manifest,
+            partial(self._cells_of, manifest),
+            unfinished,
+            self.costs(),
+            attributes=attributes.stored(self.path),
+        )
 
     def manifest(self) -> Manifest:
         if self.path.is_file():

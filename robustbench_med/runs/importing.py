@@ -45,7 +45,12 @@ def run_of_cells(path: Path, cells: Sequence[Cell], *, ordinal: bool) -> Run:
         planned=tuple(cell.slot for cell in cells),
         versions=versions(),
     )
-    return Run(path, manifest, lambda: iter(cells))
+    agreed = {
+        name: own
+        for name, own in first.attributes.items()
+        if all(cell.attributes.get(name) == own for cell in cells)
+    }  # a column that differs between models or conditions is not about the images
+    return Run(path, manifest, lambda: iter(cells), attributes=agreed)
 
 
 def store_imported(runs: Sequence[Run], out: Path, *, bins: int | None, overwrite: bool) -> Manifest:

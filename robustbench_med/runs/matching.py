@@ -77,7 +77,7 @@ def on_images_of(run: Run, imported: Run) -> Run:
                 f"{path} and {run.path} label {len(other):,} images differently: "
                 f"{listing((ours.ids[row] for row in other), 3)}. Check the file's ids and labels."
             )
-        cells.append(replace(taken, ids=ours.ids, groups=ours.groups))
+        cells.append(replace(taken, ids=ours.ids, groups=ours.groups, attributes={}))
     if further := imported.manifest.protocol.n - len(ours.ids):
         note(f"{further:,} images of {path} are not in {run.path}, and are left out.")
     return run_of_cells(path, cells, ordinal=False)

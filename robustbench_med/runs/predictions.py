@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +57,10 @@ def read_predictions(path: Path, *, need_labels: bool = True) -> list[Cell]:
             f"The few values of 'group' in {path} are taken for lesions or patients. "
             "If they are not, rename it."
         )
-    cells = []
+    cells, others = (
+        [],
+        [name for name in table.columns if name not in (*scores, *_SLOT_COLUMNS, "id", "label")],
+    )
     for slot, rows in _slots(table, path):
         part = table.iloc[rows]
         ids = part["id"].tolist() if "id" in table else [str(number) for number in range(len(rows))]
@@ -65,7 +69,9 @@ def read_predictions(path: Path, *, need_labels: bool = True) -> list[Cell]:
                 f"{path} has the same id in rows {listing(repeats)}, for {slot}. Keep one row per image, "
                 f"or tell the rows apart with the columns {listing(_SLOT_COLUMNS)}."
             )
-        cells.append(Cell(slot, classes, ids, _groups(part, ids), labels[rows], probabilities[rows]))
+        further = {name: dict(zip(ids, part[name], strict=True)) for name in others}
+        cell = Cell(slot, classes, ids, _groups(part, ids), labels[rows], probabilities[rows])
+        cells.append(replace(cell, attributes=further))
     return cells
 
 

@@ -1,7 +1,7 @@
 """A run: predictions for one test set, whether from a folder, a file, a sweep or a view."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from robustbench_med.core.errors import InputError, listing, warn
@@ -18,7 +18,14 @@ class Run:
     unfinished: Sequence[Slot] = ()  # asked for, but never computed
     costs: Sequence[Cost] = ()
     views: Sequence[str] = ()  # the names of those that it has passed through since it was opened
-    notes: Sequence[str] = ()  # what they have done, in sentences; whole once the cells have been read
+    notes: Sequence[str] = ()  # what they have done, in sentences
+    attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by column, then by id
+    validation: Mapping[tuple[str, int | None], Cell] = field(
+        default_factory=dict
+    )  # by model, for fitted views
+    subgroups: Mapping[str, frozenset[str]] = field(
+        default_factory=dict
+    )  # the ids of each, to be scored apart
 
     def model_of(self, slot: Slot) -> ModelRecord:
         if (record := self.manifest.model_of(slot)) is None:
@@ -45,6 +52,20 @@ class Run:
             cells=lambda: (cell for cell in self.cells() if cell.slot in wanted),
             unfinished=[slot for slot in self.unfinished if slot in wanted],
         )
+
+    def on_images(self, ids: Container[str]) -> "Run":
+        """The run on just those of its images."""
+
+        def part(cell: Cell) -> Cell:
+            return cell.take([row for row, each in enumerate(cell.ids) if each in ids])
+
+        first = next(self.cells(), None)
+        return replace(self.changed(part, n=len(part(first).ids) if first else 0), subgroups={})
+
+    def in_memory(self) -> "Run":
+        """The same run, which reads its cells no more."""
+        cells = list(self.cells())
+        return replace(self, cells=lambda: iter(cells))
 
     def in_class_order(self, classes: tuple[str, ...]) -> "Run":
         """The same run, with the same classes in another order."""

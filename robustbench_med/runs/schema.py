@@ -75,6 +75,7 @@ class ModelRecord(Record):
     fingerprint: str | None = None  # as `weights`, but without a trial's outputs, so equal on every machine
     seen: tuple[str, ...] = ()  # corruptions that it has met beside those in its header
     adapted: bool = False  # to each condition, on validation images under that condition
+    threshold: float | None = None  # that a view has given it
     members: tuple[str, ...] = ()  # of an ensemble
     files: dict[str, str] = {}  # noqa: RUF012 - the SHA-256 of each that it was read from, by name
 
@@ -213,6 +214,7 @@ class Cell:
     probabilities: Outputs  # a column per class
     extras: Mapping[str, Floats] = field(default_factory=dict)  # a value per image
     task: Task = DEFAULT_TASK
+    attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # of a predictions file, by id
 
     def sorted_by_id(self) -> "Cell":
         return self.take(sorted(range(len(self.ids)), key=self.ids.__getitem__))

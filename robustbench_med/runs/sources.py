@@ -13,10 +13,16 @@ from robustbench_med.runs.run import Run
 
 RunSource = str | os.PathLike[str] | Run
 ENSEMBLES = "ensembles"  # the folder of a study that has them
+EXTERNAL = "external-"  # begins the name of a study's run on other data
 
 
-def open_runs(sources: Iterable[RunSource], *, files: bool = False, ordinal: bool = False) -> list[Run]:
-    """The runs, each of them once. With `files`, predictions files are taken too, as `ordinal` says."""
+def open_runs(
+    sources: Iterable[RunSource], *, files: bool = False, ordinal: bool = False, external: bool = False
+) -> list[Run]:
+    """The runs, each of them once. With `files`, predictions files are taken too, as `ordinal` says.
+
+    With `external`, a study's folder also stands for its runs on external data.
+    """
     runs: dict[object, list[Run]] = {}
     for source in sources:
         if isinstance(source, Run):
@@ -26,7 +32,9 @@ def open_runs(sources: Iterable[RunSource], *, files: bool = False, ordinal: boo
         elif files and not Path(source).is_dir():
             runs[Path(source).resolve()] = import_file(Path(source), ordinal=ordinal)
         else:
-            runs |= {path.resolve(): [RunFolder(path).load()] for path in _run_folders(Path(source))}
+            runs |= {
+                path.resolve(): [RunFolder(path).load()] for path in _run_folders(Path(source), external)
+            }
     if not runs:
         raise InputError("Give at least one run.")
     return [run for each in runs.values() for run in each]
@@ -39,15 +47,22 @@ def open_runs_and_files(sources: Iterable[RunSource]) -> list[Run]:
     return [on_images_of(first, run) if first and run.path.is_file() else run for run in runs]
 
 
-def _run_folders(path: Path) -> list[Path]:
+def _run_folders(path: Path, external: bool) -> list[Path]:
     """The folder itself or, if it is a study's, its seeds' runs on the test split, and its ensembles."""
     manifests = [] if RunFolder(path).manifest_path.exists() else list(path.glob("seed-*/*/manifest.json"))
     if not manifests:
         return [path]
     folders = sorted((each.parent for each in manifests), key=lambda each: (len(str(each)), each))
+    elsewhere = [each for each in folders if each.name.startswith(EXTERNAL)]
+    folders = [each for each in folders if each not in elsewhere] or elsewhere
     if len(names := sorted({each.name for each in folders})) > 1 and "test" not in names:
         raise InputError(f"The study {path} has the runs {listing(names)}. Choose: {path}/seed-*/{names[0]}")
     chosen = [each for each in folders if len(names) == 1 or each.name == "test"]
     chosen += [each.parent for each in path.glob(f"{ENSEMBLES}/{chosen[0].name}/manifest.json")]
+    if external and chosen[0].name == "test":
+        chosen += [
+            *elsewhere,
+            *(each.parent for each in sorted(path.glob(f"{ENSEMBLES}/{EXTERNAL}*/manifest.json"))),
+        ]
     note(f"{path} is a study: reading {listing(each.relative_to(path) for each in chosen)}.")
     return chosen

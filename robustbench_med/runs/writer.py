@@ -7,6 +7,7 @@ from pathlib import Path
 
 from robustbench_med.core.errors import DamagedError, InputError, listing, warn
 from robustbench_med.core.storage import atomic_write, exclusive
+from robustbench_med.runs import attributes
 from robustbench_med.runs.cell_file import read_cell, read_key, write_cell
 from robustbench_med.runs.comparable import (
     card_changes,
@@ -108,6 +109,10 @@ def _reconcile(
 
     if changes := protocol_changes(old.protocol, new.protocol, strict=True) + card_changes(old, new):
         discard(list(planned), f"results of another protocol ({'; '.join(changes)})")
+        if old.protocol.images != new.protocol.images:
+            (folder.path / attributes.FILE).unlink(missing_ok=True)
+        for path in (*folder.validation.cell_paths(), folder.validation.manifest_path):
+            path.unlink(missing_ok=True)
         return new
 
     models = {(model.name, model.seed): model for model in old.models}

@@ -1,5 +1,6 @@
 """Reads a study file. All that can be checked without the data is checked here."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from robustbench_med.data.readers import is_name
 from robustbench_med.data.spec import PATH_KEYS, DataSpec
 from robustbench_med.metrics import METRICS
 from robustbench_med.studies.entries import Entry, GivenModels, Table, read_methods
+from robustbench_med.views.options import Views
 
 
 class _File(Table):
@@ -28,8 +30,19 @@ class _File(Table):
     data: dict[str, Any] = Field(default={})
     set: dict[str, Any] = Field(default={})
     evaluate: dict[str, Any] = Field(default={})
+    views: dict[str, Any] = Field(default={})
+    external: dict[str, dict[str, Any]] = Field(default={})
     report: dict[str, Any] = Field(default={})
     methods: dict[str, dict[str, Any]] = Field(min_length=1)
+
+
+class _Views(Table):
+    positive: str | int | list[str | int] | None = None
+    threshold: float | None = None
+    at_sensitivity: float | None = None
+    at_specificity: float | None = None
+    prevalence: float | None = None
+    by: str | list[str] | None = None
 
 
 class _Report(Table):
@@ -62,6 +75,8 @@ class Study:
     plan: Plan
     against: str | None
     report: Choices
+    views: Views
+    external: Mapping[str, DataSpec]  # further test sets, each taken whole
 
 
 def load_study(
@@ -90,8 +105,12 @@ def load_study(
                 for each in METRICS.values()
             ):
                 raise unknown("metric", key, METRICS)
+        views = Views.of(validated(_Views, file.views, "[views] table").model_dump())
+        external = {name: _external(name, table, folder) for name, table in file.external.items()}
         choices = Choices.of(report.model_dump() | {"metric": report.metrics})
-        return Study(file.seeds, entries, ensembles, spec, wanted, plan, file.against, choices)
+        return Study(
+            file.seeds, entries, ensembles, spec, wanted, plan, file.against, choices, views, external
+        )
 
 
 def _data(table: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any]) -> DataSpec:
@@ -102,6 +121,15 @@ def _data(table: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any]) 
     if "location" not in (keys := keys | dict(overrides)):
         raise InputError('It names no data. Give --data, or location = "PATH" under [data].')
     return validated(DataSpec, keys, "[data] table")
+
+
+def _external(name: str, table: Mapping[str, Any], folder: Path) -> DataSpec:
+    with within(f"[external.{name}]"):
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,60}", name):
+            raise InputError("Its name becomes a folder's, so use letters, digits, - and _.")
+        if "location" not in table or table.keys() & {"size", "fit", "split_seed", "split_by"}:
+            raise InputError("Give it a location. It takes its size and fit from [data], and is not split.")
+        return _data(table, folder, {})
 
 
 def _with_shared_fit(spec: DataSpec, entries: Sequence[Entry]) -> DataSpec:

@@ -21,13 +21,13 @@ from robustbench_med.studies.steps import DONE, FitCalibration, Load, Status, St
 @dataclass(frozen=True)
 class Evaluate:
     kind: ClassVar[str] = "evaluate"
-    name: ClassVar[str] = "all methods"
     needs: ClassVar[None] = None
     models: Sequence[tuple[Entry, Step]]
     seed: int
     data: Dataset
     options: EvaluationOptions
     out: Path
+    name: str = "all methods"
 
     def slots(self) -> list[Slot]:
         corruptors = self.options.plan.corruptors(self.data.record.name)

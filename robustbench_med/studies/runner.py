@@ -7,12 +7,15 @@ from tempfile import NamedTemporaryFile
 
 import filelock
 
-from robustbench_med.analysis.measure import measure, say_caveats
-from robustbench_med.analysis.sources import analyse_chosen
+from robustbench_med.analysis.measure import say_caveats
+from robustbench_med.analysis.sources import analyse_runs
 from robustbench_med.compute.ranks import Ranks
 from robustbench_med.core.console import note, notes_prefixed
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.evaluation.options import EvaluationOptions
+from robustbench_med.evaluation.stored import attributes_to_keep
+from robustbench_med.evaluation.sweep import Sweep
+from robustbench_med.runs import attributes
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Slot
@@ -37,14 +40,15 @@ def run_seeds(plans: Sequence[SeedPlan], options: EvaluationOptions, out: Path, 
         _refuse_conflicts([pair for each in statuses for pair in each])
     left = [plans[i] for i in ranks.broadcast([i for i, each in enumerate(statuses) if not _all_done(each)])]
     for plan in left:
-        plan.evaluation.check()
+        plan.evaluations[0].check()
     for group in [left] if ranks.size > 1 else [[plan] for plan in left]:
         for depth in range(3):  # own encoders, heads on them, calibrations of those
             wave = [(plan.seed, step) for plan in group for step in plan.steps if _depth(step) == depth]
             _run_wave(wave, options, overwrite)
         for plan in group:
             note(f"Seed {plan.seed}: evaluate", "bold")
-            plan.evaluation.run(overwrite)
+            for evaluation in plan.evaluations:
+                evaluation.run(overwrite)
 
 
 def _all_done(statuses: Sequence[tuple[Step | Evaluate, Status]]) -> bool:
@@ -93,23 +97,31 @@ def report(study: Study, plans: Sequence[SeedPlan], options: EvaluationOptions, 
 
     name = run_name(options)
     with filelock.FileLock(out / ".lock"):  # seeds that run side by side may end together
-        finished = {plan.seed: plan.evaluation for plan in plans if _all_done(plan.statuses())}
-        if missing := [plan.seed for plan in plans if plan.seed not in finished]:
+        finished = [plan for plan in plans if _all_done(plan.statuses())]
+        if missing := [plan.seed for plan in plans if plan.seed not in {each.seed for each in finished}]:
             warn(
                 f"The report lacks seed {listing(missing)}, which {out} does not hold for this study in full."
             )
-        runs = [RunFolder(each.out).load().only(each.slots()) for each in finished.values()]
-        runs += _store_ensembles(study, runs, out / ENSEMBLES / name)
-        results = measure(runs, names_are_methods=True)
-        say_caveats([results])
-        rename = {old: new for old, new in study.report.rename.items() if results.method_named(old)}
-        write_report(
-            analyse_chosen(results, study.against, replace(study.report, rename=rename)),
-            out / ("report" if name == "test" else f"report-{name}"),
+        runs: list[Run] = []
+        for seeds in zip(*(plan.evaluations for plan in finished), strict=True):
+            place = seeds[0].out.relative_to(out / f"seed-{seeds[0].seed}")
+            if is_main := str(place) == name:
+                kept = attributes_to_keep(seeds[0].data, [each.column for each in study.views.by])
+                for each in seeds:
+                    attributes.store(each.out, kept, Sweep([], each.data, each.options).ids)
+            own = [RunFolder(each.out).load().only(each.slots()) for each in seeds]
+            own += _store_ensembles(study, own, out / ENSEMBLES / place, is_main)
+            runs += own if len(place.parts) == 1 else []  # a view finds validation runs by itself
+        made = {model.name for run in runs for model in run.manifest.models}
+        choices = replace(
+            study.report, rename={old: new for old, new in study.report.rename.items() if old in made}
         )
+        analysis = analyse_runs(runs, study.views, study.against, choices, names_are_methods=True)
+        say_caveats([analysis.results])
+        write_report(analysis, out / ("report" if name == "test" else f"report-{name}"))
 
 
-def _store_ensembles(study: Study, runs: Sequence[Run], folder: Path) -> list[Run]:
+def _store_ensembles(study: Study, runs: Sequence[Run], folder: Path, say: bool) -> list[Run]:
     """Make the ensembles anew, of the seeds that are finished, and give their run if there are any."""
     stored = RunFolder(folder)
     for path in (*stored.cell_paths(), stored.manifest_path):
@@ -117,9 +129,10 @@ def _store_ensembles(study: Study, runs: Sequence[Run], folder: Path) -> list[Ru
     slots: list[Slot] = []
     for name, methods in study.ensembles.items():
         parts = [run.only([slot for slot in run.manifest.planned if slot.model in methods]) for run in runs]
-        if sum(len(part.manifest.models) for part in parts) < 2:
+        members = [model.name for part in parts for model in part.manifest.models]
+        if len(members) > 1 and set(members) == set(methods):
+            store_run(combined := ensemble_of(parts, name), folder, overwrite=False)
+            slots += combined.manifest.planned
+        elif say:
             warn(f"The report lacks the ensemble '{name}', which needs two seeds or two methods.")
-            continue
-        store_run(combined := ensemble_of(parts, name), folder, overwrite=False)
-        slots += combined.manifest.planned
     return [stored.load().only(slots)] if slots else []

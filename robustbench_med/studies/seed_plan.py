@@ -1,19 +1,25 @@
 """One seed's plan: which trainings its methods share, and where its files go."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robustbench_med.compute.randomness import pick_rng
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import digest
-from robustbench_med.data.dataset import Dataset
+from robustbench_med.corruptions.suites import Plan
+from robustbench_med.data.classes import ModelClasses
+from robustbench_med.data.dataset import Dataset, open_dataset
+from robustbench_med.data.spec import Reading
 from robustbench_med.evaluation.options import EvaluationOptions
+from robustbench_med.evaluation.stored import attributes_to_keep, check_views
+from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.models.checkpoint import header_of
 from robustbench_med.runs.folder import RunFolder
+from robustbench_med.runs.sources import EXTERNAL
 from robustbench_med.studies.definition import Study
 from robustbench_med.studies.entries import Entry
 from robustbench_med.studies.evaluation import Evaluate
@@ -37,18 +43,18 @@ class SeedPlan:
 
     seed: int
     steps: list[Step]
-    evaluation: Evaluate
+    evaluations: list[Evaluate]  # on the study's data, on validation if a view needs it, and on external data
 
     def statuses(self) -> list[tuple[Step | Evaluate, Status]]:
-        """Each step with its status, the evaluation last. A finished one needs no more checkpoints."""
+        """Each step with its status, the evaluations last. Finished ones need no more checkpoints."""
         found = statuses_of(self.steps)
-        last = self.evaluation.status(found)
-        if last.state == "done":
+        last = [(each, each.status(found)) for each in self.evaluations]
+        if all(status.state == "done" for _, status in last):
             found = {
                 out: DONE if each == DONE else Status("done", "no longer at hand")
                 for out, each in found.items()
             }
-        return [*((step, found[step.out]) for step in self.steps), (self.evaluation, last)]
+        return [*((step, found[step.out]) for step in self.steps), *last]
 
 
 def run_name(options: EvaluationOptions) -> str:
@@ -87,7 +93,14 @@ def seeds_in(out: Path) -> list[int]:
     return sorted(int(path.name[5:]) for path in out.glob("seed-*") if re.fullmatch("[0-9]+", path.name[5:]))
 
 
-def plan_seed(study: Study, seed: int, data: Dataset, options: EvaluationOptions, out: Path) -> SeedPlan:
+def plan_seed(
+    study: Study,
+    seed: int,
+    data: Dataset,
+    options: EvaluationOptions,
+    out: Path,
+    external: Mapping[str, Dataset],
+) -> SeedPlan:
     folder = out / f"seed-{seed}"
     trains: dict[str, Train] = {}
     # A shared training takes the name of a method that uses it as it is.
@@ -119,7 +132,42 @@ def plan_seed(study: Study, seed: int, data: Dataset, options: EvaluationOptions
     loads = {each.out: each for _, last in reversed(models) if isinstance(each := last.needs or last, Load)}
     calibrations = [last for _, last in models if isinstance(last, Calibrate | FitCalibration)]
     steps: list[Step] = [*reversed(loads.values()), *trains.values(), *calibrations]
-    return SeedPlan(seed, steps, Evaluate(models, seed, data, options, folder / run_name(options)))
+    evaluations = [main := Evaluate(models, seed, data, options, folder / run_name(options))]
+    if study.views.fitted:
+        clean = replace(options, plan=Plan(), split="val", limit=None)
+        evaluations.append(
+            replace(main, options=clean, out=RunFolder(main.out).validation.path, name="validation")
+        )
+    unadapted = [each for each in models if not each[0].inference.adapt]
+    for name, other in external.items() if unadapted else ():
+        whole = replace(options, split="all")
+        evaluations.append(Evaluate(unadapted, seed, other, whole, folder / f"{EXTERNAL}{name}", name))
+    return SeedPlan(seed, steps, evaluations)
+
+
+def open_study_data(study: Study, options: EvaluationOptions) -> tuple[Dataset, dict[str, Dataset]]:
+    """The study's data and, for a run on the whole test split, its external sets. The views are checked."""
+    data = open_dataset(study.data)
+    sweep = Sweep([], data, options)
+    check_views(sweep, study.views, attributes_to_keep(data, [each.column for each in study.views.by]))
+    if not study.external:
+        return data, {}
+    if run_name(options) != "test":
+        note("External data is left for the run on the whole test split.")
+        return data, {}
+    if adapted := [entry.name for entry in study.entries if entry.inference.adapt]:
+        warn(
+            f"External data has no validation images to adapt on, so it is not tested with "
+            f"{listing(adapted)}."
+        )
+    shared, classes = (
+        data.record.spec.model_dump(include={"size", "fit"}),
+        ModelClasses(data.classes, data.ordinal),
+    )
+    return data, {
+        name: open_dataset(Reading(**spec.model_dump() | shared, trained=data.record.spec), classes)
+        for name, spec in study.external.items()
+    }
 
 
 def _placed(step: Train, spare: Sequence[Path]) -> Train:

@@ -2,12 +2,13 @@
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.tasks.classification import Classification
+from robustbench_med.tasks.operating_point import OperatingPoint
 from robustbench_med.tasks.task import Headlines, Task
 
 __all__ = ["DEFAULT_TASK", "TASKS", "Headlines", "Task", "task_named"]
 
 DEFAULT_TASK: Task = Classification()  # also that of every file that names none
-TASKS: dict[str, Task] = {task.name: task for task in (DEFAULT_TASK,)}
+TASKS: dict[str, Task] = {task.name: task for task in (DEFAULT_TASK, OperatingPoint())}
 
 
 def task_named(name: str) -> Task:

@@ -29,6 +29,12 @@ class Headlines(Record):
     tabled: tuple[str, ...]  # in tables and figures
     compared: tuple[str, ...]  # by `compare`, unless others are named
     printed: tuple[str, ...]  # on the console
+    pair: tuple[str, ...] = ()  # see `leading`
+
+    @property
+    def leading(self) -> tuple[str, ...]:
+        """The two that are shown where there is room for no more."""
+        return self.pair or (self.agreement, self.calibration)
 
 
 class Task(ABC):

@@ -7,7 +7,7 @@ from robustbench_med.core.errors import warn
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, ModelRecord, Slot
 from robustbench_med.views.calibration_fit import fit_calibration
-from robustbench_med.views.validation import ValidationCells, shared_images
+from robustbench_med.views.validation import shared_images
 
 
 @dataclass(frozen=True)
@@ -15,31 +15,33 @@ class Recalibration:
     """A recalibrated model is another model: `net` becomes `net+temperature`."""
 
     method: str
-    validation: ValidationCells
 
     def __call__(self, runs: Sequence[Run]) -> list[Run]:
         return [self._recalibrated(run) for run in runs]
 
     def _recalibrated(self, run: Run) -> Run:
         manifest = run.manifest
-        sources = {(model.name, model.seed): self.validation.of(model, run) for model in manifest.models}
+        sources = run.validation
         fitted = {
             model: fit_calibration(self.method, [cell], manifest.protocol.classes)
             for model, cell in sources.items()
         }
 
-        fit = f"+{self.method} is a calibration fitted on"
-        notes = [*run.notes, f"{fit} clean validation predictions."]
+        first = next(run.cells(), None)
+        flattered = [
+            key for key, cell in sources.items() if first and _warn_if_fitted_on(key[0], cell, first)
+        ]
+        images = (
+            "images that it is also scored on, which flatters it"
+            if flattered
+            else "clean validation predictions"
+        )
+        notes = [*run.notes, f"+{self.method} is a calibration fitted on {images}."]
 
         def cells() -> Iterator[Cell]:
-            unchecked = set(sources)
             for cell in run.cells():
                 record = run.model_of(cell.slot)
-                if (model := (record.name, record.seed)) in unchecked:
-                    unchecked.remove(model)
-                    if _warn_if_fitted_on(sources[model], cell):
-                        notes[-1] = f"{fit} images that it is also scored on, which flatters it."
-                probabilities = fitted[model](cell.probabilities)
+                probabilities = fitted[record.name, record.seed](cell.probabilities)
                 yield replace(cell, slot=self._slot(cell.slot), probabilities=probabilities)
 
         def record(model: ModelRecord) -> ModelRecord:
@@ -50,10 +52,17 @@ class Recalibration:
             "models": tuple(map(record, manifest.models)),
             "planned": tuple(map(self._slot, manifest.planned)),
         }
-        return Run(
-            run.path,
-            manifest.model_copy(update=renamed),
-            cells,
+        classes = manifest.protocol.classes
+        validation = {key: cell.in_class_order(classes) for key, cell in sources.items()}
+        return replace(
+            run,
+            manifest=manifest.model_copy(update=renamed),
+            cells=cells,
+            costs=(),
+            validation={
+                (self._name(name), seed): replace(cell, probabilities=fitted[name, seed](cell.probabilities))
+                for (name, seed), cell in validation.items()
+            },
             unfinished=[self._slot(slot) for slot in run.unfinished],
             views=[*run.views, self.method],
             notes=notes,
@@ -66,10 +75,10 @@ class Recalibration:
         return slot.model_copy(update={"model": self._name(slot.model)})
 
 
-def _warn_if_fitted_on(validation: Cell, scored: Cell) -> bool:
+def _warn_if_fitted_on(name: str, validation: Cell, scored: Cell) -> bool:
     if shared := shared_images(validation, scored):
         warn(
-            f"{scored.slot.model} is calibrated on {shared:,} of the {len(scored.ids):,} images that it is "
+            f"{name} is calibrated on {shared:,} of the {len(scored.ids):,} images that it is "
             "scored on. That flatters its results: give --fit-on a run of the validation split."
         )
     return bool(shared)

@@ -69,7 +69,9 @@ def ensemble_of(runs: Sequence[Run], name: str) -> Run:
             "versions": leading.manifest.versions | versions(),
         }
     )
-    return Run(leading.path, manifest, lambda: iter(cells), notes=leading.notes)
+    return Run(
+        leading.path, manifest, lambda: iter(cells), notes=leading.notes, attributes=leading.attributes
+    )
 
 
 def _digest_of(probabilities: Outputs) -> str:

@@ -1,45 +1,107 @@
 """The views that a user asks for, which every command on runs takes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
+from pathlib import Path
+from typing import Any
 
-from robustbench_med.core.errors import InputError, unknown
+from robustbench_med.core.errors import InputError, listing, unknown
+from robustbench_med.core.keywords import many, texts
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import RunSource, open_runs
 from robustbench_med.views.calibration import Recalibration
 from robustbench_med.views.calibration_fit import FITTERS
-from robustbench_med.views.validation import ValidationCells
+from robustbench_med.views.operating_point import AtThreshold
+from robustbench_med.views.subgroups import Division, Subgroups
+from robustbench_med.views.validation import with_validation
 
-View = Callable[[Sequence[Run]], list[Run]]
+_THRESHOLDS = ("threshold", "at_sensitivity", "at_specificity")
 
 
 @dataclass(frozen=True)
 class Views:
-    """Calling it applies the views, in the order of the fields."""
+    """Calling it applies the views: a calibration, subgroups, and an operating point."""
 
     calibrate: str | None = None
     fit_on: Sequence[RunSource] = ()
+    positive: Sequence[str] = ()
+    threshold: float | None = None
+    at_sensitivity: float | None = None
+    at_specificity: float | None = None
+    prevalence: float | None = None
+    by: Sequence[Division] = ()
+    metadata: Path | None = None  # attributes beside those that the runs hold
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Views":
+        """From options under the names of the commands' flags."""
+        positive, metadata = options.get("positive"), options.get("metadata")
+        return cls(
+            **{key: options.get(key) for key in ("calibrate", *_THRESHOLDS, "prevalence")},
+            fit_on=many(options.get("fit_on")),
+            positive=texts(positive if isinstance(positive, str) else many(positive)) or (),
+            by=[Division.parse(each) for each in many(options.get("by"))],
+            metadata=Path(metadata) if metadata else None,
+        )
 
     def __post_init__(self) -> None:
         if self.calibrate is not None and self.calibrate not in FITTERS:
             raise unknown("calibration method", self.calibrate, FITTERS)
-        if self.calibrate and not self.fit_on:
-            raise InputError("--calibrate needs --fit-on RUN: the same models evaluated with --split val.")
-        if self.fit_on and not self.calibrate:
-            raise InputError("--fit-on does nothing alone. Say what to fit, as in --calibrate temperature.")
+        if self.fit_on and not self.fitted:
+            raise InputError(
+                "--fit-on does nothing alone. Say what to fit, as in --calibrate temperature or "
+                "--at-sensitivity 0.9."
+            )
+        numbers = {
+            key: each for key in (*_THRESHOLDS, "prevalence") if (each := getattr(self, key)) is not None
+        }
+        for key, value in numbers.items():
+            at_an_end = (key == "threshold" and value == 0) or (key != "prevalence" and value == 1)
+            if not (isinstance(value, Real) and (0 < float(value) < 1 or at_an_end)):
+                raise InputError(f"{_flag(key)} is a share between 0 and 1, not {value!r}.")
+        if numbers and not self.positive:
+            raise InputError(f"{_flag(next(iter(numbers)))} needs the positive class: --positive CLASS")
+        if len(ways := [key for key in numbers if key in _THRESHOLDS]) > 1:
+            raise InputError(f"Give just one of {listing(map(_flag, ways))}.")
+        if len({each.column for each in self.by}) < len(self.by):
+            raise InputError("Name each column just once with --by.")
 
     def __bool__(self) -> bool:
-        return bool(self._views)
+        return bool(self.calibrate or self.positive or self.by)
+
+    @property
+    def fitted(self) -> str | None:
+        """The first option that needs validation predictions, if any does."""
+        return next((_flag(key) for key in ("calibrate", *_THRESHOLDS[1:]) if getattr(self, key)), None)
+
+    def storable(self) -> "Views":
+        """Just the view whose result a run folder can hold: the calibration."""
+        return Views(self.calibrate, self.fit_on if self.calibrate else ())
+
+    def without_subgroups(self) -> "Views":
+        return replace(self, by=())
+
+    def only_subgroups(self) -> "Views":
+        return Views(by=self.by, metadata=self.metadata)
 
     def __call__(self, runs: Sequence[Run]) -> list[Run]:
-        for view in self._views:
-            runs = view(runs)
+        if self.fitted:
+            runs = with_validation(runs, self._validation_runs, self.fitted)
+        if self.calibrate:
+            runs = Recalibration(self.calibrate)(runs)
+        if self.by:
+            runs = Subgroups(self.by, self.metadata)(runs)
+        if self.positive:
+            numbers = self.threshold, self.at_sensitivity, self.at_specificity, self.prevalence
+            runs = AtThreshold(self.positive, *numbers)(runs)
         return list(runs)
 
     @cached_property
-    def _views(self) -> list[View]:
-        views: list[View] = []
-        if self.calibrate:
-            views.append(Recalibration(self.calibrate, ValidationCells(open_runs(self.fit_on, files=True))))
-        return views
+    def _validation_runs(self) -> list[Run]:
+        return open_runs(self.fit_on, files=True) if self.fit_on else []
+
+
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")

@@ -1,12 +1,33 @@
 """Finds the validation predictions that a view is fitted on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from robustbench_med.core.classes import same_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, ModelRecord, with_seed
+
+
+def with_validation(runs: Sequence[Run], fit_on: Sequence[Run], option: str) -> list[Run]:
+    """The runs, each with its models' validation cells: those of `fit_on`, or else the runs' own."""
+    if not fit_on:
+        folders = [RunFolder(run.path).validation for run in runs]
+        fit_on = [each.load() for each in dict.fromkeys(folders) if each.manifest_path.is_file()]
+        if not fit_on:
+            raise InputError(
+                f"{option} needs --fit-on RUN: the same models evaluated with --split val. Or give "
+                f"{option} to "
+                "`evaluate`, which then makes and keeps those predictions."
+            )
+        note(f"Fitting on the validation predictions in {listing((run.path for run in fit_on), 3)}.")
+    cells = ValidationCells(fit_on)
+    return [
+        replace(run, validation={(m.name, m.seed): cells.of(m, run) for m in run.manifest.models})
+        for run in runs
+    ]
 
 
 class ValidationCells:
@@ -57,6 +78,8 @@ class ValidationCells:
                 f"--fit-on {self.origin} has no clean predictions of {name}. "
                 "Evaluate that same model with --split val, and add that run with --fit-on."
             )
+        if len(places) > 1 and model.weights:  # one model's, in several runs
+            places = list({self._found[place][2].images_digest(): place for place in places}.values())
         if len(places) > 1:
             paths = listing(self._found[place][0].path for place in places)
             raise InputError(f"{paths} all have predictions of {name}. Give --fit-on just one of them.")

@@ -5,7 +5,8 @@ const everyMethod = data.methods.map((_, index) => index);
 const scopeKeys = data.scopes.map((scope) => scope.key);
 const cleanScope = scopeKeys.indexOf("clean");
 const figureOf = (method, scope, metric) => data.figures[method][scope][metric];
-const headingOf = (metric) => `${data.metrics[metric].words} ${data.metrics[metric].higher ? "↑" : "↓"}`;
+const headingOf = (metric) => `${data.metrics[metric].words} ${data.metrics[metric].arrow}`;
+const badnessOf = ({ higher, ideal }, value) => (ideal != null ? Math.abs(value - ideal) : higher ? -value : value);
 const sections = [];
 let view; // methods and the scope are places in `data`
 
@@ -57,6 +58,18 @@ const swatch = (method) => html("span", { class: `swatch ${roleOf(method)}` });
 const highlighted = () => [...new Set([view.model, view.against])].filter((method) => method >= 0);
 const described = (method, scope, metric, options) =>
   describe(figureOf(method, scope, metric), { marks: data.marks[method][scope], ...options });
+
+const named = (method) => html("span", {}, swatch(method), data.methods[method]);
+const legendOf = (methods) => html("div", { class: "legend" }, ...methods.map(named));
+const ONE_CONDITION = "These figures are of one condition. Choose one in place of the mean.";
+
+// For each corruption: the clean scope, and then its own at rising severities.
+function scopesByCorruption() {
+  const corrupted = data.scopes.flatMap((scope, index) => (scope.mean || index === cleanScope ? [] : [index]));
+  return [...new Set(corrupted.map((scope) => data.scopes[scope].corruption))].map((name) =>
+    [cleanScope, ...corrupted.filter((scope) => data.scopes[scope].corruption === name)].filter((scope) => scope >= 0),
+  );
+}
 
 // The methods that charts show, in the order to draw them in: the chosen one last, and so on top.
 function drawnMethods() {

@@ -1,12 +1,12 @@
-section("confidence", ["model", "against", "scope", "hidden"], ({ curves, coverages, stored }) => {
+section("confidence", ["model", "against", "scope", "hidden"], ({ curves, coverages, stored, positive }) => {
   if (!stored) return [note("The reliability diagram and the risk–coverage curve are left out: they need the run folders, and a results.csv does not hold them.")];
-  if (data.scopes[view.scope].mean) return [note("These figures are of one condition. Choose one in place of the mean.")];
+  if (data.scopes[view.scope].mean) return [note(ONE_CONDITION)];
   const curvesOf = (method) => curves[method][view.scope];
   if (!curvesOf(view.model)) return [note("This method was not evaluated under this condition.")];
-  const named = (method) => html("span", {}, swatch(method), data.methods[method]);
-  const key = (methods) => data.methods.length > 1 ? html("div", { class: "legend" }, ...methods.map(named)) : null;
+  const key = (methods) => data.methods.length > 1 ? legendOf(methods) : null;
   const unit = { range: [0, 1.02] };
 
+  const [stated, observed] = positive ? ["risk", "positive"] : ["confidence", "right"];
   const { counts } = curvesOf(view.model);
   const total = counts.reduce((sum, count) => sum + count);
   const pair = highlighted().filter(curvesOf);
@@ -18,17 +18,23 @@ section("confidence", ["model", "against", "scope", "hidden"], ({ curves, covera
       { ...line("other", [0, 1], [0, 1], { markers: false }), hoverinfo: "skip" },
       ...[...pair].reverse().map((method) => line(roleOf(method), curvesOf(method).confidence, curvesOf(method).accuracy, { meta: method, connectgaps: true })),
     ],
-    layout: { xaxis: axis("Stated confidence", unit), yaxis: axis("Share that is right", unit), hovermode: "closest", bargap: 0.1 },
+    layout: { xaxis: axis(`Stated ${stated}`, unit), yaxis: axis(`Share that is ${observed}`, unit), hovermode: "closest", bargap: 0.1 },
     onHover: ([{ data: { meta: method }, pointIndex: bin, x, y }]) =>
-      [named(method), html("div", {}, `${Math.round(curvesOf(method).counts[bin]) || "Under 1"} image(s): confidence ${format(x)}, right ${format(y)}`)],
+      [named(method), html("div", {}, `${Math.round(curvesOf(method).counts[bin]) || "Under 1"} image(s): ${stated} ${format(x)}, ${observed} ${format(y)}`)],
   });
+
+  if (positive) {
+    return [html("figure", {}, html("figcaption", {}, "Reliability diagram"), key(pair), reliability, note(
+      `Images are grouped by their risk of ${positive}. An honest model lies on the diagonal: of the images that it gives a risk of 20%, 20% are positive. ` +
+      "Below the diagonal its risks are too high, and above it too low. The bars are the shares of the images, so a point above a low bar rests on few."))];
+  }
 
   const methods = drawnMethods().filter(curvesOf);
   const risk = chart({
     label: "Risk and coverage",
     height: 290,
     traces: methods.map((method) => line(roleOf(method), coverages, curvesOf(method).risks, { markers: false })),
-    layout: { xaxis: axis("Share of images kept, most confident first", unit), yaxis: axis("Error", { rangemode: "tozero" }) },
+    layout: { xaxis: axis("Share of images kept", unit), yaxis: axis("Error", { rangemode: "tozero" }) },
     onHover: ([{ pointIndex }]) => [
       html("div", {}, `Error with ${percent(coverages[pointIndex])} kept`),
       table([], methods.slice(-16).reverse().map((method) => ({ name: named(method), cells: [format(curvesOf(method).risks[pointIndex])] })), ""),

@@ -2,10 +2,7 @@ section("degradation", ["metric", "model", "against", "hidden"], () => {
   const MOST_IN_TOOLTIP = 16;
   const methods = drawnMethods();
   const banded = highlighted().filter((method) => data.seeds[method] !== 2);
-  const corrupted = data.scopes.flatMap((scope, index) => (scope.mean || index === cleanScope ? [] : [index]));
-  const panels = [...new Set(corrupted.map((scope) => data.scopes[scope].corruption))].map((name) =>
-    [cleanScope, ...corrupted.filter((scope) => data.scopes[scope].corruption === name)].filter((scope) => scope >= 0),
-  );
+  const panels = scopesByCorruption();
   const figuresOf = (method, scopes) => scopes.map((scope) => figureOf(method, scope, view.metric));
   const range = spanning([
     ...methods.flatMap((method) => figuresOf(method, panels.flat()).map((figure) => figure?.[0])),
@@ -16,7 +13,7 @@ section("degradation", ["metric", "model", "against", "hidden"], () => {
     const value = (method) => figureOf(method, scope, view.metric)[0];
     const known = methods.filter((method) => figureOf(method, scope, view.metric));
     const rows = known.slice(-MOST_IN_TOOLTIP).sort((a, b) => value(b) - value(a)).map((method) => ({
-      name: html("span", {}, swatch(method), data.methods[method]), role: roleOf(method), cells: [described(method, scope, view.metric)],
+      name: named(method), role: roleOf(method), cells: [described(method, scope, view.metric)],
     }));
     const { title, severity, sweep } = data.scopes[scope];
     const where = sweep || scope === cleanScope ? title : `${data.scopes[scope].group}, severity ${severity}`;

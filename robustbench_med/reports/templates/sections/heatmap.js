@@ -3,14 +3,14 @@ section("heatmap", ["metric", "model", "scope"], ({ ramp }) => {
   const distinct = (key) => [...new Set(scopes.map((scope) => data.scopes[scope][key]))];
   const steps = distinct("severity").sort((a, b) => a - b);
   const values = everyMethod.flatMap((method) => scopes.map((scope) => figureOf(method, scope, view.metric)?.[0])).filter((value) => value != null);
-  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const badness = (value) => badnessOf(data.metrics[view.metric], value);
+  const [best, worst] = [Math.min(...values.map(badness)), Math.max(...values.map(badness))];
 
   function cell(scope) {
     if (scope == null) return "";
     const value = figureOf(view.model, scope, view.metric)?.[0];
     if (value == null) return "n/a";
-    const place = (value - low) / (high - low || 1);
-    const good = data.metrics[view.metric].higher ? place : 1 - place;
+    const good = (worst - badness(value)) / (worst - best || 1);
     const style = `background:${ramp[Math.round(good * (ramp.length - 1))]};color:${good > 0.45 ? "#000" : "#fff"}`;
     const text = format(value) + data.marks[view.model][scope];
     const about = { "aria-label": `${data.scopes[scope].title}: ${text}`, "aria-pressed": `${scope === view.scope}` };

@@ -12,13 +12,14 @@ section("ranking", ["metric", "scope", "model", "against", "sort"], ({ columns: 
   const hasCollapsed = (method, scope) => data.marks[method][scope].includes("†");
   function badness(method, [scope, metric]) {
     const figure = figureOf(method, scope, metric);
-    return figure ? (data.metrics[metric].higher ? -figure[0] : figure[0]) : Infinity;
+    return figure ? badnessOf(data.metrics[metric], figure[0]) : Infinity;
   }
   // As in the LaTeX tables: by the printed figures, and none if all are equal.
   function bestOf(column) {
     const field = everyMethod.filter((method) => !hasCollapsed(method, column[0]) && badness(method, column) < Infinity);
     const printed = field.map((method) => Number(badness(method, column).toFixed(3)));
-    return new Set(printed).size < 2 ? [] : field.filter((_, index) => printed[index] === Math.min(...printed));
+    const allEqual = new Set(printed).size < 2 && !everyMethod.some((method) => hasCollapsed(method, column[0]));
+    return allEqual ? [] : field.filter((_, index) => printed[index] === Math.min(...printed));
   }
   const by = columns.find((column) => keyOf(column) === sort);
   const order = [...everyMethod].sort((a, b) =>

@@ -1,0 +1,70 @@
+"""What else is known of a run's images, such as age or site. It is no part of any cell or its key."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from robustbench_med.core import tables
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.storage import atomic_write, exclusive_file
+from robustbench_med.data.patients import read_attributes
+from robustbench_med.data.spec import Reading
+
+Attributes = Mapping[str, Mapping[str, str]]  # by column, and then by the image's id
+T = TypeVar("T")
+FILE = "attributes.parquet"
+_ID = " id"  # no column's key begins with a space
+
+
+def by_id(ids: Sequence[str], columns: Mapping[str, Sequence[str]]) -> Attributes:
+    return {name: dict(zip(ids, values, strict=True)) for name, values in columns.items()}
+
+
+def from_metadata(path: Path, ids: Sequence[str]) -> Attributes:
+    """The columns of a table that names these images."""
+    columns, missed = read_attributes(path, ids, Reading(location=""))
+    if missed:
+        warn(
+            f"{path} lacks {len(missed):,} of the {len(ids):,} images, which count as unknown: "
+            f"{listing(missed, 3)}."
+        )
+    return by_id(ids, columns)
+
+
+def chosen(attributes: Mapping[str, T], names: Iterable[str], origin: object, advice: str) -> dict[str, T]:
+    """Just the columns that a user names."""
+    for name in (names := list(names)):
+        if tables.column_key(name) not in attributes:
+            has = f"has {listing(attributes, 20)}" if attributes else "has no attributes"
+            raise unknown("column", name, attributes, f"{origin} {has}. {advice}")
+    return {key: attributes[key] for key in map(tables.column_key, names)}
+
+
+def stored(folder: Path) -> Attributes:
+    """The attributes that a run folder holds."""
+    if not (path := folder / FILE).exists():
+        return {}
+    try:
+        columns = pq.read_table(path, page_checksum_verification=True).to_pydict()
+        return by_id(columns.pop(_ID), columns)
+    except (pa.ArrowException, OSError, KeyError) as error:
+        raise InputError(f"{path} is damaged. Remove it, and keep its columns again with --keep.") from error
+
+
+def store(folder: Path, attributes: Attributes, ids: Sequence[str]) -> None:
+    """Add or replace columns, for just the run's images, and say what the folder then holds."""
+    if not attributes:
+        return
+    with exclusive_file(folder / FILE):
+        merged = {**stored(folder), **attributes}
+        table = pd.DataFrame(
+            {_ID: ids, **{name: [own.get(each, "") for each in ids] for name, own in merged.items()}}
+        )
+        with atomic_write(folder / FILE) as file:
+            pq.write_table(pa.Table.from_pandas(table, preserve_index=False), file, write_page_checksum=True)
+    note(f"{folder} holds each image's {listing(merged, 20)}, in {FILE}. Mind that before you share it.")

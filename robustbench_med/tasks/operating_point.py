@@ -1,0 +1,70 @@
+"""The task that a view makes of a classification: some classes against the rest, at a threshold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from robustbench_med.metrics import Metric
+from robustbench_med.metrics.curves import Curves, RiskCurves
+from robustbench_med.metrics.sample import RiskSample, Sample
+from robustbench_med.tasks.classification import Classification
+from robustbench_med.tasks.task import Headlines, Outputs, Targets
+
+
+@dataclass(frozen=True)
+class OperatingPoint(Classification):
+    """The second of two classes is the positive one. An image is flagged at a risk of `threshold` or more."""
+
+    name = "operating-point"
+    threshold: float = 0.5
+    prevalence: float | None = None
+
+    def sample(
+        self, targets: Targets, outputs: Outputs, classes: Sequence[str], groups: Sequence[str], bins: int
+    ) -> RiskSample:
+        checked = super().sample(targets, outputs, classes, groups, bins)
+        return RiskSample(**vars(checked), threshold=self.threshold, prevalence=self.prevalence)
+
+    def headlines(self, ordinal: bool) -> Headlines:
+        decisions = ("sensitivity", "specificity", "ppv", "npv")
+        return Headlines(
+            agreement="auroc",
+            calibration="ece",
+            loss="nll",
+            tabled=decisions,
+            compared=(*decisions, "net_benefit", "auroc", "average_precision", "ece"),
+            printed=(
+                *decisions,
+                "net_benefit",
+                "auroc",
+                "average_precision",
+                "ece",
+                "observed_expected",
+                "calibration_slope",
+            ),
+            pair=("sensitivity", "specificity"),
+        )
+
+    def metrics(self, classes: Sequence[str]) -> dict[str, Metric]:
+        """The recalls are the sensitivity and the specificity, which the gate watches under those names."""
+        found = super().metrics(classes)
+        return found | {
+            key: each.model_copy(update={"tolerance": None}) for key, each in found.items() if each.family
+        }
+
+    def groups_found(self, sample: Sample) -> dict[str, int]:
+        return dict(zip(("specificity", "sensitivity"), super().groups_found(sample).values(), strict=True))
+
+    def collapse(self, sample: Sample) -> str | None:
+        """The decision that at least 95% of each class get. A strict threshold alone is no collapse."""
+        for label, name in enumerate(sample.classes):
+            shares = [(sample.predicted[own] == label).mean() for own in sample.one_hot.T if own.any()]
+            if len(shares) == 2 and min(shares) >= 0.95:
+                return f"{(sample.predicted == label).mean():.0%} '{name}'"
+        return None
+
+    def better_naming(self, sample: Sample) -> dict[str, str]:
+        return {}
+
+    def curves(self, sample: Sample) -> Curves:
+        assert isinstance(sample, RiskSample)
+        return Curves.of(sample).model_copy(update={"of_risk": RiskCurves.of(sample)})
