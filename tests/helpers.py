@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from PIL import Image
+from scipy.special import softmax
 from worlds import CLASSES, World
 
 from robustbench_med.cli import main
@@ -172,3 +173,18 @@ def imported_by(*args):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "click" in imported
     return imported
+
+
+def patients(seed, count=600, noise=1.0, first_id=0):
+    """Predictions for a, b and mel, with a sex and an age. They are worse for men, and worse under fog."""
+    rng = np.random.default_rng(first_id)
+    labels, sex = rng.choice(3, count, p=[0.5, 0.3, 0.2]), rng.choice(["female", "male"], count)
+    about = {"id": [f"p{first_id + index}" for index in range(count)], "sex": sex}
+    about |= {"age": rng.integers(20, 80, count), "label": np.array(["a", "b", "mel"])[labels]}
+    rng, parts = np.random.default_rng([seed, first_id]), []
+    for corruption, severity in (("clean", 0), ("fog", 1), ("fog", 3)):
+        skill = np.where(sex == "male", 1.0, 2.5)[:, None] - severity**2 / 10
+        logits = skill * np.eye(3)[labels] + noise * rng.normal(size=(count, 3))
+        part = pd.DataFrame(softmax(logits, axis=1), columns=["prob_a", "prob_b", "prob_mel"])
+        parts.append(part.assign(**about, model="net", corruption=corruption, severity=severity))
+    return pd.concat(parts, ignore_index=True)

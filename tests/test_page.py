@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import calibrated, make_run, program, results
+from helpers import calibrated, make_run, patients, program, results
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from worlds import World
@@ -41,7 +41,17 @@ def reports(tmp_path_factory):
     sources = {name: folder / name for name in ("ten", "one", "clean")} | {
         "csv": folder / "ten-report/results.csv"
     }
-    return {name: rm.report(source, folder / f"{name}-report") for name, source in sources.items()}
+    pages = {name: rm.report(source, folder / f"{name}-report") for name, source in sources.items()}
+    for name, first_id in (("home", 0), ("away", 5000)):
+        table = pd.concat(
+            [patients(0, first_id=first_id), patients(1, noise=2, first_id=first_id).assign(model=LONG)]
+        )
+        table.assign(site=np.where(table.age == 20, "<b>rare</b>", "main")).to_parquet(
+            folder / f"{name}.parquet"
+        )
+        results("score", folder / f"{name}.parquet", "--keep", "sex,site", "--out", folder / name)
+    view = {"positive": "mel", "threshold": 0.25, "by": ["sex", "site"]}
+    return pages | {"clinical": rm.report([folder / "home", folder / "away"], folder / "clinical", **view)}
 
 
 @pytest.fixture(scope="module")
@@ -162,7 +172,7 @@ OUTSIDE = """() => [...document.querySelectorAll("th, td, select, .figure, .char
 
 
 @pytest.mark.parametrize("width", [320, 760, 1280])
-@pytest.mark.parametrize("name", ["ten", "one"])
+@pytest.mark.parametrize("name", ["ten", "one", "clinical"])
 def test_every_number_is_on_the_screen(visit, name, width):
     page = visit(name, "#metric=brier&condition=fog+3", width)
     page.evaluate("document.querySelectorAll('details').forEach((node) => (node.open = true))")
@@ -241,13 +251,39 @@ def test_one_model_gets_a_report_about_that_model(visit):
     assert page.locator("#degradation, #heatmap").count() == 0
 
 
-@pytest.mark.parametrize("name", ["ten", "csv"])
+@pytest.mark.parametrize("name", ["ten", "csv", "clinical"])
 def test_every_choice_can_be_drawn_and_names_stay_text(visit, name):
     page = visit(name, "#model=constant")
-    assert page.locator("#model option").all_inner_texts() == NAMES
+    assert page.locator("#model option").all_inner_texts() == (["net", LONG] if name == "clinical" else NAMES)
     for choice in ("metric", "condition"):
         for label in page.locator(f"#{choice} option").all_inner_texts():
             page.select_option(f"#{choice}", label=label)
             expect(page.locator(f"[data-name={choice}]").first).to_contain_text(label)
             assert not re.search("NaN|undefined|null|false", page.locator("main").inner_text())
     assert page.locator("img, main a, main b").count() == 0
+
+
+def test_the_operating_point_its_subgroups_and_external_data_follow_the_choices(visit, reports):
+    page, cells = (
+        visit("clinical", "#model=net&condition=fog+3&metric=specificity"),
+        cells_of(reports, "clinical").loc["net"],
+    )
+    assert (
+        f"Sensitivity is {shown(cells.sensitivity.iloc[0])} on clean"
+        in page.locator("#threshold").inner_text()
+    )
+    traces = page.locator("#decisions .chart").first.evaluate("node => node.data")
+    trail = next(each for each in traces if each["mode"] == "lines+markers")
+    np.testing.assert_allclose(
+        [trail["x"], trail["y"]], [1 - cells.specificity, cells.sensitivity], atol=1e-6
+    )
+    query = "method == 'net' and severity == 3 and metric == 'specificity'"
+    for name, rows in (("subgroups", slice(1, 4)), ("external", slice(1, 2))):
+        saved = pd.read_csv(reports["clinical"].with_name(f"{name}.csv")).query(query).dropna(subset="low")
+        for text, row in zip(
+            page.locator(f"#{name} tbody tr").all_inner_texts()[rows], saved.itertuples(), strict=False
+        ):
+            assert f"{shown(row.value)} {shown(row.low)} to {shown(row.high)}" in text
+            assert shown(row.gap) in text
+    page.select_option("#metric", label="Sensitivity (Sens)")
+    expect(page.locator("#subgroups tbody tr", has_text="<b>rare</b>")).to_contain_text("too small")

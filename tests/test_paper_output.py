@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, TINY_HEAD, calibrated, make_run, program, robustmed, sharpened, table_rows
+from helpers import ROOT, TINY_HEAD, calibrated, make_run, patients, program, robustmed, sharpened, table_rows
 from matplotlib.collections import PolyCollection
 from matplotlib.text import Text
 
@@ -234,3 +234,18 @@ def test_other_scripts_letters_print_or_give_one_warning():
     assert "Модель" in text
     names = ["--rename", "Модель=Nüñez β", "--rename", "模型\U00010b40=b"]
     assert "Warning" not in robustmed("report", "run", *names, "--out", "out").stderr
+
+
+def test_the_clinical_tables_fit_a_column_and_each_figure_is_drawn():
+    for name, first_id in (("home", 0), ("away_1", 5000)):
+        table = patients(0, first_id=first_id)
+        table.assign(site=table.sex + " & 50% $x$").to_parquet(f"{name}.parquet")
+        robustmed("score", f"{name}.parquet", "--keep", "site,age", "--out", name)
+    rm.report(["home", "away_1"], ".", positive="mel", threshold=0.25, by=["site", "age:40,60"], width=88)
+    text = compiled()
+    assert all(each in text for each in ("site=male & 50%", "Calibration slope", "unpaired"))
+    kinds = {"roc", "precision-recall", "decision-curve", "risks", "subgroups"}
+    assert kinds < {path.stem for path in Path("figures").iterdir()}
+    rows = pd.read_csv("results.csv")
+    trail = rm.plot("analysis.json", "roc").axes[0].lines[1]
+    np.testing.assert_allclose(trail.get_data(), [1 - rows.specificity, rows.sensitivity])

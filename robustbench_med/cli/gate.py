@@ -33,7 +33,7 @@ _BOUND: dict[str, Any] = {"multiple": True, "callback": _bounds, "metavar": "MET
 @click.option(
     "--tolerance",
     help="Watch a metric. Always watched: ece=0.01, nll=0.02, brier=0.01, "
-    "balanced_accuracy=0.02, recall=0.05.",
+    "balanced_accuracy=0.02, recall=0.05; with --positive, sensitivity=0.02 and specificity=0.02.",
     **_BOUND,
 )
 @click.option("--max", "maxima", help="An upper limit for every cell.", **_BOUND)

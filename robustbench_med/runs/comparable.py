@@ -13,6 +13,7 @@ from robustbench_med.runs.schema import Cell, Manifest, Protocol, images_digest
 
 _DIGESTS = {"fingerprint": "the datasets differ", "images": "the images, labels or groups differ"}
 _OF_CORRUPTIONS = ("fit", "size", "seed", "backend", "rng", "device_type")
+_OF_TWO_TEST_SETS = " For runs of different datasets: robustmed report RUN OTHER"
 _FITTED_OTHERWISE = "The runs resize and crop differently, and so corrupt other pixels"
 
 
@@ -86,6 +87,7 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
                     if any(each.startswith(("rng", "device")) for each in changes)
                     else "."
                 )
+                + (_OF_TWO_TEST_SETS if set(changes) & set(_DIGESTS.values()) else "")
             )
         if unrecorded := [*unrecorded_conditions(there, here), *unrecorded_conditions(here, there)]:
             warn(
