@@ -285,5 +285,5 @@ def test_the_operating_point_its_subgroups_and_external_data_follow_the_choices(
         ):
             assert f"{shown(row.value)} {shown(row.low)} to {shown(row.high)}" in text
             assert shown(row.gap) in text
-    page.select_option("#metric", label="Sensitivity (Sens)")
+    page.select_option("#metric", label="Sensitivity")
     expect(page.locator("#subgroups tbody tr", has_text="<b>rare</b>")).to_contain_text("too small")

@@ -181,7 +181,7 @@ def test_compare_finds_what_differs_and_no_more():
         0 < row["difference_low"] < row["difference"] < row["difference_high"] and row["counts_seeds"]
         for row in nll
     )
-    assert "NLL: b − a" in robustmed("compare", "run").stdout
+    assert "NLL: b − a" in robustmed("compare", "run", "--all").stdout
 
 
 def test_seed_numbers_pair_nothing_and_too_few_seeds_is_said():

@@ -51,52 +51,59 @@ def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -
 
 
 def _print_subgroups(rows: Sequence["Row"], results: "Results") -> None:
-    """Print each subgroup under a model's first condition, and the worst ones under every condition."""
+    """Print each subgroup under a model's first condition, and under every condition those that lag."""
+    from robustbench_med.core.conditions import Condition
     from robustbench_med.core.console import format_value
     from robustbench_med.runs.schema import with_seed
 
+    def figure(row: "Row", key: str) -> list[str]:
+        return [format_value(row[key]), _interval(row, key)]
+
+    def condition(row: "Row") -> str:
+        return str(Condition(row["corruption"], row["severity"]))
+
+    def lags(row: "Row", key: str) -> bool:
+        ends, sign = (row[f"gap_{key}_{end}"] for end in ("low", "high")), results.metrics[key].worse_sign
+        return all(end is not None and sign * end > 0 for end in ends)
+
     titles = {key: results.metrics[key].title for key in results.headlines.leading}
     for model, group in groupby(
-        (row for row in rows if row.get("subgroup")), lambda row: (row["model"], row["seed"])
+        (row for row in rows if row.get("subgroup")), lambda row: with_seed(row["model"], row["seed"])
     ):
-        own = list(group)
-        conditions = [
-            f"{row['corruption']} {row['severity']:g}" if row["severity"] else row["corruption"]
-            for row in own
-        ]
+        first = condition((own := list(group))[0])
         lines = [
             [
                 row["subgroup"],
                 str(row["n"]),
-                *(text for key in titles for text in (format_value(row[key]), _interval(row, key))),
+                *(text for key in titles for text in figure(row, key)),
                 "too small" if row["too_small"] else "",
             ]
-            for row, condition in zip(own, conditions, strict=True)
-            if condition == conditions[0]
+            for row in own
+            if condition(row) == first
         ]
-        header = [
-            "Subgroup",
-            "n",
-            *(text for title in titles.values() for text in (title, "95% interval")),
-            "",
-        ]
-        print_table(f"{with_seed(*model)} by subgroup, {conditions[0]}", header, lines, left=1)
+        heads = (text for title in titles.values() for text in (title, "95% interval"))
+        print_table(f"{model} by subgroup, {first}", ["Subgroup", "n", *heads, ""], lines, left=1)
         worst = [
             [
-                condition,
+                condition(row),
                 title,
                 row["subgroup"],
                 format_value(row[key]),
-                format_value(row[f"gap_{key}"]),
-                _interval(row, f"gap_{key}"),
+                *figure(row, f"gap_{key}"),
+                "clear" if lags(row, key) else "",
             ]
-            for row, condition in zip(own, conditions, strict=True)
+            for row in own
             for key, title in titles.items()
-            if key in row["worst_in"]
+            if key in row["worst_in"] or lags(row, key)
         ]
         if worst:
-            header = ["Condition", "Metric", "Subgroup", "Value", "Gap to the rest", "Corrected interval"]
-            print_table(f"{with_seed(*model)}: the worst subgroup of each column", header, worst, left=3)
+            header = ["Condition", "Metric", "Subgroup", "Value", "Gap to the rest", "Corrected interval", ""]
+            print_table(
+                f"{model}: the worst subgroup of each column, and any that clearly lags",
+                header,
+                worst,
+                left=3,
+            )
 
 
 def print_summary(results: "Results", all_rows: Sequence["Row"]) -> None:

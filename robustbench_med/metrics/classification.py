@@ -52,7 +52,7 @@ def _mean_of_defined(by_class: Floats) -> Floats:
 
 @metric("Acc", "accuracy", higher_is_better=True, sums=[_correct, images], interval=SHARE)
 def accuracy(correct: Floats, count: Floats) -> Floats:
-    """The share of images whose most probable class is their label."""
+    """The share of images whose predicted class is their label."""
     return correct / count
 
 

@@ -61,7 +61,7 @@ def ece_floor(sample: Sample) -> float:
     "ECE",
     "expected calibration error",
     higher_is_better=False,
-    explanation="How far the stated confidence is from the accuracy, on average. 0 is honest.",
+    explanation="How far the stated probability is from how often it comes true, on average. 0 is honest.",
     sums=[_gap_by_bin, images],
     interval=IntervalRule(_ece_bounds, _errors_of_gaps, _ece_bias, signed_row=3),
     floor=ece_floor,
@@ -82,7 +82,7 @@ def _expected_gap(stated: Floats, happened: Flags, bins: Indices) -> float:
 
 @metric("ECE-mass", "expected calibration error over bins of equal mass", higher_is_better=False)
 def equal_mass_ece(sample: Sample) -> float:
-    """Top-label ECE over bins that hold equally many images; equal confidences stay in one bin."""
+    """ECE over bins that hold equally many images; equal confidences stay in one bin."""
     last_of_bin = (np.arange(1, sample.bins) * len(sample.labels) - 1) // sample.bins
     bins = np.sort(sample.stated)[last_of_bin].searchsorted(sample.stated)
     return _expected_gap(sample.stated, sample.happened, bins)
@@ -102,7 +102,7 @@ def classwise_ece(sample: Sample) -> float:
     "MCE",
     "maximum calibration error",
     higher_is_better=False,
-    explanation="The largest gap between confidence and accuracy in any bin, however few its images.",
+    explanation="The largest calibration error of any bin, however few its images.",
 )
 def mce(sample: Sample) -> float:
     """Maximum calibration error: the largest |accuracy − confidence| among ECE's bins."""
