@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 import torchvision
-from helpers import ROOT, results, robustmed, save_image, stored
+from helpers import ROOT, TINY, altered, results, robustmed, save_image, stored
 from PIL import Image
 
 
@@ -99,3 +99,19 @@ def test_ones_own_loss_against_three_baselines_and_an_ensemble(folders):
     np.testing.assert_allclose(
         stored("study/ensembles/test")["ensemble", "shot_noise", 3], np.mean(members, 0)
     )
+
+
+def test_a_screen_at_its_threshold_by_subgroup_and_a_gate_on_it(folders):
+    names = sorted(path.relative_to(folders).as_posix() for path in folders.glob("*/*.png"))
+    table = pd.DataFrame({"image": names, "dx": ["mel" if "severe" in name else "nv" for name in names]})
+    table = table.assign(
+        sex=["female", "male"] * 120, age=[30, 50, 70] * 80, localization=["back"] * 200 + [""] * 40
+    )
+    table.to_csv("labels.csv", index=False)
+    robustmed("train", *TINY, "--data", "labels.csv", "--images", folders, "--epochs", 6, "--out", "ckpt")
+    altered("ckpt", "candidate", lambda weights: -weights)
+    *steps, gate = commands("clinical.md")
+    said = "".join(robustmed(*each).output for each in steps)
+    assert "age=60 and over" in said
+    assert pd.read_csv("report/subgroups.csv").subgroup.nunique() == 7
+    assert "FAIL candidate, clean, specificity" in robustmed(*gate, code=1).stdout

@@ -274,7 +274,7 @@ def test_a_bad_study_is_refused_before_any_work(text, message):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("reports/studies/*.toml")), ids=lambda path: path.stem)
 def test_the_published_definitions_load(path):
     study = load_study(path, data={"location": "anywhere"}, settings={}, evaluate={})
-    assert study.seeds == [42, 123, 999]
+    assert study.seeds == ([42] if path.stem == "baselines" else [42, 123, 999])
     assert len(study.entries) >= 4
 
 
@@ -287,7 +287,7 @@ def test_the_papers_sensitivity_study_fills_its_table_at_a_toy_budget(eyes):
         row[0].rpartition("=")[2]
         for row in table_rows("runs/ham10000-sensitivity/report/tables/sensitivity.tex")
     ]
-    assert values == ["1.0", "1.5", "2.0", "0.0001", "0.001", "0.01"]
+    assert values == ["1.0", "1.5 (simplex)", "2.0", "0.0001", "0.001 (simplex)", "0.01"]
     assert "may leak" in table
 
 

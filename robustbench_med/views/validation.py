@@ -75,7 +75,7 @@ class ValidationCells:
         name = with_seed(model.name, model.seed)
         if not places:
             raise InputError(
-                f"--fit-on {self.origin} has no clean predictions of {name}. "
+                f"{self.origin} has no clean predictions of {name}. "
                 "Evaluate that same model with --split val, and add that run with --fit-on."
             )
         if len(places) > 1 and model.weights:  # one model's, in several runs
