@@ -147,3 +147,25 @@ def test_a_contact_sheet_has_the_pixels_that_the_model_saw(checkpoint, folders, 
     assert "No contact sheet is drawn" in robustmed("errors", "run", "--out", "without").stderr
     robustmed("errors", "run", "--data", "moved", "--out", "with")
     assert list(Path("with").glob("*.png"))
+
+
+@pytest.mark.parametrize("columns", [[], ["id"]])
+def test_files_that_number_their_patients_are_told_apart_and_share_one_threshold(columns):
+    for name, first_id in (("home", 0), ("val", 1000), ("away", 2000)):
+        table = patients(0, first_id=first_id).query("severity == 0").assign(id=np.arange(1, 601))
+        table.drop(columns=columns).to_csv(f"{name}.csv", index=False)
+        robustmed("score", f"{name}.csv", "--out", name)
+    view = ["--positive", "mel", "--at-sensitivity", 0.9, "--fit-on", "val.csv"]
+    assert "flatters" not in robustmed("report", "home", "away", *view, "--out", "report").stderr
+    saved = pd.read_csv("report/external.csv").set_index("metric").value
+    assert saved.specificity == pytest.approx(results("score", "away", *view)[0]["specificity"])
+
+
+def test_a_threshold_from_other_than_the_validation_images_at_home_is_said(checkpoint, clinic):
+    view = ["--positive", "severe", "--at-sensitivity", 0.9]
+    (home,) = results("evaluate", "--model", checkpoint, *view, "--out", "home")
+    away = ["--model", checkpoint, "--data", clinic, "--map-labels", "ok=healthy,bad=severe", "--out", "away"]
+    assert "is fitted anew" in robustmed("evaluate", *away, *view).stderr
+    assert "is of a test split" in robustmed("score", "away", *view, "--fit-on", "home").stderr
+    robustmed("report", "home", "away", *view, "--out", "report")
+    assert pd.read_csv("report/results.csv").threshold[0] == pytest.approx(home["threshold"])

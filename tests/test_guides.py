@@ -109,7 +109,7 @@ def test_a_screen_at_its_threshold_by_subgroup_and_a_gate_on_it(folders):
     )
     table.to_csv("labels.csv", index=False)
     robustmed("train", *TINY, "--data", "labels.csv", "--images", folders, "--epochs", 6, "--out", "ckpt")
-    altered("ckpt", "candidate", lambda weights: -weights)
+    altered(Path("ckpt"), "candidate", lambda weights: -weights)
     *steps, gate = commands("clinical.md")
     said = "".join(robustmed(*each).output for each in steps)
     assert "age=60 and over" in said

@@ -293,3 +293,16 @@ def test_evaluate_makes_and_keeps_the_validation_predictions(checkpoint):
     table = rm.evaluate(checkpoint, positive="severe", at_specificity=0.8)
     assert table.threshold[0] == rows[0]["threshold"]
     assert "no image is left" in advice("evaluate", "--model", checkpoint, "--split", "all", *view)
+
+
+def test_net_benefit_ranks_no_models_with_different_thresholds(files):
+    for name, first_id in (("worse", 0), ("worse-val", 5000)):
+        patients(1, noise=3, first_id=first_id).assign(model="worse").to_parquet(f"{name}.parquet")
+    robustmed("score", "worse.parquet", "--out", "worse")
+    view = [*FITTED, "--fit-on", "worse-val.parquet"]
+    rows = results("compare", "run", "worse", "--metric", "net_benefit", *view)
+    assert rows[0]["p_holm"] < 0.05
+    assert {row["better"] for row in rows} == {None}
+    assert "one threshold" in advice(
+        "gate", "worse", "--baseline", "run", "--tolerance", "net_benefit=0.01", *view
+    )

@@ -157,3 +157,42 @@ def test_summary_compare_and_report_give_the_same_subgroup():
 def test_a_column_that_cannot_divide_is_refused(by, message):
     patients(0).to_csv("all.csv", index=False)
     assert message in refusal("score", "all.csv", "--by", by)
+
+
+def test_a_table_is_not_joined_to_row_numbers_and_its_patients_are_not_dropped_in_silence():
+    table = patients(0).query("severity == 0").assign(id=np.arange(1, 601))
+    table[["id", "sex"]].assign(patient=table.id // 2).to_csv("more.csv", index=False)
+    table.drop(columns="sex").to_csv("ids.csv", index=False)
+    table.drop(columns=["id", "sex"]).to_csv("none.csv", index=False)
+    assert "have no ids" in refusal("score", "none.csv", "--metadata", "more.csv", "--by", "sex")
+    assert (
+        "Put its patient into"
+        in robustmed("score", "ids.csv", "--metadata", "more.csv", "--by", "sex").stderr
+    )
+    Path("more.csv").write_text(Path("more.csv").read_text() + "7,other,3\n")
+    assert (
+        "differing rows for 7"
+        in robustmed("score", "ids.csv", "--metadata", "more.csv", "--by", "sex").stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("lowest", "sizes"),
+    [(5, {"angle=0 and over": 599, "angle=unknown": 1}), (-5, {"angle=under 0": 2, "angle=0 and over": 598})],
+)
+def test_minus_one_is_unknown_unless_other_numbers_are_negative(lowest, sizes):
+    rows = rows_of(
+        patients(0).query("severity == 0").assign(angle=[-1, lowest, *[9] * 598]), "--by", "angle:0"
+    )
+    assert {name: row["n"] for (name, _), row in rows.items() if name} == sizes
+
+
+@pytest.mark.parametrize(("found", "outcome"), [(0, "FAIL"), (6, "UNDECIDED"), (9, "UNDECIDED")])
+def test_a_small_subgroup_fails_if_even_its_exact_bound_does(found, outcome):
+    table = pd.DataFrame(
+        {"label": ["mel"] * 209 + ["nv"], "prob_mel": [0.1] * (9 - found) + [0.9] * (200 + found) + [0.1]}
+    )
+    table.assign(site=["ear"] * 9 + ["back"] * 201).to_csv("all.csv", index=False)
+    robustmed("score", "all.csv", "--keep", "site", "--out", "run")
+    checks = rm.gate("run", min={"sensitivity": 0.8}, positive="mel", by="site").checks
+    assert [each.outcome for each in checks if each.subgroup == "site=ear"] == [outcome]

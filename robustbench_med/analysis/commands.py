@@ -129,6 +129,11 @@ def compare_runs(
         )
     elif reason := results.basis.why_no_intervals():
         note(reason)
+    if any(each.metric in results.unranked for each in comparisons):
+        warn(
+            "Net benefit is at each model's own threshold, so it names no winner. To compare it, give "
+            "--threshold."
+        )
     if open_questions := sum(each.too_few_seeds for each in comparisons):
         warn(
             f"There are too few seeds to tell in {open_questions} of {len(comparisons)} comparisons: "

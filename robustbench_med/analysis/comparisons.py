@@ -144,6 +144,7 @@ def _compare_pair(
             | {"disagreement": mean_of_all(disagreements[condition] for condition in conditions)}
             | {"too_few_seeds": of_models[at] < ALPHA <= p_values[at]}
             | (_outcome(each, p_values[at], pair, metric) if each else {})
+            | ({"better": None} if metric.name in results.unranked else {})
         )
 
 

@@ -12,6 +12,7 @@ from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import Record
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import EXTERNAL
+from robustbench_med.views.validation import shared_images
 
 
 class ExternalCell(Record):
@@ -49,11 +50,8 @@ def _are_of_one_dataset(first: Run, second: Run) -> bool:
     if one.dataset and other.dataset:
         same_place = one.dataset.spec.location == other.dataset.spec.location
         return same_place or one.dataset.fingerprint == other.dataset.fingerprint
-    ids = [set(cell.ids) for run in (first, second) for cell in islice(run.cells(), 1)]
-    if len(ids) < 2 or ids[0] == ids[1]:
-        return True
-    numbered = all(each == set(map(str, range(len(each)))) for each in ids)  # files without ids
-    return not numbered and bool(ids[0] & ids[1])
+    cells = [cell for run in (first, second) for cell in islice(run.cells(), 1)]
+    return len(cells) < 2 or shared_images(*cells) > 0
 
 
 def name_of(runs: Sequence[Run]) -> str:

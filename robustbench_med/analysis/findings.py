@@ -47,6 +47,8 @@ def ranking(
 
     One that has collapsed is left out: always saying the commonest class, at its rate, has an ECE of 0.
     """
+    if metric in analysis.results.unranked:
+        return []
     field = {
         method: analysis.results.metrics[metric].badness(found.mean)
         for method in analysis.methods

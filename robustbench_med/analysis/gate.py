@@ -12,6 +12,7 @@ from robustbench_med.analysis.regressions import regressions
 from robustbench_med.analysis.results import ADAPTED_NOTE, Results
 from robustbench_med.core.conditions import CLEAN, Condition, match_corruption
 from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.metrics.intervals import Resampled
 from robustbench_med.metrics.registry import MetricInfo, metrics_named
 
 
@@ -66,6 +67,11 @@ def gate(run: Results, baseline: Results | None, rules: Rules) -> Verdict:
         ]
         checks += [_in_subgroup(each, subgroup, part, rules.strict) if subgroup else each for each in found]
     if baseline is not None:
+        if (
+            "net_benefit" in tolerances
+            and len({each.threshold for each in (*run.models, *baseline.models)}) > 1
+        ):
+            raise InputError("Net benefit can be compared only at one threshold. Give --threshold.")
         tested = regressions(run, baseline, conditions, tolerances, strict=rules.strict)
         checks, notes = checks + tested.checks, notes + tested.notes + _class_notes(run)
     checks = checks or [Check.incomplete("any model", CLEAN, "there is nothing to check")]
@@ -140,15 +146,20 @@ def _class_notes(run: Results) -> list[str]:
 
 
 def _in_subgroup(check: Check, subgroup: str, part: Results, strict: bool) -> Check:
-    """A subgroup that is too small for an interval neither breaks a limit nor is shown to keep it."""
+    """A subgroup that is too small for an interval is undecided, unless its few images prove a breach."""
     check, metric = replace(check, subgroup=subgroup), part.metrics[check.metric or ""]
-    missing = not part.cells(check.model, Condition(check.corruption, check.severity))
+    cells = part.cells(check.model, Condition(check.corruption, check.severity))
     too_small = (
         check.bound is None if metric.has_interval else bool(part.basis.rare_classes) or check.value is None
     )
-    if missing or not too_small:
+    if not cells or not too_small:
         return check
-    message = f"{check.message}; the subgroup ({part.basis.n:,} images) is too small to tell"
+    if check.value is not None and metric.has_interval:
+        bounds = Resampled.mean([cell.resamples[metric.name] for cell in cells]).exact_bounds()
+        if bounds and not check.passed and not bounds[0] <= (check.limit or 0) <= bounds[1]:
+            return check
+    reason = "is too small to tell" if check.value is not None else "has none of the images that it needs"
+    message = f"{check.message}; the subgroup ({part.basis.n:,} images) {reason}"
     return replace(check, passed=not strict, undecided=True, message=message)
 
 

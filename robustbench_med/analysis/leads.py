@@ -73,6 +73,8 @@ def leads_of(results: Results, comparisons: Sequence[Comparison]) -> Leads:
             or results.metrics[each.metric].ideal is not None
         ):
             continue
+        if each.metric in results.unranked:
+            continue
         first_is_ahead = results.metrics[each.metric].worse_sign * each.difference < 0
         ahead, other = (each.method, each.against) if first_is_ahead else (each.against, each.method)
         p_values[ahead, each.condition, each.metric].append(1.0 if each.p_holm is None else each.p_holm)

@@ -180,6 +180,12 @@ class Results(Record):
         """Whether these are results at an operating point."""
         return any(model.threshold is not None for model in self.models)
 
+    @cached_property
+    def unranked(self) -> tuple[str, ...]:
+        """The metrics by which no method is better: net benefit, where their thresholds differ."""
+        thresholds = {frozenset(each.threshold for each in models) for models in self.methods.values()}
+        return ("net_benefit",) if len(thresholds) > 1 else ()
+
     @property
     def corruptions(self) -> list[str]:
         return list(dict.fromkeys(each.corruption for each in self.conditions if not each.is_clean))

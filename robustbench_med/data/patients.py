@@ -124,6 +124,13 @@ def read_attributes(path: Path, paths: Sequence[str], spec: Reading) -> tuple[Co
     """A table's columns for these images, and the images that it lacks."""
     table = load(path, spec, labelled=False)
     column, images = _images_of_rows(table, path, paths, spec)
+    if len(
+        twice := images[images != ""][~table[images != ""].duplicated()].loc[lambda each: each.duplicated()]
+    ):
+        warn(
+            f"{path.name} has differing rows for {listing(twice.unique(), 3)}. Where they differ, a value "
+            f"is unknown."
+        )
     return _agreed(table.drop(columns=column), images, paths), sorted(set(paths) - set(images))
 
 

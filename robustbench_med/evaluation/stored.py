@@ -16,7 +16,7 @@ from robustbench_med.analysis.rows import Row, result_rows
 from robustbench_med.compute.devices import device_name
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import InputError, warn
 from robustbench_med.core.storage import digest
 from robustbench_med.core.version import versions
 from robustbench_med.corruptions.suites import Plan
@@ -86,6 +86,17 @@ def check_views(sweep: Sweep, views: Views, kept: attributes.Attributes) -> None
     """Refuse views that cannot be applied, before the inference."""
     if views.fitted and not views.fit_on and sweep.options.split == "all":
         raise InputError(f"With --split all, no image is left to fit {views.fitted} on. Give --fit-on RUN.")
+    headers = [header for model in sweep.models if (header := model.record.header())]
+    if (
+        views.fitted
+        and not views.fit_on
+        and any(each.data.fingerprint != sweep.data.record.fingerprint for each in headers)
+    ):
+        warn(
+            f"{views.fitted} is fitted anew on the validation split of {sweep.data.record.name}, which is "
+            f"not the "
+            "training data. To hold the fit from there: --fit-on RUN/validation"
+        )
     if views.positive:
         positive_classes(views.positive, sweep.protocol)
     for division in views.by:

@@ -59,6 +59,14 @@ class Resampled:
         """The 95% interval over test sets; None where the data cannot give one."""
         return self.rule.bounds(self) if self.has_interval else None
 
+    def exact_bounds(self) -> Interval | None:
+        """For a share, the binomial bounds with each group as one trial. They need no resamples."""
+        return (
+            _bounds_of_a_count(self, 1 / min(self.class_groups, default=self.groups), 1)
+            if self.rule is SHARE
+            else None
+        )
+
     def step(self) -> float:
         """How far one more error moves the value: 1/n for a share of n independent images.
 

@@ -63,6 +63,7 @@ def _shared_data(about: Page) -> Json:
                 "higher": each.higher_is_better,
                 "ideal": each.ideal,
                 "arrow": each.arrow,
+                "ranks": key not in results.unranked,
                 "floor": each.floor_key,
             }
             for key, each in about.metrics.items()

@@ -10,7 +10,14 @@ from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
 from robustbench_med.core.errors import listing
 from robustbench_med.reports import clinical_tables, settings_tables, wording
 from robustbench_med.reports.table_layout import Block, Column, Entry, Table
-from robustbench_med.reports.table_parts import Captioned, figures_under, metric_columns, ranked, rows_of
+from robustbench_med.reports.table_parts import (
+    Captioned,
+    badness_of,
+    figures_under,
+    metric_columns,
+    ranked,
+    rows_of,
+)
 
 _RATIO_TITLES = {"corruption_error": "mCE", "relative_corruption_error": "Rel. mCE", "be": "BE", "rbe": "rBE"}
 
@@ -93,7 +100,7 @@ def _corruptions(analysis: Analysis) -> Captioned | None:
             ]
         estimates = [analysis.over_severities(method, under, key) for method in methods]
         collapsed = [analysis.has_collapsed(method, under) for method in methods]
-        return ranked(estimates, results.metrics[key].badness, collapsed)
+        return ranked(estimates, badness_of(analysis, key), collapsed)
 
     blocks = _block_per_metric(analysis, lambda key: [column(under, key) for _, under in places])
     table = Table("corruptions", "Method" if len(methods) > 1 else "", [each for each, _ in places], blocks)

@@ -80,6 +80,8 @@ def ranking(page: Page) -> Json | None:
 
 
 def _lead(analysis: Analysis, scope: Scope, key: str) -> str:
+    if key in analysis.results.unranked:
+        return "none: it is at each model's own threshold. Compare the decision curves."
     if (best := findings.winner(analysis, scope, key)) is None:
         return "none: each method predicts nearly one class, or has no value."
     if not best.rivals:

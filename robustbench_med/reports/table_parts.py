@@ -96,13 +96,18 @@ def ranked(
     return entries
 
 
+def badness_of(analysis: Analysis, key: str) -> Callable[[float], float]:
+    """What a metric's values are ranked by. It is the same for all if the metric ranks no methods."""
+    return (lambda value: 0) if key in analysis.results.unranked else analysis.results.metrics[key].badness
+
+
 def figures_under(
     analysis: Analysis, methods: Sequence[str], under: Condition | Mean, key: str
 ) -> list[Entry]:
     """The methods' ranked figures of one metric."""
     return ranked(
         [analysis.estimate(method, under, key) for method in methods],
-        analysis.results.metrics[key].badness,
+        badness_of(analysis, key),
         [analysis.has_collapsed(method, under) for method in methods],
     )
 

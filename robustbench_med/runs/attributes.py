@@ -28,6 +28,12 @@ def by_id(ids: Sequence[str], columns: Mapping[str, Sequence[str]]) -> Attribute
 def from_metadata(path: Path, ids: Sequence[str]) -> Attributes:
     """The columns of a table that names these images."""
     columns, missed = read_attributes(path, ids, Reading(location=""))
+    if missed and set(ids) == set(map(str, range(len(ids)))):
+        raise InputError(
+            f"The predictions have no ids but their rows' numbers from 0, and {path} lacks "
+            f"{listing(missed, 3)}. "
+            "Give the predictions file an `id` column, or put the table's columns into it."
+        )
     if missed:
         warn(
             f"{path} lacks {len(missed):,} of the {len(ids):,} images, which count as unknown: "

@@ -12,7 +12,8 @@ import pandas as pd
 
 from robustbench_med.core import tables
 from robustbench_med.core.classes import sorted_classes
-from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.data.patients import PLACEHOLDERS
 from robustbench_med.runs import attributes
 from robustbench_med.runs.run import Run
@@ -43,10 +44,16 @@ class Division:
 
     def subgroups(self, values: Mapping[str, str]) -> dict[str, frozenset[str]]:
         """The ids of each subgroup that has any, by a name such as `sex=female`. Unknown comes last."""
-        known = tables.group_values(
-            pd.Series(list(values.values()), dtype="string").map(tables.plain_integer)
-        )
-        known = ["" if each.casefold() in PLACEHOLDERS else each for each in known]
+        texts = pd.Series(list(values.values()), dtype="string").map(tables.plain_integer)
+        is_signed = any(
+            _number(each) < 0 and _number(each) != -1 for each in set(texts)
+        )  # then -1 is a number
+        codes = [each for each in PLACEHOLDERS if not (is_signed and _number(each) == -1)]
+        known = ["" if each.casefold() in codes else each for each in tables.group_values(texts)]
+        if merged := sorted(
+            {text for text, value in zip(texts, known, strict=True) if text and not value} - {UNKNOWN}
+        ):
+            note(f"In {self.column}, {listing(merged)} counts as {UNKNOWN}.")
         names = self._bands(set(known) - {""}) if self.edges else self._spellings(set(known) - {""})
         ids = defaultdict(set)
         for image, value in zip(values, known, strict=True):
@@ -74,6 +81,11 @@ class Division:
                 f"{self.column} has values that are no numbers: {listing(words, 4)}. Correct or empty those "
                 f"cells, "
                 f"or leave out the edges: --by {self.column}"
+            )
+        if numbers := sorted(map(_number, values)):
+            note(
+                f"{self.column} runs from {numbers[0]:g} to {numbers[-1]:g}. Empty any cell that is a code "
+                f"for unknown."
             )
         between = (f"{low:g} to under {high:g}" for low, high in pairwise(self.edges))
         bands = [f"under {self.edges[0]:g}", *between, f"{self.edges[-1]:g} and over"]
@@ -105,7 +117,21 @@ class Subgroups:
         alike = [each for each in runs if each.manifest.protocol.images == run.manifest.protocol.images]
         known = {name: own for each in (*reversed(alike), run) for name, own in each.attributes.items()}
         if self.metadata:
-            known |= attributes.from_metadata(self.metadata, first.ids)
+            joined = attributes.from_metadata(self.metadata, first.ids)
+            if replaced := [
+                each.column for each in self.divisions if each.column in joined.keys() & known.keys()
+            ]:
+                note(f"{listing(replaced)} is taken from {self.metadata}, not from {run.path}.")
+            if len(set(first.groups)) == len(first.ids) and (
+                groups := list(filter(tables.is_group_column, joined))
+            ):
+                warn(
+                    f"The intervals take the images of {run.path} for independent: here {self.metadata} "
+                    f"gives only "
+                    f"attributes. Put its {listing(groups)} into the predictions file, or give it to "
+                    f"`evaluate`."
+                )
+            known |= joined
         columns = attributes.chosen(
             known, (each.column for each in self.divisions), self.metadata or run.path, _ADVICE
         )

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
+
+import numpy as np
 
 from robustbench_med.core.classes import same_classes
 from robustbench_med.core.console import note
@@ -10,22 +13,38 @@ from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, ModelRecord, with_seed
 
+_SAME_LABELS = 0.95  # the share of numbered images that two tables of the same ones label alike
+
 
 def with_validation(runs: Sequence[Run], fit_on: Sequence[Run], option: str) -> list[Run]:
     """The runs, each with its models' validation cells: those of `fit_on`, or else the runs' own."""
-    if not fit_on:
+    if are_own := not fit_on:
         folders = [RunFolder(run.path).validation for run in runs]
         fit_on = [each.load() for each in dict.fromkeys(folders) if each.manifest_path.is_file()]
         if not fit_on:
             raise InputError(
-                f"{option} needs --fit-on RUN: the same models evaluated with --split val. Or give "
-                f"{option} to "
-                "`evaluate`, which then makes and keeps those predictions."
+                f"{option} needs --fit-on RUN: the same models evaluated with --split val. Or give {option} "
+                "to `evaluate`, which then makes and keeps those predictions."
             )
         note(f"Fitting on the validation predictions in {listing((run.path for run in fit_on), 3)}.")
-    cells = ValidationCells(fit_on)
+    cells, notes = ValidationCells(fit_on, first_counts=are_own), []
+    scored = {run.manifest.protocol.images for run in runs}
+    if tests := [
+        each.path
+        for each in fit_on
+        if each.manifest.protocol.split == "test" and each.manifest.protocol.images not in scored
+    ]:
+        warn(
+            f"{listing(tests)} is of a test split, not of validation images. Did you mean --fit-on "
+            f"{tests[0]}/validation?"
+        )
+        notes = ["The images that served for validation here are another run's test split."]
     return [
-        replace(run, validation={(m.name, m.seed): cells.of(m, run) for m in run.manifest.models})
+        replace(
+            run,
+            validation={(m.name, m.seed): cells.of(m, run) for m in run.manifest.models},
+            notes=[*run.notes, *notes],
+        )
         for run in runs
     ]
 
@@ -33,7 +52,8 @@ def with_validation(runs: Sequence[Run], fit_on: Sequence[Run], option: str) -> 
 class ValidationCells:
     """The clean cells of the runs that were given as --fit-on."""
 
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[Run], *, first_counts: bool) -> None:
+        self._first_counts = first_counts  # of several runs that have a model's cell
         self._found = [
             (run, run.model_of(cell.slot), cell)
             for run in runs
@@ -41,7 +61,7 @@ class ValidationCells:
             if cell.slot.condition.is_clean
         ]
         self.origin = listing(dict.fromkeys(run.path for run in runs))
-        self._used_for: dict[int, Run] = {}  # by place in `_found`, for models that have only a name
+        self._used_for: dict[object, Run] = {}  # by place and test set, for models that have only a name
 
     def of(self, model: ModelRecord, run: Run) -> Cell:
         """The validation cell of one of a run's models, known by its weights or, if imported, its name."""
@@ -52,9 +72,10 @@ class ValidationCells:
                 f"Class mismatch: {source.path} has the classes {listing(cell.classes)}, "
                 f"but {run.path} has {listing(classes)}."
             )
-        if not (model.weights and record.weights) and self._used_for.setdefault(place, run).path != run.path:
+        other = self._used_for.setdefault((place, run.manifest.protocol.images), run)
+        if not (model.weights and record.weights) and other.path != run.path:
             raise InputError(
-                f"'{record.name}' in {source.path} could be the model of {self._used_for[place].path} or of "
+                f"'{record.name}' in {source.path} could be the model of {other.path} or of "
                 f"{run.path}. Give each its own validation predictions, and its own name in a `model` column."
             )
         if source.manifest.protocol.split in ("train", "all"):
@@ -76,20 +97,36 @@ class ValidationCells:
         if not places:
             raise InputError(
                 f"{self.origin} has no clean predictions of {name}. "
-                "Evaluate that same model with --split val, and add that run with --fit-on."
+                "Evaluate that same model with --split val, and add that run with --fit-on. "
+                "Predictions files are matched by their `model` column."
             )
         if len(places) > 1 and model.weights:  # one model's, in several runs
             places = list({self._found[place][2].images_digest(): place for place in places}.values())
+        if len(places) > 1 and self._first_counts and model.weights:
+            note(f"{name} is fitted on {self._found[min(places)][0].path}, the first that has it.")
+            return min(places)
         if len(places) > 1:
             paths = listing(self._found[place][0].path for place in places)
             raise InputError(f"{paths} all have predictions of {name}. Give --fit-on just one of them.")
         return places[0]
 
 
-def shared_images(fitted_on: Cell, scored: Cell) -> int:
-    """How many of the scored images a view was fitted on, as far as their ids and labels tell."""
-    fitted_on = fitted_on.in_class_order(scored.classes)
-    if all(set(cell.ids) == set(map(str, range(len(cell.ids)))) for cell in (fitted_on, scored)):
-        # Files without ids number their rows, so only the whole sequence of labels can tell.
-        return len(scored.ids) if fitted_on.images_digest() == scored.images_digest() else 0
-    return len(set(fitted_on.ids).intersection(scored.ids))
+def shared_images(first: Cell, second: Cell) -> int:
+    """How many images two cells have in common, as far as their ids and labels tell."""
+    if all(set(cell.ids) == set(map(str, range(len(cell.ids)))) for cell in (first, second)) and len(
+        first.ids
+    ) != len(second.ids):
+        return 0  # files without ids number their rows
+    ours, theirs = (
+        dict(zip(cell.ids, cell.labels[:, None] == np.arange(len(cell.classes)), strict=True))
+        for cell in (first, second)
+    )
+    shared = ours.keys() & theirs.keys()
+    if not all(each.isdecimal() for each in shared):
+        return len(shared)
+    # Plain numbers recur from one table to the next, so the labels must agree too.
+    agreed = sum(
+        set(compress(first.classes, ours[each])) == set(compress(second.classes, theirs[each]))
+        for each in shared
+    )
+    return len(shared) if agreed >= _SAME_LABELS * len(shared) else 0

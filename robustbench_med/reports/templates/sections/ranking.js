@@ -19,7 +19,7 @@ section("ranking", ["metric", "scope", "model", "against", "sort"], ({ columns: 
     const field = everyMethod.filter((method) => !hasCollapsed(method, column[0]) && badness(method, column) < Infinity);
     const printed = field.map((method) => Number(badness(method, column).toFixed(3)));
     const allEqual = new Set(printed).size < 2 && !everyMethod.some((method) => hasCollapsed(method, column[0]));
-    return allEqual ? [] : field.filter((_, index) => printed[index] === Math.min(...printed));
+    return allEqual || !data.metrics[column[1]].ranks ? [] : field.filter((_, index) => printed[index] === Math.min(...printed));
   }
   const by = columns.find((column) => keyOf(column) === sort);
   const order = [...everyMethod].sort((a, b) =>
