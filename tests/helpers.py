@@ -19,7 +19,7 @@ from worlds import CLASSES, World
 from robustbench_med.cli import main
 from robustbench_med.data.dataset import open_dataset
 from robustbench_med.data.spec import DataSpec
-from robustbench_med.data.synthetic import draw_fundus
+from robustbench_med.data.synthetic import draw_fundus, draw_with_mask
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.runs.folder import RunFolder
 
@@ -188,3 +188,15 @@ def patients(seed, count=600, noise=1.0, first_id=0):
         part = pd.DataFrame(softmax(logits, axis=1), columns=["prob_a", "prob_b", "prob_mel"])
         parts.append(part.assign(**about, model="net", corruption=corruption, severity=severity))
     return pd.concat(parts, ignore_index=True)
+
+
+def make_masked(root, count, mask_name="masks/{}.png", save=None):
+    """Drawn images in images/, with masks of 0 and 255 for their optic discs, or as `save` writes them."""
+    for index in range(count):
+        image, mask = draw_with_mask(index % 5, np.random.default_rng(index), 64)
+        paths = Path(root, f"images/im{index}.png"), Path(root, mask_name.format(f"im{index}"))
+        for path in paths:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(paths[0])
+        (save(mask) if save else Image.fromarray((mask == 1) * np.uint8(255))).save(paths[1])
+    return Path(root)

@@ -8,7 +8,8 @@ from helpers import refusal, results, robustmed
 from PIL import Image
 from torch import nn
 
-from robustbench_med.data.masks import Masks
+from robustbench_med.data.fit import BuiltInFit
+from robustbench_med.data.lesion_masks import LesionMasks
 from robustbench_med.evaluation.explain import share_inside
 from robustbench_med.evaluation.grad_cam import grad_cam
 from robustbench_med.evaluation.profiling import count_flops, peak_bytes
@@ -54,7 +55,7 @@ def test_explain_measures_maps_against_masks(checkpoint, simplex, folders):
 
 def test_ham10000s_masks_are_found_beside_its_images(ham10000):
     expected = np.array(Image.open(ham10000 / "ISIC_0024310_segmentation.png").convert("L")) > 127
-    assert np.array_equal(Masks(ham10000, ["ISIC_0024310"], 224).load(0), expected)
+    assert np.array_equal(LesionMasks(ham10000, ["ISIC_0024310"], BuiltInFit(224)).load(0), expected)
 
 
 def test_flops_count_two_per_multiply_add_inside_attention_too():

@@ -34,7 +34,7 @@ def gpu(checkpoint, simplex):
 
 @pytest.fixture(scope="module")
 def data(sites, folders):
-    return dataset(folders, size=224)
+    return dataset(folders, size=224, metadata=str(sites), group_column="none")
 
 
 def check(gpu, work):

@@ -140,7 +140,7 @@ def test_input_past_a_limit_is_refused(folders, monkeypatch):
     assert "limit for a table" in refusal("score", "huge.csv")
     pd.DataFrame(np.eye(1001)[:2]).add_prefix("prob_").assign(label=0).to_csv("wide.csv", index=False)
     assert "1,000 classes" in refusal("score", "wide.csv")
-    assert "multi-label or 3-D" in refusal("audit", "organmnist3d")
+    assert "is 3-D" in refusal("audit", "organmnist3d")
 
 
 def test_a_cache_that_would_not_fit_is_refused_before_decoding(folders, monkeypatch):

@@ -72,7 +72,7 @@ def test_being_offline_says_how_to_get_the_file(monkeypatch):
 @pytest.mark.parametrize(
     ("images", "labels", "message"),
     [
-        (np.zeros((4, 28, 28), np.uint8), np.zeros((4, 14), int), "multi-label"),
+        (np.zeros((4, 28, 28), np.uint8), np.eye(4, dtype=int), "one-hot"),
         (np.zeros((4, 28, 28, 28), np.uint8), np.arange(4), "2-D images"),
         (np.zeros((4, 28, 28)), np.arange(4), "uint8"),
         (np.zeros((4, 28, 28), np.uint8), np.arange(3), "4 test images but 3 labels"),

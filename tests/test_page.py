@@ -10,9 +10,13 @@ import pytest
 from helpers import calibrated, make_run, patients, program, results
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from task_intervals import discs
 from worlds import World
 
 import robustbench_med as rm
+from robustbench_med.runs.importing import run_of_cells, store_imported
+from robustbench_med.runs.schema import Cell, Slot
+from robustbench_med.tasks import SEGMENTATION
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
 LONG = "convnext_base_in22k_ft_dermoscopy_mixup0.2_lr3e-4_ema_fold3_seedavg_final"
@@ -50,6 +54,17 @@ def reports(tmp_path_factory):
             folder / f"{name}.parquet"
         )
         results("score", folder / f"{name}.parquet", "--keep", "sex,site", "--out", folder / name)
+    pixels, sums = discs(40)
+    ids, slots = (
+        list(map(str, range(40))),
+        [Slot(model=name, seed=1, corruption="clean", severity=0) for name in "ab"],
+    )
+    cells = [
+        Cell(slot, ("background", "<b>x</b>"), ids, ids, pixels, own, task=SEGMENTATION)
+        for slot, own in zip(slots, sums, strict=True)
+    ]
+    store_imported([run_of_cells(folder, cells, ordinal=False)], folder / "masks", bins=None, overwrite=False)
+    pages["masks"] = rm.report(folder / "masks", folder / "masks-report")
     view = {"positive": "mel", "threshold": 0.25, "by": ["sex", "site"]}
     return pages | {"clinical": rm.report([folder / "home", folder / "away"], folder / "clinical", **view)}
 
@@ -287,3 +302,13 @@ def test_the_operating_point_its_subgroups_and_external_data_follow_the_choices(
             assert shown(row.gap) in text
     page.select_option("#metric", label="Sensitivity")
     expect(page.locator("#subgroups tbody tr", has_text="<b>rare</b>")).to_contain_text("too small")
+
+
+def test_a_segmentation_shows_the_spread_of_its_dice_and_each_class(visit, reports):
+    page = visit("masks", "#model=b", 320)
+    worst = rm.errors(reports["masks"].parents[1] / "masks").query("model == 'b'").dice.min()
+    expect(page.locator("#spread tbody tr").first).to_contain_text("b" + shown(worst))
+    dice = cells_of(reports, "masks").dice["b", "clean", 0]
+    expect(page.locator("#by_class tbody tr").last).to_contain_text("<b>x</b>" + shown(dice))
+    assert "The pixels are grouped" in page.locator("#confidence").inner_text()
+    assert page.evaluate(OUTSIDE) == []

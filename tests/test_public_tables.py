@@ -149,8 +149,10 @@ def test_repeated_rows_that_agree_count_once(images):
 @pytest.mark.parametrize("sign", ["|", ", ", ";", "+"])
 def test_joined_findings_are_no_class_and_the_advice_works(images, sign):
     table("data/labels.csv", image=NAMES, label=["none", "Edema", "Mass", f"Edema{sign}Mass"] * 6)
-    message = advice(*AUDIT)
-    assert "multi-label" in message
+    message = advice(*AUDIT, *(["--task", "classification"] if sign == "|" else []))
+    assert "--task multi-label" in message
+    as_findings = pd.DataFrame(results(*AUDIT, "--task", "multi-label")["counts"])
+    assert as_findings.sum(axis=1).to_dict() == {"Edema": 12, "Mass": 12}
     found = results(*AUDIT, *shlex.split(message.rpartition(": ")[2]))
     assert pd.DataFrame(found["counts"]).sum(axis=1).to_dict() == {"Edema": 12, "other": 12}
     assert "would be both e and m" in advice(*AUDIT, "--map-labels", "Edema=e,Mass=m,*=other")

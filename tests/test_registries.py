@@ -10,6 +10,7 @@ from helpers import (
     calibrated,
     dataset,
     make_class_folders,
+    make_masked,
     make_run,
     page_data,
     page_difference,
@@ -145,12 +146,14 @@ def arrays():
     return "data.npz"
 
 
+TASKS = {"images and masks": "segmentation"}
 EXAMPLES = {
     "synthetic": lambda: "synthetic",
     "medmnist": arrays,
     "ham10000": lambda: label_table("HAM10000_metadata.csv", "image_id,dx,lesion_id"),
     "aptos2019": lambda: label_table("train.csv", "id_code,diagnosis,note", "train_images"),
     "label table": lambda: label_table("labels.csv", "image,label,patient"),
+    "images and masks": lambda: str(make_masked("data", 12)),
     "class folders": lambda: str(make_class_folders("data", 10)),
 }
 
@@ -158,7 +161,7 @@ EXAMPLES = {
 @pytest.mark.parametrize("reader", READERS)
 class TestEveryReader:
     def test_it_is_the_first_to_take_its_layout(self, reader):
-        spec = Reading(location=EXAMPLES[reader]())
+        spec = Reading(location=EXAMPLES[reader](), task=TASKS.get(reader))
         assert next(name for name, read in READERS.items() if read(spec)) == reader
 
     def test_it_leaves_an_empty_folder_to_the_others(self, reader):
@@ -166,8 +169,10 @@ class TestEveryReader:
         assert READERS[reader](Reading(location="empty")) is None
 
     def test_its_data_can_be_scored_and_no_group_spans_splits(self, reader):
-        data = dataset(EXAMPLES[reader]())
+        data = dataset(EXAMPLES[reader](), task=TASKS.get(reader))
         assert data.pixels.shape[0::2] == (len(set(data.ids)), 32)
-        assert score(np.eye(len(data.classes))[data.labels], data.labels)["accuracy"] == 1
+        assert data.task.classes_in(data.labels, data.classes).any(axis=1).all()
+        if reader not in TASKS:
+            assert score(np.eye(len(data.classes))[data.labels], data.labels)["accuracy"] == 1
         assert pd.Series(data.splits).groupby(list(data.groups)).nunique().max() == 1
-        assert dataset(data.record.spec.location).record == data.record
+        assert dataset(data.record.spec.location, task=TASKS.get(reader)).record == data.record

@@ -108,9 +108,8 @@ def test_be_agrees_with_medmnist_cs_own_evaluator(reference):
 def test_a_tiny_published_denominator_is_flagged():
     flagged = set()
     for dataset, names in medmnist_c_lists().items():
-        if dataset != "chestmnist":  # multi-label, so never evaluated
-            summary = summarise(rows("m", 0.1, **dict.fromkeys(names, (0.2,) * 5)), official=dataset)
-            flagged |= {row["corruption"] for row in summary[:-1] if row["rbe_unstable"]}
+        summary = summarise(rows("m", 0.1, **dict.fromkeys(names, (0.2,) * 5)), official=dataset)
+        flagged |= {row["corruption"] for row in summary[:-1] if row["rbe_unstable"]}
     assert "breastmnist/contrast_down" in flagged
     assert "breastmnist/pixelate" not in flagged
 

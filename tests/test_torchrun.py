@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import TINY, TINY_HEAD, TINY_STUDY, refusal, results, robustmed, stored
+from helpers import TINY, TINY_HEAD, TINY_STUDY, make_masked, refusal, results, robustmed, stored
 
 from robustbench_med.compute.ranks import Ranks
 from robustbench_med.models.checkpoint import Checkpoint
@@ -171,3 +171,12 @@ def test_a_study_that_loses_a_node_ends_as_on_one_process(nodes, folders):
 def test_a_world_size_without_torchrun_is_explained(checkpoint, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert "Use torchrun, or unset it" in refusal("evaluate", "--model", checkpoint)
+
+
+def test_a_segmenter_is_trained_and_evaluated_on_two_ranks(nodes):
+    data = ["--data", make_masked("data", 30), "--task", "segmentation"]
+    finish(nodes("train", "bgdb", *TINY[1:], *data, "--epochs", 1, "--out", "net"))
+    command = ["evaluate", "--model", "net", "--batch-size", 4, "--device", "cpu"]
+    finish(nodes(*command, "--out", "two"))
+    results(*command, "--out", "one")
+    assert_same_cells("two", "one")

@@ -7,6 +7,8 @@ import numpy as np
 from robustbench_med.analysis.rows import Row
 from robustbench_med.core.errors import InputError
 from robustbench_med.metrics import DEFAULT_BINS
+from robustbench_med.metrics.pixels import PixelSample
+from robustbench_med.metrics.sample import Floats
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell
 from robustbench_med.tasks.task import Targets
@@ -30,11 +32,17 @@ def list_errors(runs: Sequence[Run], top: int) -> list[Row]:
         )
         clean = {(c.slot.model, c.slot.seed): c for c in cells if c.slot.condition.is_clean}
         for cell in cells:
-            rows += _errors_of(cell, clean.get((cell.slot.model, cell.slot.seed)), run, top)
+            before = clean.get((cell.slot.model, cell.slot.seed))
+            for row in (_worst_masks if cell.task.dense else _errors_of)(cell, before, top):
+                rows.append(
+                    row
+                    | {f"attribute_{name}": own.get(row["id"], "") for name, own in run.attributes.items()}
+                )
     return rows
 
 
-def _errors_of(cell: Cell, clean: Cell | None, run: Run, top: int) -> Iterator[Row]:
+def _errors_of(cell: Cell, clean: Cell | None, top: int) -> Iterator[Row]:
+    cell.task.check_one_label("A list of errors", "Choose a finding: --positive FINDING")
     decided, everyone = _decisions(cell), np.arange(len(cell.ids))
     confidence, wrong = cell.probabilities[everyone, decided], decided != cell.labels
     before = _decisions(clean) if clean else None
@@ -55,7 +63,31 @@ def _errors_of(cell: Cell, clean: Cell | None, run: Run, top: int) -> Iterator[R
                 "predicted": cell.classes[decided[row]],
                 "confidence": float(confidence[row]),
                 "predicted_clean": None if before is None else cell.classes[before[row]],
-            } | {f"attribute_{name}": own.get(image, "") for name, own in run.attributes.items()}
+            }
+
+
+def dice_by_image(cell: Cell) -> Floats:
+    return PixelSample(cell.labels, cell.probabilities, cell.classes, np.arange(len(cell.ids))).dice
+
+
+def _worst_masks(cell: Cell, clean: Cell | None, top: int) -> Iterator[Row]:
+    """Here the mistakes are those with the lowest Dice, and the flips those that lose the most."""
+    dice, before = dice_by_image(cell), dice_by_image(clean) if clean else None
+    for kind, loss in {"mistake": 1 - dice, **({} if before is None else {"flip": before - dice})}.items():
+        among = np.flatnonzero(loss > 0)
+        for rank, row in enumerate(among[np.argsort(-loss[among], kind="stable")][:top], 1):
+            about = {
+                "kind": kind,
+                **dict(cell.slot),
+                "rank": rank,
+                "of": len(among),
+                "id": cell.ids[row],
+                "group": cell.groups[row],
+            }
+            yield about | {
+                "dice": float(dice[row]),
+                "dice_clean": None if before is None else float(before[row]),
+            }
 
 
 def _decisions(cell: Cell) -> Targets:

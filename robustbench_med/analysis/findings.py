@@ -85,6 +85,7 @@ def weakness(analysis: Analysis, method: str) -> Weakness:
         for key in (headlines.agreement, headlines.calibration)
     )
     broken: dict[str, Condition] = {}
+    agreement = {condition: value - headlines.chance for condition, value in agreement.items()}
     clean = agreement.get(CLEAN, 0)
     for condition, value in agreement.items():
         if value < clean / 2:

@@ -40,6 +40,10 @@ def gate(run: Results, baseline: Results | None, rules: Rules) -> Verdict:
         raise InputError("Give --baseline RUN to compare with, or only --max and --min limits.")
     tolerances, notes = _tolerances(run, rules.tolerances), [*run.notes]
     notes += [ADAPTED_NOTE] if ADAPTED_NOTE in run.caveats else []
+    if moving := list(filter(run.is_misaligned, run.corruptions)):
+        notes.append(
+            f"The image moves off its mask under {listing(moving)}. --corruption can leave that out."
+        )
     conditions = list(dict.fromkeys([*(baseline.conditions if baseline else ()), *run.conditions]))
     present = list(dict.fromkeys(each.corruption for each in conditions))
     unfinished = {"run": run.unfinished, "baseline": baseline.unfinished if baseline else ()}

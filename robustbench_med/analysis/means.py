@@ -96,9 +96,12 @@ def mean_of_all(values: Iterable[float | None]) -> float | None:
 
 
 def _shared_corrupted(results: Results, among: Sequence[Condition] | None) -> list[Condition]:
-    return [
-        each for each in results.shared_conditions if not each.is_clean and (among is None or each in among)
-    ]
+    shared = (
+        each
+        for each in results.shared_conditions
+        if not (each.is_clean or results.is_misaligned(each.corruption))
+    )
+    return [each for each in shared if among is None or each in among]
 
 
 def _averaged(parts: Sequence[Figures]) -> Figures:

@@ -149,6 +149,8 @@ def say_caveats(all_results: Sequence[Results]) -> None:
     for reason in dict.fromkeys(results.basis.why_no_intervals() for results in all_results):
         if reason:
             note(reason)
+    if moving := {name for each in all_results for name in each.corruptions if each.is_misaligned(name)}:
+        warn(f"The image moves off its mask under {listing(sorted(moving))}, so no mean includes that.")
     warn_of_collapse(all_results)
 
 
@@ -164,7 +166,7 @@ def warn_of_collapse(all_results: Iterable[Results]) -> None:
     if collapses:
         warn(
             f"Collapse: nearly every prediction is one class for {listing(collapses, 5)}. "
-            "Accuracy there only reflects that class's share; read the other metrics."
+            "A good accuracy or calibration there only reflects that class's share."
         )
 
 
@@ -261,6 +263,7 @@ def _basis(manifests: Sequence[Manifest], bins: int, groups_by_class: dict[str, 
         classes=protocol.classes,
         ordinal=any(each.protocol.ordinal for each in manifests),
         bins=bins,
+        task=protocol.task,
         dataset=data.name if data else "",
         split=protocol.split or "",
         split_by=data.spec.split_by if data else "",

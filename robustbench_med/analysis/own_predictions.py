@@ -12,9 +12,10 @@ from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import Record
 from robustbench_med.metrics import DEFAULT_BINS
 from robustbench_med.records.inference import InferenceSettings
-from robustbench_med.runs.matching import matched_rows
+from robustbench_med.runs.matching import differing_rows, matched_rows
 from robustbench_med.runs.predictions import read_predictions
 from robustbench_med.runs.schema import Cell, ModelRecord, with_seed
+from robustbench_med.tasks import Task
 
 _ROUNDING = 1e-3  # a predictions file may have as few as three decimals
 ModelKey = tuple[str, int | None]
@@ -39,12 +40,17 @@ class OwnPredictions:
     """The user's clean predictions for each model. Making it refuses files that cannot be checked against."""
 
     def __init__(
-        self, paths: Sequence[Path], models: Sequence[ModelRecord], ids: Sequence[str], classes: Sequence[str]
+        self,
+        paths: Sequence[Path],
+        models: Sequence[ModelRecord],
+        ids: Sequence[str],
+        classes: Sequence[str],
+        task: Task,
     ) -> None:
         files = [
             _File(p, cell)
             for p in paths
-            for cell in read_predictions(p, need_labels=False)
+            for cell in read_predictions(p, need_labels=False, task=task)
             if cell.slot.condition.is_clean
         ]
         in_order = len(paths) == len(files) == len(models)
@@ -95,7 +101,7 @@ def _compare(cell: Cell, file: _File, rows: dict[int, int]) -> Agreement:
         )
         for each in (ours, theirs)
     )
-    changed = [ours.ids[row] for row in np.flatnonzero(first != second)]
+    changed = [ours.ids[row] for row in differing_rows(first, second)]
     name = with_seed(cell.slot.model, cell.slot.seed)
     found = (
         f"the largest difference in a probability is {differences.max():.2g}, and {len(changed):,} of "
@@ -114,7 +120,7 @@ def _compare(cell: Cell, file: _File, rows: dict[int, int]) -> Agreement:
         )
     if missing := len(cell.ids) - len(rows):
         warn(f"{file.path} lacks {missing:,} of the {len(cell.ids):,} images, which are not checked.")
-    other = [ours.ids[row] for row in np.flatnonzero(ours.labels != theirs.labels)]
-    if other and file.cell.labels.min() >= 0:
+    other = [ours.ids[row] for row in differing_rows(ours.labels, theirs.labels)]
+    if other and file.cell.labels.max() >= 0:
         warn(f"{file.path} gives {len(other):,} images another label than the data: {listing(other, 5)}.")
     return Agreement(checked=len(rows), largest_difference=differences.max(), changed_decisions=len(changed))

@@ -16,7 +16,7 @@ from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.records.header import Epoch
 from robustbench_med.records.inference import Sampling
 from robustbench_med.runs.schema import Protocol, Slot
-from robustbench_med.tasks import Headlines
+from robustbench_med.tasks import DEFAULT_TASK, Headlines
 
 ADAPTED = " [adapted]"  # ends the name of an adapted method, unless that says so itself
 ADAPTED_NOTE = "Adapted methods use validation images under each condition, which assumes a known shift."
@@ -103,6 +103,7 @@ class Basis(Record):
     classes: tuple[str, ...]
     ordinal: bool
     bins: int
+    task: str = DEFAULT_TASK.name
     dataset: str = ""
     split: str = ""
     split_by: str = ""
@@ -173,6 +174,9 @@ class Results(Record):
         notes = [unfinished, *self.notes] if self.unfinished else list(self.notes)
         if any(model.adapted for model in self.models) and ADAPTED_NOTE not in " ".join(notes):
             notes.append(ADAPTED_NOTE)
+        if moving := [name for name in self.corruptions if self.is_misaligned(name)]:
+            sentence = f"The image moves off its mask under {listing(moving)}, so no mean includes that."
+            notes += [] if sentence in " ".join(notes) else [sentence]
         return notes
 
     @property
@@ -189,6 +193,10 @@ class Results(Record):
     @property
     def corruptions(self) -> list[str]:
         return list(dict.fromkeys(each.corruption for each in self.conditions if not each.is_clean))
+
+    def is_misaligned(self, corruption: str) -> bool:
+        """Whether a corruption moves the images, while their targets stay."""
+        return corruption.rpartition("/")[2] in self.headlines.misaligned
 
     def method_named(self, name: str) -> str | None:
         """The method that a user means. `baseline` stands for `baseline+temperature` under that view."""

@@ -26,8 +26,7 @@ from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.metrics import DEFAULT_BINS
 from robustbench_med.metrics.registry import MetricInfo
-from robustbench_med.tasks import DEFAULT_TASK
-from robustbench_med.tasks.operating_point import OperatingPoint
+from robustbench_med.tasks import DEFAULT_TASK, task_named
 
 _COSTS = tuple(name for name in ModelCost.model_fields if name != "setup")
 _WHOLE = ("seed", "n", "bins", "parameters")
@@ -59,6 +58,7 @@ def results_csv(analysis: Analysis) -> bytes:
         "notes": " ".join(results.caveats),
         "lead_among": json.dumps(analysis.methods, ensure_ascii=False),
     }
+    shared |= {} if basis.task == DEFAULT_TASK.name else {"task": basis.task}
     rows = []
     for model in results.models:
         about = {
@@ -77,10 +77,10 @@ def results_csv(analysis: Analysis) -> bytes:
 def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     """The results in a file, the p-values of the leads that it holds, and what its mCE was relative to."""
     table = tables.read_table(path, lambda cells: "corruption" in cells)
-    families = tuple(f"{each.name}_" for each in DEFAULT_TASK.declared_metrics() if each.per_class)
+    task = task_named(table["task"].iloc[0]) if "task" in table else DEFAULT_TASK
+    families = tuple(f"{each.name}_" for each in task.declared_metrics() if each.per_class)
     table = table.rename(columns=lambda name: name if name.startswith(families) else tables.column_key(name))
     classes = _classes(table, families[0], path)
-    task = OperatingPoint() if {"threshold", "sensitivity"} <= set(table.columns) else DEFAULT_TASK
     metrics: dict[str, MetricInfo] = {k: each for k, each in task.metrics(classes).items() if k in table}
     needed = [key for ordinal in (False, True) for key in task.headlines(ordinal).compared]
     if missing := [
@@ -94,7 +94,11 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     first = rows[0]
     notes = (row["notes"].replace(ADAPTED_NOTE, "").strip() for row in rows)  # that one follows the methods
     results = Results(
-        basis=Basis(classes=classes, **{key: first[key] for key in (*_OF_BASIS, "n", "bins", "ordinal")}),
+        basis=Basis(
+            classes=classes,
+            task=task.name,
+            **{key: first[key] for key in (*_OF_BASIS, "n", "bins", "ordinal")},
+        ),
         metrics=metrics,
         headlines=task.headlines(first["ordinal"]),
         conditions=tuple(in_reading_order([row["condition"] for row in rows])),
@@ -178,7 +182,7 @@ def _typed_rows(
                 raise InputError(f"{path}, row {number}: {name} is not a whole number.")
         row["settings"] = _json(texts["settings"], dict, f"{path}, row {number}: settings")
         rows.append(row | {"condition": Condition.of(texts["corruption"], texts["severity"])})
-    ours = {*numeric, *_FLAGS, *defaults, "model", "corruption"}
+    ours = {*numeric, *_FLAGS, *defaults, "model", "corruption", "task", "misaligned"}
     return rows, [name for name in table.columns if name not in ours]
 
 

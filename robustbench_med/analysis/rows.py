@@ -38,6 +38,7 @@ def cell_row(results: Results, model: ModelResults, condition: Condition) -> Row
     cell = model.cells[condition]
     row = {**dict(model.slot(condition)), "n": results.basis.n, **figure_columns(cell, results.metrics)}
     row |= {} if model.threshold is None else {"threshold": model.threshold}
+    row |= {"misaligned": results.is_misaligned(condition.corruption)} if results.headlines.misaligned else {}
     return row | {"collapsed": cell.collapse is not None, "seen": cell.seen, "adapted": model.adapted}
 
 

@@ -46,6 +46,9 @@ class DataKeywords(TypedDict, total=False):
     group_pattern: str | None
     map_labels: Mapping[str, str] | str | None
     bit_depth: int | None
+    task: Literal["classification", "multi-label", "segmentation"] | None
+    masks: PathLike | None
+    uncertain: Literal["ignore", "absent", "present"] | None
     skip_unreadable: bool
 
 

@@ -23,6 +23,7 @@ from robustbench_med.cli import (
     explain,
     gate,
     listing,
+    outlines,
     profile,
     report,
     score,
@@ -138,6 +139,7 @@ for _module in (
     calibrate,
     corrupt,
     explain,
+    outlines,
     profile,
     listing,
 ):

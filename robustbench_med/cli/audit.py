@@ -56,6 +56,10 @@ def command(
     for key, label in _FINDINGS.items():
         shown = listing((f"({listing(ids, 4)})" for ids in found[key]), 5)
         click.echo(f"{label}: {len(found[key]):,} {shown}".rstrip())
+    for key in filter(found.__contains__, ("missing_masks", "wrongly_sized_masks", "empty_masks")):
+        click.echo(
+            f"{key.replace('_', ' ').capitalize()}: {len(found[key]):,} {listing(found[key], 5)}".rstrip()
+        )
     click.echo(f"Missing or unreadable images: {len(found['unreadable']):,}")
     for problem in found["unreadable"].values():
         click.echo(f"  {problem}")

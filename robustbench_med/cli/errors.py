@@ -8,6 +8,7 @@ import click
 from robustbench_med.cli import options
 from robustbench_med.cli.output import print_json, print_table
 
+_WORDS = ("label", "predicted")
 _PRINTED = 3  # rows of each model and condition
 
 
@@ -31,7 +32,7 @@ def command(
     import pandas as pd
 
     from robustbench_med.analysis.errors import list_errors
-    from robustbench_med.core.console import note
+    from robustbench_med.core.console import format_value, note
     from robustbench_med.core.storage import check_free
     from robustbench_med.core.tables import csv_bytes
     from robustbench_med.runs.schema import Slot
@@ -46,25 +47,24 @@ def command(
         csv_bytes(pd.DataFrame(rows, columns=None if rows else ["kind", "id"], dtype=object))
     )
     for each, own in zip(opened, by_run, strict=True):
-        if own and (each.manifest.dataset or data):
+        if own and "label" in own[0] and (each.manifest.dataset or data):
             from robustbench_med.evaluation.error_sheets import draw_sheets  # it loads torch
 
             draw_sheets(own, each.manifest, data, out)
     if as_json:
         print_json(rows)
     else:
+        shown = [key for key in (*_WORDS, "confidence", "dice", "dice_clean") if rows and key in rows[0]]
         lines = [
             [
                 str(Slot.model_validate(row)),
                 f"{row['kind']} {row['rank']} of {row['of']:,}",
                 row["id"],
-                row["label"],
-                row["predicted"],
-                f"{row['confidence']:.3f}",
+                *(row[key] if key in _WORDS else format_value(row[key]) for key in shown),
             ]
             for row in rows
             if row["rank"] <= _PRINTED and (row["kind"] == "flip" or row["corruption"] == "clean")
         ]
-        header = ["Model and condition", "", "Image", "Label", "Predicted", "Confidence"]
-        print_table("The most confident errors" if rows else "There is no error.", header, lines, left=5)
+        header = ["Model and condition", "", "Image", *(key.replace("_", " ").capitalize() for key in shown)]
+        print_table("The worst errors" if rows else "There is no error.", header, lines, left=5)
     note(f"Wrote {out}. Any sheets there show patients' images.")

@@ -13,14 +13,12 @@ from robustbench_med.cli.output import print_by_model, print_json
 @click.command("explain", cls=options.ManyModels)
 @options.model_options
 @options.sweep_options
-@click.option("--masks", type=Path, metavar="DIR", help="Lesion masks: measure each map's share inside them.")
 @click.option("--show", type=click.IntRange(1, 40), default=4, metavar="N", help="Images in each figure.")
 @click.option("--out", required=True, type=Path, metavar="DIR", help="Gets the figures and explain.json.")
 @options.overwrite_option
 @options.json_option
 def command(
     models: tuple[str, ...],
-    masks: Path | None,
     show: int,
     out: Path,
     overwrite: bool,
@@ -30,16 +28,18 @@ def command(
     """Draw Grad-CAM maps under corruption, and measure how much of each lies in the lesion."""
     from robustbench_med.core.console import note
     from robustbench_med.core.storage import check_free
-    from robustbench_med.data.masks import Masks
+    from robustbench_med.data.lesion_masks import LesionMasks
     from robustbench_med.evaluation.explain import explain
     from robustbench_med.evaluation.model_sources import NamedModel
     from robustbench_med.evaluation.prepare import prepare_command
 
+    masks = Path(folder) if (folder := settings.pop("masks")) else None  # here they mean no segmentation
     if masks is None and settings["limit"] is None:
         settings["limit"] = show
     check_free(out, overwrite)
     sweep = prepare_command([NamedModel(each) for each in models], settings)
-    lesions = Masks(masks, sweep.ids, sweep.data.fit) if masks else None
+    sweep.data.task.check_one_label("Grad-CAM", "For a segmenter, use: robustmed outlines")
+    lesions = LesionMasks(masks, sweep.ids, sweep.data.fit) if masks else None
     out.mkdir(parents=True, exist_ok=True)
     found = explain(sweep, lesions, show, out)
     rows = [each.model_dump() for each in found]

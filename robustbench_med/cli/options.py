@@ -39,12 +39,25 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 fit_options = _together(
     click.option("--size", type=int, help="Protocol size in pixels: 224, or the stored size of arrays."),
     click.option(
-        "--fit", metavar="crop|squash|pad|FILE.py:NAME", help="How an image reaches that size. Default: crop."
+        "--fit",
+        metavar="crop|squash|pad|FILE.py:NAME",
+        help="How an image reaches that size. Default: crop; with masks, squash.",
     ),
 )
 
 data_options = _together(
     fit_options,
+    click.option(
+        "--task",
+        type=click.Choice(["classification", "multi-label", "segmentation"]),
+        help="Default: the model's, or what the data shows.",
+    ),
+    click.option("--masks", metavar="DIR", help="Where the images' masks are."),
+    click.option(
+        "--uncertain",
+        type=click.Choice(["ignore", "absent", "present"]),
+        help="A finding's -1. Default: ignore.",
+    ),
     click.option("--ordinal", is_flag=True, default=None, help="The classes are grades: headline QWK."),
     click.option(
         "--grades", metavar="A,B,C", help="Ordinal classes, lowest first.", **comma_list(click.STRING)

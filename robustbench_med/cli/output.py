@@ -44,10 +44,39 @@ def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -
         floor = results.metrics[key].floor_key
         figures |= {key: title} | ({floor: "floor"} if floor else {})
     print_by_model(rows, "", {"severity": "Sev", "n": "n"}, figures, "collapsed", results.headlines.tabled)
+    _print_classes(rows, results)
     if results.subgroups:
         _print_subgroups(all_rows, results)
     if results.has_thresholds:
         click.echo(results.notes[-1])
+
+
+def _print_classes(rows: Sequence["Row"], results: "Results") -> None:
+    """Print the clean figures of each class, where a headline metric is a mean of such."""
+    from robustbench_med.core.console import format_value
+    from robustbench_med.runs.schema import with_seed
+
+    titles = {
+        key: title
+        for key, title in _printed(results).items()
+        if any(each.family == key for each in results.metrics.values())
+    }
+    for row in (each for each in rows if titles and each["corruption"] == "clean"):
+        lines = [
+            [
+                name,
+                *(
+                    f"{format_value(row[f'{key}_{name}'])} {_interval(row, f'{key}_{name}')}"
+                    for key in titles
+                ),
+            ]
+            for name in results.basis.classes
+            if all(f"{key}_{name}" in row for key in titles)
+        ]
+        header = ["Class", *titles.values()]
+        print_table(
+            f"{with_seed(row['model'], row['seed'])} by class, clean", header, lines, left=len(header)
+        )
 
 
 def _print_subgroups(rows: Sequence["Row"], results: "Results") -> None:
@@ -178,7 +207,9 @@ def print_by_model(
     for (model, seed, method), group in groups:
         lines = []
         for row in group:
-            condition = row["corruption"] + (" (seen)" if row.get("seen") else "")
+            condition = row["corruption"] + "".join(
+                f" ({key})" for key in ("seen", "misaligned") if row.get(key)
+            )
             values = [*(f"{row[key]:.10g}" for key in counts), *(format_value(row[key]) for key in figures)]
             lines.append([condition, *values, flag if row.get(flag) else ""])
             if any(intervals := [_interval(row, key) if key in with_intervals else "" for key in figures]):

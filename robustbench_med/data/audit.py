@@ -1,7 +1,7 @@
 """What is in a dataset, and what in it would spoil a result."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from robustbench_med.core.groups import merge_groups
 from robustbench_med.core.storage import atomic_write, exclusive_file
 from robustbench_med.core.tables import csv_bytes
 from robustbench_med.data.dataset import Dataset
+from robustbench_med.data.mask_files import MISSING, WRONG_SIZE
 from robustbench_med.data.splits import check_validation_size
 
 
@@ -35,16 +36,16 @@ def audit(data: Dataset) -> dict[str, Any]:
     if "train" in data.splits and "val" not in data.splits:
         warn(f"{data.record.name} has too few images or groups for a validation split, which `train` needs.")
     stated_groups = merge_groups(data.ids, [data.ids, *data.group_columns])
-    splits, labels = data.splits.tolist(), data.labels.tolist()
-    identical, counts = sets(data.content.tolist()), Counter(zip(splits, labels, strict=True))
-    return {
+    splits, labels = data.splits.tolist(), data.masks.digests if data.masks else data.label_texts
+    identical, has_class = sets(data.content.tolist()), data.task.classes_in(data.labels, data.classes)
+    found = {
         "name": data.record.name,
         "images": len(usable),
         "groups": len({stated_groups[row] for row in usable}),
         "own_split": data.own_split,
         "fingerprint": data.record.fingerprint,
         "counts": {
-            split: {name: counts[split, index] for index, name in enumerate(data.classes)}
+            split: dict(zip(data.classes, has_class[data.splits == split].sum(axis=0).tolist(), strict=True))
             for split in ("train", "val", "test")
             if split in splits
         },
@@ -54,6 +55,11 @@ def audit(data: Dataset) -> dict[str, Any]:
         "identical_with_conflicting_labels": named(identical, labels),
         "unreadable": data.record.skipped,
     }
+    if data.masks:
+        for key, words in (("missing_masks", MISSING), ("wrongly_sized_masks", WRONG_SIZE)):
+            found[key] = [image for image, reason in data.record.skipped.items() if words in reason]
+        found["empty_masks"] = [data.ids[row] for row in usable if not has_class[row, 1:].any()]
+    return found
 
 
 def write_split(data: Dataset, out: Path) -> None:
@@ -63,15 +69,24 @@ def write_split(data: Dataset, out: Path) -> None:
     ):
         raise InputError(f"{out} is the data's own table. Choose another: --out split.csv")
     out.parent.mkdir(parents=True, exist_ok=True)
-    columns = {
-        "id": data.ids,
-        "label": [data.classes[each] for each in data.labels],
-        "group": data.groups,
-        "split": data.splits,
-    }
-    if data.files:
-        folder = out.parent.resolve()
-        columns = {"path": [Path(os.path.relpath(each, folder)).as_posix() for each in data.files]} | columns
+    folder = out.parent.resolve()
+
+    def relative(file: Path) -> str:
+        return Path(os.path.relpath(file, folder)).as_posix()
+
+    columns: dict[str, Any] = {"path": list(map(relative, data.files))} if data.files else {}
+    columns["id"] = data.ids
+    if data.masks:
+        columns |= (
+            {"mask": [relative(own[0]) if own else "" for own in data.masks.files]}
+            if data.masks.files
+            else {}
+        )
+    elif data.task.exclusive:
+        columns["label"] = [data.classes[each] for each in data.labels]
+    else:
+        columns |= zip(data.classes, data.labels.T, strict=True)
+    columns |= {"group": data.groups, "split": data.splits}
     with exclusive_file(out), atomic_write(out) as file:
         file.write(csv_bytes(pd.DataFrame(columns).iloc[data.rows("all")]))
     note(f"Wrote {out}.")

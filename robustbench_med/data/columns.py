@@ -1,5 +1,6 @@
 """Tells which columns of a table hold the images, the labels and the groups."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ import pandas as pd
 from robustbench_med.core import tables
 from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.core.groups import looks_like_bands
+from robustbench_med.data.findings import joined_columns, marks_in, warn_of_blanks
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.spec import Reading
 
@@ -44,9 +46,53 @@ def load(path: Path, spec: Reading, *, labelled: bool = True) -> pd.DataFrame:
 
     table = tables.read_table(path, is_header)
     check_count(len(table), path)
-    if labelled and not (named_label or set(map(tables.column_key, table.columns)) & set(LABEL_TIERS[0])):
-        table = _from_one_hot(table, {*known, "split", tables.column_key(spec.group_column or "")}, path)
+    keys, roles = (
+        set(map(tables.column_key, table.columns)),
+        {*known, "split", tables.column_key(spec.group_column or "")},
+    )
+    if labelled and spec.task == "multi-label":
+        own = [each for each in table.columns if tables.column_key(each) == tables.column_key(named_label)]
+        is_finding = bool(own) and marks_in(table[own[0]]).notna().all()
+        if is_finding or "," in named_label or not (named_label or keys & set().union(*LABEL_TIERS)):
+            table = _from_findings(table, roles, named_label, path)
+    elif labelled and spec.task != "segmentation" and not (named_label or keys & set(LABEL_TIERS[0])):
+        table = _from_one_hot(table, roles, path)
     return table.rename(columns=tables.column_key)
+
+
+def _from_findings(table: pd.DataFrame, roles: set[str], named: str, path: Path) -> pd.DataFrame:
+    """Add a label column from those that are `named`, or else from all that hold only marks."""
+    by_key = {tables.column_key(name): name for name in table.columns}
+    marked = [
+        name for name in table.columns if marks_in(table[name]).notna().all() and (table[name] != "").any()
+    ]
+    findings = [
+        by_key[key]
+        for key in by_key
+        if by_key[key] in marked and key not in roles and not tables.is_group_column(key)
+    ]
+    if named:
+        findings = [
+            by_key[named_column(table.rename(columns=tables.column_key), each, path)]
+            for each in named.split(",")
+        ]
+    nearly = [
+        name
+        for name in table.columns
+        if marks_in(table[name]).notna().mean() > 0.9 and marks_in(table[name]).any()
+    ]
+    if faulty := [name for name in (findings if named else nearly) if marks_in(table[name]).isna().any()]:
+        rows = table.index[marks_in(table[faulty[0]]).isna()]
+        raise InputError(
+            f"{path}: '{faulty[0]}' is not 1, 0, -1 or blank in row {listing(rows)}. Correct that, or list "
+            f"the findings: --label-column A,B"
+        )
+    if not findings:
+        return table
+    warn_of_blanks(table[findings], path)
+    labelled = table.drop(columns=findings).assign(label=joined_columns(table, findings))
+    labelled.attrs["marks"] = findings
+    return labelled
 
 
 def _from_one_hot(table: pd.DataFrame, roles: set[str], path: Path) -> pd.DataFrame:
@@ -58,8 +104,8 @@ def _from_one_hot(table: pd.DataFrame, roles: set[str], path: Path) -> pd.DataFr
         return table
     if several := table.index[(marks == "1").sum(axis=1) != 1].tolist():
         raise InputError(
-            f"{path}: row {listing(several)} does not mark exactly one class, and multi-label data is not "
-            f"read. For one finding against the rest: --label-column {shlex.quote(classes[0])}"
+            f"{path}: row {listing(several)} does not mark exactly one class. If these are findings, pass "
+            f"--task multi-label. For one finding against the rest: --label-column {shlex.quote(classes[0])}"
         )
     labelled = table.drop(columns=classes).assign(label=(marks == "1").idxmax(axis=1))
     labelled.attrs["marks"] = classes
@@ -71,6 +117,16 @@ def candidates(table: pd.DataFrame, tiers: Sequence[Sequence[str]]) -> list[str]
     return next(filter(None, ([name for name in table.columns if name in tier] for tier in tiers)), [])
 
 
+def mask_column(table: pd.DataFrame, spec: Reading) -> str | None:
+    """The column that names each image's mask, unless --masks names their folder."""
+    names = (
+        each
+        for each in table.columns
+        if re.fullmatch(r"(mask|segmentation)s?(_?(path|file|filename|name))?", each)
+    )
+    return next(names, None) if spec.task == "segmentation" and not spec.masks else None
+
+
 def id_column(table: pd.DataFrame, path: Path, spec: Reading) -> str:
     if (remembered := _remembered(spec, "id_column")) in table:
         return remembered
@@ -78,6 +134,11 @@ def id_column(table: pd.DataFrame, path: Path, spec: Reading) -> str:
 
 
 def label_column(table: pd.DataFrame, path: Path, spec: Reading) -> str:
+    """The labels' column. A segmentation needs none, and then it is empty."""
+    if spec.task == "multi-label" and table.attrs.get("marks"):
+        return "label"
+    if spec.task == "segmentation" and not spec.label_column:
+        return found[0] if len(found := candidates(table, LABEL_TIERS)) == 1 else ""
     if remembered := _remembered(spec, "label_column"):
         if remembered not in table:
             raise InputError(
@@ -126,6 +187,11 @@ def _only(table: pd.DataFrame, tiers: Sequence[Sequence[str]], role: str, path: 
     if len(matches := candidates(table, tiers)) != 1:
         raise InputError(
             f"{path}: cannot tell which column is the {role} among {listing(matches or table.columns, 20)}. "
-            f"Name it, as in: --{role}-column {shlex.quote(matches[0]) if matches else 'NAME'}"
+            + (
+                "For a column per finding, or for masks, give --task. "
+                if role == "label" and not matches
+                else ""
+            )
+            + f"Name it, as in: --{role}-column {shlex.quote(matches[0]) if matches else 'NAME'}"
         )
     return matches[0]

@@ -16,15 +16,19 @@ from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import digest
 from robustbench_med.data.cache import DECODER_REVISION, CachedImages, cached_images
 from robustbench_med.data.classes import ModelClasses, settle_classes
+from robustbench_med.data.findings import rarest_findings, with_findings
 from robustbench_med.data.fit import BuiltInFit, Fit, UsersFit, users_fit
 from robustbench_med.data.labels import joined_findings, with_labels_mapped, without_joined_findings
 from robustbench_med.data.limits import check_count
+from robustbench_med.data.mask_cache import Masks, open_masks
+from robustbench_med.data.mask_files import MaskFiles
 from robustbench_med.data.patients import describe_groups, with_groups
 from robustbench_med.data.pixels import PixelRules, check_depth, needs_depth
 from robustbench_med.data.readers import read_source
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import DEFAULT_SIZE, PATH_KEYS, DataRecord, DataSpec, Reading, checked_size
 from robustbench_med.data.splits import make_splits
+from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL, SEGMENTATION
 from robustbench_med.tasks.task import Targets, Task
 
 SPLITS = ("test", "val", "train", "all")
@@ -50,6 +54,8 @@ class Dataset:
     files: Sequence[Path] | None = None  # None for arrays
     outdated: Sequence[str] = ()  # see `Source`
     attributes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # see `Source`
+    label_texts: Sequence[str] = ()  # as the source has them
+    masks: Masks | None = None
 
     @property
     def size(self) -> int:
@@ -105,17 +111,24 @@ def open_dataset(
 def _open(spec: Reading, of_model: ModelClasses | None, own: UsersFit | None) -> Dataset:
     unmapped = read_source(spec)
     check_count(len(unmapped.ids), unmapped.name)
-    source = with_groups(without_joined_findings(with_labels_mapped(unmapped, spec), unmapped, spec), spec)
+    source = with_groups(_for_its_task(unmapped, spec, of_model), spec)
     note(f"{source.name}: {len(source.ids):,} images, from {source.origin}. {describe_groups(source)}")
-    if len(set(source.labels)) == 1:
-        warn(f"Every image of {source.name} has the label '{source.labels[0]}'. Are these the true labels?")
-    classes, ordinal = settle_classes(source, spec, of_model)
+    classes, ordinal = source.classes or (), False
+    if source.task is DEFAULT_TASK:
+        if len(set(source.labels)) == 1:
+            warn(
+                f"Every image of {source.name} has the label '{source.labels[0]}'. Are these the true labels?"
+            )
+        classes, ordinal = settle_classes(source, spec, of_model)
     if own:
         fit: Fit = _with_shape(own, source, spec)
     else:
         size = (source.images.stored_size or DEFAULT_SIZE) if spec.size is None else spec.size
         fit = BuiltInFit(checked_size(size), spec.fit)
     cached, decoder, outdated = _decoded(source, fit, spec)
+    masks = open_masks(source, fit, spec, of_model and of_model.classes) if source.task.dense else None
+    if masks:
+        classes, cached = masks.classes, replace(cached, unreadable={**masks.problems, **cached.unreadable})
     _report_unreadable(list(cached.unreadable.values()), source, spec.skip_unreadable)
 
     contents = ["" if row in cached.unreadable else key for row, key in enumerate(cached.content.tolist())]
@@ -123,6 +136,8 @@ def _open(spec: Reading, of_model: ModelClasses | None, own: UsersFit | None) ->
     units = groups if spec.split_by == "group" else source.ids
     # A map moves no image. But most sets of joined findings are too rare to reach the test split.
     strata = source.labels if joined_findings(unmapped) else unmapped.labels
+    if source.task is MULTI_LABEL:
+        strata = rarest_findings(source.labels)
     splits = make_splits(strata, units, spec.split_seed, source.splits)
     order = np.argsort(source.ids)
     split_digest = digest(splits[order].tolist())  # skipping an image moves no other to another split
@@ -130,7 +145,9 @@ def _open(spec: Reading, of_model: ModelClasses | None, own: UsersFit | None) ->
     _warn_of_leak(groups, splits, source)
 
     facts = [source.ids, source.labels, groups, source.splits or [""] * len(order), cached.stored.tolist()]
+    facts += [masks.digests] if masks else []
     settled = {"location": source.location, "size": min(cached.pixels.shape[-2:])}
+    settled |= {} if source.task is DEFAULT_TASK else {"task": source.task.name}
     settled |= {"fit": from_folder(spec.fit, Path())}
     settled |= {key: str(Path(getattr(spec, key)).resolve()) for key in PATH_KEYS if getattr(spec, key)}
     decoding = [[decoder, spec.bit_depth]] if decoder > 1 else []
@@ -149,7 +166,9 @@ def _open(spec: Reading, of_model: ModelClasses | None, own: UsersFit | None) ->
         classes=classes,
         ordinal=ordinal,
         ids=source.ids,
-        labels=source.task.targets(source.labels, classes),
+        labels=masks.counts if masks else source.task.targets(source.labels, classes),
+        label_texts=source.labels,
+        masks=masks,
         group_columns=list(source.groups.values()),
         groups=groups,
         splits=splits,
@@ -162,6 +181,32 @@ def _open(spec: Reading, of_model: ModelClasses | None, own: UsersFit | None) ->
         outdated=outdated,
         attributes=source.attributes,
     )
+
+
+def _for_its_task(source: Source, spec: Reading, of_model: ModelClasses | None) -> Source:
+    """The source with the labels of the task that the user names, or that the data leaves no doubt of."""
+    has_bars = any("|" in label for label in joined_findings(source))
+    is_plain = spec.task == "classification" or spec.as_released or spec.map_labels or spec.trained
+    if source.task is MULTI_LABEL and spec.task not in (None, MULTI_LABEL.name):
+        raise InputError(f"{source.name} is multi-label data, which does not suit {spec.task}. Check --task.")
+    if spec.task == SEGMENTATION.name:
+        source = replace(source, task=SEGMENTATION, masks=source.masks or _masks_by_name(source, spec))
+    elif spec.task == MULTI_LABEL.name or source.task is MULTI_LABEL or (has_bars and not is_plain):
+        source = with_findings(source, spec, of_model and of_model.classes)
+    else:
+        return without_joined_findings(with_labels_mapped(source, spec), source, spec)
+    if spec.ordinal or spec.grades:
+        raise InputError(f"A {source.task.name} task has no grades. Leave out --ordinal and --grades.")
+    return source
+
+
+def _masks_by_name(source: Source, spec: Reading) -> MaskFiles:
+    if source.root is None or source.paths is None:
+        raise InputError(f"{source.name} has no image files to find masks for. Leave out --task.")
+    if spec.masks and not Path(spec.masks).is_dir():
+        raise InputError(f"{spec.masks} is not a folder. Check --masks.")
+    top = location if (location := Path(source.location)).is_dir() else location.parent
+    return MaskFiles.by_name([source.root / path for path in source.paths], top, spec)
 
 
 def _with_shape(fit: UsersFit, source: Source, spec: Reading) -> UsersFit:

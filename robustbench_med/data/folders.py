@@ -44,6 +44,7 @@ def read(spec: Reading) -> Source | None:
         raise InputError(
             f"All the images of {root} are in one folder, '{labels[0]}', so they have one class. "
             "Give --data the folder that holds the class folders, or a label table."
+            + (" To segment, pass: --task segmentation" if masks else "")
         )
     if nested := [path for path in paths if path.split("/")[depth + 1].lower() in SPLIT_NAMES]:
         raise InputError(f"{root / nested[0]} has its split below its class. Put the split folders on top.")

@@ -2,7 +2,7 @@
 
 import filecmp
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from robustbench_med.core.errors import InputError, listing
@@ -46,9 +46,9 @@ def _stem(path: str) -> str:
     return without_suffix(path).rpartition("/")[2]
 
 
-def locate(names: Sequence[str], root: Path, table: Path) -> list[str]:
-    """Each name's file, relative to `root`."""
-    index = PathIndex(find_images(root))
+def locate(names: Sequence[str], root: Path, table: Path, may_be: Callable[[str], bool] = bool) -> list[str]:
+    """Each name's file, relative to `root`, among those that `may_be` an image."""
+    index = PathIndex(filter(may_be, find_images(root)))
     paths, missing = [], 0
     for name in names:
         if not (found := [name] if (root / name).is_file() else index.find(name)):

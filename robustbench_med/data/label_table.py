@@ -7,9 +7,10 @@ import pandas as pd
 from robustbench_med.core import tables
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.data.columns import group_columns, id_column, label_column, load
-from robustbench_med.data.image_lookup import as_path, locate, without_suffix
-from robustbench_med.data.images import ImageFiles
+from robustbench_med.data.columns import group_columns, id_column, label_column, load, mask_column
+from robustbench_med.data.image_lookup import PathIndex, as_path, locate, without_suffix
+from robustbench_med.data.images import ImageFiles, find_images
+from robustbench_med.data.mask_files import MaskFiles, is_mask
 from robustbench_med.data.source import SPLIT_NAMES, Source
 from robustbench_med.data.spec import Reading
 from robustbench_med.data.table_choice import choose_table
@@ -27,16 +28,21 @@ def read(spec: Reading) -> Source | None:
 def read_file(path: Path, spec: Reading) -> Source:
     table = load(path, spec)
     of_ids, of_labels = id_column(table, path, spec), label_column(table, path, spec)
-    for column in (of_ids, of_labels):
+    for column in (of_ids, of_labels) if spec.task in (None, "classification") else (of_ids,):
         if empty := table.index[table[column] == ""].tolist():
             raise InputError(
                 f"{path}: '{column}' is empty in row {listing(empty)}. Fill or delete those rows."
             )
     names = [as_path(name) for name in table[of_ids]]
     root = Path(spec.images).resolve() if spec.images else path.parent
-    groups = group_columns(table.drop(columns=of_labels), path, spec)
+    groups, of_masks = (
+        group_columns(table.drop(columns=of_labels or []), path, spec),
+        mask_column(table, spec),
+    )
+    found = locate(names, root, path, lambda each: spec.task != "segmentation" or not is_mask(each))
     facts = pd.DataFrame(
-        {"path": locate(names, root, path), "label": list(map(tables.plain_integer, table[of_labels]))}
+        {"path": found, "label": list(map(tables.plain_integer, table[of_labels])) if of_labels else ""}
+        | ({"mask": table[of_masks]} if of_masks else {})
         | ({"split": _splits(table["split"], path)} if "split" in table else {}),
         table.index,
     )
@@ -50,7 +56,21 @@ def read_file(path: Path, spec: Reading) -> Source:
         if (marks := table.attrs.get("marks"))
         else f"'{of_labels}'"
     )
+    masks, origin = None, f"the table {path.name}, with images in '{of_ids}'"
+    if of_masks:
+        index = PathIndex(filter(is_mask, find_images(path.parent)))
+        files = [
+            [name] if (path.parent / name).is_file() else index.find(name)
+            for name in map(as_path, facts["mask"])
+        ]
+        masks = MaskFiles(
+            [root / each for each in paths], [[path.parent / each for each in own] for own in files]
+        )
+        origin += f" and masks in '{of_masks}'"
+    is_dense = spec.task == "segmentation"
     return Source(
+        masks=masks,
+        classes=tuple(marks) if marks and spec.task == "multi-label" else None,
         name=path.parent.name,
         location=str(path),
         ids=ids if len(set(ids)) == len(ids) else names,
@@ -58,10 +78,12 @@ def read_file(path: Path, spec: Reading) -> Source:
         images=ImageFiles(root, paths),
         paths=paths,
         root=root,
-        origin=f"the table {path.name}, with images in '{of_ids}' and labels in {labels}",
+        origin=origin if is_dense else f"{origin} and labels in {labels}",
         groups={name: [values[row] for row in kept] for name, values in groups.items()},
         attributes={
-            name: table[name].iloc[kept].tolist() for name in table.columns if name not in (of_ids, of_labels)
+            name: table[name].iloc[kept].tolist()
+            for name in table.columns
+            if name not in (of_ids, of_masks if is_dense else of_labels)
         },
         splits=facts["split"].tolist() if "split" in facts else None,
     )

@@ -102,7 +102,7 @@ def without_joined_findings(source: Source, unmapped: Source, spec: Reading) -> 
         return replace(source, outdated=[*source.outdated, "joined findings are a class"])
     finding = joined[min(joined)][0]
     raise InputError(
-        f"{source.name} has labels that join several findings ({listing(joined, 3)}). That is multi-label "
-        "data, which is not read. For one finding against the rest: "
+        f"{source.name} has labels that join several findings ({listing(joined, 3)}). To read them as "
+        "findings, pass --task multi-label. For one finding against the rest: "
         f"--map-labels {shlex.quote(f'{finding}={finding},{_THE_REST}=other')}"
     )

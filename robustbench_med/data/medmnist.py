@@ -21,6 +21,8 @@ from robustbench_med.data.limits import check_count
 from robustbench_med.data.pixels import PixelRules
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import MAX_SIZE, DataSpec
+from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL
+from robustbench_med.tasks.multi_label import joined_label
 
 
 def read(spec: DataSpec) -> Source | None:
@@ -29,10 +31,8 @@ def read(spec: DataSpec) -> Source | None:
     if not path.exists() and spec.location.lower() in medmnist_catalog.checksums():
         location = spec.location.lower()
         path = medmnist_catalog.download(location)
-    elif not path.exists() and re.fullmatch(r"chestmnist(_\d+)?|\w+mnist3d(_\d+)?", spec.location.lower()):
-        raise InputError(
-            f"{spec.location} is multi-label or 3-D. Only 2-D images with one label each are read."
-        )
+    elif not path.exists() and re.fullmatch(r"\w+mnist3d(_\d+)?", spec.location.lower()):
+        raise InputError(f"{spec.location} is 3-D. Only 2-D images are read.")
     elif path.is_file() and path.suffix.lower() == ".npz":
         location = str(path)
     else:
@@ -53,15 +53,32 @@ def read(spec: DataSpec) -> Source | None:
     if len(shapes) > 1:
         raise InputError(f"{path} has images of different shapes in its splits: {sorted(shapes)}.")
 
+    if len({each.shape[1:] for each in labels.values()}) > 1:
+        raise InputError(f"{path} has labels of different shapes in its splits.")
     numbers = np.concatenate(list(labels.values()))
-    entry = medmnist_catalog.identify(path.stem, [len(part) for part in labels.values()], int(numbers.max()))
+    highest = int(numbers.max()) if numbers.ndim == 1 else numbers.shape[1] - 1
+    entry = medmnist_catalog.identify(path.stem, [len(part) for part in labels.values()], highest)
+    names = entry.classes if entry else None
+    if numbers.ndim == 1:
+        texts = [names[number] if names else str(number) for number in numbers]
+    else:
+        names = (
+            names if names and len(names) == numbers.shape[1] else tuple(map(str, range(numbers.shape[1])))
+        )
+        texts = [joined_label(zip(names, row, strict=True)) for row in numbers.tolist()]
+        if spec.task != "multi-label" and (numbers.sum(axis=1) == 1).all():
+            raise InputError(
+                f"{path} has one-hot labels. Save class indices or, if they are findings, pass --task "
+                f"multi-label."
+            )
     return Source(
         name=entry.name if entry else path.stem,
         location=location,
         ids=[f"{part}/{index:06d}" for part in parts for index in range(len(labels[part]))],
-        labels=[entry.classes[number] if entry else str(number) for number in numbers],
+        labels=texts,
+        task=DEFAULT_TASK if numbers.ndim == 1 else MULTI_LABEL,
         images=_Arrays(path, {part: len(labels[part]) for part in parts}, shapes.pop()),
-        classes=entry.classes if entry else None,
+        classes=names,
         official=medmnist_catalog.official_name(path) if entry else None,
         ordinal=bool(entry and entry.ordinal),
         splits=[part for part in parts for _ in labels[part]],
@@ -112,11 +129,17 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
 def _labels(archive: zipfile.ZipFile, part: str, path: Path) -> NDArray[np.int64]:
     with archive.open(f"{part}_labels.npy") as file:
         shape = _header(file)[0]
-        if not shape or math.prod(shape) != shape[0]:
-            raise InputError(f"{path} is multi-label ({part}_labels is {shape}). Use one label per image.")
+        if not shape or (len(shape) > 2 and math.prod(shape) != shape[0]):
+            raise InputError(
+                f"{path}: {part}_labels is {shape}. It needs a class, or a row of findings, for each image."
+            )
         check_count(shape[0], path)
         file.seek(0)
         labels = np.lib.format.read_array(file)
+    if labels.size > len(labels):
+        if not np.isin(labels, [-1, 0, 1]).all():
+            raise InputError(f"{path}: {part}_labels must hold 1, 0 or -1 for each finding.")
+        return labels.astype(np.int64)
     if labels.dtype.kind not in "biuf" or not labels.size or (labels % 1 != 0).any() or labels.min() < 0:
         raise InputError(f"{path}: {part}_labels must hold class indices, counted from 0.")
     return labels.astype(np.int64).ravel()

@@ -4,7 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from robustbench_med.core.errors import InputError
-from robustbench_med.data import folders, label_table, layouts, medmnist, medmnist_catalog, synthetic
+from robustbench_med.data import (
+    folders,
+    label_table,
+    layouts,
+    mask_folders,
+    medmnist,
+    medmnist_catalog,
+    synthetic,
+)
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import Reading
 
@@ -15,6 +23,7 @@ READERS: dict[str, Callable[[Reading], Source | None]] = {
     "ham10000": layouts.read_ham10000,
     "aptos2019": layouts.read_aptos2019,
     "label table": label_table.read,
+    "images and masks": mask_folders.read,
     "class folders": folders.read,
 }
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from robustbench_med.data.fit import Fit
 from robustbench_med.data.images import Decoded
 from robustbench_med.data.pixels import PixelRules
@@ -32,6 +35,16 @@ class ImageStore(Protocol):
         """Whether an image that could not be read can be now, as after a decoder is installed."""
 
 
+class MaskStore(Protocol):
+    """The masks of a source, in the order of its ids."""
+
+    def stamp(self) -> str:
+        """Cheap to get, and different whenever a mask has changed."""
+
+    def read(self, row: int) -> NDArray[np.int32]:
+        """A mask's values, at its image's size. A `MaskError` says why there are none."""
+
+
 @dataclass(frozen=True)
 class Source:
     name: str
@@ -50,6 +63,8 @@ class Source:
     outdated: Sequence[str] = ()  # what was read otherwise than today, because `as_released` asked for it
     splits: Sequence[str] | None = None  # where the data brings its own
     task: Task = DEFAULT_TASK
+    masks: MaskStore | None = None  # where the layout names them. Then `labels` only stratify the split
+    mask_names: Mapping[int, str] = field(default_factory=dict)  # the classes of their values, if declared
 
 
 SPLIT_NAMES = {

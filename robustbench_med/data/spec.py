@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from os import fspath
 from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import texts
@@ -17,7 +17,7 @@ MIN_SIZE = 8
 MAX_SIZE = 2048
 DEFAULT_FIT = "crop"
 FITS = (DEFAULT_FIT, "squash", "pad")
-PATH_KEYS = ("images", "metadata")  # beside `location`
+PATH_KEYS = ("images", "metadata", "masks")  # beside `location`
 
 
 def checked_size(size: int) -> int:
@@ -45,6 +45,19 @@ class DataSpec(Record):
     metadata: str | None = None  # a second table, with the groups
     map_labels: dict[str, str] | None = None  # new names by old; `*` is every other label
     bit_depth: int | None = Field(default=None, ge=1, le=16)  # of the values in 16-bit files
+    task: Literal["classification", "multi-label", "segmentation"] | None = None  # if unset, the data tells
+    masks: str | None = None  # their folder; it implies segmentation
+    uncertain: Literal["ignore", "absent", "present"] = "ignore"  # what a finding's −1 is
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_whole_images(cls, given: Any) -> Any:
+        """Unless the user chooses a fit, a segmentation crops nothing away."""
+        if isinstance(given, Mapping) and (given.get("masks") or given.get("task") == "segmentation"):
+            if given.get("task") not in (None, "segmentation"):
+                raise ValueError(f"Masks are for segmentation, not for {given['task']}. Leave out --masks")
+            return {"fit": "squash", **given, "task": "segmentation"}
+        return given
 
     @field_validator("fit")
     @classmethod

@@ -1,5 +1,6 @@
 """Calibrates a model on a sweep over validation images: into a checkpoint, or into a small file."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -7,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from robustbench_med.compute.devices import inference
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.storage import check_free, exclusive_file
 from robustbench_med.evaluation.model_sources import NamedModel
+from robustbench_med.evaluation.pixel_outputs import sampled_pixels
 from robustbench_med.evaluation.prepare import prepare_command
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.records.calibration import Calibration
 from robustbench_med.records.calibration_file import CalibrationFile
-from robustbench_med.views.calibration_fit import FITTERS, check_fittable, fit_calibration
+from robustbench_med.views.calibration_fit import FITTERS, check_fittable, fit_calibration, fit_temperature
 
 
 def calibrate_command(
@@ -84,8 +87,30 @@ def _fitted(sweep: Sweep, method: str) -> Calibration:
         raise InputError(f"This checkpoint is calibrated already. {fix}.")
     if model.source.settings.fits_temperature:
         raise InputError("That adaptation fits its own temperatures. Calibrate with: --adapt batch-norm")
-    check_fittable(method, data.classes, data.labels[sweep.rows])
+    check_fittable(method, data.task, data.classes, data.labels[sweep.rows])
+    if data.task.dense:
+        return _temperature_of_pixels(sweep)
     cells = list(sweep.cells())
     if sweep.own_predictions:
         sweep.own_predictions.check(cells)
     return fit_calibration(method, cells, model.classifier.classes)
+
+
+def _temperature_of_pixels(sweep: Sweep) -> Calibration:
+    """A segmenter's temperature. Its pixels are not stored, so it is fitted on a sample of them."""
+    (model,), options, samples = sweep.models, sweep.options, []
+    parts = np.array_split(sweep.rows, math.ceil(len(sweep.rows) / sweep.batch_size))
+    for corruptor in sweep.corruptors:
+        with sweep.adapted_to(corruptor, sweep.models):
+            for rows, batch in zip(parts, sweep.batches(corruptor).of(parts), strict=True):
+                with inference(options.device, options.precision):
+                    output = model.classifier.infer(batch).probabilities
+                samples.append(
+                    sampled_pixels(
+                        output, model.classifier, sweep.data, rows, len(sweep.rows) * len(sweep.corruptors)
+                    )
+                )
+    probabilities, labels = map(np.concatenate, zip(*samples, strict=True))
+    fitted = fit_temperature(probabilities, labels)
+    note(f"Temperature of {model.record.name}: {fitted.temperature:.3f}, from {len(labels):,} pixels.")
+    return fitted.model_copy(update={"fitted_on": tuple(sweep.conditions)})

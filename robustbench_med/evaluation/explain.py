@@ -16,7 +16,7 @@ from robustbench_med.core.console import progress
 from robustbench_med.core.errors import warn
 from robustbench_med.core.storage import Record
 from robustbench_med.corruptions.corruptor import Corruptor
-from robustbench_med.data.masks import Masks
+from robustbench_med.data.lesion_masks import LesionMasks
 from robustbench_med.evaluation.grad_cam import grad_cam
 from robustbench_med.evaluation.sweep import Sweep, check_finite
 from robustbench_med.models.foreign.classifier import ForeignClassifier
@@ -53,7 +53,7 @@ class _Look:
 
 
 @freed_memory_kept()
-def explain(sweep: Sweep, masks: Masks | None, shown: int, out: Path) -> list[Attention]:
+def explain(sweep: Sweep, masks: LesionMasks | None, shown: int, out: Path) -> list[Attention]:
     """Write a figure per condition of the first `shown` images, and give a row per model and condition."""
     for model in sweep.models:
         if isinstance(model.base, ForeignClassifier) and model.base.inputs.may_crop:
@@ -149,7 +149,7 @@ def _draw(
     condition: Condition,
     panels: Sequence[tuple[NDArray[np.uint8], Sequence[_Look]]],
     labels: Sequence[str],
-    masks: Masks | None,
+    masks: LesionMasks | None,
 ) -> Figure:
     columns = 2 + len(sweep.models)
     figure = Figure(figsize=(2.3 * columns, 2.65 * len(panels)), layout="constrained")

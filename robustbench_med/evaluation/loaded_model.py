@@ -94,7 +94,16 @@ def _foreign_record(source: ModelSource, classifier: ForeignClassifier, target: 
 
 def _load(source: ModelSource, target: Target, device: torch.device, precision: str) -> LoadedModel:
     model, settings = source.model, source.settings
-    if source.classes and target.classes and not same_classes(source.classes, target.classes):
+    if isinstance(model, Checkpoint) and target.classes and model.header.task != target.task.name:
+        raise InputError(
+            f"{source.name} was trained for {model.header.task}, not for {target.task.name}. Check --task."
+        )
+    scored = [
+        each
+        for each in source.classes or ()
+        if target.task.exclusive or each.casefold() in map(str.casefold, target.classes)
+    ]
+    if source.classes and target.classes and not same_classes(scored, target.classes):
         raise InputError(
             f"Class mismatch: {source.name} has the classes {listing(source.classes)}, but the data has "
             f"{listing(target.classes)}."
@@ -109,6 +118,8 @@ def _load(source: ModelSource, target: Target, device: torch.device, precision: 
         )
         foreign.warn_if_not_in(precision)
         record = _foreign_record(source, foreign, target)
+    if settings.fits_temperature:
+        target.task.check_one_label("A temperature for each condition", "Use: --adapt batch-norm")
     classifier: Model = base
     if settings.mc_dropout or settings.adapt:
         base.stop_sharing()

@@ -59,7 +59,10 @@ def export_split(
     table = pd.DataFrame(
         {
             "image": [f"{index:06d}.png" for index in range(len(rows))],
-            "label": [data.classes[label] for label in data.labels[rows]],
+            "label": [
+                data.label_texts[row] if data.labels.ndim > 1 else data.classes[data.labels[row]]
+                for row in rows
+            ],
             "group": [data.groups[row] for row in rows],
             "split": data.splits[rows],
             "source_id": ids,

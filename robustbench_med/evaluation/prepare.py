@@ -8,7 +8,7 @@ import numpy as np
 
 from robustbench_med.analysis.own_predictions import OwnPredictions
 from robustbench_med.compute.ranks import ALONE, Ranks
-from robustbench_med.core.errors import warn
+from robustbench_med.core.errors import InputError, warn
 from robustbench_med.core.keywords import many
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.spec import data_options
@@ -49,7 +49,9 @@ def prepare_command(
     sources = take_sources(models, rest, options.device)
     location, own = rest.pop("data", None), [Path(each) for each in many(rest.pop("check_against", None))]
     sweep = prepare(sources, resolve_data(sources, location, data_options(rest)), options)
+    if own and sweep.data.task.dense:
+        raise InputError("A segmentation has no predictions file. Leave out --check-against.")
     if own:
         records = [model.record for model in sweep.models]
-        sweep.own_predictions = OwnPredictions(own, records, sweep.ids, sweep.data.classes)
+        sweep.own_predictions = OwnPredictions(own, records, sweep.ids, sweep.data.classes, sweep.data.task)
     return sweep

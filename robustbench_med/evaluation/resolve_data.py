@@ -21,7 +21,7 @@ from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.records.header import Header
 
 _READ_OTHERWISE = ("metadata", "group_pattern", "bit_depth")  # options that change a fingerprint on purpose
-_LABELLED_OTHERWISE = ("map_labels", "label_column", "group_column")
+_LABELLED_OTHERWISE = ("map_labels", "label_column", "group_column", "task", "masks", "uncertain")
 
 
 def resolve_data(
@@ -32,9 +32,15 @@ def resolve_data(
     It does not depend on the order of the models.
     """
     sources = sorted(sources, key=lambda source: source.name)
-    classes = _common_classes(sources, options)
     checkpoints = [(each.name, each.model.header) for each in sources if isinstance(each.model, Checkpoint)]
-    fit = _fit_of(sources, options)
+    asked = "segmentation" if "masks" in options else options.get("task")
+    for name, header in checkpoints:
+        if header.task != (asked := asked or header.task):
+            raise InputError(
+                f"{name} was trained for {header.task}, not for {asked}. Evaluate it without --task, "
+                f"and alone."
+            )
+    classes, fit = _common_classes(sources, options), _fit_of(sources, options)
     if not checkpoints:
         if location is None:
             raise InputError(
@@ -143,7 +149,9 @@ def _named_data(
     another table's ids could fit the training images.
     """
     trained = header.data.spec
-    kept = trained.model_dump(include={"fit", "split_seed", "split_by", *([] if fit else ["size"])})
+    kept = trained.model_dump(
+        include={"fit", "split_seed", "split_by", "task", "uncertain", *([] if fit else ["size"])}
+    )
     data = _open_for(name, header, Reading(**kept | dict(options), location=location, trained=trained), fit)
     same = data.record.fingerprint == header.data.fingerprint
     note(

@@ -84,6 +84,7 @@ def attributes_to_keep(data: Dataset, names: Sequence[str]) -> attributes.Attrib
 
 def check_views(sweep: Sweep, views: Views, kept: attributes.Attributes) -> None:
     """Refuse views that cannot be applied, before the inference."""
+    views.check_task(sweep.data.task)
     if views.fitted and not views.fit_on and sweep.options.split == "all":
         raise InputError(f"With --split all, no image is left to fit {views.fitted} on. Give --fit-on RUN.")
     headers = [header for model in sweep.models if (header := model.record.header())]

@@ -27,6 +27,7 @@ from robustbench_med.evaluation.adaptation import adapted
 from robustbench_med.evaluation.batches import CorruptedBatches
 from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.options import EvaluationOptions
+from robustbench_med.evaluation.pixel_outputs import kept_of
 from robustbench_med.models.classifier import Batch, Model, Output
 from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest, sweep_key
 
@@ -168,7 +169,7 @@ class Sweep:
         A model starts on each batch, and finishes a whole pool at once.
         """
         size, options = self.batch_size, self.options
-        most = batches_to_pool(options.device)
+        most = 1 if self.data.task.dense else batches_to_pool(options.device)
         pooled = size * max(1, min(most, *(model.most_to_finish() // size for model in models)))
         feed = batches.of([rows[start : start + size] for start in range(0, len(rows), size)])
         for pool in (rows[start : start + pooled] for start in range(0, len(rows), pooled)):
@@ -179,14 +180,18 @@ class Sweep:
             named = batches.named(pool)
             with inference(options.device, options.precision):
                 finished = [model.finish(own, named) for model, *own in zip(models, *started, strict=True)]
-            yield len(pool), finished
+            kept = (
+                kept_of(each.probabilities, model, self.data, pool)
+                for each, model in zip(finished, models, strict=True)
+            )
+            yield len(pool), [Output(own, each.extras) for own, each in zip(kept, finished, strict=True)]
 
     def _cell(self, model: LoadedModel, condition: Condition, parts: Sequence[Columns]) -> Cell:
         extras = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         slot, probabilities = model.record.slot(condition), extras.pop("")
         check_finite(probabilities, slot, self.ids)
         data, order = self.data, class_indices(self.data.classes, model.classifier.classes)
-        stated = model.classifier.calibrated(probabilities)[:, order]
+        stated = probabilities if data.task.dense else model.classifier.calibrated(probabilities)[:, order]
         return Cell(
             slot, data.classes, self.ids, self._groups, data.labels[self.rows], stated, extras, data.task
         )
@@ -214,7 +219,7 @@ def _on_host(outputs: Sequence[Output]) -> Columns:
 
 
 def check_finite(probabilities: NDArray[np.float64], slot: Slot, ids: Sequence[str]) -> None:
-    if len(bad := np.flatnonzero(~np.isfinite(probabilities).all(axis=1))):
+    if len(bad := np.flatnonzero(~np.isfinite(probabilities).reshape(len(probabilities), -1).all(axis=1))):
         raise InputError(
             f"The output of {slot} is NaN or infinite for image {listing(np.array(ids)[bad], 5)}. "
             "Check its weights and its precision."

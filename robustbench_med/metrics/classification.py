@@ -46,7 +46,7 @@ def _groups_by_class(sample: Sample) -> Indices:
     return sample.groups_by_class
 
 
-def _mean_of_defined(by_class: Floats) -> Floats:
+def mean_of_defined(by_class: Floats) -> Floats:
     return np.asarray(np.nansum(by_class, axis=1) / (~np.isnan(by_class)).sum(axis=1))
 
 
@@ -84,7 +84,7 @@ def recall(true_positives: Floats, labelled: Floats) -> Floats:
 )
 def balanced_accuracy(true_positives: Floats, labelled: Floats) -> Floats:
     """The mean recall of the classes that occur in the labels."""
-    return _mean_of_defined(recall(true_positives, labelled))
+    return mean_of_defined(recall(true_positives, labelled))
 
 
 @metric(
@@ -97,7 +97,7 @@ def balanced_accuracy(true_positives: Floats, labelled: Floats) -> Floats:
 )
 def macro_f1(true_positives: Floats, labelled: Floats, predicted: Floats) -> Floats:
     """The mean of 2TP / (2TP + FP + FN) over the classes that are labelled or predicted."""
-    return _mean_of_defined(2 * true_positives / (labelled + predicted))
+    return mean_of_defined(2 * true_positives / (labelled + predicted))
 
 
 @metric(
@@ -148,4 +148,4 @@ def auroc(members: Floats, others: Floats, labelled: Floats, count: Floats) -> F
     DeLong's method: the mean placement of a class's images, plus the change in that of the others.
     """
     of_members, of_others = members / labelled, others / (count[:, None] - labelled)
-    return _mean_of_defined(of_members + (of_others - of_others[0])).clip(0, 1)
+    return mean_of_defined(of_members + (of_others - of_others[0])).clip(0, 1)

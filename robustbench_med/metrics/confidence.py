@@ -45,6 +45,9 @@ def _ece_bias(resampled: Resampled) -> float:
     return max(0.0, float(resampled.values[1:].mean() - resampled.values[0])) / (2**0.5 - 1)
 
 
+OF_GAPS = IntervalRule(_ece_bounds, _errors_of_gaps, _ece_bias, signed_row=3)  # of sums by bin, and a count
+
+
 def ece_floor(sample: Sample) -> float:
     """The mean ECE that a perfectly calibrated model with these confidences scores on independent images."""
     confidence = np.sort(sample.stated)
@@ -63,7 +66,7 @@ def ece_floor(sample: Sample) -> float:
     higher_is_better=False,
     explanation="How far the stated probability is from how often it comes true, on average. 0 is honest.",
     sums=[_gap_by_bin, images],
-    interval=IntervalRule(_ece_bounds, _errors_of_gaps, _ece_bias, signed_row=3),
+    interval=OF_GAPS,
     floor=ece_floor,
     tolerance=0.01,
 )

@@ -66,9 +66,10 @@ class Curves(Record):
     counts: list[float]  # of images, in each confidence bin
     confidence: list[float | None]  # the bin's mean; None if it is empty
     accuracy: list[float | None]
-    risks: list[float]  # the error at each of `COVERAGES`
+    risks: list[float]  # the error at each of `COVERAGES`; empty where an image has no one answer
     confusion: list[list[float]] | None  # a row per label, a column per prediction; None for many classes
     of_risk: RiskCurves | None = None  # at an operating point
+    spread: list[float] | None = None  # of a segmentation: the quantiles of the images' Dice, at `RATES`
 
     @classmethod
     def of(cls, sample: Sample) -> "Curves":
@@ -80,7 +81,7 @@ class Curves(Record):
             pairs = np.bincount(sample.labels * width + sample.predicted, minlength=width**2)
             confusion = pairs.reshape(width, width).astype(float).tolist()
         risks = selective_risks(sample)[np.ceil(COVERAGES * count - 1e-9).astype(int) - 1]
-        return cls._from_sums(np.array(sums).tolist(), risks.tolist(), confusion)
+        return cls.from_sums(np.array(sums).tolist(), risks.tolist(), confusion)
 
     @classmethod
     def mean(cls, parts: Sequence["Curves"]) -> "Curves":
@@ -88,9 +89,15 @@ class Curves(Record):
         sums = np.mean([part._sums() for part in parts], axis=0)
         matrices = [part.confusion for part in parts if part.confusion is not None]
         confusion = np.mean(matrices, axis=0).tolist() if matrices else None
-        mean = cls._from_sums(sums.tolist(), np.mean([p.risks for p in parts], axis=0).tolist(), confusion)
+        mean = cls.from_sums(sums.tolist(), np.mean([p.risks for p in parts], axis=0).tolist(), confusion)
         of_risk = [part.of_risk for part in parts if part.of_risk]
-        return mean.model_copy(update={"of_risk": RiskCurves.mean(of_risk) if of_risk else None})
+        spreads = [part.spread for part in parts if part.spread]
+        return mean.model_copy(
+            update={
+                "of_risk": RiskCurves.mean(of_risk) if of_risk else None,
+                "spread": np.mean(spreads, axis=0).tolist() if spreads else None,
+            }
+        )
 
     def _sums(self) -> list[list[float]]:
         totals = [
@@ -100,9 +107,10 @@ class Curves(Record):
         return [self.counts, *totals]
 
     @classmethod
-    def _from_sums(
+    def from_sums(
         cls, sums: list[list[float]], risks: list[float], confusion: list[list[float]] | None
     ) -> "Curves":
+        """From each bin's count, and its sums of the stated probabilities and of the outcomes."""
         counts, *totals = sums
         confidence, accuracy = (
             [total / count if count else None for total, count in zip(row, counts, strict=True)]

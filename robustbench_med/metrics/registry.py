@@ -83,7 +83,7 @@ class Metric(MetricInfo):
         ]
 
 
-METRICS: dict[str, Metric] = {}
+METRICS: dict[str, Metric] = {}  # by their functions' names, which are the keys of most
 
 
 def metric(
@@ -101,6 +101,7 @@ def metric(
     tasks: Sequence[str] = ("classification", "operating-point"),
     ideal: float | None = None,
     explanation: str = "",
+    name: str | None = None,
 ) -> Callable[[F], F]:
     """Declare a metric under its function's name, which is also its JSON key.
 
@@ -117,19 +118,20 @@ def metric(
         tolerance: the worsening that the gate allows by default. Without one it is watched only if asked.
         ideal: its best value, if it can be too high and too low. The gate watches the distance from it.
         explanation: for a report's readers, where the first line of the docstring is too technical.
+        name: its key, if another task has a metric of that name, or it is both per class and a mean.
     """
 
     def register(function: F) -> F:
-        name = function.__name__
-        METRICS[name] = Metric(
-            name=name,
+        key = name or function.__name__
+        METRICS[function.__name__] = Metric(
+            name=key,
             title=title,
             words=words,
             higher_is_better=higher_is_better,
             range=range,
             has_interval=bool(sums),
             tolerance=tolerance,
-            floor_key=f"{name}_floor" if floor else None,
+            floor_key=f"{key}_floor" if floor else None,
             function=function,
             sums=tuple(sums),
             interval=interval,
@@ -151,10 +153,11 @@ def declared_for(task: str) -> list[Metric]:
 
 
 def metrics_named(names: Iterable[str], known: Mapping[str, MetricInfo], kind: str) -> list[MetricInfo]:
-    """The known metrics that a user names. `recall` stands for that of every class."""
+    """The known metrics that a user names. `recall` stands for that of every class, as it has no mean."""
     chosen: dict[str, MetricInfo] = {}
     for name in names:
-        if not (matches := {key: each for key, each in known.items() if name in (key, each.family)}):
+        family = {key: each for key, each in known.items() if each.family == name}
+        if not (matches := {name: known[name]} if name in known else family):
             raise unknown(kind, name, known)
         chosen |= matches
     return list(chosen.values())

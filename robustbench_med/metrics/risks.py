@@ -24,7 +24,7 @@ def _risks(sample: RiskSample) -> Floats:
     return sample.stated
 
 
-def _precision_by_image(sample: RiskSample) -> Floats:
+def precision_by_image(sample: RiskSample) -> Floats:
     positive, count = sample.happened, len(sample.labels)
     if not positive.any():
         return np.full(count, np.nan)
@@ -42,7 +42,7 @@ def _precision_by_image(sample: RiskSample) -> Floats:
     "AP",
     "average precision",
     higher_is_better=True,
-    sums=[_precision_by_image, images],
+    sums=[precision_by_image, images],
     interval=RARE_LARGE_ERRORS,
     rests_on=both_classes,
     explanation="The mean precision over all thresholds. Guessing gets the share of positives.",

@@ -160,3 +160,8 @@ def checked_sample(
         raise InputError(f"There are {width} columns of probabilities, but the classes are {listing(names)}.")
     numbers = np.arange(count) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
     return Sample(rows, indices.astype(np.int64).ravel(), names, numbers.astype(np.int64), bins)
+
+
+def group_numbers(groups: Sequence[str]) -> Indices:
+    """Each image's lesion or patient, numbered from 0 in the order of their names."""
+    return np.unique(np.asarray(groups), return_inverse=True)[1].astype(np.int64)

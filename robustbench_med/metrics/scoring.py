@@ -84,7 +84,9 @@ def _sums(sample: TaskSample, statistics: Sequence[Statistic], resample: bool) -
     per_image = [np.asarray(statistic(sample), np.float64) for statistic in statistics]
     sums = [values.sum(axis=0, keepdims=True) for values in per_image]
     if resample and statistics:
-        together = resampled_sums(np.column_stack(per_image), sample.groups)
+        together = resampled_sums(
+            np.hstack([each.reshape(len(each), -1) for each in per_image]), sample.groups
+        )
         parts = np.split(together, np.cumsum([own.size for own in sums])[:-1], axis=1)
         sums = [
             np.concatenate([own, part.reshape(-1, *own.shape[1:])])

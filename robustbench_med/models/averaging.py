@@ -43,7 +43,12 @@ class Flips(_Averaging):
         flipped = [
             Batch(batch.images.flip(dims), batch.ids, (*batch.key, dims), batch.rng) for dims in _FLIPS
         ]
-        return _mean([self.inner.infer(each) for each in (batch, *flipped)])
+        own, *others = (self.inner.infer(each) for each in (batch, *flipped))
+        if own.probabilities.ndim > 2:  # each pixel's go back to their place
+            others = [
+                Output(each.probabilities.flip(dims), {}) for each, dims in zip(others, _FLIPS, strict=True)
+            ]
+        return _mean([own, *others])
 
 
 class MonteCarloDropout(_Averaging):

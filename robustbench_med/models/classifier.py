@@ -15,6 +15,7 @@ from torch.nn import functional
 from robustbench_med.compute.devices import widest_float
 from robustbench_med.compute.pixels import check_images, content_ids, luminance
 from robustbench_med.compute.randomness import PerImageRandom
+from robustbench_med.core.errors import InputError
 from robustbench_med.metrics.sample import Floats
 from robustbench_med.records.architecture import Preprocessing
 from robustbench_med.records.calibration import Calibration
@@ -49,6 +50,13 @@ def preprocess(images: Tensor, preprocessing: Preprocessing) -> Tensor:
     return torch.stack([(c - m) / s for c, m, s in zip(channels, mean, std, strict=True)], 1)
 
 
+def at_size_of(outputs: Tensor, images: Tensor) -> Tensor:
+    """Outputs for each pixel, resized to their images. Those for whole images stay as they are."""
+    if outputs.ndim == 2 or outputs.shape[-2:] == images.shape[-2:]:
+        return outputs
+    return functional.interpolate(outputs.float().contiguous(), images.shape[-2:], mode="bilinear")
+
+
 @dataclass(frozen=True)
 class Batch:
     """Images as all the models of a sweep get them."""
@@ -75,11 +83,13 @@ class Batch:
 
 
 class Output(NamedTuple):
-    probabilities: Tensor  # N×classes
+    probabilities: Tensor  # N×classes, or N×classes×H×W
     extras: dict[str, Tensor]  # a value per image, stored beside its probabilities
 
     @classmethod
     def of_logits(cls, logits: Tensor, task: Task) -> "Output":
+        if task.dense:
+            return cls(task.activate(logits.float()), {})
         wide = logits.to(widest_float(logits.device))
         return cls(task.activate(wide), {"variance_of_logits": wide.var(1, correction=0)})
 
@@ -192,6 +202,8 @@ class NetworkClassifier(OnNetwork):
 
     def inputs(self, images: Tensor) -> Tensor:
         device = next(self.network.parameters()).device
+        if self.task.dense and images.shape[-1] != images.shape[-2]:
+            raise InputError("A segmenter takes square images. Resize them first, as --fit squash does.")
         return preprocess(images.to(device), self.preprocessing).contiguous(memory_format=self.layout(device))
 
     def shared_inputs(self, batch: Batch) -> Tensor:
@@ -200,7 +212,7 @@ class NetworkClassifier(OnNetwork):
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
         logits = batch.once(("logits", self.network_key), lambda: self.network(self.shared_inputs(batch)))
-        return Output.of_logits(logits, self.task)
+        return Output.of_logits(at_size_of(logits, batch.images), self.task)
 
 
 def memory_format(device: torch.device) -> torch.memory_format:

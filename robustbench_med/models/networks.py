@@ -19,6 +19,7 @@ from robustbench_med.models.diffusion_classifier import DiffusionClassifier, Dif
 from robustbench_med.models.diffusion_head import DiffusionHead
 from robustbench_med.models.dual_stream import DualStreamEncoder
 from robustbench_med.models.last_layer import CosineLinear, last_layer
+from robustbench_med.models.segmenters import create_segmenter
 from robustbench_med.records.architecture import (
     Architecture,
     DiffusionArchitecture,
@@ -57,11 +58,15 @@ def create_plain_classifier(
 ) -> NetworkClassifier:
     backbone, size, outputs = architecture.backbone, architecture.input_size, architecture.outputs
     if code:
-        network = _tried(create_users_backbone(code, outputs)[0], code, size, outputs)
+        network = _tried(
+            create_users_backbone(code, outputs)[0], code, size, outputs, dense=bool(architecture.decoder)
+        )
         stated = IMAGENET | getattr(network, "pretrained_cfg", {})
         preprocessing = preprocessing or Preprocessing(
             input_size=size, mean=stated["mean"], std=stated["std"]
         )
+    elif architecture.decoder:
+        network = create_segmenter(architecture.decoder, backbone, size, outputs, pretrained=pretrained)
     else:
         options: dict[str, Any] = {"drop_rate": architecture.dropout} if architecture.dropout else {}
         network = create_backbone(backbone, size, pretrained=pretrained, num_classes=outputs, **options)
@@ -74,14 +79,18 @@ def create_plain_classifier(
     return NetworkClassifier(network, preprocessing, classes, any_layout=code is None)
 
 
-def _tried(network: nn.Module, code: Reference, size: int, outputs: int) -> nn.Module:
+def _tried(network: nn.Module, code: Reference, size: int, outputs: int, *, dense: bool) -> nn.Module:
     """A user's network, once it has given logits."""
     channels = len(getattr(network, "pretrained_cfg", {}).get("mean", IMAGENET["mean"]))
     with torch.no_grad(), users_code(f"{code}, on {channels}×{size}×{size} images,"):
         logits = network(torch.zeros(2, channels, size, size))
-    if not (isinstance(logits, torch.Tensor) and logits.shape == (2, outputs)):
-        raise InputError(f"In eval mode, {code} must give one tensor of N×{outputs} logits.")
-    if (logits > 0).all() and torch.allclose(logits.sum(1), torch.ones(2)):
+    if not (
+        isinstance(logits, torch.Tensor) and logits.shape[:2] == (2, outputs) and logits.ndim == 2 + 2 * dense
+    ):
+        raise InputError(
+            f"In eval mode, {code} must give one tensor of N×{outputs}{'×H×W' if dense else ''} logits."
+        )
+    if (logits > 0).all() and torch.allclose(logits.sum(1), torch.ones(())):
         raise InputError(f"{code} gives probabilities, but the losses take logits. Remove its softmax.")
     return network
 

@@ -5,6 +5,8 @@ from typing import Any, ClassVar, Literal
 from robustbench_med.core.storage import Record
 from robustbench_med.records.inference import InferenceSettings, Sampling
 
+Decoder = Literal["unet", "unet++", "deeplabv3+"]
+
 
 class Preprocessing(Record):
     """How an image becomes a network's input. It takes as many channels as `mean` has values."""
@@ -32,6 +34,7 @@ class PlainArchitecture(_OnBackbone):
     kind: Literal["timm", "own"] = "timm"  # `backbone` of the latter is FILE.py:NAME, without its folder
     dropout: float = 0.0  # before the last layer
     cosine_scale: float | None = None  # if set, the last layer gives cosines, times this
+    decoder: Decoder | Literal["own"] | None = None  # if set, there are logits for each pixel
 
 
 class EncoderSpec(Record):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+from scipy import special
 
 from robustbench_med.core.conditions import StoredCondition
 from robustbench_med.core.storage import Record
@@ -26,6 +27,7 @@ class Calibration(Record):
     knots: tuple[Numbers, ...] = ()  # isotonic's corners, or the histogram's inner bin edges
     values: tuple[Numbers, ...] = ()
     fitted_on: tuple[StoredCondition, ...] = ()  # the validation conditions
+    of_findings: bool = False  # a temperature on each finding's own log-odds
 
     @property
     def temperature(self) -> float | None:
@@ -38,7 +40,15 @@ class Calibration(Record):
         return sorted({each.corruption for each in self.fitted_on if not each.is_clean})
 
     def __call__(self, probabilities: Floats) -> Floats:
-        """Calibrate N×C probabilities whose columns are in this calibration's order."""
+        """Calibrate N×C probabilities whose columns are in this calibration's order.
+
+        A temperature also takes N×C×H×W, or those of findings.
+        """
+        if self.of_findings:
+            return np.asarray(special.expit(special.logit(probabilities) * self.scales[0]))
+        if probabilities.ndim > 2:
+            logs = np.log(probabilities.clip(np.finfo(probabilities.dtype).tiny))
+            return np.asarray(special.softmax(logs * self.scales[0], axis=1))
         if self.scales:
             return softmax(np.log(probabilities.clip(np.finfo(np.float64).tiny)) * self.scales + self.biases)
         columns = [

@@ -14,7 +14,7 @@ from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
 from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import digest
-from robustbench_med.metrics.curves import COVERAGES, MOST_CLASSES_DRAWN
+from robustbench_med.metrics.curves import COVERAGES, MOST_CLASSES_DRAWN, RATES
 from robustbench_med.reports import clinical_figures, wording
 from robustbench_med.reports.figure_parts import (
     MOST_LINES,
@@ -186,7 +186,7 @@ def _heatmap(analysis: Analysis, metric: str, methods: Sequence[str]) -> Figure 
         if (found := analysis.estimate(method, condition, metric)) is None:
             return ""
         marks = ("†" if analysis.has_collapsed(method, condition) else "") + ("‡" if found.seen else "")
-        return f"{found.mean:z.2f}{marks}"
+        return f"{found.mean:z.{2 if abs(found.mean) < 10 else 0}f}{marks}"
 
     for axis, method in zip(axes, methods, strict=True):
         texts = [[text(method, Condition(name, step)) for step in steps] for name in names]
@@ -231,16 +231,16 @@ def _reliability(analysis: Analysis, condition: Condition, methods: Sequence[str
         axis.plot(confidence[used], accuracy[used], **look(analysis, method, linestyle="-"))
         axis.set(xlim=(0, 1.03), ylim=(0, 1.03))
         axis.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
-    stated, observed = (
-        ("Risk", "Share of positives") if analysis.results.has_thresholds else ("Confidence", "Accuracy")
-    )
+    headlines = analysis.results.headlines
+    stated, observed = ("Risk", "Share of positives") if headlines.risk_of else ("Confidence", "Accuracy")
     figure.supylabel(observed)
-    label_below(figure, analysis, f"{stated} {where(condition)}; bars are the shares of images")
+    label_below(figure, analysis, f"{stated} {where(condition)}; bars are the shares of {headlines.unit}")
     return figure
 
 
 def _risk(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> Figure | None:
-    if analysis.results.has_thresholds or not (by_method := curves_under(analysis, condition, methods)):
+    by_method = {m: each for m, each in curves_under(analysis, condition, methods).items() if each.risks}
+    if analysis.results.has_thresholds or not by_method:
         return None
     check_lines(methods)
     figure, (axis,) = panels(analysis, [f"Risk and coverage {where(condition)}"], 1, 140)
@@ -250,9 +250,26 @@ def _risk(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> F
     return with_legend(figure, analysis, list(by_method))
 
 
+def _spread(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> Figure | None:
+    if not (
+        quantiles := {
+            m: each.spread for m, each in curves_under(analysis, condition, methods).items() if each.spread
+        }
+    ):
+        return None
+    check_lines(methods)
+    figure, (axis,) = panels(analysis, [f"The spread of Dice {where(condition)}"], 1, 140)
+    for index, (method, own) in enumerate(quantiles.items()):
+        axis.plot(RATES, own, markevery=(index % 10, 10), **look(analysis, method))
+    axis.set(xlabel="Share of images, the worst first", ylabel="Dice", ylim=(-0.02, 1.02))
+    return with_legend(figure, analysis, list(quantiles))
+
+
 def _confusion(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> Figure | None:
     """Colour is the share of a label's images. Counts are written where they fit."""
-    if not (by_method := curves_under(analysis, condition, methods)):
+    if not (
+        by_method := {m: each for m, each in curves_under(analysis, condition, methods).items() if each.risks}
+    ):
         return None
     classes, width = analysis.results.basis.classes, width_of(analysis)
     if not (
@@ -315,6 +332,7 @@ KINDS = {
     "reliability": Kind(_reliability, of_a_metric=False, panel_per_method=True),
     "risk-coverage": Kind(_risk, of_a_metric=False),
     "confusion": Kind(_confusion, of_a_metric=False, panel_per_method=True),
+    "spread": Kind(_spread, of_a_metric=False),
     "roc": Kind(clinical_figures.roc, of_a_metric=False, panel_per_method=True),
     "precision-recall": Kind(clinical_figures.precision_recall, of_a_metric=False, panel_per_method=True),
     "decision-curve": Kind(clinical_figures.decision_curve, of_a_metric=False),

@@ -15,7 +15,7 @@ from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.means import Mean
 from robustbench_med.core.conditions import SWEEP
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.metrics.curves import COVERAGES, MOST_CLASSES_DRAWN
+from robustbench_med.metrics.curves import COVERAGES, MOST_CLASSES_DRAWN, RATES
 from robustbench_med.reports import wording
 from robustbench_med.reports.clinical_sections import decisions, external, subgroups, threshold
 from robustbench_med.reports.page_content import Json, Page, Scope
@@ -164,15 +164,31 @@ def metrics(page: Page) -> Json:
 
 def confidence(page: Page) -> Json:
     """Reliability, and risk against coverage."""
-    curves = page.by_method_and_scope(lambda each: each.model_dump(exclude={"confusion", "of_risk"}))
+    curves = page.by_method_and_scope(
+        lambda each: each.model_dump(exclude={"confusion", "of_risk", "spread"})
+    )
+    about = page.analysis.results.headlines.model_dump(include={"risk_of", "unit"})
+    return {"curves": curves, "coverages": COVERAGES, "stored": any(map(any, curves)), **about}
+
+
+def spread(page: Page) -> Json | None:
+    """The quantiles of the images' Dice."""
+    quantiles = page.by_method_and_scope(lambda each: each.spread)
+    return {"quantiles": quantiles, "shares": RATES} if any(map(any, quantiles)) else None
+
+
+def by_class(page: Page) -> Json | None:
+    """Each class's own figures, where the headline metrics are means of such."""
     results = page.analysis.results
-    positive = results.basis.classes[1] if results.has_thresholds else None
-    return {"curves": curves, "coverages": COVERAGES, "stored": any(map(any, curves)), "positive": positive}
+    families = [key for key in page.metrics if any(each.family == key for each in results.metrics.values())]
+    return {"names": results.basis.classes, "families": families} if families else None
 
 
-def classes(page: Page) -> Json:
+def classes(page: Page) -> Json | None:
     """Recall, and the confusion matrix."""
     names = [each.class_name for each in page.analysis.results.metrics.values() if each.family == "recall"]
+    if not names:
+        return None
     matrices, left_out = page.by_method_and_scope(lambda each: each.confusion), ""
     if len(names) > MOST_CLASSES_DRAWN:
         left_out = f"{len(names)} classes are more than the {MOST_CLASSES_DRAWN} that can be read"
@@ -235,8 +251,10 @@ SECTIONS: dict[str, Callable[[Page], Json | None]] = {
         subgroups,
         external,
         metrics,
+        spread,
         confidence,
         classes,
+        by_class,
         training,
         gate,
         pictures,

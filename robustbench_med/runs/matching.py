@@ -14,6 +14,7 @@ from robustbench_med.data.image_lookup import as_path, without_suffix
 from robustbench_med.runs.importing import run_of_cells
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell
+from robustbench_med.tasks.task import Targets
 
 
 def matched_rows(ours: Sequence[str], theirs: Cell, classes: Sequence[str], path: Path) -> dict[int, int]:
@@ -22,7 +23,12 @@ def matched_rows(ours: Sequence[str], theirs: Cell, classes: Sequence[str], path
     Two ids match if, without suffixes, one is the end of the other's path. Where none does, the files'
     names alone count.
     """
-    if not same_classes(theirs.classes, classes):
+    scored = [
+        each
+        for each in theirs.classes
+        if theirs.task.exclusive or each.casefold() in map(str.casefold, classes)
+    ]
+    if not same_classes(scored, classes):
         raise InputError(
             f"Class mismatch: {path} has the classes {listing(theirs.classes)}, not {listing(classes)}. "
             "Name its columns prob_<class> after those."
@@ -64,6 +70,10 @@ def on_images_of(run: Run, imported: Run) -> Run:
     if (ours := next(run.cells(), None)) is None:
         return imported
     path, cells = imported.path, []
+    if (task := imported.manifest.protocol.task) != ours.task.name:
+        raise InputError(
+            f"{path} is of {task}, but {run.path} of {ours.task.name}, so they cannot be compared."
+        )
     for theirs in imported.cells():
         rows = matched_rows(ours.ids, theirs, ours.classes, path)
         if missing := [name for place, name in enumerate(ours.ids) if place not in rows]:
@@ -72,7 +82,7 @@ def on_images_of(run: Run, imported: Run) -> Run:
                 f"{listing(missing, 3)}. Predict on the same images."
             )
         taken = theirs.take(list(rows.values())).in_class_order(ours.classes)
-        if len(other := np.flatnonzero(taken.labels != ours.labels)):
+        if other := differing_rows(taken.labels, ours.labels):
             raise InputError(
                 f"{path} and {run.path} label {len(other):,} images differently: "
                 f"{listing((ours.ids[row] for row in other), 3)}. Check the file's ids and labels."
@@ -81,3 +91,8 @@ def on_images_of(run: Run, imported: Run) -> Run:
     if further := imported.manifest.protocol.n - len(ours.ids):
         note(f"{further:,} images of {path} are not in {run.path}, and are left out.")
     return run_of_cells(path, cells, ordinal=False)
+
+
+def differing_rows(first: Targets, second: Targets) -> list[int]:
+    """The images whose labels or decisions differ in any way."""
+    return list(map(int, np.flatnonzero((first != second).reshape(len(first), -1).any(axis=1))))

@@ -1,37 +1,53 @@
 """Reads predictions files: `label`, `prob_<class>` or `logit_<class>`, and optional columns."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from robustbench_med.core import tables
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.groups import looks_like_bands, merge_groups, with_lesions_of_patients
-from robustbench_med.metrics.sample import improper_rows, softmax
+from robustbench_med.data.findings import marks_in, warn_of_blanks
+from robustbench_med.metrics.findings import UNKNOWN
+from robustbench_med.metrics.sample import Floats, Indices, improper_rows, softmax
 from robustbench_med.runs.schema import Cell, Slot
+from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL, Task
 
 _SCORE_COLUMN = re.compile(r"(prob|logit)[_ ](.+)", re.IGNORECASE)
+_LABEL_COLUMN = re.compile(r"label[_ ](.+)", re.IGNORECASE)
 _BARE_SCORE = re.compile(r"(prob|logit)(?:ability)?()", re.IGNORECASE)
 _SLOT_COLUMNS = ("model", "seed", "corruption", "severity")
 
 
-def read_predictions(path: Path, *, need_labels: bool = True) -> list[Cell]:
-    """A cell per model, seed, corruption and severity, in the file's order. Labels that it lacks are −1."""
-    table = tables.read_table(
-        path, lambda cells: "label" in cells or (not need_labels and any(map(_SCORE_COLUMN.fullmatch, cells)))
-    )
-    table = _with_both_classes(table, path)
+def read_predictions(path: Path, *, need_labels: bool = True, task: Task = DEFAULT_TASK) -> list[Cell]:
+    """A cell per model, seed, corruption and severity, in the file's order. Labels that it lacks are −1.
+
+    It is of findings if it has label_<class> in place of `label`, or else if `task` says so.
+    """
+
+    def is_header(cells: Sequence[str]) -> bool:
+        has_labels = "label" in cells or any(map(_LABEL_COLUMN.fullmatch, cells))
+        return "label" in cells or (
+            (has_labels or not need_labels) and any(map(_SCORE_COLUMN.fullmatch, cells))
+        )
+
+    table = tables.read_table(path, is_header)
+    marks = {match[1].casefold(): name for name in table.columns if (match := _LABEL_COLUMN.fullmatch(name))}
+    task = MULTI_LABEL if marks and "label" not in map(tables.column_key, table.columns) else task
+    table = _with_both_classes(table, path) if task.exclusive else table
     scores = {name: match for name in table.columns if (match := _SCORE_COLUMN.fullmatch(name))}
-    table = table.rename(columns=lambda name: name if name in scores else tables.column_key(name))
+    own = {*scores, *(() if task.exclusive else marks.values())}
+    table = table.rename(columns=lambda name: name if name in own else tables.column_key(name))
     kinds = {match[1].lower() for match in scores.values()}
-    if (need_labels and "label" not in table) or len(scores) < 2 or len(kinds) != 1:
+    if len(kinds) != 1 or (task.exclusive and ((need_labels and "label" not in table) or len(scores) < 2)):
         raise InputError(
             f"{path} needs a `label` column and one column per class, either all prob_<class> or all "
             f"logit_<class> (for two classes, one will do). It has: {listing(table.columns, 20)}."
@@ -44,14 +60,12 @@ def read_predictions(path: Path, *, need_labels: bool = True) -> list[Cell]:
             )
     classes = tuple(match[2] for match in scores.values())
     numbers = np.stack([tables.numbers(table[name], path) for name in scores], axis=1)
-    probabilities = _softmax(numbers, path) if kinds == {"logit"} else numbers
-    if len(bad := improper_rows(probabilities)):
-        raise InputError(
-            f"{path}: row {listing(table.index[bad])} is not probabilities from 0 to 1 that sum to 1: "
-            f"{numbers[bad[0]].tolist()}. Keep three decimals or more, and name logits logit_<class>."
+    if task.exclusive:
+        labels, probabilities = _of_classes(table, classes, numbers, kinds, path)
+    else:
+        labels, probabilities = _of_findings(
+            table, classes, marks, expit(numbers) if kinds == {"logit"} else numbers, path
         )
-    labels = _label_indices(table["label"], classes, path) if "label" in table else np.full(len(table), -1)
-
     if "group" in table and looks_like_bands(table["group"].tolist()):
         warn(
             f"The few values of 'group' in {path} are taken for lesions or patients. "
@@ -59,7 +73,7 @@ def read_predictions(path: Path, *, need_labels: bool = True) -> list[Cell]:
         )
     cells, others = (
         [],
-        [name for name in table.columns if name not in (*scores, *_SLOT_COLUMNS, "id", "label")],
+        [name for name in table.columns if name not in (*own, *_SLOT_COLUMNS, "id", "label")],
     )
     for slot, rows in _slots(table, path):
         part = table.iloc[rows]
@@ -70,9 +84,44 @@ def read_predictions(path: Path, *, need_labels: bool = True) -> list[Cell]:
                 f"or tell the rows apart with the columns {listing(_SLOT_COLUMNS)}."
             )
         further = {name: dict(zip(ids, part[name], strict=True)) for name in others}
-        cell = Cell(slot, classes, ids, _groups(part, ids), labels[rows], probabilities[rows])
+        cell = Cell(slot, classes, ids, _groups(part, ids), labels[rows], probabilities[rows], task=task)
         cells.append(replace(cell, attributes=further))
     return cells
+
+
+def _of_classes(
+    table: pd.DataFrame, classes: tuple[str, ...], numbers: Floats, kinds: set[str], path: Path
+) -> tuple[Indices, Floats]:
+    probabilities = _softmax(numbers, path) if kinds == {"logit"} else numbers
+    if len(bad := improper_rows(probabilities)):
+        raise InputError(
+            f"{path}: row {listing(table.index[bad])} is not probabilities from 0 to 1 that sum to 1: "
+            f"{numbers[bad[0]].tolist()}. Keep three decimals or more, and name logits logit_<class>."
+        )
+    labels = _label_indices(table["label"], classes, path) if "label" in table else np.full(len(table), -1)
+
+    return labels, probabilities
+
+
+def _of_findings(
+    table: pd.DataFrame, classes: Sequence[str], columns: Mapping[str, str], probabilities: Floats, path: Path
+) -> tuple[Indices, Floats]:
+    """`columns` names those of the labels, by finding."""
+    if len(bad := table.index[np.flatnonzero(~((probabilities >= 0) & (probabilities <= 1)).all(axis=1))]):
+        raise InputError(
+            f"{path}: row {listing(bad)} is not probabilities from 0 to 1. Name logits logit_<class>."
+        )
+    if not columns:
+        return np.full(probabilities.shape, UNKNOWN), probabilities
+    if unpaired := sorted(columns.keys() ^ {name.casefold() for name in classes}):
+        raise InputError(
+            f"{path} needs both label_<class> and prob_<class> for {listing(unpaired)}. Add or remove those."
+        )
+    texts = table[[columns[name.casefold()] for name in classes]]
+    if len(bad := table.index[(labels := texts.apply(marks_in)).isna().any(axis=1)]):
+        raise InputError(f"{path}: a label in row {listing(bad)} is not 1, 0, -1 or blank.")
+    warn_of_blanks(texts, path)
+    return labels.to_numpy(np.int64), probabilities
 
 
 def _with_both_classes(table: pd.DataFrame, path: Path) -> pd.DataFrame:

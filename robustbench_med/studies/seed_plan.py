@@ -150,6 +150,8 @@ def open_study_data(study: Study, options: EvaluationOptions) -> tuple[Dataset, 
     data = open_dataset(study.data)
     sweep = Sweep([], data, options)
     check_views(sweep, study.views, attributes_to_keep(data, [each.column for each in study.views.by]))
+    if study.ensembles and data.task.dense:
+        raise InputError("A segmentation's run keeps no pixel's probability. Remove the study's ensemble.")
     if not study.external:
         return data, {}
     if run_name(options) != "test":
@@ -161,7 +163,7 @@ def open_study_data(study: Study, options: EvaluationOptions) -> tuple[Dataset, 
             f"{listing(adapted)}."
         )
     shared, classes = (
-        data.record.spec.model_dump(include={"size", "fit"}),
+        data.record.spec.model_dump(include={"size", "fit", "task"}),
         ModelClasses(data.classes, data.ordinal),
     )
     return data, {

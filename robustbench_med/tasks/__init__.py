@@ -2,13 +2,19 @@
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.tasks.classification import Classification
+from robustbench_med.tasks.multi_label import MultiLabel
 from robustbench_med.tasks.operating_point import OperatingPoint
+from robustbench_med.tasks.segmentation import Segmentation
 from robustbench_med.tasks.task import Headlines, Task
 
-__all__ = ["DEFAULT_TASK", "TASKS", "Headlines", "Task", "task_named"]
+__all__ = ["DEFAULT_TASK", "MULTI_LABEL", "SEGMENTATION", "TASKS", "Headlines", "Task", "task_named"]
 
 DEFAULT_TASK: Task = Classification()  # also that of every file that names none
-TASKS: dict[str, Task] = {task.name: task for task in (DEFAULT_TASK, OperatingPoint())}
+MULTI_LABEL: Task = MultiLabel()
+SEGMENTATION: Task = Segmentation()
+TASKS: dict[str, Task] = {
+    task.name: task for task in (DEFAULT_TASK, OperatingPoint(), MULTI_LABEL, SEGMENTATION)
+}
 
 
 def task_named(name: str) -> Task:

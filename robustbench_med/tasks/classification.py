@@ -26,6 +26,9 @@ class Classification(Task):
         index = {label: match_class(label, classes) for label in set(labels)}
         return np.array([index[label] for label in labels], dtype=np.int64)
 
+    def classes_in(self, targets: Targets, classes: Sequence[str]) -> Targets:
+        return np.asarray(targets[:, None] == np.arange(len(classes)))
+
     def activate(self, logits: "Tensor") -> "Tensor":
         return logits.softmax(dim=1)
 

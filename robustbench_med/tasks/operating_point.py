@@ -42,6 +42,7 @@ class OperatingPoint(Classification):
                 "calibration_slope",
             ),
             pair=("sensitivity", "specificity"),
+            risk_of="being positive",
         )
 
     def metrics(self, classes: Sequence[str]) -> dict[str, Metric]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import Record
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.registry import Metric, declared_for
@@ -30,6 +31,10 @@ class Headlines(Record):
     compared: tuple[str, ...]  # by `compare`, unless others are named
     printed: tuple[str, ...]  # on the console
     pair: tuple[str, ...] = ()  # see `leading`
+    chance: float = 0  # the agreement of guessing
+    unit: str = "images"  # what a reliability diagram counts
+    risk_of: str = ""  # what it shows the probability of, if not of the predicted class
+    misaligned: tuple[str, ...] = ()  # corruptions that move an image off its target, and so are in no mean
 
     @property
     def leading(self) -> tuple[str, ...]:
@@ -41,6 +46,19 @@ class Task(ABC):
     """A kind of prediction: its targets, activation, loss, stored columns and headline metrics."""
 
     name: ClassVar[str]
+    exclusive: ClassVar[bool] = True  # the probabilities of the classes sum to 1
+    dense: ClassVar[bool] = False  # there are probabilities for each pixel, of which only sums are stored
+
+    def check_one_label(self, user: str, advice: str = "") -> None:
+        """Refuse something that needs each image to have one class."""
+        if self.dense or not self.exclusive:
+            raise InputError(
+                f"{user} is for images with one label each, and this task is {self.name}. {advice}".strip()
+            )
+
+    def classes_in(self, targets: Targets, classes: Sequence[str]) -> NDArray[Any]:
+        """N×C flags: which classes each image has."""
+        return targets > 0
 
     @abstractmethod
     def targets(self, labels: Sequence[str], classes: Sequence[str]) -> Targets:
@@ -62,9 +80,9 @@ class Task(ABC):
     def from_columns(self, table: pa.Table, classes: Sequence[str]) -> tuple[Targets, Outputs]:
         """Read back what `to_columns` gave."""
 
-    @abstractmethod
     def reorder_targets(self, targets: Targets, order: Sequence[int]) -> Targets:
         """The targets after the classes are put in `order`, which lists their old indices."""
+        return targets[:, order]
 
     @abstractmethod
     def sample(
@@ -78,7 +96,7 @@ class Task(ABC):
 
     @abstractmethod
     def decisions(self, sample: Any) -> NDArray[Any]:
-        """Each image's answer as a small integer, by which two models can be seen to disagree."""
+        """Each image's answers as small integers, by which two models can be seen to disagree."""
 
     @abstractmethod
     def collapse(self, sample: Any) -> str | None:
@@ -88,9 +106,9 @@ class Task(ABC):
     def groups_found(self, sample: Any) -> dict[str, int]:
         """In how many groups each class is rightly found, by the key of the metric that is 0 if in none."""
 
-    @abstractmethod
     def better_naming(self, sample: Any) -> dict[str, str]:
         """The classes whose outputs fit another class far better, each with that class; usually none."""
+        return {}
 
     @abstractmethod
     def curves(self, sample: Any) -> Curves:

@@ -52,7 +52,16 @@ class BatchLoader:
     def augmented(self, rows: Rows, rng: np.random.Generator) -> Tensor:
         """Augment images. They are corrupted last and at the protocol size, as in an evaluation."""
         pixels = augmix(self.data.images(rows), rng) if self.recipe.augmix else self.data.images(rows)
-        images = augment(to_device(pixels, self.device), self.recipe, rng)
+        return self._corrupted(augment(to_device(pixels, self.device), self.recipe, rng), rng)
+
+    def augmented_with_masks(self, rows: Rows, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Augment images, with each one's mask as a further channel while it is flipped and turned."""
+        assert self.data.masks is not None
+        both = np.concatenate([self.data.images(rows), self.data.masks[rows][:, None]], axis=1)
+        turned = augment(to_device(both, self.device), self.recipe, rng)
+        return self._corrupted(turned[:, :-1], rng), turned[:, -1].long()
+
+    def _corrupted(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         return (
             corrupt_some(images, self.corruptors, self.recipe.robust_share, rng)
             if self.corruptors

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from robustbench_med.compute.devices import autocast, halved, inference, to_device
+from robustbench_med.compute.devices import autocast, halved, inference
 from robustbench_med.compute.ranks import Ranks
 from robustbench_med.core.console import format_value, note, progress
 from robustbench_med.core.errors import InputError
@@ -155,10 +155,7 @@ class Loop:
         self.optimiser.zero_grad()
         losses, share = [], np.array_split(rows, ranks.size)[ranks.rank]
         for piece in np.array_split(share, math.ceil(len(share) / self.at_a_time)):
-            inputs, labels = (
-                self.stage.inputs(loader, piece, rng),
-                to_device(loader.data.labels[piece], loader.device),
-            )
+            inputs, labels = self.stage.batch(loader, piece, rng)
             with autocast(loader.device, loader.precision):
                 loss = self.objective(inputs, labels).float() * (len(piece) / len(rows))
             (loss * ranks.size).backward()  # the ranks' gradients are averaged, and their shares may differ

@@ -11,6 +11,11 @@ if TYPE_CHECKING:
     from robustbench_med.training.plain_recipe import PlainRecipe
 
 DEFAULT_LOSS = "cross-entropy"
+MASK_LOSSES = {  # the keywords of `MaskLoss`
+    DEFAULT_LOSS: {"dice": False, "cross_entropy": True},
+    "dice": {"dice": True, "cross_entropy": False},
+    "dice+cross-entropy": {"dice": True, "cross_entropy": True},
+}
 _REWEIGHT_FROM = 0.8  # of LDAM's training
 _BETA = 0.9999
 

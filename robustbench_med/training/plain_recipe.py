@@ -7,15 +7,16 @@ from pydantic import AfterValidator, Field, model_validator
 from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.core.references import Reference
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.records.architecture import PlainArchitecture
-from robustbench_med.training.losses import DEFAULT_LOSS, LOSSES
+from robustbench_med.records.architecture import Decoder, PlainArchitecture
+from robustbench_med.tasks import Task
+from robustbench_med.training.losses import DEFAULT_LOSS, LOSSES, MASK_LOSSES
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.users_loss import check_loss
 
 
 def _known_loss(name: str) -> str:
-    if name not in LOSSES and not Reference.parse(name):
-        raise unknown("loss", name, [*LOSSES, "FILE.py:NAME"])
+    if name not in (*LOSSES, *MASK_LOSSES) and not Reference.parse(name):
+        raise unknown("loss", name, [*LOSSES, *MASK_LOSSES, "FILE.py:NAME"])
     return name
 
 
@@ -25,10 +26,11 @@ class PlainRecipe(Recipe):
     code_keys: ClassVar[tuple[str, ...]] = ("backbone", "loss")
     unrecorded_defaults: ClassVar[tuple[str, ...]] = (
         *Recipe.unrecorded_defaults,
-        *("loss", "loss_options", "class_weights", "mixup", "dropout"),
+        *("loss", "loss_options", "class_weights", "mixup", "dropout", "decoder"),
     )
 
-    loss: Annotated[str, AfterValidator(_known_loss)] = DEFAULT_LOSS
+    loss: Annotated[str, AfterValidator(_known_loss)] | None = None  # the task's usual one if unset
+    decoder: Decoder = "unet"  # of a segmenter
     loss_options: dict[str, Any] = Field(default={})  # the keywords of a user's own loss
     class_weights: bool = False  # inverse to the classes' frequencies
     mixup: float = Field(default=0.0, ge=0)  # the parameter of its Beta distribution; 0 is off
@@ -43,7 +45,7 @@ class PlainRecipe(Recipe):
 
     @model_validator(mode="after")
     def _parts_go_together(self) -> Self:
-        if self.class_weights and self.loss not in LOSSES:
+        if self.class_weights and Reference.parse(self.loss):
             raise ValueError("class_weights is for built-in losses. Your own can ask for class_counts")
         if self.dropout and Reference.parse(self.backbone):
             raise ValueError("dropout is for timm's backbones. Put it into your own network")
@@ -56,7 +58,7 @@ class PlainRecipe(Recipe):
         return (
             super().idle_keys()
             | idle
-            | ({"loss_options": "a loss of your own"} if self.loss in LOSSES else {})
+            | ({"loss_options": "a loss of your own"} if not Reference.parse(self.loss) else {})
         )
 
     def check_code(self) -> None:
@@ -66,6 +68,17 @@ class PlainRecipe(Recipe):
         if (reference := Reference.parse(self.backbone)) and not callable(reference.load().value):
             raise InputError(f"{reference} must be a class or function that takes the number of classes.")
 
+    def check_task(self, task: Task) -> None:
+        super().check_task(task)
+        if self.class_weights:
+            task.check_one_label("class_weights")
+        if self.loss in LOSSES.keys() - {DEFAULT_LOSS}:
+            task.check_one_label(f"The loss {self.loss}")
+        if not task.dense and (self.decoder != "unet" or self.loss in MASK_LOSSES.keys() - LOSSES.keys()):
+            raise InputError("A decoder and a Dice loss are for masks. Pass: --task segmentation")
+        if task.dense and self.dropout:
+            raise InputError("The built-in segmenters have no dropout. Leave that key out.")
+
     def architecture(self, data: Dataset) -> PlainArchitecture:
         own = Reference.parse(self.backbone)
         return PlainArchitecture(
@@ -74,5 +87,6 @@ class PlainRecipe(Recipe):
             input_size=self.input_size or data.size,
             outputs=len(data.classes),
             dropout=self.dropout,
+            decoder=("own" if own else self.decoder) if data.task.dense else None,
             cosine_scale=self.ldam_scale if self.loss == "ldam" else None,
         )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from robustbench_med.core.errors import InputError, unknown
+from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.references import Reference, from_folder
 from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.corruptor import Corruptor, checked_severity, create_corruptor
@@ -18,13 +18,14 @@ from robustbench_med.models.backbones import backbone_config
 from robustbench_med.records.calibration import CalibrationMethod
 from robustbench_med.records.header import UsersCode
 from robustbench_med.records.inference import InferenceSettings
+from robustbench_med.tasks import Task
 
 # Two of the four that ImageNet-C sets aside for validation, so that its 15 test corruptions stay unseen.
 ROBUST_DEFAULT = ["gaussian_blur", "speckle_noise"]
 
 
 def _known_metric(name: str) -> str:
-    if name not in (known := [key for key, each in METRICS.items() if not each.per_class]):
+    if name not in (known := sorted({each.name for each in METRICS.values() if not each.per_class})):
         raise unknown("metric", name, known)
     return name
 
@@ -59,6 +60,7 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
     inference_type: ClassVar[type[InferenceSettings]] = InferenceSettings  # what its models take
+    tasks: ClassVar[tuple[str, ...]] = ("classification",)  # that the method can learn
     code_keys: ClassVar[tuple[str, ...]] = ()  # those that may be FILE.py:NAME
     # Checkpoints are known by their recipe's record, so a key that release 0.1.0 lacked is in it only if set.
     unrecorded_defaults: ClassVar[tuple[str, ...]] = ("balanced_sampling", "augmix")
@@ -112,6 +114,26 @@ class Recipe(BaseModel):
             backbone_config(self.backbone)
         elif "backbone" not in self.code_keys:
             raise InputError(f"{self.method} reads a backbone's feature maps, so it takes only timm's.")
+
+    def check_task(self, task: Task) -> None:
+        """Refuse a task that the method, or any of these keys, does not suit."""
+        if task.name not in self.tasks:
+            raise InputError(
+                f"{self.method} is for {' and '.join(self.tasks)}, and this task is {task.name}. Use: "
+                f"robustmed train baseline"
+            )
+        if self.select not in (
+            None,
+            *(names := [each.name for each in task.declared_metrics() if not each.per_class]),
+        ):
+            raise unknown(f"metric of {task.name}", str(self.select), names)
+        if self.balanced_sampling:
+            task.check_one_label("balanced_sampling")
+        moving = [name for name in self.robust if name.rpartition("/")[2] in task.headlines(False).misaligned]
+        if moving := moving + (["augmix"] if self.augmix and task.dense else []):
+            raise InputError(
+                f"{listing(moving)} would move the images off their masks. Leave that out of the recipe."
+            )
 
     def check_data(self, data: Dataset) -> list[str]:
         """Refuse data that lacks what the method needs beside labels, and give digests of that."""

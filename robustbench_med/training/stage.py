@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from robustbench_med.compute.devices import to_device
 from robustbench_med.data.dataset import Dataset
+from robustbench_med.evaluation.pixel_outputs import kept_of
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.records.architecture import Architecture
@@ -32,12 +34,20 @@ class Stage(nn.Module):
     def advance(self, progress: float) -> None:
         """Called before each step, with the share of the stage's steps that are done."""
 
+    def batch(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> tuple[Any, Tensor]:
+        """The arguments of `forward`."""
+        return self.inputs(loader, rows, rng), to_device(loader.data.labels[rows], loader.device)
+
     def inputs(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> Any:
         return self.classifier.inputs(loader.augmented(rows, rng))
 
     def validate(self, loader: BatchLoader) -> Tensor:
-        """Probabilities for the validation split."""
-        return torch.cat([self.classifier.infer(batch).probabilities for batch in loader.validation()])
+        """The outputs for the validation split, as a run would keep them."""
+        batches = zip(loader.in_batches(loader.data.rows("val")), loader.validation(), strict=True)
+        model = self.classifier
+        return torch.cat(
+            [kept_of(model.infer(batch).probabilities, model, loader.data, rows) for rows, batch in batches]
+        )
 
 
 class Method(ABC):

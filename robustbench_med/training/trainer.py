@@ -59,6 +59,9 @@ class Training:
     seed: int
     out: Path
 
+    def __post_init__(self) -> None:
+        self.recipe.check_task(self.data.task)
+
     @property
     def job(self) -> str:
         """A digest of the recipe, seed and data."""
@@ -110,8 +113,8 @@ class Training:
     def _check(self, ranks: Ranks) -> None:
         data, recipe, rows = self.data, self.recipe, self.data.rows("train")
         data.check_square("Training")
-        present = np.unique(data.labels[rows])
-        if len(present) < 2:
+        present = np.flatnonzero(data.task.classes_in(data.labels[rows], data.classes).any(axis=0))
+        if len(present) < 2 and data.task.exclusive:
             only = data.classes[present[0]]
             raise InputError(
                 f"Every training image of {data.record.name} is '{only}'. Training needs two classes."
@@ -126,7 +129,7 @@ class Training:
         check_validation_size(len(data.rows("val")))
         check_size(recipe.corruptors(), data.size)
         if recipe.calibrates:
-            check_fittable(recipe.robust_calibration, data.classes, data.labels[data.rows("val")])
+            check_fittable(recipe.robust_calibration, data.task, data.classes, data.labels[data.rows("val")])
 
     def _starting_state(self, overwrite: bool) -> State | None:
         """The state to start from; None if it is done. Even with `overwrite`, its own state is resumed."""

@@ -11,9 +11,11 @@ from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.data.splits import check_validation_size
 from robustbench_med.metrics import DEFAULT_BINS, score
+from robustbench_med.metrics.findings import UNKNOWN
 from robustbench_med.metrics.sample import Floats, Indices
 from robustbench_med.records.calibration import Calibration
 from robustbench_med.runs.schema import Cell
+from robustbench_med.tasks import Task
 
 _TEMPERATURES = (0.02, 50)
 
@@ -75,11 +77,14 @@ FITTERS: dict[str, Callable[[Floats, Indices], Calibration]] = {
 }
 
 
-def check_fittable(method: str, classes: Sequence[str], labels: Indices) -> None:
-    """Refuse a per-class calibration if the validation labels lack a class."""
+def check_fittable(method: str, task: Task, classes: Sequence[str], labels: Indices) -> None:
+    """Refuse a per-class calibration for another task, or if the validation labels lack a class."""
+    if method == "temperature":
+        return
+    task.check_one_label(f"{method.capitalize()} calibration", "Use temperature.")
     present = set(labels.tolist())
     absent = [name for index, name in enumerate(classes) if index not in present]
-    if absent and method != "temperature":
+    if absent:
         raise InputError(
             f"No validation image has the class {listing(absent)}, so {method} calibration cannot be fitted. "
             "Use temperature."
@@ -95,8 +100,11 @@ def fit_calibration(method: str, cells: Sequence[Cell], classes: Sequence[str]) 
     ordered = [cell.in_class_order(by_name).sorted_by_id() for cell in cells]
     probabilities = np.concatenate([cell.probabilities for cell in ordered])
     labels = np.concatenate([cell.labels for cell in ordered])
-    check_fittable(method, by_name, labels)
+    check_fittable(method, task := cells[0].task, by_name, labels)
     check_validation_size(len(cells[0].ids))
+    if not task.exclusive:  # each known label is a case of two classes
+        risks, labels = probabilities[labels != UNKNOWN], labels[labels != UNKNOWN]
+        probabilities = np.column_stack([1 - risks, risks])
     calibration = FITTERS[method](probabilities, labels)
     before, after = score(probabilities, labels), score(calibration(probabilities), labels)
     if calibration.temperature:
@@ -106,4 +114,11 @@ def fit_calibration(method: str, cells: Sequence[Cell], classes: Sequence[str]) 
         + ", ".join(f"{name.upper()} {before[name]:.3f} → {after[name]:.3f}" for name in ("nll", "ece"))
     )
     fitted_on = tuple(cell.slot.condition for cell in cells)
+    if not task.exclusive:
+        return Calibration(
+            method="temperature",
+            scales=calibration.scales[:1] * len(classes),
+            fitted_on=fitted_on,
+            of_findings=True,
+        )
     return calibration.reordered(class_indices(classes, by_name)).model_copy(update={"fitted_on": fitted_on})

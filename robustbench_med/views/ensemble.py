@@ -14,6 +14,7 @@ from robustbench_med.core.version import versions
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, ModelRecord, with_seed
+from robustbench_med.tasks import task_named
 from robustbench_med.tasks.task import Outputs
 
 DEFAULT_NAME = "ensemble"
@@ -26,6 +27,8 @@ def ensemble_of(runs: Sequence[Run], name: str) -> Run:
     """
     if not name.strip() or not name.isprintable():
         raise InputError("Give the ensemble a name of printable characters: --name NAME")
+    if any(task_named(run.manifest.protocol.task).dense for run in runs):
+        raise InputError("A segmentation's run keeps no pixel's probability, so it makes no ensemble.")
     runs = comparable(runs)
     members: dict[object, ModelRecord] = {}
     found: dict[Condition, dict[object, Outputs]] = defaultdict(dict)

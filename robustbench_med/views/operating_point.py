@@ -9,9 +9,11 @@ import numpy as np
 from robustbench_med.core.classes import match_class, sorted_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.metrics.findings import UNKNOWN
 from robustbench_med.metrics.sample import Flags, Floats
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, with_seed
+from robustbench_med.tasks import task_named
 from robustbench_med.tasks.operating_point import OperatingPoint
 from robustbench_med.views.validation import shared_images
 
@@ -33,7 +35,9 @@ def threshold_at_specificity(risks: Floats, positive: Flags, target: float) -> f
 
 def positive_classes(names: Sequence[str], protocol: Protocol) -> list[str]:
     """The classes that --positive means."""
-    chosen = set[int]()
+    task, chosen = task_named(protocol.task), set[int]()
+    if len(names) > 1 and not task.exclusive:
+        raise InputError("Each finding has a threshold of its own. Give one at a time: --positive FINDING")
     known = [name.casefold() for name in protocol.classes]
     for asked in names:
         and_above = asked.casefold() not in known and asked.endswith("+")
@@ -43,7 +47,7 @@ def positive_classes(names: Sequence[str], protocol: Protocol) -> list[str]:
             raise InputError("The classes are not known to be grades, so list them: --positive A,B")
         place = match_class(name, protocol.classes)
         chosen.update(range(place, len(known)) if and_above else [place])
-    if len(chosen) == len(known):
+    if len(chosen) == len(known) and task.exclusive:
         raise InputError(f"Every class of {listing(protocol.classes)} would be positive. Check --positive.")
     return list(sorted_classes(protocol.classes[place] for place in chosen))
 
@@ -91,9 +95,17 @@ class AtThreshold:
             each.model_copy(update={"threshold": thresholds[each.name, each.seed]})
             for each in manifest.models
         )
-        changed = run.changed(viewed, classes=classes, ordinal=False, task=OperatingPoint.name)
+        ids = frozenset(viewed(first).ids if first else ())  # those whose label is known
+        changed = run.changed(
+            viewed,
+            classes=classes,
+            ordinal=False,
+            task=OperatingPoint.name,
+            n=len(ids) or manifest.protocol.n,
+        )
         return replace(
             changed,
+            subgroups={name: own & ids for name, own in run.subgroups.items() if own & ids},
             manifest=changed.manifest.model_copy(update={"models": models}),
             notes=[*run.notes, self._sentence(words, flattered)],
         )
@@ -136,5 +148,10 @@ def _against_the_rest(cell: Cell, positives: Sequence[str], classes: tuple[str, 
     places = [match_class(name, cell.classes) for name in positives]
     risks = cell.probabilities[:, places].sum(axis=1)
     risks = (risks.round(_DECIMALS) if len(places) > 1 else risks).clip(0, 1)
-    labels = np.isin(cell.labels, places).astype(np.int64)
-    return replace(cell, classes=classes, labels=labels, probabilities=np.column_stack([1 - risks, risks]))
+    labels = (
+        np.isin(cell.labels, places).astype(np.int64) if cell.task.exclusive else cell.labels[:, places[0]]
+    )
+    two = replace(cell, classes=classes, labels=labels, probabilities=np.column_stack([1 - risks, risks]))
+    if not (known := np.flatnonzero(labels != UNKNOWN).tolist()):
+        raise InputError(f"No image has a known label for {classes[1]}. See --uncertain.")
+    return two if len(known) == len(labels) else two.take(known)

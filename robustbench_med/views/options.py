@@ -11,6 +11,7 @@ from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.keywords import many, texts
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import RunSource, open_runs
+from robustbench_med.tasks import Task, task_named
 from robustbench_med.views.calibration import Recalibration
 from robustbench_med.views.calibration_fit import FITTERS
 from robustbench_med.views.operating_point import AtThreshold
@@ -86,7 +87,17 @@ class Views:
     def only_subgroups(self) -> "Views":
         return Views(by=self.by, metadata=self.metadata)
 
+    def check_task(self, task: Task) -> None:
+        if task.dense and (self.calibrate or self.positive):
+            raise InputError(
+                "A segmentation's run keeps no pixel's probability, so it takes neither --positive nor "
+                "--calibrate. "
+                "Fit a temperature before evaluating: robustmed calibrate"
+            )
+
     def __call__(self, runs: Sequence[Run]) -> list[Run]:
+        for run in runs:
+            self.check_task(task_named(run.manifest.protocol.task))
         if self.fitted:
             runs = with_validation(runs, self._validation_runs, self.fitted)
         if self.calibrate:

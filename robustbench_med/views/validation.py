@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
-import numpy as np
-
 from robustbench_med.core.classes import same_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
@@ -117,16 +115,15 @@ def shared_images(first: Cell, second: Cell) -> int:
         first.ids
     ) != len(second.ids):
         return 0  # files without ids number their rows
-    ours, theirs = (
-        dict(zip(cell.ids, cell.labels[:, None] == np.arange(len(cell.classes)), strict=True))
-        for cell in (first, second)
-    )
+    ours, theirs = map(_classes_by_id, (first, second))
     shared = ours.keys() & theirs.keys()
     if not all(each.isdecimal() for each in shared):
         return len(shared)
     # Plain numbers recur from one table to the next, so the labels must agree too.
-    agreed = sum(
-        set(compress(first.classes, ours[each])) == set(compress(second.classes, theirs[each]))
-        for each in shared
-    )
+    agreed = sum(ours[each] == theirs[each] for each in shared)
     return len(shared) if agreed >= _SAME_LABELS * len(shared) else 0
+
+
+def _classes_by_id(cell: Cell) -> dict[str, set[str]]:
+    flags = cell.task.classes_in(cell.labels, cell.classes)
+    return {image: set(compress(cell.classes, own)) for image, own in zip(cell.ids, flags, strict=True)}

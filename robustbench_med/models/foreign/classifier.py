@@ -18,7 +18,7 @@ from robustbench_med.core.user_objects import code_digest, is_users_code
 from robustbench_med.data.fit import Fit
 from robustbench_med.metrics.sample import Floats
 from robustbench_med.models.checkpoint import weights_digest
-from robustbench_med.models.classifier import Batch, OnNetwork, Output, memory_format
+from robustbench_med.models.classifier import Batch, OnNetwork, Output, at_size_of, memory_format
 from robustbench_med.models.foreign.inputs import Inputs, ways_to_prepare
 from robustbench_med.models.foreign.spec import Foreign
 from robustbench_med.tasks import Task
@@ -88,9 +88,16 @@ class ForeignClassifier(OnNetwork):
         )
         if facts.outputs is None:
             self.assumed["outputs"] = self.outputs
+            if self.outputs == "logits" and task.dense and ((self._trial >= 0) & (self._trial <= 1)).all():
+                raise InputError(
+                    f"The channels of {name} look like a sigmoid each, but classes must exclude each other. "
+                    f"If they are logits: --outputs logits"
+                )
             if self.outputs == "logits" and ((self._trial > 0) & (self._trial <= 1)).all():
                 warn(f"The outputs of {name} look like a sigmoid per class, but are read as logits.")
-        if self._trial.shape[1] == 1:
+        if task.dense:
+            self._check_keeps_geometry()
+        if self._trial.shape[1] == 1 and task.exclusive:
             first, second = self.classes
             (warn if "classes" in self.assumed else note)(
                 f"The one output of {name} is taken for the class '{second}'. "
@@ -105,6 +112,18 @@ class ForeignClassifier(OnNetwork):
     @property
     def input_shape(self) -> tuple[int, ...]:
         return self._fitted_shape if self._foreign.transform else self.inputs.shape[1:]
+
+    def _check_keeps_geometry(self) -> None:
+        """Its output is resized to the whole image, so it must have seen the whole image, and no more."""
+        after = self.inputs.details.get("after_corruption", ())
+        if steps := [each for each in after if re.search("Crop|Pad|Flip|Rotat|Affine", each)]:
+            raise InputError(
+                f"{listing(steps)} would move the images of {self.name} off their masks. Put that into --fit."
+            )
+        if self.inputs.may_crop:
+            warn(
+                f"{self.name} resizes the images itself. If it crops or pads them too, its figures are wrong."
+            )
 
     def _first_that_runs(self, ways: Sequence[Inputs], device: torch.device) -> Tensor:
         """Take the first way to preprocess that the model runs on, and give its trial."""
@@ -135,8 +154,16 @@ class ForeignClassifier(OnNetwork):
                 f"({first_line(error)}). {advice}"
             ) from error
         width = outputs.shape[1]
+        if self.task.dense and any(
+            side % own for side, own in zip(usual.shape[2:], outputs.shape[2:], strict=True)
+        ):
+            sizes = ["×".join(map(str, each.shape[2:])) for each in (outputs, usual)]
+            warn(
+                f"{self.name} gives {sizes[0]} pixels for {sizes[1]}, which are stretched. If it crops, its "
+                f"figures are wrong."
+            )
         self.classes = self.classes or [str(index) for index in range(max(2, width))]
-        if width != len(self.classes) and (width, len(self.classes)) != (1, 2):
+        if width != len(self.classes) and ((width, len(self.classes)) != (1, 2) or not self.task.exclusive):
             raise InputError(
                 f"Class mismatch: {self.name} has {width} outputs, but there are {len(self.classes)} classes "
                 f"({listing(self.classes)}). Name a class for each output: --classes A,B,C"
@@ -147,7 +174,7 @@ class ForeignClassifier(OnNetwork):
                 f"The output of {self.name} is random or depends on its batch. Was it saved in training mode?"
             )
         self._layout = self._fastest_layout(usual, outputs)
-        both = torch.cat([outputs, extreme]).cpu().double()
+        both = torch.cat([outputs, extreme]).cpu().double().movedim(1, -1).flatten(0, -2)
         return both[both.isfinite().all(1)]
 
     def _fastest_layout(self, inputs: Tensor, outputs: Tensor) -> torch.memory_format:
@@ -169,13 +196,17 @@ class ForeignClassifier(OnNetwork):
         in_range = ((outputs >= 0) & (outputs <= 1 + self._tolerance)).all(1)
         return (
             in_range & ((outputs.sum(1) - 1).abs() < max(0.01, self._tolerance))
-            if outputs.shape[1] > 1
+            if outputs.shape[1] > 1 and self.task.exclusive
             else in_range
         )
 
     def _run(self, inputs: Tensor) -> Tensor:
         returned = self.network(inputs.to(self._dtype))
-        outputs = getattr(returned, "logits", returned)
+        outputs = (
+            returned["out"]
+            if isinstance(returned, dict) and "out" in returned
+            else getattr(returned, "logits", returned)
+        )
         if not (
             isinstance(outputs, Tensor)
             and outputs.is_floating_point()
@@ -184,23 +215,31 @@ class ForeignClassifier(OnNetwork):
             raise InputError(
                 f"{self.name} must return one tensor of logits or probabilities, a row per image."
             )
-        return outputs.reshape(len(inputs), -1)
+        if self.task.dense and outputs.ndim != 4:
+            raise InputError(
+                f"{self.name} gives {tuple(outputs.shape)}, but a segmenter gives N×C×H×W. Check --task."
+            )
+        if not self.task.dense and outputs.ndim == 4 and min(outputs.shape[2:]) > 1:
+            raise InputError(
+                f"{self.name} gives {tuple(outputs.shape)}, a map for each image. Pass: --task segmentation"
+            )
+        return outputs if self.task.dense else outputs.reshape(len(inputs), -1)
 
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
         """A single output is that of the second of two classes."""
         inputs = self.inputs.prepare(batch.images)
-        outputs = self._run(inputs.contiguous(memory_format=self._layout)).to(
-            widest_float(batch.images.device)
-        )
-        single = outputs.shape[1] == 1
+        outputs = at_size_of(self._run(inputs.contiguous(memory_format=self._layout)), batch.images)
+        outputs = outputs.to(torch.float32 if self.task.dense else widest_float(batch.images.device))
+        single = outputs.shape[1] == 1 and self.task.exclusive
         if self.outputs == "logits":
             return Output.of_logits(
                 torch.cat([torch.zeros_like(outputs), outputs], 1) if single else outputs, self.task
             )
         proper = self._are_probabilities(outputs) | ~outputs.isfinite().all(1)
         rows = torch.cat([(1 - outputs).clamp(min=0), outputs], 1) if single else outputs
-        return Output((rows / rows.sum(1, keepdim=True)).where(proper[:, None], -1), {})
+        rows = rows / rows.sum(1, keepdim=True) if self.task.exclusive else rows.clamp(max=1)
+        return Output(rows.where(proper[:, None], -1), {})
 
     def scores(self, images: Tensor) -> Tensor:
         if not self._foreign.is_torch:

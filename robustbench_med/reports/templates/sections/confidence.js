@@ -1,4 +1,4 @@
-section("confidence", ["model", "against", "scope", "hidden"], ({ curves, coverages, stored, positive }) => {
+section("confidence", ["model", "against", "scope", "hidden"], ({ curves, coverages, stored, risk_of: riskOf, unit: counted }) => {
   if (!stored) return [note("The reliability diagram and the risk–coverage curve are left out: they need the run folders, and a results.csv does not hold them.")];
   if (data.scopes[view.scope].mean) return [note(ONE_CONDITION)];
   const curvesOf = (method) => curves[method][view.scope];
@@ -6,7 +6,7 @@ section("confidence", ["model", "against", "scope", "hidden"], ({ curves, covera
   const key = (methods) => data.methods.length > 1 ? legendOf(methods) : null;
   const unit = { range: [0, 1.02] };
 
-  const [stated, observed] = positive ? ["risk", "positive"] : ["confidence", "right"];
+  const [stated, observed] = riskOf ? ["risk", "positive"] : ["confidence", "right"];
   const { counts } = curvesOf(view.model);
   const total = counts.reduce((sum, count) => sum + count);
   const pair = highlighted().filter(curvesOf);
@@ -20,14 +20,17 @@ section("confidence", ["model", "against", "scope", "hidden"], ({ curves, covera
     ],
     layout: { xaxis: axis(`Stated ${stated}`, unit), yaxis: axis(`Share that is ${observed}`, unit), hovermode: "closest", bargap: 0.1 },
     onHover: ([{ data: { meta: method }, pointIndex: bin, x, y }]) =>
-      [named(method), html("div", {}, `${Math.round(curvesOf(method).counts[bin]) || "Under 1"} image(s): ${stated} ${format(x)}, ${observed} ${format(y)}`)],
+      [named(method), html("div", {}, `${Math.round(curvesOf(method).counts[bin]) || "Under 1"} ${counted}: ${stated} ${format(x)}, ${observed} ${format(y)}`)],
   });
 
-  if (positive) {
-    return [html("figure", {}, html("figcaption", {}, "Reliability diagram"), key(pair), reliability, note(
-      `Images are grouped by their risk of ${positive}. An honest model lies on the diagonal: of the images that it gives a risk of 20%, 20% are positive. ` +
-      "Below the diagonal its risks are too high, and above it too low. The bars are the shares of the images, so a point above a low bar rests on few."))];
-  }
+  const reading = riskOf
+    ? `The ${counted} are grouped by their risk of ${riskOf}. An honest model lies on the diagonal: of those that it gives a risk of 20%, 20% are positive. ` +
+      "Below the diagonal its risks are too high, and above it too low."
+    : `The ${counted} are grouped by the confidence that the model states. An honest model lies on the diagonal: of those that it is 80% sure of, 80% are right. ` +
+      "Below the diagonal it is too sure, and above it too timid.";
+  const diagram = html("figure", {}, html("figcaption", {}, "Reliability diagram"), key(pair), reliability,
+    note(`${reading} The bars are the shares of the ${counted}, so a point above a low bar rests on few.`));
+  if (riskOf || !curvesOf(view.model).risks.length) return [diagram];
 
   const methods = drawnMethods().filter(curvesOf);
   const risk = chart({
@@ -41,9 +44,7 @@ section("confidence", ["model", "against", "scope", "hidden"], ({ curves, covera
     ],
   });
   return [
-    html("figure", {}, html("figcaption", {}, "Reliability diagram"), key(pair), reliability, note(
-      "Images are grouped by the confidence that the model states. An honest model lies on the diagonal: of the images that it is 80% sure of, 80% are right. " +
-      "Below the diagonal it is too sure, and above it too timid. The bars are the shares of the images, so a point above a low bar rests on few.")),
+    diagram,
     html("figure", {}, html("figcaption", {}, "Risk and coverage"), key(pair), risk, note(
       "The error if the least confident images are passed to a person. The lower the curve, the better the model knows when it is wrong.")),
   ];

@@ -1,4 +1,4 @@
-"""Lesion masks, cropped and resized as their images are."""
+"""The lesion masks that `explain` measures a classifier's attention against."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ from robustbench_med.data.pixels import PixelRules, open_picture
 _ENDINGS = ("_segmentation", "_mask", "")  # by preference, so that masks may lie beside their images
 
 
-class Masks:
+class LesionMasks:
     """The masks of `ids`: image files below `root` named ID_segmentation, ID_mask or ID."""
 
     def __init__(self, root: Path, ids: Sequence[str], fit: Fit) -> None:
