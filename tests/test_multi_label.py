@@ -128,6 +128,12 @@ def test_chexperts_blanks_are_absent_and_its_minus_ones_left_out(images, uncerta
     assert "blank labels" in robustmed("audit", "data", "--task", "multi-label").stderr
 
 
+def test_marks_count_in_any_notation(images):
+    marks = ["1.00E+00", "−1", "-1.0e0", "0,0", "TRUE", "−1,0"]
+    pd.DataFrame({"image": images, "Edema": marks, "Mass": [0, 1] * 3}).to_csv("data/t.csv", index=False)
+    assert dataset("data", task="multi-label").labels[:, 0].tolist() == [1, -1, -1, 0, 1, -1]
+
+
 def test_unknown_labels_have_no_gradient():
     logits = torch.zeros(2, 2, requires_grad=True)
     (loss := MULTI_LABEL.loss()(logits, torch.tensor([[1, -1], [0, -1]]))).backward()

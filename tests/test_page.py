@@ -274,7 +274,7 @@ def test_every_choice_can_be_drawn_and_names_stay_text(visit, name):
         for label in page.locator(f"#{choice} option").all_inner_texts():
             page.select_option(f"#{choice}", label=label)
             expect(page.locator(f"[data-name={choice}]").first).to_contain_text(label)
-            assert not re.search("NaN|undefined|null|false", page.locator("main").inner_text())
+            assert not re.search("NaN|undefined|null|false(?! ones)", page.locator("main").inner_text())
     assert page.locator("img, main a, main b").count() == 0
 
 
@@ -293,10 +293,12 @@ def test_the_operating_point_its_subgroups_and_external_data_follow_the_choices(
         [trail["x"], trail["y"]], [1 - cells.specificity, cells.sensitivity], atol=1e-6
     )
     query = "method == 'net' and severity == 3 and metric == 'specificity'"
-    for name, rows in (("subgroups", slice(1, 4)), ("external", slice(1, 2))):
+    for name, count in (("subgroups", 3), ("external", 1)):
         saved = pd.read_csv(reports["clinical"].with_name(f"{name}.csv")).query(query).dropna(subset="low")
+        texts = page.locator(f"#{name} tbody tr").all_inner_texts()[1:]
+        assert len(saved) == count
         for text, row in zip(
-            page.locator(f"#{name} tbody tr").all_inner_texts()[rows], saved.itertuples(), strict=False
+            [each for each in texts if "rare" not in each][:count], saved.itertuples(), strict=True
         ):
             assert f"{shown(row.value)} {shown(row.low)} to {shown(row.high)}" in text
             assert shown(row.gap) in text

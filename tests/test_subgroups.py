@@ -58,7 +58,7 @@ def test_the_worst_subgroup_and_its_gap_corrected_for_every_look():
 
 def test_unknown_is_a_subgroup_spelling_makes_none_and_a_small_one_says_so():
     table = patients(0).query("severity == 0")
-    table["sex"] = ["", "NA", "Unknown", "n/a", " Male ", "MALE", *table.sex[6:]]
+    table["sex"] = ["", "NA", "Unknown", "n/a", " Male ", "MALE", "male.", "\uff2dale", *table.sex[8:]]
     rows = rows_of(table, "--by", "Sex", *VIEW)
     assert [name for name, _ in rows] == [None, "sex=female", "sex=male", "sex=unknown"]
     unknown = rows["sex=unknown", 0]

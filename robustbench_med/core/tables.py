@@ -48,13 +48,14 @@ def group_values(column: "pd.Series[str]") -> list[str]:
     ]
 
 
+def gist(name: str) -> object:
+    """What is left of a name without its letter case, Unicode form, full stop or notation of a number."""
+    text = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+    return float(text) if re.fullmatch(r"-?\d+(\.\d*)?(e[+-]?\d+)?", text) else text
+
+
 def lookalikes(names: Iterable[str]) -> list[str]:
     """Names that differ only in letter case, Unicode form, a full stop or a number's notation."""
-
-    def gist(name: str) -> object:
-        text = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        return float(text) if re.fullmatch(r"-?\d+(\.\d*)?(e[+-]?\d+)?", text) else text
-
     gists = {name: gist(name) for name in names}
     uses = Counter(gists.values())
     return [name for name, key in gists.items() if uses[key] > 1]

@@ -19,12 +19,13 @@ from robustbench_med.tasks import MULTI_LABEL
 from robustbench_med.tasks.multi_label import joined_label, marks_of
 
 _NONE = ("no_finding", "no_findings", "none", "ignore")  # the last is for --map-labels
-_MARKS = {"1": 1, "0": 0, "": 0, "-1": UNKNOWN, "true": 1, "false": 0}
+_MARKS: dict[object, int] = {1: 1, 0: 0, "": 0, -1: UNKNOWN, "true": 1, "false": 0}
 
 
 def marks_in(column: "pd.Series[str]") -> "pd.Series[float]":
     """A finding's column as 1, 0 and −1; NaN for any other value. A blank is 0."""
-    return column.map(lambda text: _MARKS.get(tables.plain_integer(text).lower())).astype(float)
+    gists = {text: tables.gist(tables.plain_integer(text.replace("−", "-"))) for text in set(column)}
+    return column.map({text: _MARKS.get(gist) for text, gist in gists.items()}).astype(float)
 
 
 def warn_of_blanks(columns: pd.DataFrame, path: Path) -> None:

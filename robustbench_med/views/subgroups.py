@@ -65,15 +65,18 @@ class Division:
         }
 
     def _spellings(self, values: set[str]) -> dict[str, str]:
-        """Each value's subgroup. Letter case makes no other."""
-        first = {value.casefold(): value for value in sorted(values)}
+        """Each value's subgroup. Another spelling makes no other, and the plainest names it."""
+        first = {
+            tables.gist(value): value
+            for value in sorted(values, key=lambda each: (-len(each), each.isascii(), each))
+        }
         if len(first) > _MOST:
             raise InputError(
                 f"{self.column} has {len(first):,} values; the limit is {_MOST}. If they are numbers, "
                 f"give the "
                 f"edges of bands: --by {self.column}:40,60"
             )
-        return {value: first[value.casefold()] for value in sorted_classes(values)}
+        return {value: first[tables.gist(value)] for value in sorted_classes(values)}
 
     def _bands(self, values: set[str]) -> dict[str, str]:
         if words := sorted(each for each in values if math.isnan(_number(each))):
