@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from robustbench_med.models.classifier import Batch
+from robustbench_med.models.denoisers import Conditioning
 from robustbench_med.models.diffusion_classifier import DiffusionClassifier, DiffusionNetwork, Sampling
 from robustbench_med.models.diffusion_head import DiffusionHead, HeadSpec, guidance_map
 from robustbench_med.models.dual_stream import Encoding, crop_patches, pick_patches
@@ -16,12 +17,12 @@ def space(classes, clr=True):
     return LabelSpace(classes, clr, scale=1.5, smoothing=1e-3)
 
 
-def head_of(label_space, fusion="static"):
+def head_of(label_space, fusion="static", denoiser="paper"):
     torch.manual_seed(0)
     spec = HeadSpec(
         label_space=label_space, fusion=fusion, scale=1.5, smoothing=1e-3, fusion_width=16, denoiser_width=48
     )
-    return DiffusionHead(spec, 3, (4, 4), 2)
+    return DiffusionHead(spec.model_copy(update={"denoiser": denoiser}), 3, (4, 4), 2)
 
 
 def synthetic_features(count):
@@ -83,24 +84,61 @@ def test_an_exact_denoiser_gives_the_labels_distribution(clr, steps, fields, err
         torch.testing.assert_close(draws, vertices[1].expand_as(draws))
 
 
+def read_out(head, encoding, **sampling):
+    classifier = DiffusionClassifier(
+        DiffusionNetwork(None, head.eval()), None, list("abc"), Sampling(**sampling)
+    )
+    ids = list(map(str, range(len(encoding.global_prior))))
+    return classifier.read_out(encoding, Batch(None, ids)).probabilities
+
+
 @pytest.mark.parametrize("label_space", ["clr", "one-hot"])
-def test_the_mean_readout_finds_a_known_posterior(label_space):
-    head, steps = head_of(label_space), 1000
+@pytest.mark.parametrize("time", [5, 300, 999])
+def test_an_untrained_anchored_denoiser_is_the_exact_one(label_space, time):
+    head = head_of(label_space, denoiser="anchored")
+    encoding, z = synthetic_features(5)[0], torch.randn(5, 4, 3)
+    given = Conditioning(encoding.global_prior, guidance_map(encoding, 4), head.fusion(encoding).features)
+    noise, posterior = head.denoiser(z, torch.full((1, 1), time), given)
+    signal, spread = math.sqrt(ALPHA_BAR[time]), math.sqrt(1 - ALPHA_BAR[time])
+    targets = head.space.target(torch.arange(3)).double()
+    likelihood = torch.distributions.Normal(signal * targets, spread).log_prob(z[:, :, None].double()).sum(3)
+    expected = (encoding.global_prior[:, None] + likelihood).softmax(2)
+    torch.testing.assert_close(posterior.double(), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        noise.double(), (z - signal * expected @ targets) / spread, atol=1e-3, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("label_space", ["clr", "one-hot"])
+@pytest.mark.parametrize("sampling", [{}, {"draws": 35}, {"sampler": "ddpm", "steps": 50}], ids=str)
+def test_sampling_costs_an_anchored_head_little_of_its_encoders_nll(label_space, sampling):
+    head = head_of(label_space, denoiser="anchored")
+    encoding = synthetic_features(300)[0]
+    encoding = encoding._replace(global_prior=4 * encoding.global_prior)  # with rare classes
+    own = read_out(head, encoding, readout="encoder")
+    divergence = (own * (own / read_out(head, encoding, **sampling)).log()).sum(1).mean()
+    assert 0 < divergence < 0.005
+
+
+@pytest.mark.parametrize(("denoiser", "share"), [("paper", 0), ("anchored", 0), ("anchored", 0.5)])
+@pytest.mark.parametrize("label_space", ["clr", "one-hot"])
+def test_the_mean_readout_finds_a_known_posterior(label_space, denoiser, share):
+    head, steps = head_of(label_space, denoiser=denoiser), 1000
     optimiser = torch.optim.AdamW(head.parameters())
     for step in range(steps):
         encoding, posterior = synthetic_features(64)
         optimiser.param_groups[0]["lr"] = 5e-3 * rate_factor(step, steps, 0.1)
         optimiser.zero_grad()
-        head.loss(encoding, torch.multinomial(posterior, 1)[:, 0], alpha=0, gamma=1).backward()
+        head.loss(
+            encoding, torch.multinomial(posterior, 1)[:, 0], alpha=0, gamma=1, anchor_share=share
+        ).backward()
         optimiser.step()
     encoding, posterior = synthetic_features(200)
-    classifier = DiffusionClassifier(
-        DiffusionNetwork(None, head.eval()), None, list("abc"), Sampling(draws=400)
-    )
-    estimate = classifier.read_out(encoding, Batch(None, list(map(str, range(200))))).probabilities
+    estimate = read_out(head, encoding, draws=400)
+    posterior = torch.lerp(posterior, encoding.global_prior.softmax(1), share)
     distance = (estimate - posterior).abs().sum(1).mean().item() / 2
-    print(f"mean total variation, {label_space}: {distance:.3f}")
-    assert distance < 0.06
+    print(f"mean total variation, {label_space}, {denoiser} {share}: {distance:.3f}")
+    assert distance < (0.06 if denoiser == "paper" else 0.03)
 
 
 def test_the_focal_weight_scales_the_error_but_does_not_train_the_prior():

@@ -134,6 +134,15 @@ def test_a_released_study_is_done_and_is_extended_without_training():
     robustmed("gate", "study/seed-1/test-40", "--baseline", baseline, "--corruption", "clean")
 
 
+def test_a_released_studys_heads_are_kept_with_a_word_unless_another_denoiser_is_asked_for():
+    shutil.copytree(RELEASED / "study", "study")
+    command = ["study", "study/study.toml", "--out", "study", "--device", "cpu", "--dry-run"]
+    assert 'denoiser = "paper", the default of release 0.1.0' in robustmed(*command).stderr
+    assert "denoiser" not in robustmed(*command, "--set", "denoiser=paper").stderr
+    steps = results(*command, "--seeds", 1, "--set", "denoiser=anchored")
+    assert {row["state"] for row in steps if row["step"] == "train"} == {"conflict"}
+
+
 def test_a_released_results_csv_opens_whole():
     robustmed("report", RELEASED / "report/results.csv", "--out", "again")
     assert_holds(Path("again/results.csv"), RELEASED / "report/results.csv", read=True)

@@ -6,10 +6,11 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from robustbench_med.compute.devices import widest_float
 from robustbench_med.models.classifier import Batch, NetworkClassifier, Output
-from robustbench_med.models.diffusion_head import DiffusionHead
+from robustbench_med.models.diffusion_head import DiffusionHead, Draws
 from robustbench_med.models.dual_stream import DualStreamEncoder, Encoding
 from robustbench_med.records.inference import Sampling
 
@@ -55,7 +56,7 @@ class DiffusionClassifier(NetworkClassifier):
 
     def most_to_finish(self) -> int:
         noise = len(self.classes) * (self.sampling.step_count if self.sampling.sampler == "ddpm" else 1)
-        return _MOST_VALUES // (self.sampling.draws * max(noise, self.network.head.denoiser.gate.in_features))
+        return _MOST_VALUES // (self.sampling.draws * max(noise, self.network.head.width))
 
     @torch.no_grad()
     def read_out(self, encoding: Encoding, batch: Batch) -> Output:
@@ -65,16 +66,22 @@ class DiffusionClassifier(NetworkClassifier):
         fields = sampling.step_count if sampling.sampler == "ddpm" else 1
         draws = 1 if sampling.readout == "single" else sampling.draws
 
-        def draw() -> Tensor:
+        def draw() -> Draws:
             noise = batch.randomness(device).normal(fields, draws, len(self.classes)).transpose(0, 1)
             with torch.autocast(device.type, enabled=False):  # the sampler magnifies rounding errors
-                return head.draw(encoding, noise, sampling.step_count).to(widest_float(device))
+                return head.draw(encoding, noise, sampling.step_count)
 
-        z = batch.once(("draws", self.network_key, fields, draws, sampling.step_count), draw)
+        drawn = batch.once(("draws", self.network_key, fields, draws, sampling.step_count), draw)
+        z = drawn.labels.to(widest_float(device))
         each, centre = head.space.probabilities(z), z.mean(1)
-        of_each = sampling.readout == "mean" and head.space.clr
+        if sampling.readout == "mean" and drawn.mean_posterior is not None:
+            probabilities = functional.normalize(drawn.mean_posterior.to(z.dtype), p=1)
+        elif sampling.readout == "mean" and head.space.clr:
+            probabilities = each.mean(1)
+        else:
+            probabilities = head.space.probabilities(centre)
         return Output(
-            probabilities=each.mean(1) if of_each else head.space.probabilities(centre),
+            probabilities=probabilities,
             extras={
                 "variance_of_logits": (head.space.temperature * centre).var(1, correction=0),
                 "spread_of_draws": (each - each.mean(1, keepdim=True)).abs().sum(2).mean(1) / 2,

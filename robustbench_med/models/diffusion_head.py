@@ -1,4 +1,4 @@
-"""The head of a diffusion classifier: token fusion, guidance map, denoiser, loss and sampling."""
+"""The head of a diffusion classifier: token fusion, guidance map, loss and sampling."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from robustbench_med.models.denoisers import AnchoredDenoiser, Conditioning, Denoised, Denoiser
 from robustbench_med.models.dual_stream import Encoding
-from robustbench_med.models.label_diffusion import (
-    ALPHA_BAR,
-    LabelSpace,
-    add_noise,
-    sample,
-    timestep_features,
-)
+from robustbench_med.models.label_diffusion import ALPHA_BAR, LabelSpace, add_noise, sample
 from robustbench_med.records.architecture import HeadSpec
 from robustbench_med.records.inference import DEFAULT_DRAWS, TIMESTEPS
 
@@ -21,6 +16,11 @@ from robustbench_med.records.inference import DEFAULT_DRAWS, TIMESTEPS
 class Fused(NamedTuple):
     prior: Tensor  # v_trans: N×classes logits
     features: Tensor  # F_ref, pooled: N×width
+
+
+class Draws(NamedTuple):
+    labels: Tensor  # samples of z₀: N×draws×classes
+    mean_posterior: Tensor | None  # N×classes: over all draws and steps, if the denoiser has a posterior
 
 
 def guidance_map(encoding: Encoding, cells: int) -> Tensor:
@@ -57,75 +57,58 @@ class Fusion(nn.Module):
         return Fused(self.prior(refined[:, 0]), refined[:, 1:].mean(1))
 
 
-class _Block(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.inner = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU())
-        self.outer = nn.Linear(width, width)
-
-    def forward(self, hidden: Tensor, time: Tensor) -> Tensor:
-        scale, shift = torch.chunk(time, 2, dim=-1)
-        change: Tensor = self.outer(self.inner(hidden) * (1 + scale) + shift)
-        return hidden + change
-
-
-class Denoiser(nn.Module):
-    """ε_θ. It treats each cell alone, as 1×1 convolutions do, so the cells are independent draws."""
-
-    alpha_bar: Tensor
-
-    def __init__(self, classes: int, features: int, width: int) -> None:
-        super().__init__()
-        self.register_buffer("alpha_bar", torch.tensor(ALPHA_BAR, dtype=torch.float32), persistent=False)
-        self.time = nn.Sequential(nn.Linear(32, 32), nn.SiLU(), nn.Linear(32, 2 * width))
-        self.enter, self.semantic = nn.Linear(2 * classes, width), nn.Linear(features, width)
-        self.gate = nn.Linear(width, width)
-        self.blocks = nn.ModuleList(_Block(width) for _ in range(3))
-        self.leave = nn.Linear(width, classes)
-
-    def forward(self, z: Tensor, times: Tensor, guidance: Tensor, features: Tensor) -> Tensor:
-        """`z` and `guidance` are N×cells×classes; `times` is N×cells, or one for all."""
-        time = self.time(timestep_features(times, 32))
-        first, *others = self.blocks
-        hidden = first(self.enter(torch.cat([z, guidance], dim=-1)), time)
-        weights = self.gate(hidden * self.semantic(features)[:, None])
-        hidden = (
-            hidden * weights.softmax(-1) * weights.shape[-1]
-        )  # a bare softmax would shrink it by its width
-        for block in others:
-            hidden = block(hidden, time)
-        # At high noise, ε is nearly z. Predicting only the rest keeps the estimate of z₀ from blowing up.
-        return add_noise(self.leave(hidden), z, self.alpha_bar[times][..., None])
-
-
 class DiffusionHead(nn.Module):
     def __init__(self, spec: HeadSpec, classes: int, widths: tuple[int, int], patches: int) -> None:
         super().__init__()
         self.space = LabelSpace(classes, spec.label_space == "clr", spec.scale, spec.smoothing)
         self.fusion = Fusion(spec, classes, widths, patches)
-        self.denoiser = Denoiser(classes, spec.fusion_width, spec.denoiser_width)
+        self.width, self.anchored = spec.denoiser_width, spec.denoiser == "anchored"
+        self.denoiser = (
+            AnchoredDenoiser(self.space, spec.fusion_width, self.width)
+            if self.anchored
+            else Denoiser(classes, spec.fusion_width, self.width)
+        )
 
-    def loss(self, encoding: Encoding, labels: Tensor, alpha: float, gamma: float) -> Tensor:
-        """Equations 4 and 5, plus the cross-entropy that gives v_trans its meaning."""
+    def loss(
+        self, encoding: Encoding, labels: Tensor, alpha: float, gamma: float, anchor_share: float = 0.0
+    ) -> Tensor:
+        """Equations 4 and 5, plus the cross-entropy that gives v_trans its meaning.
+
+        Args:
+            anchor_share: of the cells that diffuse a label drawn from the encoder's probabilities.
+        """
         fused = self.fusion(encoding)
         guidance = guidance_map(encoding, DEFAULT_DRAWS)
         times = torch.randint(TIMESTEPS, guidance.shape[:2], device=labels.device)
         noise = torch.randn_like(guidance)
-        z = add_noise(self.space.target(labels)[:, None], noise, self.denoiser.alpha_bar[times][..., None])
-        errors = (self.denoiser(z, times, guidance, fused.features) - noise).square().sum(2).mean(1)
+        diffused = labels[:, None]
+        if anchor_share:
+            logits = encoding.global_prior.detach()[:, None].expand_as(guidance)
+            drawn = functional.gumbel_softmax(logits).argmax(2)
+            diffused = torch.where(torch.rand_like(guidance[..., 0]) < anchor_share, drawn, diffused)
+        z = add_noise(self.space.target(diffused), noise, self.denoiser.alpha_bar[times][..., None])
+        given = Conditioning(encoding.global_prior, guidance, fused.features)
+        errors = (self.denoiser(z, times, given).noise - noise).square().sum(2).mean(1)
         per_image_nll = functional.cross_entropy(fused.prior, labels, reduction="none")
         weights = 1 + alpha * (1 - (-per_image_nll.detach()).exp()) ** gamma
         loss: Tensor = (weights * errors + per_image_nll).mean()
         return loss
 
-    def draw(self, encoding: Encoding, noise: Tensor, steps: int) -> Tensor:
-        """N×draws×classes samples of z₀. For `noise`, …×N×draws×classes, see `sample`."""
-        features, guidance = self.fusion(encoding).features, guidance_map(encoding, noise.shape[2])
+    def draw(self, encoding: Encoding, noise: Tensor, steps: int) -> Draws:
+        """Sample labels. For `noise`, …×N×draws×classes, see `sample`."""
+        count = noise.shape[2]
+        guidance = guidance_map(encoding, count)
+        given = Conditioning(encoding.global_prior, guidance, self.fusion(encoding).features)
+        if self.anchored:  # antithetic pairs, whose errors partly cancel
+            noise = torch.stack([noise, -noise], dim=3).flatten(2, 3)[:, :, :count]
+        summed = torch.zeros_like(encoding.global_prior)
 
         def denoise(z: Tensor, time: int) -> Tensor:
-            predicted: Tensor = self.denoiser(
-                z, torch.full((1, 1), time, device=z.device), guidance, features
-            )
-            return predicted
+            step: Denoised = self.denoiser(z, torch.full((1, 1), time, device=z.device), given)
+            # Every step's posteriors average to the same probabilities, and the noisier steps' vary less.
+            if step.posterior is not None:
+                summed.add_(step.posterior.mean(1), alpha=1 - float(ALPHA_BAR[time]))
+            return step.noise
 
-        return sample(denoise, noise, steps, self.space.bounds)
+        labels = sample(denoise, noise, steps, self.space.bounds)
+        return Draws(labels, summed / summed.sum(1, keepdim=True) if self.anchored else None)

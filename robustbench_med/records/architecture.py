@@ -6,6 +6,7 @@ from robustbench_med.core.storage import Record
 from robustbench_med.records.inference import InferenceSettings, Sampling
 
 Decoder = Literal["unet", "unet++", "deeplabv3+"]
+DenoiserKind = Literal["anchored", "paper"]
 
 
 class Preprocessing(Record):
@@ -55,6 +56,7 @@ class HeadSpec(Record):
     smoothing: float
     fusion_width: int
     denoiser_width: int
+    denoiser: DenoiserKind = "paper"
 
 
 class DiffusionArchitecture(_OnBackbone):

@@ -58,8 +58,10 @@ class _HeadStage(Stage):
         return self.encode(loader, loader.augmented(rows, rng))
 
     def forward(self, inputs: Any, labels: Tensor) -> Tensor:
+        recipe = self.recipe
+        share = recipe.anchor_share if self.head.anchored else 0.0
         with torch.autocast(labels.device.type, enabled=False):  # as when it samples
-            return self.head.loss(inputs, labels, self.recipe.focal_alpha, self.recipe.focal_gamma)
+            return self.head.loss(inputs, labels, recipe.focal_alpha, recipe.focal_gamma, share)
 
 
 class _CachedEncodings(NamedTuple):

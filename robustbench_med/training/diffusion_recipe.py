@@ -8,7 +8,7 @@ from pydantic import Field
 from robustbench_med.core.errors import InputError
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.records.architecture import DiffusionArchitecture, EncoderSpec, HeadSpec
+from robustbench_med.records.architecture import DenoiserKind, DiffusionArchitecture, EncoderSpec, HeadSpec
 from robustbench_med.records.inference import InferenceSettings, Sampling
 from robustbench_med.training.recipe import MetricName, Recipe
 
@@ -22,6 +22,8 @@ class SimplexRecipe(Recipe):
 
     label_space: Literal["one-hot", "clr"] = "clr"
     fusion: Literal["static", "transformer"] = "transformer"
+    denoiser: DenoiserKind = "anchored"
+    anchor_share: float = Field(default=0.5, ge=0, lt=1)  # of the labels, drawn from the encoder in training
     scale: float = Field(default=1.5, gt=0)  # λ = scale · ln C
     smoothing: float = Field(default=1e-3, gt=0, lt=1)  # ε
     focal_alpha: float = Field(default=0.0, ge=0)
@@ -38,6 +40,19 @@ class SimplexRecipe(Recipe):
     patch_size: int | None = Field(default=None, ge=4)
     local_backbone: str = "resnet18"
     local_stages: int | None = Field(default=None, ge=1, le=5)
+
+    def record(self) -> dict[str, Any]:
+        """The recipe as a checkpoint stores it. No `denoiser` means the paper's, as in release 0.1.0."""
+        return {key: each for key, each in super().record().items() if (key, each) != ("denoiser", "paper")}
+
+    def idle_keys(self) -> dict[str, str]:
+        idle = {} if self.denoiser == "anchored" else {"anchor_share": "the anchored denoiser"}
+        return super().idle_keys() | idle
+
+    def as_released(self) -> tuple[Recipe, str] | None:
+        if self.model_fields_set & {"denoiser", "anchor_share"}:
+            return None
+        return self.model_copy(update={"denoiser": "paper"}), 'denoiser = "paper"'
 
     def identity(self) -> tuple[dict[str, Any], list[str]]:
         """The keys and digests. The encoder's source is known by its weights, so that its file may move."""

@@ -103,6 +103,10 @@ class Recipe(BaseModel):
         )
         return keys | {key: reference.short for key, reference in self._references().items()}
 
+    def as_released(self) -> "tuple[Recipe, str] | None":
+        """What release 0.1.0 made of these keys, and the setting that says so, if a default has changed."""
+        return None
+
     def idle_keys(self) -> dict[str, str]:
         """The keys that do nothing in this recipe, each with what it needs."""
         needing = [key for key in type(self).model_fields if key.startswith("robust_")]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +78,13 @@ class Training:
         released = job in (self._job_of(keys, sources), self._job_of(self.recipe.record(), sources))
         if released and code:
             warn(f"{self.out} has no record of the code of its corruptions, so no edit shows.")
+        if not released and (earlier := self.recipe.as_released()):
+            recipe, setting = earlier
+            if released := replace(self, recipe=recipe).is_job(job, encoder):
+                warn(
+                    f"{self.out} was trained with {setting}, the default of release 0.1.0, and is kept. "
+                    "Set that for new trainings to match it, or remove it to train with today's default."
+                )
         return released
 
     def _job_of(self, keys: Mapping[str, Any], sources: Sequence[str]) -> str:
