@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -73,10 +74,26 @@ def test_from_ones_own_checkpoint_to_a_gate():
     assert len(pd.read_csv("report/results.csv")) == 2 * 7
 
 
+@pytest.mark.parametrize("is_worse", [False, True])
+def test_a_release_is_gated_and_the_verdict_is_kept(folders, checkpoint, is_worse):
+    shutil.copytree(folders, "data")
+    shutil.copy(checkpoint, "released")
+    altered(checkpoint, "candidate", lambda weights: -weights if is_worse else weights * 1.01)
+    Path("suite.toml").write_text(blocks("your-release.md", "toml")[0])
+    *evaluations, gate, (*as_json, _, file), report = commands("your-release.md")
+    for each in evaluations:
+        robustmed(*each)
+    assert ("FAIL" in robustmed(*gate, code=int(is_worse)).stdout) == is_worse
+    Path(file).write_text(robustmed(*as_json, code=int(is_worse)).stdout)
+    robustmed(*report)
+    assert ("<failure" in Path("gate.xml").read_text()) == is_worse
+    assert json.loads(Path(file).read_text())["criteria"][0][:20] in Path("report/report.html").read_text()
+
+
 def test_ones_own_loss_against_three_baselines_and_an_ensemble(folders):
     Path("margin.py").write_text(blocks("your-method.md", "python")[0])
     Path("study.toml").write_text(blocks("your-method.md", "toml")[0])
-    study, compare = commands("your-method.md")
+    study, compare, report = commands("your-method.md")
     small = {
         "backbone": "test_resnet",
         "pretrained": "false",
@@ -93,6 +110,8 @@ def test_ones_own_loss_against_three_baselines_and_an_ensemble(folders):
         "logit-adjustment",
         "ensemble",
     }
+    robustmed(*report)
+    assert "Learned prior" in Path("paper/tables/clean.tex").read_text()
     seeds = pd.read_csv("study/report/results.csv").groupby("method").seed.nunique()
     assert seeds.to_dict() == {"baseline": 3, "ensemble": 0, "focal": 3, "logit-adjustment": 3, "ours": 3}
     members = [stored(f"study/seed-{seed}/test")["baseline", "shot_noise", 3] for seed in (1, 2, 3)]
