@@ -274,7 +274,7 @@ def test_a_bad_study_is_refused_before_any_work(text, message):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("reports/studies/*.toml")), ids=lambda path: path.stem)
 def test_the_published_definitions_load(path):
     study = load_study(path, data={"location": "anywhere"}, settings={}, evaluate={})
-    assert study.seeds == ([42] if path.stem in ("baselines", "recipes-224") else [42, 123, 999])
+    assert study.seeds == ([42] if path.stem == "baselines" else [42, 123, 999])
     assert len(study.entries) >= 4
 
 
