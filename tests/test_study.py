@@ -292,7 +292,8 @@ def test_the_papers_sensitivity_study_fills_its_table_at_a_toy_budget(eyes):
 
 
 @pytest.mark.parametrize("source", ["results.csv", "analysis.json"])
-def test_the_reference_tables_are_those_of_its_results(source):
-    folder = ROOT / "reports/reference"
+@pytest.mark.parametrize("study", ["reference", "segmentation"])
+def test_the_published_tables_are_those_of_their_results(study, source):
+    folder = ROOT / "reports" / study
     tables = paper_tables(read_analysis([folder / source], Views(), None))
     assert tables == {path.name: path.read_text(encoding="utf-8") for path in folder.glob("tables/*")}
