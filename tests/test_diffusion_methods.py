@@ -136,6 +136,10 @@ def test_sampling_options_are_named_and_recorded(simplex, checkpoint):
     assert "steps cannot be 1001" in refusal("evaluate", "--model", simplex, "--steps", 1001)
 
 
-def test_only_the_clr_has_a_softmax_readout(simplex, diffmic):
-    mean, logit_mean = (evaluate([simplex, diffmic], readout=name).nll for name in ("mean", "logit-mean"))
+def test_with_the_papers_denoiser_only_the_clr_has_a_softmax_readout(folders, simplex):
+    models = ["simplex", "diffmic"]
+    options = [*TINY_HEAD, "--data", folders, "--encoder", simplex, "--set", "denoiser=paper"]
+    for method in models:
+        robustmed("train", method, *options, "--out", method)
+    mean, logit_mean = (evaluate(models, readout=name).nll for name in ("mean", "logit-mean"))
     assert (mean == logit_mean).tolist() == [False, True]
