@@ -150,6 +150,21 @@ def test_the_audits_table_keeps_its_masks_and_another_sites_are_never_taken():
     assert "has a mask that can be used" in advice("audit", "sites/split.csv", "--task", "segmentation")
 
 
+def test_a_folder_above_the_data_does_not_make_another_sites_masks_near():
+    make_masked("b/sites/a", 10, "../hand/{}.png")
+    make_masked("b/sites/b", 10)
+    pd.DataFrame({"path": [f"a/images/im{index}.png" for index in range(10)]}).to_csv(
+        "b/sites/table.csv", index=False
+    )
+    assert "has a mask that can be used" in advice("audit", "b/sites/table.csv", "--task", "segmentation")
+
+
+def test_a_folder_above_the_data_does_not_choose_among_masks_of_one_name():
+    make_masked("a/a", 10, "../drawn/a/{}.png", save=lambda mask: picture(mask == 1))
+    make_masked("a/b", 10, "../drawn/b/{}.png", save=lambda mask: picture(mask == 2))
+    np.testing.assert_array_equal(masks_of("a/a", masks="a/drawn")[1], TRUTH == 1)
+
+
 def test_a_tiny_lesion_keeps_a_pixel_and_named_values_keep_their_order():
     make_masked(
         "data", 10, save=lambda mask: picture(np.pad([[1, 0, 0, 0, 0, 0, 0, 0, 2]], ((30, 33), (25, 30))))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -59,15 +60,15 @@ class MaskFiles:
         candidates = []
         for image in images:
             found = by_stem[without_suffix(image.name).casefold()]
-            found = [each for each in found if spec.masks or _is_near(each.relative_to(top), image)]
-            shared = [len({*each.parent.parts} & {*image.parent.parts}) for each in found]
+            found = [each for each in found if spec.masks or _is_near(each, image, top)]
+            shared = [_shared_folders(each, image) for each in found]
             candidates.append(
                 [each for each, count in zip(found, shared, strict=True) if count == max(shared)]
             )
         owners = defaultdict(list)  # of images with one name, only the nearest has a mask
         for row, found in enumerate(candidates):
             for file in found:
-                owners[file].append((len({*file.parent.parts} & {*images[row].parent.parts}), row))
+                owners[file].append((_shared_folders(file, images[row]), row))
         nearest = {
             file: [row for count, row in rows if count == max(rows)[0]] for file, rows in owners.items()
         }
@@ -105,9 +106,23 @@ class MaskFiles:
         return values
 
 
-def _is_near(mask: Path, image: Path) -> bool:
+def _common_depth(first: Path, second: Path) -> int:
+    """Count the leading parts that two paths have in common."""
+    pairs = zip(first.parts, second.parts, strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+def _shared_folders(mask: Path, image: Path) -> int:
+    """Count the folders that hold both files, and the names in common after their paths part."""
+    ours, theirs = mask.parent.parts, image.parent.parts
+    above = _common_depth(mask.parent, image.parent)
+    return above + len({*ours[above:]} & {*theirs[above:]})
+
+
+def _is_near(mask: Path, image: Path, root: Path) -> bool:
     """Whether each of a mask's folders is one for masks, or one of the image's, and so not another site's."""
-    return all(_OF_MASKS.search(each) or each in image.parent.parts for each in mask.parent.parts)
+    own = image.parent.parts[_common_depth(root, image.parent) :]
+    return all(_OF_MASKS.search(each) or each in own for each in mask.parent.relative_to(root).parts)
 
 
 def _turn(path: Path) -> int:
