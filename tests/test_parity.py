@@ -1,8 +1,6 @@
 """Every published corruption and severity against its own package, on real images and the same draws."""
 
-import os
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,32 +30,17 @@ def bound(name):
     return 1 if name.endswith(("characters", "stain_deposit")) else 0.999
 
 
-def medical_pictures(folder):
-    """Skin, a fundus with its black surround, and a grey ultrasound. Then four of skin at 600×450."""
-    with zipfile.ZipFile(folder / "ham10000" / "HAM10000_images_part_1.zip") as archive:
-        skin = np.array(Image.open(archive.open("ISIC_0024310.jpg")))
-    small = [np.load(folder / "medmnist" / f"{n}mnist.npz")["test_images"][0] for n in ("retina", "breast")]
-    return [skin, *small], [np.array(Image.open(path)) for path in sorted(folder.glob("full-size/*.jpg"))]
-
-
-def packaged_pictures():
-    """The like among those that scikit-image installs: stained tissue, a fundus and a grey photograph."""
-    from skimage import data
-
-    tissue, fundus = data.immunohistochemistry(), data.retina()
-    return [tissue, fundus, data.camera()], [tissue, fundus, data.coffee(), data.chelsea()]
-
-
 @pytest.fixture(scope="session")
-def pictures():
-    """Three at 224 px, and four at 600×450."""
-
-    def resized(images, size):
-        return [np.array(Image.fromarray(image).convert("RGB").resize(size)) for image in images]
-
-    folder = os.environ.get("ROBUSTMED_TEST_DATA")
-    square, wide = medical_pictures(Path(folder)) if folder else packaged_pictures()
-    return resized(square, (224, 224)), resized(wide, (600, 450))
+def pictures(real_data):
+    """At 224 px: skin, a fundus with its black surround, and a grey ultrasound. Then skin at 600×450."""
+    with zipfile.ZipFile(real_data / "ham10000" / "HAM10000_images_part_1.zip") as archive:
+        skin = Image.open(archive.open("ISIC_0024310.jpg")).convert("RGB")
+    small = [
+        np.load(real_data / "medmnist" / f"{n}mnist.npz")["test_images"][0] for n in ("retina", "breast")
+    ]
+    enlarged = [Image.fromarray(image).convert("RGB").resize((224, 224)) for image in small]
+    full = [Image.open(path) for path in sorted((real_data / "full-size").glob("*.jpg"))]
+    return [np.array(p) for p in (skin, *enlarged)], [np.array(p) for p in full]
 
 
 def test_the_registry_is_the_published_lists():
