@@ -249,6 +249,8 @@ def test_paths_start_at_the_file(eyes):
         ("seeds = [1]", "has no methods"),
         ("seed = [1]\n[methods.bgdb]", "Did you mean 'seeds'"),
         ("seeds = [1, 1]\n[methods.bgdb]", "listed twice"),
+        ("encoder_seed = 7\n[methods.simplex]", "Choose one of the seeds: 42, 123, 999"),
+        ("encoder_seed = 42\n[methods.bgdb]", "Leave encoder_seed out"),
         ('against = "x"\n[methods.bgdb]', "Unknown method 'x'"),
         ("[methods.simplx]", "Did you mean 'simplex'"),
         ("[methods.bgdb]\nepochs = 3", "Recipe keys go under `set`"),

@@ -196,3 +196,18 @@ def test_a_small_subgroup_fails_if_even_its_exact_bound_does(found, outcome):
     robustmed("score", "all.csv", "--keep", "site", "--out", "run")
     checks = rm.gate("run", min={"sensitivity": 0.8}, positive="mel", by="site").checks
     assert [each.outcome for each in checks if each.subgroup == "site=ear"] == [outcome]
+
+
+def test_leak_tells_where_a_test_images_lesion_has_its_other_images(folders, checkpoint):
+    paths = sorted(folders.glob("mild/*.png"))[:5] + sorted(folders.glob("[hs]*/*.png"))[::40]
+    table = pd.DataFrame({"path": paths, "label": [path.parent.name for path in paths]})
+    table["lesion_id"] = list("aabbcddef")
+    table["split"] = ["train", "test", "val", "test", "test", "test", "test", "train", "test"]
+    table.to_csv("labels.csv", index=False)
+    rows = results("evaluate", "--model", checkpoint, "--data", "labels.csv", "--by", "leak")
+    assert {row["subgroup"]: row["n"] for row in rows} == {
+        None: 6,
+        "leak=others in train": 1,
+        "leak=others held out": 3,
+        "leak=only image": 2,
+    }

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from robustbench_med.analysis.methods import method_names
+from robustbench_med.analysis.methods import method_names, shared_encoder_notes
 from robustbench_med.analysis.results import (
     Basis,
     CellResult,
@@ -85,6 +85,8 @@ def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods
     any_cell = next((cell for each in scored for cell in each.cells.values()), None)
     basis = _basis([run.manifest for run in runs], bins, any_cell.groups_by_class if any_cell else {})
     task = task_named(runs[0].manifest.protocol.task)
+    notes = [text for run in runs for text in run.notes]
+    notes += shared_encoder_notes([each.record for each in scored], methods)
     return Results(
         basis=basis,
         metrics=dict(task.metrics(basis.classes)),
@@ -97,7 +99,7 @@ def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods
         unfinished=tuple(slot for run in runs for slot in run.unfinished),
         runs=tuple(_provenance(run.manifest) for run in runs),
         views=tuple(runs[0].views),
-        notes=tuple(dict.fromkeys(text for run in runs for text in run.notes)),
+        notes=tuple(dict.fromkeys(notes)),
     )
 
 

@@ -69,6 +69,22 @@ def _warn_of_twins(method: str, records: Sequence[ModelRecord]) -> None:
         warn(f"Some seeds of '{method}' are the same model, so its variation over seeds is too small.")
 
 
+def shared_encoder_notes(records: Sequence[ModelRecord], methods: Sequence[str]) -> list[str]:
+    """Warn of methods whose seeds are heads on one encoder, and give the sentence for their figures."""
+    encoders = Counter(
+        (method, header.initial_encoder_digest)
+        for record, method in zip(records, methods, strict=True)
+        if (header := record.header()) and header.initial_encoder_digest
+    )
+    if not (sharing := list(dict.fromkeys(method for (method, _), count in encoders.items() if count > 1))):
+        return []
+    whose = "The seeds" if set(sharing) == set(methods) else f"Seeds of {listing(sharing, 20)}"
+    warn(
+        sentence := f"{whose} share an encoder, so they vary the heads alone, and whole trainings vary more."
+    )
+    return [sentence]
+
+
 def _members_of_methods(
     records: Sequence[ModelRecord], stems: Sequence[str], origins: Sequence[Path]
 ) -> list[list[int]]:

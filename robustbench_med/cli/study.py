@@ -88,7 +88,7 @@ def command(
         plans = {seed: plan_seed(study, seed, dataset, evaluation, out, external) for seed in known}
         chosen = [plans[seed] for seed in dict.fromkeys(seeds or study.seeds)]
         if not dry_run:
-            run_seeds(chosen, evaluation, out, overwrite)
+            run_seeds(study, chosen, evaluation, out, overwrite)
     if ranks.leads and not dry_run:
         report(study, list(plans.values()), evaluation, out)
     if ranks.leads and (dry_run or as_json):

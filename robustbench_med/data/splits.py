@@ -4,7 +4,7 @@ Groups are ordered by a hash, not by a library's generator, so a split is the sa
 version and for any order of the rows. A changed split would test a checkpoint on its own training images.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +15,7 @@ from robustbench_med.core.storage import digest
 
 TEST_SHARE = 0.3
 VAL_SHARE = 0.1  # of what is not test
+LEAK = "leak"  # the attribute that `leak_of_each` gives
 _FEWEST_TO_VALIDATE = 100
 
 
@@ -26,6 +27,17 @@ def check_validation_size(count: int) -> None:
             f"them flatter. Have {_FEWEST_TO_VALIDATE} or more: data with no val split gives a tenth of its "
             "training part."
         )
+
+
+def leak_of_each(groups: Sequence[str], splits: NDArray[np.str_]) -> list[str]:
+    """Where each image's group has its other images, if it has any."""
+    training = (splits == "train").tolist()
+    sizes = Counter(group for group, split in zip(groups, splits, strict=True) if split)
+    trained = Counter(group for group, own in zip(groups, training, strict=True) if own)
+    return [
+        "others in train" if trained[group] > own else "others held out" if sizes[group] > 1 else "only image"
+        for group, own in zip(groups, training, strict=True)
+    ]
 
 
 def make_splits(

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import count
@@ -18,9 +18,11 @@ from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, warn
 from robustbench_med.core.storage import digest
+from robustbench_med.core.tables import column_key
 from robustbench_med.core.version import versions
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
+from robustbench_med.data.splits import LEAK, leak_of_each
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.runs import attributes
 from robustbench_med.runs.cell_file import read_cell
@@ -78,7 +80,10 @@ def evaluate_sweep(
 
 def attributes_to_keep(data: Dataset, names: Sequence[str]) -> attributes.Attributes:
     advice = "A second table can give it: --metadata TABLE"
-    columns = attributes.chosen(data.attributes, names, data.record.name, advice)
+    known = dict(data.attributes)
+    if LEAK in map(column_key, names) and LEAK not in known:
+        known[LEAK] = leak_of_each(data.groups, data.splits)
+    columns = attributes.chosen(known, names, data.record.name, advice)
     return attributes.by_id(data.ids, columns)
 
 
@@ -107,52 +112,76 @@ def check_views(sweep: Sweep, views: Views, kept: attributes.Attributes) -> None
 def store_validation(sweep: Sweep, run: Path) -> None:
     """Store the models' clean predictions for the validation split inside their run's folder."""
     options = replace(sweep.options, plan=Plan(backend=sweep.options.plan.backend), split="val", limit=None)
-    store_sweep(Sweep(sweep.models, sweep.data, options), RunFolder(run).validation.path, overwrite=True)
+    with _being_stored(
+        Sweep(sweep.models, sweep.data, options), RunFolder(run).validation.path, True
+    ) as stored:
+        deque(stored.cells() if stored else (), maxlen=0)
 
 
-def store_sweep(sweep: Sweep, out: Path, overwrite: bool) -> None:
-    """Store a sweep's predictions without scoring them."""
-    with _being_stored(sweep, out, overwrite) as run:
-        deque(run.cells() if run else (), maxlen=0)
+def store_sweep(sweep: Sweep, folders: Mapping[int | None, Path], overwrite: bool) -> None:
+    """Store a sweep's predictions without scoring them, each in the folder of its model's seed."""
+    if not _leads(sweep):
+        return
+    with ExitStack() as stack:
+        writers = {}
+        for seed, out in folders.items():
+            own = Sweep(
+                [each for each in sweep.models if each.record.seed == seed], sweep.data, sweep.options
+            )
+            writers[seed] = stack.enter_context(_open_folder(_manifest(own), own, out, overwrite))
+        deque(_cells(sweep, writers), maxlen=0)
 
 
 @contextmanager
 def _being_stored(sweep: Sweep, out: Path | None, overwrite: bool) -> Iterator[Run | None]:
     """The leader's run, whose cells are read or computed as they are asked for. Ask for them once."""
-    options, data, ranks = sweep.options, sweep.data, sweep.options.ranks
-    work = list(sweep.keys().values()), options.batch_size
+    if not _leads(sweep):
+        yield None
+        return
+    manifest = _manifest(sweep)
+    with _open_folder(manifest, sweep, out, overwrite) as writer:
+        writers = {model.record.seed: writer for model in sweep.models}
+        yield Run(writer.folder.path, manifest, lambda: _cells(sweep, writers))
+
+
+def _leads(sweep: Sweep) -> bool:
+    """Whether this rank stores the sweep. Any other has computed its share when this returns."""
+    ranks, work = sweep.options.ranks, (list(sweep.keys().values()), sweep.options.batch_size)
     ranks.agree(work, "other models, images, conditions, batch size or device type")
     if not ranks.leads:
         deque(sweep.cells(finished=ranks.broadcast()), maxlen=0)
-        yield None
-        return
-    manifest = Manifest(
+    return ranks.leads
+
+
+def _manifest(sweep: Sweep) -> Manifest:
+    return Manifest(
         protocol=sweep.protocol,
-        data=data.record,
+        data=sweep.data.record,
         models=tuple(model.record for model in sweep.models),
         planned=tuple(sweep.keys()),
         conditions=sweep.condition_digests,
         sources=sweep.source_digests,
         versions=versions("torch", "timm", "numpy", "pillow")
         | {name: version for each in sweep.corruptors for name, version in each.versions},
-        device=device_name(options.device),
+        device=device_name(sweep.options.device),
     )
-    with _open_folder(manifest, sweep, out, overwrite) as writer:
-        note(
-            f"{data.record.name}, split {options.split}: {len(sweep.rows):,} of {len(data.ids):,} images "
-            f"at {data.size} px, on {ranks.describe(device_name(options.device))}."
-        )
 
-        def cells() -> Iterator[Cell]:
-            finished = set()
-            for cell in writer.reusable_cells():
-                finished.add(cell.slot)
-                yield cell
-            for cell in sweep.cells(finished=ranks.broadcast(finished)):
-                writer.write(cell)
-                yield cell
 
-        yield Run(writer.folder.path, manifest, cells)
+def _cells(sweep: Sweep, writers: Mapping[int | None, RunWriter]) -> Iterator[Cell]:
+    """The cells that are stored, and then the rest, each written by its seed's writer as it is computed."""
+    options, data = sweep.options, sweep.data
+    note(
+        f"{data.record.name}, split {options.split}: {len(sweep.rows):,} of {len(data.ids):,} images "
+        f"at {data.size} px, on {options.ranks.describe(device_name(options.device))}."
+    )
+    finished = set()
+    for writer in {each.folder.path: each for each in writers.values()}.values():
+        for cell in writer.reusable_cells():
+            finished.add(cell.slot)
+            yield cell
+    for cell in sweep.cells(finished=options.ranks.broadcast(finished)):
+        writers[cell.slot.seed].write(cell)
+        yield cell
 
 
 @contextmanager

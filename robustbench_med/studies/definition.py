@@ -20,12 +20,16 @@ from robustbench_med.data.readers import is_name
 from robustbench_med.data.spec import PATH_KEYS, DataSpec
 from robustbench_med.metrics import METRICS
 from robustbench_med.studies.entries import Entry, GivenModels, Table, read_methods
+from robustbench_med.training.recipe import Recipe
 from robustbench_med.views.options import Views
+
+_Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 class _File(Table):
     description: str = ""
-    seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(default=[42, 123, 999], min_length=1)
+    seeds: list[_Seed] = Field(default=[42, 123, 999], min_length=1)
+    encoder_seed: _Seed | None = None
     against: str | None = None
     data: dict[str, Any] = Field(default={})
     set: dict[str, Any] = Field(default={})
@@ -68,6 +72,7 @@ class Evaluate(Table):
 @dataclass(frozen=True)
 class Study:
     seeds: Sequence[int]
+    encoder_seed: int | None  # the seed whose encoders all seeds take; None if each trains its own
     entries: Sequence[Entry]
     ensembles: Mapping[str, Sequence[str]]  # each is the mean of every seed of these methods
     data: DataSpec
@@ -89,6 +94,7 @@ def load_study(
         if repeated := [seed for seed, count in Counter(file.seeds).items() if count > 1]:
             raise InputError(f"The seed {listing(repeated)} is listed twice.")
         entries, ensembles = read_methods(file.methods, folder, file.set, settings)
+        _check_encoder_seed(file, entries)
         names = [*(entry.name for entry in entries), *ensembles]
         if file.against is not None and file.against not in names:
             raise unknown("method", file.against, names)
@@ -109,8 +115,29 @@ def load_study(
         external = {name: _external(name, table, folder) for name, table in file.external.items()}
         choices = Choices.of(report.model_dump() | {"metric": report.metrics})
         return Study(
-            file.seeds, entries, ensembles, spec, wanted, plan, file.against, choices, views, external
+            file.seeds,
+            file.encoder_seed,
+            entries,
+            ensembles,
+            spec,
+            wanted,
+            plan,
+            file.against,
+            choices,
+            views,
+            external,
         )
+
+
+def _check_encoder_seed(file: _File, entries: Sequence[Entry]) -> None:
+    if file.encoder_seed is None:
+        return
+    if file.encoder_seed not in file.seeds:
+        raise InputError(
+            f"encoder_seed is {file.encoder_seed}. Choose one of the seeds: {listing(file.seeds)}."
+        )
+    if not any(isinstance(each.origin, Recipe) and each.origin.keeps_its_encoder() for each in entries):
+        raise InputError("No method is a diffusion head on a frozen encoder. Leave encoder_seed out.")
 
 
 def _data(table: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any]) -> DataSpec:

@@ -15,7 +15,7 @@ from robustbench_med.runs.comparable import protocol_changes
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.schema import ModelRecord, Slot
 from robustbench_med.studies.entries import Entry
-from robustbench_med.studies.steps import DONE, FitCalibration, Load, Status, Step
+from robustbench_med.studies.steps import DONE, FitCalibration, Load, Status, Step, Train
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,17 @@ class Evaluate:
                 with within(f"method '{entry.name}'"):
                     given.fingerprint(entry, self.options)
 
-    def run(self, overwrite: bool) -> None:
-        sources = [step.source(entry, self.options) for entry, step in self.models]
-        store_sweep(prepare(sources, self.data, self.options), self.out, overwrite)
+
+def evaluate_together(seeds: Sequence[Evaluate], overwrite: bool) -> None:
+    """Run the same evaluation of one or more seeds in one sweep."""
+    sources = [step.source(entry, each.options) for each in seeds for entry, step in each.models]
+    sweep = prepare(sources, seeds[0].data, seeds[0].options)
+    store_sweep(sweep, {each.seed: each.out for each in seeds}, overwrite)
 
 
 def _is_of(record: ModelRecord, entry: Entry, step: Step) -> bool:
+    training, header = step if isinstance(step, Train) else step.needs, record.header()
+    shares = isinstance(training, Train) and training.needs and training.needs.own.seed != record.seed
+    if shares and not (header and header.source_encoder_digest):  # made before encoder_seed was set
+        return False
     return step.gave(record) and record.inference() == entry.inference.record()

@@ -22,14 +22,19 @@ from robustbench_med.runs.schema import Slot
 from robustbench_med.runs.sources import ENSEMBLES
 from robustbench_med.runs.writer import store_run
 from robustbench_med.studies.definition import Study
-from robustbench_med.studies.evaluation import Evaluate
+from robustbench_med.studies.evaluation import Evaluate, evaluate_together
 from robustbench_med.studies.seed_plan import SeedPlan, run_name
 from robustbench_med.studies.steps import DONE, Load, Status, Step, Train, statuses_of
 from robustbench_med.views.ensemble import ensemble_of
 
 
-def run_seeds(plans: Sequence[SeedPlan], options: EvaluationOptions, out: Path, overwrite: bool) -> None:
-    """Do what is left, seed by seed. Ranks take all seeds' steps in turns, and share each evaluation."""
+def run_seeds(
+    study: Study, plans: Sequence[SeedPlan], options: EvaluationOptions, out: Path, overwrite: bool
+) -> None:
+    """Do what is left, seed by seed. Ranks take all seeds' steps in turns, and share each evaluation.
+
+    Seeds on one encoder are evaluated together, so that it sees each image once.
+    """
     ranks = options.ranks
     _check_shared(out, ranks)
     work = [(p.seed, s.out.name, s.needs and s.needs.out.name) for p in plans for s in p.steps]
@@ -41,14 +46,23 @@ def run_seeds(plans: Sequence[SeedPlan], options: EvaluationOptions, out: Path, 
     left = [plans[i] for i in ranks.broadcast([i for i, each in enumerate(statuses) if not _all_done(each)])]
     for plan in left:
         plan.evaluations[0].check()
-    for group in [left] if ranks.size > 1 else [[plan] for plan in left]:
+    together = [left] if left and study.encoder_seed is not None else [[plan] for plan in left]
+    for group in [left] if ranks.size > 1 else together:
+        steps = _with_encoders(group)
         for depth in range(3):  # own encoders, heads on them, calibrations of those
-            wave = [(plan.seed, step) for plan in group for step in plan.steps if _depth(step) == depth]
-            _run_wave(wave, options, overwrite)
-        for plan in group:
-            note(f"Seed {plan.seed}: evaluate", "bold")
-            for evaluation in plan.evaluations:
-                evaluation.run(overwrite)
+            _run_wave([(seed, step) for seed, step in steps if _depth(step) == depth], options, overwrite)
+        for swept in together if ranks.size > 1 else [group]:
+            note(f"Seed {listing(plan.seed for plan in swept)}: evaluate", "bold")
+            for evaluations in zip(*(plan.evaluations for plan in swept), strict=True):
+                evaluate_together(evaluations, overwrite)
+
+
+def _with_encoders(plans: Sequence[SeedPlan]) -> list[tuple[int, Step]]:
+    """The plans' steps with their seeds, after the trainings of other seeds that they take encoders from."""
+    own = [(plan.seed, step) for plan in plans for step in plan.steps]
+    sources = {step.needs.out: step.needs for _, step in own if isinstance(step, Train) and step.needs}
+    seeds = {plan.seed for plan in plans}
+    return [*((step.own.seed, step) for step in sources.values() if step.own.seed not in seeds), *own]
 
 
 def _all_done(statuses: Sequence[tuple[Step | Evaluate, Status]]) -> bool:

@@ -102,20 +102,7 @@ def plan_seed(
     external: Mapping[str, Dataset],
 ) -> SeedPlan:
     folder = out / f"seed-{seed}"
-    trains: dict[str, Train] = {}
-    # A shared training takes the name of a method that uses it as it is.
-    for entry in sorted(study.entries, key=lambda e: (bool(e.calibrate), bool(e.inference.changes()))):
-        if isinstance(entry.origin, Recipe):
-            training = Training(entry.origin, data, seed, _path(folder, entry.name))
-            trains.setdefault(training.job, Train(entry.name, training))
-    spare = sorted(set(folder.glob("models/*.safetensors")) - {step.out for step in trains.values()})
-    placed = [_placed(step, spare) for step in trains.values()]
-    furthest_first = sorted(
-        (step for step in placed if step.own.recipe.keeps_its_encoder()),
-        key=lambda step: {"done": 0, "started": 1}.get(step.status(None).state, 2),
-    )
-    trains = {step.own.job: replace(step, needs=_encoder_source(step, furthest_first)) for step in placed}
-
+    trains = _trainings(study, seed, data, out)
     models: list[tuple[Entry, Step]] = []
     for entry in study.entries:
         if isinstance(entry.origin, Recipe):
@@ -143,6 +130,27 @@ def plan_seed(
         whole = replace(options, split="all")
         evaluations.append(Evaluate(unadapted, seed, other, whole, folder / f"{EXTERNAL}{name}", name))
     return SeedPlan(seed, steps, evaluations)
+
+
+def _trainings(study: Study, seed: int, data: Dataset, out: Path) -> dict[str, Train]:
+    """A seed's trainings by their jobs, each with the training that it takes its encoder from."""
+    folder = out / f"seed-{seed}"
+    trains: dict[str, Train] = {}
+    # A shared training takes the name of a method that uses it as it is.
+    for entry in sorted(study.entries, key=lambda e: (bool(e.calibrate), bool(e.inference.changes()))):
+        if isinstance(entry.origin, Recipe):
+            training = Training(entry.origin, data, seed, _path(folder, entry.name))
+            trains.setdefault(training.job, Train(entry.name, training))
+    spare = sorted(set(folder.glob("models/*.safetensors")) - {step.out for step in trains.values()})
+    placed = [_placed(step, spare) for step in trains.values()]
+    furthest_first = sorted(
+        (step for step in placed if step.own.recipe.keeps_its_encoder()),
+        key=lambda step: {"done": 0, "started": 1}.get(step.status(None).state, 2),
+    )
+    if study.encoder_seed is not None and study.encoder_seed != seed:
+        shared = _trainings(study, study.encoder_seed, data, out).values()
+        furthest_first = [step for step in shared if step.own.recipe.keeps_its_encoder() and not step.needs]
+    return {step.own.job: replace(step, needs=_encoder_source(step, furthest_first)) for step in placed}
 
 
 def open_study_data(study: Study, options: EvaluationOptions) -> tuple[Dataset, dict[str, Dataset]]:

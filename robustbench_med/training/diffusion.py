@@ -54,6 +54,13 @@ class _HeadStage(Stage):
             encoding: Encoding = self.classifier.network.encoder(self.classifier.inputs(images))
         return encoding
 
+    def encoded_validation(self, loader: BatchLoader) -> list[tuple[Encoding, Batch]]:
+        """Each validation batch's encoding, and the batch without its pixels."""
+        return [
+            (self.encode(loader, batch.images), Batch(batch.images[:0].clone(), batch.ids, batch.key))
+            for batch in loader.validation()
+        ]
+
     def inputs(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> Any:
         return self.encode(loader, loader.augmented(rows, rng))
 
@@ -77,7 +84,15 @@ _last_encodings: dict[
 class _CachedHeadStage(_HeadStage):
     """The head on a frozen encoder's output for a few augmented views of each image, kept on disk."""
 
+    def __init__(
+        self, classifier: DiffusionClassifier, recipe: SimplexRecipe, source: Checkpoint | None
+    ) -> None:
+        super().__init__(classifier, recipe)
+        self._source_seed = source.header.seed if source else None
+
     def begin(self, loader: BatchLoader) -> None:
+        if self._source_seed is not None:  # so that all heads on an encoder can share its views
+            loader = replace(loader, seed=self._source_seed)
         rows = loader.data.rows("train")
         self._places = np.empty(len(loader.data.ids), np.int64)
         self._places[rows] = np.arange(len(rows))
@@ -94,10 +109,7 @@ class _CachedHeadStage(_HeadStage):
 
     def _encode_views(self, loader: BatchLoader, rows: Rows) -> _CachedEncodings:
         views = self.recipe.cached_views
-        validation = [
-            (self.encode(loader, batch.images), Batch(batch.images[:0].clone(), batch.ids, batch.key))
-            for batch in loader.validation()
-        ]
+        validation = super().encoded_validation(loader)
         layout = np.dtype(
             [(name, np.float32, part.shape[1:]) for name, part in validation[0][0]._asdict().items()]
         )
@@ -118,6 +130,9 @@ class _CachedHeadStage(_HeadStage):
         views = rng.integers(self.recipe.cached_views, size=len(rows))
         chosen = self._views.training[views, self._places[rows]]
         return Encoding(*(to_device(np.array(chosen[name]), loader.device) for name in Encoding._fields))
+
+    def encoded_validation(self, loader: BatchLoader) -> list[tuple[Encoding, Batch]]:
+        return self._views.validation
 
     def validate(self, loader: BatchLoader) -> Tensor:
         return torch.cat([self.classifier.read_out(*pair).probabilities for pair in self._views.validation])
@@ -154,10 +169,12 @@ class Simplex(Method):
         self.classifier = classifier = create_diffusion_classifier(
             self.architecture, list(data.classes), pretrained=recipe.pretrained and source is None
         )
-        head = (
-            _FinetuningStage if recipe.finetune else _CachedHeadStage if recipe.cached_views else _HeadStage
-        )
-        self._encoder_stage = _EncoderStage(classifier, recipe)
+        if recipe.finetune:
+            self._head: _HeadStage = _FinetuningStage(classifier, recipe)
+        elif recipe.cached_views:
+            self._head = _CachedHeadStage(classifier, recipe, source)
+        else:
+            self._head = _HeadStage(classifier, recipe)
         self._source_name = Path(recipe.encoder).name if recipe.encoder else None
         self._encoder_recipe = recipe.model_dump(include={"pretrained", "epochs", "learning_rate", "select"})
         if recipe.robust:
@@ -171,15 +188,15 @@ class Simplex(Method):
         self._inherited = source.header.augmented_with if source else ()
         if source and source.header.encoder:
             self._encoder_recipe = source.header.encoder.recipe
-        self.stages = [head(classifier, recipe)]
+        self.stages = [self._head]
         if source:
             classifier.network.encoder.load_state_dict(source.encoder_weights())
         else:
-            self.stages.insert(0, self._encoder_stage)
+            self.stages.insert(0, _EncoderStage(classifier, recipe))
 
     def finish(self, checkpoint: Checkpoint, loader: BatchLoader) -> Checkpoint:
-        with inference(loader.device, loader.precision):
-            predicted = self._encoder_stage.validate(loader).argmax(1).cpu().numpy()
+        priors = [encoding.global_prior for encoding, _ in self._head.encoded_validation(loader)]
+        predicted = torch.cat(priors).argmax(1).cpu().numpy()
         accuracy = float((predicted == loader.data.labels[loader.data.rows("val")]).mean())
         header = checkpoint.header
         head = next(e for e in header.history if (e.stage, e.epoch) == ("head", header.epoch))
