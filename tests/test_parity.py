@@ -1,6 +1,8 @@
 """Every published corruption and severity against its own package, on real images and the same draws."""
 
+import os
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES
 
 pytestmark = pytest.mark.usefixtures("reference")
 
+DATA = os.environ.get("ROBUSTMED_TEST_DATA")
 NAMES = list(CORRUPTIONS)
 IMAGENET_C = [name for name in NAMES if "/" not in name]
 # Severities that are published like the next one: the same, or with a streak that differs only beyond 3σ.
@@ -30,17 +33,31 @@ def bound(name):
     return 1 if name.endswith(("characters", "stain_deposit")) else 0.999
 
 
+def medical_pictures(folder):
+    """Skin, a fundus with its black surround, and a grey ultrasound. Then four of skin at 600×450."""
+    with zipfile.ZipFile(folder / "ham10000" / "HAM10000_images_part_1.zip") as archive:
+        skin = np.array(Image.open(archive.open("ISIC_0024310.jpg")))
+    small = [np.load(folder / "medmnist" / f"{n}mnist.npz")["test_images"][0] for n in ("retina", "breast")]
+    return [skin, *small], [np.array(Image.open(path)) for path in sorted(folder.glob("full-size/*.jpg"))]
+
+
+def packaged_pictures():
+    """The like among those that scikit-image installs: stained tissue, a fundus and a grey photograph."""
+    from skimage import data
+
+    tissue, fundus = data.immunohistochemistry(), data.retina()
+    return [tissue, fundus, data.camera()], [tissue, fundus, data.coffee(), data.chelsea()]
+
+
 @pytest.fixture(scope="session")
-def pictures(real_data):
-    """At 224 px: skin, a fundus with its black surround, and a grey ultrasound. Then skin at 600×450."""
-    with zipfile.ZipFile(real_data / "ham10000" / "HAM10000_images_part_1.zip") as archive:
-        skin = Image.open(archive.open("ISIC_0024310.jpg")).convert("RGB")
-    small = [
-        np.load(real_data / "medmnist" / f"{n}mnist.npz")["test_images"][0] for n in ("retina", "breast")
-    ]
-    enlarged = [Image.fromarray(image).convert("RGB").resize((224, 224)) for image in small]
-    full = [Image.open(path) for path in sorted((real_data / "full-size").glob("*.jpg"))]
-    return [np.array(p) for p in (skin, *enlarged)], [np.array(p) for p in full]
+def pictures():
+    """Three at 224 px, and four at 600×450."""
+
+    def resized(images, size):
+        return [np.array(Image.fromarray(image).convert("RGB").resize(size)) for image in images]
+
+    square, wide = medical_pictures(Path(DATA)) if DATA else packaged_pictures()
+    return resized(square, (224, 224)), resized(wide, (600, 450))
 
 
 def test_the_registry_is_the_published_lists():
@@ -52,9 +69,28 @@ def test_the_registry_is_the_published_lists():
     assert (len(IMAGENET_C), len(pairs)) == (19, 131)
 
 
+def without_rounding_error(monkeypatch):
+    """Keep the published glass blur from truncating 233.99999999999997 to 233, which ours does not copy."""
+    from imagecorruptions import corruptions
+
+    blur = corruptions.gaussian
+    monkeypatch.setattr(corruptions, "gaussian", lambda *args, **options: blur(*args, **options) + 1e-12)
+
+
+def test_glass_blur_differs_on_a_flat_area_by_the_published_rounding_error_alone(monkeypatch, device):
+    flat = np.full((64, 64, 3), 234, np.uint8)
+    result, draws = ours(flat, "glass_blur", 4, device)
+    assert (result == 234).all()
+    assert (published(flat, "glass_blur", 4, draws) == 232).all()
+    without_rounding_error(monkeypatch)
+    assert (published(flat, "glass_blur", 4, draws) == 234).all()
+
+
 @pytest.mark.parametrize("name", NAMES)
-def test_each_severity_matches_the_published_one(name, pictures, device):
+def test_each_severity_matches_the_published_one(name, pictures, device, monkeypatch):
     at_224, full_size = pictures
+    if name == "glass_blur" and not DATA:  # the stained tissue has flat areas
+        without_rounding_error(monkeypatch)
     for severity in SEVERITIES:
         turn = NAMES.index(name) + severity
         full = full_size[turn % 4]
