@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import zipfile
@@ -8,12 +9,18 @@ import torch
 from helpers import TINY, TINY_HEAD, lacking, make_class_folders, robustmed
 
 from robustbench_med import InputError
+from robustbench_med.compute.allocator import settle_allocator
 from robustbench_med.corruptions.extra import require
 from robustbench_med.corruptions.reference import modules_for
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where the corruption tests run, such as cuda")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks through all of torch again
+    settle_allocator()
 
 
 @pytest.fixture(scope="session")

@@ -62,8 +62,8 @@ class UserFile:
     def _new_modules(self) -> dict[str, Path | None]:
         """The file of each module beside this one that was imported since; None for a bare folder."""
         found = {}
-        for name in set(sys.modules) - self._there_before:
-            if isinstance(module := sys.modules[name], ModuleType):
+        for name in sys.modules.keys() - self._there_before:
+            if isinstance(module := sys.modules[name], ModuleType) and not _is_installed(module):
                 file = users_file(module)
                 places = [file] if file else [Path(each) for each in _folders_of(module)]
                 if any(is_users(each) and any(map(each.is_relative_to, self._folders)) for each in places):
@@ -76,6 +76,16 @@ class UserFile:
             if file is None or file in self._sources:
                 del sys.modules[name]
         importlib.invalidate_caches()
+
+
+def _is_installed(module: ModuleType) -> bool:
+    """Whether a module's file is not the user's. A process has thousands, so each file is looked at once."""
+    return isinstance(file := vars(module).get("__file__"), str) and _is_installed_file(file)
+
+
+@cache
+def _is_installed_file(file: str) -> bool:
+    return Path(file).is_absolute() and not is_users(Path(file))
 
 
 def _folders_of(package: ModuleType) -> list[str]:
