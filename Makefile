@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DATA ?= synthetic
 OUT ?= demo/$(notdir $(patsubst %/,%,$(lastword $(DATA))))
-RUNS ?= $(or $(wildcard reports/reference/analysis.json),$(OUT)/run)
+RUNS ?= reports/reference/analysis.json
+OTHER_STUDIES := $(filter-out reference,$(patsubst reports/%/analysis.json,%,$(wildcard reports/*/analysis.json)))
 REPORT ?= build/report
 DEVICE ?= cuda
 
@@ -14,6 +15,11 @@ demo: $(VENV)/.installed
 
 tables: $(VENV)/.installed $(if $(filter $(OUT)/run,$(RUNS)),$(OUT)/run)
 	$(BIN)/robustmed report $(RUNS) --out "$(REPORT)"
+ifeq ($(origin RUNS),file)
+	for study in $(OTHER_STUDIES); do \
+		$(BIN)/robustmed report reports/$$study/analysis.json --out "$(REPORT)-$$study" || exit; \
+	done
+endif
 
 $(OUT)/run:
 	$(MAKE) demo
@@ -30,6 +36,7 @@ gpu:
 	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu.py --device "$(DEVICE)"
 
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q robustbench_med
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.installed-dev

@@ -294,7 +294,7 @@ def test_the_papers_sensitivity_study_fills_its_table_at_a_toy_budget(eyes):
 
 
 @pytest.mark.parametrize("source", ["results.csv", "analysis.json"])
-@pytest.mark.parametrize("study", ["reference", "heads", "segmentation"])
+@pytest.mark.parametrize("study", sorted(path.parent.name for path in ROOT.glob("reports/*/analysis.json")))
 def test_the_published_tables_are_those_of_their_results(study, source):
     folder = ROOT / "reports" / study
     tables = paper_tables(read_analysis([folder / source], Views(), None))
