@@ -21,13 +21,21 @@ def augment(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:
     """
     count = len(images)
     angles = np.deg2rad(rng.uniform(-recipe.rotation, recipe.rotation, count))
-    cos, sin, zero = np.cos(angles), np.sin(angles), np.zeros(count)
-    matrices = np.stack([cos, -sin, zero, sin, cos, zero], axis=1).reshape(count, 2, 3)
+    cos, sin = np.cos(angles), np.sin(angles)
+    matrices = np.stack([cos, -sin, sin, cos], axis=1).reshape(count, 2, 2)
     axes = {"none": 0, "horizontal": 1, "both": 2}[recipe.flips]
     matrices[:, :axes] *= rng.choice([-1, 1], (count, axes, 1))
-    theta = to_device(matrices.astype(np.float32), images.device)
-    grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
+    grid = _sampling_grid(to_device(matrices.astype(np.float32), images.device), *images.shape[-2:])
     return functional.grid_sample(images.float(), grid, "nearest", "reflection", align_corners=False).byte()
+
+
+def _sampling_grid(matrices: Tensor, height: int, width: int) -> Tensor:
+    """`affine_grid` for 2×2 matrices. On a CPU, that takes a fifth of a small model's step."""
+    rows, columns = (
+        torch.linspace(-1, 1, size, device=matrices.device) * (size - 1) / size for size in (height, width)
+    )
+    by_column, by_row = matrices[..., None, None].unbind(2)
+    return (by_column * columns + by_row * rows[:, None]).permute(0, 2, 3, 1)
 
 
 def augmix(pixels: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
