@@ -46,6 +46,12 @@ def test_every_figure_says_that_the_seeds_vary_the_heads_alone(whole):
     assert SENTENCE in " ".join(robustmed("compare", whole).stderr.split())
 
 
+def test_a_warning_about_a_method_is_not_repeated_for_its_seeds(whole):
+    seeds = whole.glob("seed-*/models/simplex.safetensors")
+    said = robustmed("evaluate", "--model", *seeds, "--split", "all", "--device", "cpu").stderr
+    assert said.count("That flatters its results") == 1
+
+
 def test_a_seed_by_itself_trains_the_encoder_first_and_gives_the_same(study, whole):
     diffusion._last_encodings.clear()
     robustmed(*study, "--out", "part", "--seeds", 1)

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -185,17 +186,18 @@ def _open_for(name: str, header: Header, spec: Reading, fit: UsersFit | None) ->
 
 def check_leaks(sources: Sequence[ModelSource], data: Dataset, split: str, rows: NDArray[np.int64]) -> None:
     """Refuse a split of our making that tests a model on its training images; warn of other overlaps."""
+    warn_once = cache(warn)  # a method's seeds have one name
     for name, model in ((each.name, each.model) for each in sources):
         if not isinstance(model, Checkpoint):
             if not data.own_split and split != "all":
-                warn(
+                warn_once(
                     f"robustmed made this {split} split, so {name} may have been trained on some of it. "
                     "Give the data a `split` column, or use held-out images with --split all."
                 )
             continue
         is_new = not np.isin(data.content, model.trained_on).any()
         if is_new and split == "test" and not data.own_split:
-            warn(
+            warn_once(
                 f"{name} was trained on none of {data.record.name}, but is tested on just its test split: "
                 f"{len(data.rows('test')):,} of {len(data.rows('all')):,} images. To test on them all: "
                 f"--split all"
@@ -206,7 +208,7 @@ def check_leaks(sources: Sequence[ModelSource], data: Dataset, split: str, rows:
         fitted = "trained or calibrated" if model.header.calibration else "trained"
         problem = f"{name} was {fitted} on {seen:,} of these {len(rows):,} images, or on identical ones"
         if split == "all" or data.own_split or model.header.data.split_digest == data.record.split_digest:
-            warn(f"{problem}. That flatters its results.")
+            warn_once(f"{problem}. That flatters its results.")
         else:
             raise InputError(
                 f"{problem}: its data or its split differs from this one. "
