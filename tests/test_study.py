@@ -298,4 +298,7 @@ def test_the_papers_sensitivity_study_fills_its_table_at_a_toy_budget(eyes):
 def test_the_published_tables_are_those_of_their_results(study, source):
     folder = ROOT / "reports" / study
     tables = paper_tables(read_analysis([folder / source], Views(), None))
-    assert tables == {path.name: path.read_text(encoding="utf-8") for path in folder.glob("tables/*")}
+    published = {path.name: path.read_text(encoding="utf-8") for path in folder.glob("tables/*")}
+    if source == "results.csv":  # it has no subgroups
+        published.pop("subgroups.tex", None)
+    assert tables == published
