@@ -58,7 +58,9 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 # dcurves would hold pandas back through lifelines, which only its survival outcomes need.
+# The reference extra brings an OpenCV with windows, which does not load without libGL.
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable '.[dev,dicom,onnx,reference,transformers]'
+	$(BIN)/python -c 'import cv2' 2>/dev/null || $(BIN)/pip install --force-reinstall --no-deps opencv-python-headless
 	$(BIN)/pip install --no-deps 'dcurves>=1.1'
 	touch $(VENV)/.installed $@

@@ -6,12 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, TINY_HEAD, lacking, make_class_folders, robustmed
+from helpers import TINY, TINY_HEAD, lacking, make_class_folders, need_reference, robustmed
 
-from robustbench_med import InputError
 from robustbench_med.compute.allocator import settle_allocator
-from robustbench_med.corruptions.extra import require
-from robustbench_med.corruptions.reference import modules_for
 
 
 def pytest_addoption(parser):
@@ -49,10 +46,7 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def reference():
-    try:
-        require([*modules_for("fog"), *modules_for("dermamnist/pixelate")], "This test")
-    except InputError as error:
-        lacking(str(error))
+    need_reference()
 
 
 @pytest.fixture(scope="session")

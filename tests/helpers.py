@@ -16,7 +16,10 @@ from PIL import Image
 from scipy.special import softmax
 from worlds import CLASSES, World
 
+from robustbench_med import InputError
 from robustbench_med.cli import main
+from robustbench_med.corruptions.extra import require
+from robustbench_med.corruptions.reference import modules_for
 from robustbench_med.data.dataset import open_dataset
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.data.synthetic import draw_fundus, draw_with_mask
@@ -49,6 +52,14 @@ cached_views = 1
 def lacking(reason):
     """Skip for want of something from outside, except in CI, where every test must run."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def need_reference():
+    """Go on only if both published packages of corruptions load."""
+    try:
+        require([*modules_for("fog"), *modules_for("dermamnist/pixelate")], "This test")
+    except InputError as error:
+        lacking(str(error))
 
 
 def program(*names):

@@ -1,20 +1,21 @@
 """Every published corruption and severity against its own package, on real images and the same draws."""
 
 import os
+import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from helpers import lacking, need_reference
 from PIL import Image
 from replay import ours, published, within_one_level
 
 from robustbench_med import corrupt
 from robustbench_med.corruptions.reference import Published
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES
-
-pytestmark = pytest.mark.usefixtures("reference")
 
 DATA = os.environ.get("ROBUSTMED_TEST_DATA")
 NAMES = list(CORRUPTIONS)
@@ -26,6 +27,29 @@ TWINS = {
     ("pathmnist/motion_blur", 2),
     ("retinamnist/motion_blur", 1),
 }
+
+
+@pytest.fixture(scope="module")
+def has_imagemagick():
+    """Whether it loads. If not, medmnistc imports an empty wand, which only its motion blur would call."""
+    try:
+        import wand.image  # noqa: F401
+    except ImportError:
+        sys.modules.update(
+            dict.fromkeys(("wand.image", "wand.api"), SimpleNamespace(Image=object, library=None))
+        )
+        yield False
+        for module in [name for name in sys.modules if name.startswith(("wand.", "medmnistc"))]:
+            del sys.modules[module]
+    else:
+        yield True
+
+
+@pytest.fixture(autouse=True)
+def _published_packages(request, has_imagemagick):
+    need_reference()
+    if not has_imagemagick and "mnist/motion_blur" in request.node.name:
+        lacking("MedMNIST-C's motion blur needs ImageMagick")
 
 
 def bound(name):
