@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 DATA ?= synthetic
 OUT ?= demo/$(notdir $(patsubst %/,%,$(lastword $(DATA))))
 RUNS ?= reports/reference/analysis.json
-OTHER_STUDIES := $(filter-out reference,$(patsubst reports/%/analysis.json,%,$(wildcard reports/*/analysis.json)))
+# Their analyses are compressed, which keeps reports/ under 10 MB.
+OTHER_STUDIES := $(patsubst reports/%/analysis.json.gz,%,$(wildcard reports/*/analysis.json.gz))
 REPORT ?= build/report
 DEVICE ?= cuda
 
@@ -17,7 +18,9 @@ tables: $(VENV)/.installed $(if $(filter $(OUT)/run,$(RUNS)),$(OUT)/run)
 	$(BIN)/robustmed report $(RUNS) --out "$(REPORT)"
 ifeq ($(origin RUNS),file)
 	for study in $(OTHER_STUDIES); do \
-		$(BIN)/robustmed report reports/$$study/analysis.json --out "$(REPORT)-$$study" || exit; \
+		mkdir -p build/saved/$$study && \
+		$(BIN)/python -m gzip -d <reports/$$study/analysis.json.gz >build/saved/$$study/analysis.json && \
+		$(BIN)/robustmed report build/saved/$$study/analysis.json --out "$(REPORT)-$$study" || exit; \
 	done
 endif
 

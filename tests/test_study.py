@@ -1,5 +1,6 @@
 """`robustmed study`: one file, from training to the report."""
 
+import gzip
 import shutil
 from pathlib import Path
 
@@ -276,7 +277,7 @@ def test_a_bad_study_is_refused_before_any_work(text, message):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("reports/studies/*.toml")), ids=lambda path: path.stem)
 def test_the_published_definitions_load(path):
     study = load_study(path, data={"location": "anywhere"}, settings={}, evaluate={})
-    assert study.seeds == ([42] if path.stem == "baselines" else [42, 123, 999])
+    assert study.seeds == ([42] if path.stem in ("baselines", "recipes-224") else [42, 123, 999])
     assert len(study.entries) >= 4
 
 
@@ -294,11 +295,20 @@ def test_the_papers_sensitivity_study_fills_its_table_at_a_toy_budget(eyes):
 
 
 @pytest.mark.parametrize("source", ["results.csv", "analysis.json"])
-@pytest.mark.parametrize("study", sorted(path.parent.name for path in ROOT.glob("reports/*/analysis.json")))
+@pytest.mark.parametrize("study", sorted(path.parent.name for path in ROOT.glob("reports/*/tables.tex")))
 def test_the_published_tables_are_those_of_their_results(study, source):
     folder = ROOT / "reports" / study
-    tables = paper_tables(read_analysis([folder / source], Views(), None))
+    path, compressed = folder / source, folder / f"{source}.gz"
+    if compressed.exists():
+        path = Path(source)
+        path.write_bytes(gzip.decompress(compressed.read_bytes()))
+    tables = paper_tables(read_analysis([path], Views(), None))
     published = {path.name: path.read_text(encoding="utf-8") for path in folder.glob("tables/*")}
     if source == "results.csv":  # it has no subgroups
         published.pop("subgroups.tex", None)
     assert tables == published
+
+
+def test_the_published_results_take_under_10_mb():
+    files = [path for path in ROOT.glob("reports/**/*") if path.is_file()]
+    assert 0 < sum(path.stat().st_size for path in files) < 10_000_000
