@@ -173,6 +173,11 @@ def test_the_papers_suites(name):
     assert len(pairs(Plan(suites=[str(ROOT / "corruptions" / f"{name}.toml")]))) == 18
 
 
+def test_the_dermamnist_file_is_the_built_in_list_at_severity_3():
+    built_in = Plan(suites=["medmnist-c/dermamnist"], severities=[3])
+    assert pairs(Plan(suites=[str(ROOT / "corruptions/dermamnist-3.toml")])) == pairs(built_in)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
