@@ -62,10 +62,6 @@ def _of_whom(analysis: Analysis) -> str:
     return f" of {analysis.methods[0]}" if len(analysis.methods) == 1 else ""
 
 
-def _condition_count(conditions: Sequence[Condition]) -> str:
-    return f"{len(conditions)} condition{'s' if len(conditions) > 1 else ''}"
-
-
 def _severities(conditions: Sequence[Condition]) -> str:
     """The severities in words, if every corruption has the same."""
     by_name = Mean(conditions=tuple(conditions)).by_corruption
@@ -189,10 +185,13 @@ def _summary(analysis: Analysis) -> Captioned | None:
             )
             for key in ratios
         ]
-        heading = f"{wording.capitalised(wording.under(mean))} ({_condition_count(mean.conditions)})"
+        conditions = wording.counted(len(mean.conditions), "condition")
+        heading = f"{wording.capitalised(wording.under(mean))} ({conditions})"
         blocks.append(Block(heading if len(means) > 1 else "", rows_of(methods, columns)))
     scope = (
-        f" {wording.under(means[0])}, over {_condition_count(means[0].conditions)}" if len(means) == 1 else ""
+        f" {wording.under(means[0])}, over {wording.counted(len(means[0].conditions), 'condition')}"
+        if len(means) == 1
+        else ""
     )
     subject = [f"Means{scope}."]
     if any(mean.kind == "mean-seen" for mean in means):

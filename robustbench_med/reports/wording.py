@@ -85,15 +85,18 @@ def cautions(results: Results) -> list[str]:
     return [*sentences, *results.caveats]
 
 
+def counted(count: int, noun: str) -> str:
+    """A number with its noun: 1 seed, 3 seeds."""
+    return f"{count} {noun}{'s' if count > 1 else ''}"
+
+
 def _seeds(results: Results) -> str:
     seeds = {
         tuple(sorted(m.seed for m in models if m.seed is not None)) for models in results.methods.values()
     }
     if len(seeds) > 1:
         counts = {name: len(models) for name, models in results.methods.items()}
-        return listing(
-            (f"{count} seed{'s' if count > 1 else ''} of {name}" for name, count in counts.items()), 20
-        )
+        return listing((f"{counted(count, 'seed')} of {name}" for name, count in counts.items()), 20)
     numbers = seeds.pop()
     return (
         f"{'seeds' if len(numbers) > 1 else 'seed'} {listing(numbers, 20)}" if numbers else "seeds not given"
