@@ -97,6 +97,7 @@ def fake_cuda():
     patches = {
         "torch.cuda._lazy_init": lambda: None,
         "torch.cuda.get_device_name": lambda device: "Fake GPU",
+        "torch.cuda.get_rng_state": lambda device: generator().get_state(),
         "torch.Generator": lambda device=None: generator(),
         "torch.Tensor.pin_memory": pin_memory,
         "torch.nn.Module._apply": move_by_hand,

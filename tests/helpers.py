@@ -27,10 +27,37 @@ from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.runs.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
-TINY = ["baseline", "--backbone", "test_resnet", "--size", "64", "--device", "cpu"]
-TINY += ["--set", "pretrained=false", "--set", "batch_size=16", "--set", "learning_rate=0.003"]
-TINY_HEAD = [*TINY[1:], "--set", "local_backbone=test_resnet", "--set", "fusion_width=32"]
-TINY_HEAD += ["--set", "denoiser_width=32", "--set", "head_epochs=6", "--set", "head_learning_rate=0.005"]
+
+
+class Usual(str):
+    """An option's value in `TINY`, which gives way if a test's command has another; see `typed`."""
+
+
+def usual(*options):
+    return [Usual(word) if place % 2 else word for place, word in enumerate(options)]
+
+
+def typed(arguments):
+    """A command's words, without the `Usual` options that it gives again. The product refuses two values."""
+    words = [word if isinstance(word, str) else str(word) for word in arguments]
+    keys = [
+        value.partition("=")[0] if option == "--set" else option.removeprefix("--").replace("-", "_")
+        for option, value in zip(words, [*words[1:], ""], strict=True)
+    ]
+    replaced = {
+        place
+        for place, word in enumerate(words[1:])
+        if isinstance(word, Usual) and keys[place] in keys[place + 2 :]
+    }
+    return [str(word) for place, word in enumerate(words) if not {place, place - 1} & replaced]
+
+
+TINY = ["baseline", *usual("--backbone", "test_resnet", "--size", "64", "--device", "cpu")]
+TINY += usual("--set", "pretrained=false", "--set", "batch_size=16", "--set", "learning_rate=0.003")
+TINY_HEAD = [*TINY[1:], *usual("--set", "local_backbone=test_resnet", "--set", "fusion_width=32")]
+TINY_HEAD += usual(
+    "--set", "denoiser_width=32", "--set", "head_epochs=6", "--set", "head_learning_rate=0.005"
+)
 # The same, as a study file's tables.
 TINY_STUDY = """
 [data]
@@ -67,7 +94,7 @@ def program(*names):
 
 
 def robustmed(*args, code=0):
-    result = CliRunner().invoke(main, [str(arg) for arg in args])
+    result = CliRunner().invoke(main, typed(args))
     assert result.exit_code == code, result.output
     return result
 
@@ -210,4 +237,51 @@ def make_masked(root, count, mask_name="masks/{}.png", save=None):
             path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(paths[0])
         (save(mask) if save else Image.fromarray((mask == 1) * np.uint8(255))).save(paths[1])
+    return Path(root)
+
+
+def risks_run(name, ill, risk, **columns):
+    """A run of one model's risks of melanoma."""
+    ids = [f"i{number}" for number in range(len(ill))]
+    table = pd.DataFrame({"id": ids, "label": np.where(ill, "mel", "nv"), "prob_mel": risk, **columns})
+    table.to_csv(f"{name}.csv", index=False)
+    robustmed("score", f"{name}.csv", "--out", name)
+    return name
+
+
+def bright_or_dark(folder, count=60, **columns):
+    """A table of noisy 32 px images that are `dark` and `light` in turns, with further columns."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(zlib.crc32(Path(folder).name.encode()))
+    for number in range(count):
+        pixels = rng.integers(40, 100, (32, 32, 3)) + 100 * (number % 2)
+        Image.fromarray(pixels.astype(np.uint8)).save(Path(folder, f"{number}.png"))
+    images, labels = [f"{number}.png" for number in range(count)], ["dark", "light"] * (count // 2)
+    pd.DataFrame({"image": images, "label": labels, **columns}).to_csv(
+        Path(folder, "labels.csv"), index=False
+    )
+    return folder
+
+
+def brightness_model(path="net.py", forward="return torch.stack([-bright, bright], 1)", preamble=""):
+    """The options for a model that tells those images apart. `forward` ends its pass, from `bright`."""
+    Path(path).write_text(
+        f"import torch\n{preamble}\n\n"
+        "class Net(torch.nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.register_buffer('middle', torch.tensor(0.47))\n\n"
+        "    def forward(self, images):\n"
+        "        bright = 10 * (images.mean((1, 2, 3)) - self.middle)\n"
+        f"        {forward}\n"
+    )
+    return ["--model", f"{path}:Net", "--size", 32, "--mean", 0, "--std", 1, "--device", "cpu"]
+
+
+def with_wrong_labels(root):
+    """New class folders with a split. Some validation images have the wrong class, as a calibration needs."""
+    for seed, (split, each) in enumerate((("train", 4), ("val", 8), ("test", 6)), 20):
+        make_class_folders(Path(root, split), each, seed=seed)
+    for right, wrong in (("healthy", "mild"), ("mild", "severe"), ("severe", "mild")):
+        Path(root, "val", right, "0.png").rename(Path(root, "val", wrong, f"{right}.png"))
     return Path(root)

@@ -33,7 +33,8 @@ def test_the_tables_are_the_commands_json(runs):
     pd.testing.assert_frame_equal(
         compare(loaded, metric="ece"), pd.DataFrame(results("compare", *runs, "--metric", "ece"))
     )
-    expected = pd.DataFrame(results("summary", *runs, "--against", "a")).astype({"be": float, "rbe": float})
+    undefined = dict.fromkeys(["be", "rbe", "relative_corruption_error"], float)
+    expected = pd.DataFrame(results("summary", *runs, "--against", "a")).astype(undefined)
     pd.testing.assert_frame_equal(summarise(loaded, against="a"), expected, check_dtype=False)
 
 

@@ -54,7 +54,7 @@ def test_bad_images_are_skipped_only_on_request_and_a_leak_is_loud(messy, checkp
         in robustmed(*command, "--skip-unreadable").stderr
     )
     manifest = RunFolder(Path("run")).manifest()
-    assert (manifest.protocol.n, list(manifest.data.skipped)) == (3, ["f", "g"])
+    assert (manifest.protocol.n, manifest.data.skipped_count) == (3, 2)
 
 
 def test_skipping_an_image_moves_no_other_into_the_test_split(folders):

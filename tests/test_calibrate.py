@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import TINY, altered, make_class_folders, refusal, results, robustmed
@@ -52,21 +53,23 @@ def test_a_calibrated_model_evaluates_like_any_other(checkpoint, method):
         altered(checkpoint, "flat", lambda w: w / 5),
         "--method",
         method,
+        *(noisy := ["--sigma", "0.05,0.1"]),
         "--out",
         "fixed",
     )
-    before, after = results("evaluate", "--model", "flat", "fixed", "--split", "val")
-    assert after["nll"] < before["nll"]
+    rows = pd.DataFrame(results("evaluate", "--model", "flat", "fixed", "--split", "val", *noisy))
+    before, after = rows.groupby("model", sort=False).nll.mean()
+    assert after < before
     assert load_model("fixed").predict(torch.zeros(1, 3, 8, 8, dtype=torch.uint8)).sum() == pytest.approx(1)
     assert "trained or calibrated on" in robustmed("evaluate", "--model", "fixed", "--split", "val").stderr
     assert "calibrated already" in refusal("calibrate", "--model", "fixed", "--out", "again")
 
 
-def test_a_suite_adds_corrupted_validation_images(simplex):
+def test_conditions_add_corrupted_validation_images(simplex):
     robustmed("calibrate", "--model", simplex, "--out", "clean")
-    robustmed("calibrate", "--model", simplex, "--suite", "gaussian-stress", "--out", "noisy")
+    robustmed("calibrate", "--model", simplex, "--sigma", "0.02,0.04", "--out", "noisy")
     clean, noisy = (Checkpoint.load(Path(name)).header.calibration for name in ("clean", "noisy"))
-    assert (len(clean.fitted_on), len(noisy.fitted_on)) == (1, 7)
+    assert (len(clean.fitted_on), len(noisy.fitted_on)) == (1, 3)
     assert noisy.scales[0] < clean.scales[0]
     assert "default sampling" in refusal("evaluate", "--model", "noisy", "--readout", "single")
     assert "--overwrite" in refusal("calibrate", "--model", simplex, "--out", "noisy")

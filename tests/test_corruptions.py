@@ -256,3 +256,18 @@ def test_an_exported_label_is_no_formula():
     robustmed("corrupt", "--data", "data", "--split", "all", "--sigma", 0.1, "--out", "export")
     assert ",'=1+1," in Path("export/clean/0/labels.csv").read_text()
     assert dataset("export/clean/0").classes == dataset("data").classes
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_sweep_and_a_users_noise_have_their_full_strength_on_grey_images(channels):
+    def own_noise(images, sigma, draws):
+        return (images + 255 * sigma * draws.normal(*images.shape[1:])).round().clamp(0, 255).byte()
+
+    register_corruption(levels=[0.08] * 5)(own_noise)
+    flat = torch.full((2, channels, 96, 96), 128, dtype=torch.uint8)
+    sigmas = {
+        name: (corrupt(flat, name, severity, ids=["a", "b"]) / 255).std().item()
+        for name, severity in (("gaussian_sweep", 0.08), ("own_noise", 1), ("gaussian_noise", 1))
+    }
+    published = 0.054 if channels == 1 else 0.08
+    assert list(sigmas.values()) == pytest.approx([0.08, 0.08, published], abs=0.002)

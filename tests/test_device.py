@@ -123,7 +123,8 @@ def network():
 
 
 def nll_of(model, folders, **options):
-    return rm.evaluate(model, folders, size=64, limit=16, mean=[0.5] * 3, std=[0.5] * 3, **options).nll[0]
+    options |= {"mean": [0.5] * 3, "std": [0.5] * 3, "accept_class_order": True}  # the networks are random
+    return rm.evaluate(model, folders, size=64, limit=16, **options).nll[0]
 
 
 def test_frozen_torchscript_is_loaded_onto_the_device(network, folders, device, monkeypatch):
@@ -161,6 +162,7 @@ def test_onnx_runtime_gets_the_device_and_no_tf32_or_says_that_it_is_on_the_cpu(
         InferenceSession=lambda path, providers: asked.append(providers) or session,
     )
     monkeypatch.setitem(sys.modules, "onnxruntime", runtime)
+    Path("m.onnx").touch()
     on_gpu, on_cpu = (load_onnx(Path("m.onnx"), torch.device(name)) for name in ("cuda:1", "cpu"))
     assert (on_gpu.computes_on, on_cpu.computes_on) == (None if has_cuda else "cpu", None)
     assert asked[1] == ["CPUExecutionProvider"]

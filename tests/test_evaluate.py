@@ -254,7 +254,7 @@ def test_moved_and_changed_data_must_be_named(folders):
 def test_a_model_is_never_silently_tested_on_its_training_images(evaluate, folders):
     robustmed("train", *TINY, "--data", folders, "--epochs", 1, "--split-seed", 1, "--out", "resplit")
     assert "its split differs from this one" in refusal(*evaluate, "resplit")
-    assert "trained on 150 of these 240" in robustmed(*evaluate, "--split", "all").stderr
+    assert "Left out 150 of 240 images" in robustmed(*evaluate, "--split", "all").stderr
     assert "trained on" not in robustmed(*evaluate).stderr
 
 

@@ -46,8 +46,7 @@ def test_another_clinic_with_fewer_classes_gets_the_threshold_from_home(checkpoi
     view = ["--positive", "severe", "--at-sensitivity", 0.9]
     (home,) = results("evaluate", "--model", checkpoint, *view, "--out", "home")
     away = ["evaluate", "--model", checkpoint, "--data", clinic, "--map-labels", "ok=healthy,bad=severe"]
-    assert "of 30 images. To test on them all: --split all" in robustmed(*away, "--out", "part").stderr
-    assert "--split all" not in robustmed(*away, "--split", "all", "--out", "away").stderr
+    assert results(*away, "--out", "away")[0]["n"] == 30
     robustmed("report", "home", "away", *view, "--out", "report")
     figures = pd.read_csv("report/external.csv").set_index("metric").value
     risks = rm.load_run("away").predictions().query("label == 'severe'").prob_severe
@@ -165,7 +164,8 @@ def test_a_threshold_from_other_than_the_validation_images_at_home_is_said(check
     view = ["--positive", "severe", "--at-sensitivity", 0.9]
     (home,) = results("evaluate", "--model", checkpoint, *view, "--out", "home")
     away = ["--model", checkpoint, "--data", clinic, "--map-labels", "ok=healthy,bad=severe", "--out", "away"]
-    assert "is fitted anew" in robustmed("evaluate", *away, *view).stderr
+    assert "would be fitted anew" in refusal("evaluate", *away, *view, "--split", "test")
+    robustmed("evaluate", *away)
     assert "is of a test split" in robustmed("score", "away", *view, "--fit-on", "home").stderr
     robustmed("report", "home", "away", *view, "--out", "report")
     assert pd.read_csv("report/results.csv").threshold[0] == pytest.approx(home["threshold"])

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import TINY, refusal, results, robustmed, stored
+from helpers import TINY, refusal, results, robustmed, stored, typed
 
 from robustbench_med.core import tables
 from robustbench_med.data import limits
@@ -31,7 +31,7 @@ def start(*args, file_limit=None):
         if file_limit:  # past it a write fails, as on a full disk
             resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
 
-    command = [sys.executable, "-m", "robustbench_med", *map(str, args)]
+    command = [sys.executable, "-m", "robustbench_med", *typed(args)]
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=prepare
     )
@@ -121,6 +121,13 @@ def test_out_of_memory_halves_the_batch_of_a_sweep(checkpoint, monkeypatch):
         np.testing.assert_allclose(stored("tight")[slot], probabilities, atol=1e-5)
     short_of_memory(monkeypatch, 0)
     assert "single image" in refusal(*command, "none")
+
+
+def test_out_of_memory_halves_the_batch_of_an_adaptation(checkpoint, monkeypatch):
+    short_of_memory(monkeypatch, 8)
+    (row,) = results("evaluate", "--model", checkpoint, "--adapt", "batch-norm")
+    assert row["adapted"]
+    assert row["accuracy"] > 0.6
 
 
 def test_out_of_memory_splits_the_batch_of_a_training(folders, monkeypatch):

@@ -12,7 +12,16 @@ import pytest
 import timm
 import torch
 import torchvision
-from helpers import TINY_STUDY, advice, refusal, results, robustmed, stored
+from helpers import (
+    TINY_STUDY,
+    advice,
+    make_class_folders,
+    refusal,
+    results,
+    robustmed,
+    stored,
+    with_wrong_labels,
+)
 from torch import nn
 
 import robustbench_med as rm
@@ -140,7 +149,7 @@ def test_grad_cam_finds_the_feature_map_of_a_network_that_declares_none():
 
 def test_a_calibration_is_applied_to_its_own_model_only(told, checkpoint):
     options = ["--arch", "test_resnet", *told[0], *told[1]]
-    order = ["--classes", "severe,healthy,mild"]
+    order = ["--classes", "severe,healthy,mild", "--accept-class-order"]
     robustmed(
         "calibrate",
         "--model",
@@ -157,9 +166,7 @@ def test_a_calibration_is_applied_to_its_own_model_only(told, checkpoint):
     command = ["evaluate", *options, "--calibration", "a.json", "--sigma", 0.1, "--model"]
     clean, noisy = results(*command, "net.pth", *order)
     assert (clean["model"], clean["seen"], noisy["seen"]) == ("net+logistic", False, True)
-    assert (
-        "was calibrated on 18 of these 18" in robustmed(*command, "net.pth", *order, "--split", "val").stderr
-    )
+    assert "calibrated on 18 of these 18" in robustmed(*command, "net.pth", *order, "--split", "val").stderr
     for other in (["net-2.pth", *order], ["net.pth"], ["net.pth", *order, "--tta", "flips"]):
         assert "other weights or options" in advice(*command, *other)
     assert "--calibration a.json" in advice("evaluate", "--model", "a.json")
@@ -187,7 +194,7 @@ def test_several_files_are_one_method(told, checkpoint):
         "--model",
         "net.pth",
     ]
-    rows = results(*command, "net-2.pth", "--train-seed", "7,8", "--out", "run")
+    rows = results(*command, "net-2.pth", "--train-seed", "7,8", "--split", "test", "--out", "run")
     assert [(row["model"], row["seed"]) for row in rows] == [("ours", 7), ("ours", 8)]
     robustmed("evaluate", "--model", checkpoint, "--out", "run")
     assert {(row["model"], row["against"]) for row in results("compare", "run")} == {("tiny", "ours")}
@@ -199,7 +206,7 @@ def test_several_files_are_one_method(told, checkpoint):
 def test_seeds_that_were_run_otherwise_are_not_one_method(told):
     command = ["evaluate", "--arch", "test_resnet", *told[0], *told[1], "--name", "ours", "--model"]
     robustmed(*command, "net-1.pth", "--train-seed", 1, "--out", "first")
-    robustmed(*command, "net-2.pth", "--train-seed", 2, "--input-size", 32, "--out", "second")
+    robustmed(*command, "net-2.pth", "--train-seed", 2, "--input-size", 60, "--out", "second")
     assert "The seeds 1, 2 of 'ours' differ in input_size" in robustmed("compare", "first", "second").stderr
     assert "differ in input_size" in robustmed("ensemble", "first", "second", "--out", "both").stderr
     robustmed(*command, "net.pth", "--train-seed", 3, "--out", "third")
@@ -213,6 +220,7 @@ def test_a_class_whose_name_holds_a_comma_can_be_named(real_data):
     assert "is taken for the class 'malignant'" in robustmed(*command, "--classes", order).stderr
 
 
+WELL_FED = "T.Resize(66), T.CenterCrop(64), T.ToTensor(), T.Normalize([0.5] * 3, [0.5] * 3)"
 STUDY = """
 [methods.baseline]
 set.dropout = 0.2
@@ -248,8 +256,13 @@ ensemble = ["ours", "baseline"]
 
 
 def test_a_study_takes_models_and_inference_settings(told):
-    Path("study.toml").write_text("seeds = [1, 2]" + TINY_STUDY.replace("size = 64\n", "") + STUDY)
-    command = ["study", "study.toml", *told[1], "--out", "study", "--device", "cpu"]
+    """Its models must know enough to be calibrated, and yet make mistakes."""
+    Path("own.py").write_text(OWN.replace("T.Resize(40), T.CenterCrop(32), T.ToTensor()", WELL_FED))
+    settings = TINY_STUDY.replace("size = 64\n", "").replace("\nepochs = 1", "\nepochs = 8")
+    Path("study.toml").write_text("seeds = [1, 2]" + settings + STUDY)
+    data = with_wrong_labels("data")
+    make_class_folders(data / "train", 40, seed=30)
+    command = ["study", "study.toml", "--data", data, "--out", "study", "--device", "cpu"]
     assert "net-3.pth, which is missing" in refusal(*command, "--seeds", "1,3")
     assert not list(Path("study").rglob("*.safetensors"))
     robustmed(*command)
@@ -265,7 +278,16 @@ def test_a_study_takes_models_and_inference_settings(told):
         "all",
     ]
 
-    model = ["--model", "net-2.pth", "--arch", "test_resnet", "--transform", "own.py:pipeline", *told[1]]
+    model = [
+        "--model",
+        "net-2.pth",
+        "--arch",
+        "test_resnet",
+        "--transform",
+        "own.py:pipeline",
+        "--data",
+        data,
+    ]
     robustmed("calibrate", *model, "--tta", "flips", "--out", "t.json")
     alone = {
         "ours": [],

@@ -62,7 +62,9 @@ def softmax_of(module):
 
 
 def evaluated(model, data, *options):
-    (row,) = results("evaluate", "--model", model, "--data", data, "--split", "all", "--size", 64, *options)
+    """The networks are random, so their outputs may well fit the labels better in another order."""
+    whole = ["--data", data, "--split", "all", "--size", 64, "--accept-class-order"]
+    (row,) = results("evaluate", "--model", model, *whole, *options)
     return [row["accuracy"], row["nll"]]
 
 
@@ -177,7 +179,7 @@ def test_a_function_may_import_the_users_own_models_package(small, data, monkeyp
 def test_a_timm_folder_is_matched_by_its_class_names(small, data):
     expected = by_hand(softmax_of(small), data, [0.5] * 3, [0.5] * 3)
     small.fc.weight.data, small.fc.bias.data = small.fc.weight.flip(0), small.fc.bias.flip(0)
-    small.pretrained_cfg["input_size"] = (3, 64, 64)
+    small.pretrained_cfg |= {"input_size": (3, 64, 64), "crop_pct": 1.0}
     timm.models._hub.save_for_hf(small, "folder", {"label_names": ["Severe", "Mild", "Healthy"]})
     assert evaluated("folder", data) == expected
     assert "Class mismatch" in refusal("evaluate", "--model", "folder", "--data", "synthetic")
@@ -200,8 +202,10 @@ def test_a_transformers_folder(data):
 
 def test_a_foreign_model_joins_a_checkpoints_sweep_with_a_warning(small, checkpoint):
     torch.save(small.state_dict(), "m.pt")
-    result = robustmed("evaluate", "--model", checkpoint, "m.pt", "--arch", "test_resnet")
-    assert "so m may have been trained on some of it" in result.stderr
+    result = robustmed(
+        "evaluate", "--model", checkpoint, "m.pt", "--arch", "test_resnet", "--accept-class-order"
+    )
+    assert "so m may have been trained on some of these" in result.stderr
     assert "Assuming for m: input_size 64; mean 0.5, 0.5, 0.5" in result.stderr
     assert "knows its own input_size" in refusal("evaluate", "--model", checkpoint, "--input-size", 32)
     assert "Give --data" in refusal("evaluate", "--model", "m.pt", "--arch", "test_resnet")

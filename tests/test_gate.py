@@ -59,7 +59,7 @@ def test_a_model_that_never_finds_a_rare_class_has_collapsed_and_fails():
     assert re.search(r"recall_mel: 0\.3\d+ → 0\.0000.*the class is lost", failed)
     assert "has collapsed" in failed
     assert "balanced_accuracy" in failed
-    robustmed("gate", new, "--baseline", new)
+    assert failures(new, "--baseline", new) == ["FAIL new, clean: has collapsed: 100% 'benign'"]
     assert "better by 0.3" in str(results("gate", old, "--baseline", new)["checks"])
 
 

@@ -101,7 +101,8 @@ def test_ones_own_loss_against_three_baselines_and_an_ensemble(folders):
         "epochs": 1,
         "batch_size": 16,
     }
-    study += ["--data", folders, "--size", 64, *(f"--set={key}={each}" for key, each in small.items())]
+    study[study.index("--data") + 1] = folders
+    study += ["--size", 64, *(f"--set={key}={each}" for key, each in small.items())]
     robustmed(*study)
     assert {row["state"] for row in results(*study, "--dry-run")} == {"done"}
     assert {row["model"] for row in results(*compare)} == {

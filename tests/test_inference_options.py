@@ -18,6 +18,7 @@ from helpers import (
     robustmed,
     sharpened,
     stored,
+    with_wrong_labels,
 )
 from torch import nn
 
@@ -95,7 +96,7 @@ def test_flips_average_the_four_views(checkpoint, folders):
 def test_dropout_approaches_its_expectation(folders, layer):
     """Each logit is a channel's mean that is dropped or not, so there are eight outcomes."""
     network = nn.Sequential(nn.AdaptiveAvgPool2d(1), layer(0.25), nn.Flatten()).train()
-    rm.evaluate(network, folders, size=64, mc_dropout=1000, out="run", **RAW | {"std": [0.2]})
+    rm.evaluate(network, folders, size=64, split="test", mc_dropout=1000, out="run", **RAW | {"std": [0.2]})
     logits = images(folders, "test").float().mean((2, 3)) / 255 / 0.2
     masks = torch.cartesian_prod(*[torch.tensor([0.0, 1])] * 3)
     expected = sum((0.25 + m / 2).prod() * (logits * m / 0.75).softmax(1) for m in masks)
@@ -140,7 +141,22 @@ def test_adaptation_takes_the_statistics_of_the_corrupted_validation_images(chec
 
 
 def test_its_temperature_is_fitted_under_each_condition(checkpoint):
-    command = ["evaluate", "--model", checkpoint, "--sigma", "0.15,0.2", "--split", "val", "--adapt"]
+    assert "No validation prediction is wrong" in refusal(
+        "evaluate", "--model", checkpoint, "--adapt", "batch-norm+temperature"
+    )
+    data = with_wrong_labels("doubtful")
+    command = [
+        "evaluate",
+        "--model",
+        checkpoint,
+        "--data",
+        data,
+        "--sigma",
+        "0.15,0.2",
+        "--split",
+        "val",
+        "--adapt",
+    ]
     plain, cooled = (
         results(*command, "batch-norm"),
         results(*command, "batch-norm+temperature", "--out", "run"),
@@ -148,7 +164,6 @@ def test_its_temperature_is_fitted_under_each_condition(checkpoint):
     for before, after in zip(plain, cooled, strict=True):
         assert after["nll"] < before["nll"]
         assert after["accuracy"] == before["accuracy"]
-    assert "No validation image is misclassified" in robustmed(*command, "batch-norm+temperature").stderr
     for cell in (each for each in RunFolder(Path("run")).cells() if each.slot.severity):
         for power in (0.9, 1.1):
             other = torch.tensor(cell.probabilities).log().mul(power).softmax(1)

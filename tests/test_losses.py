@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import TINY, advice, dataset, refusal, results, robustmed
+from helpers import TINY, advice, dataset, refusal, results, robustmed, usual
 from torch.nn import functional
 
 import robustbench_med as rm
@@ -249,13 +249,10 @@ def train(folders):
         return [
             "train",
             "baseline",
-            *TINY[3:],
-            "--set",
-            "backbone=test_resnet",
+            *TINY[1:],
             "--data",
             folders,
-            "--epochs",
-            2,
+            *usual("--epochs", "2"),
             *settings,
             "--out",
             out,
@@ -359,7 +356,15 @@ def test_a_piece_that_cannot_work_is_refused(train, keys, cause):
 
 
 def test_a_checkpoint_of_an_own_backbone_runs_no_code_unasked(train):
-    robustmed(*train("model", "backbone=own.py:Net", "robust=true", "robust_severities=1"))
+    robustmed(
+        *train(
+            "model",
+            "backbone=own.py:Net",
+            "robust=true",
+            "robust_severities=1",
+            "robust_calibration=isotonic",
+        )
+    )
     Path("ran").unlink()
     for command in (
         ["evaluate"],

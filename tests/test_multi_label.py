@@ -118,14 +118,14 @@ def test_bars_columns_and_arrays_give_the_same_labels(images):
 
 
 @pytest.mark.parametrize(("uncertain", "mark"), [("ignore", -1), ("absent", 0), ("present", 1)])
-def test_chexperts_blanks_are_absent_and_its_minus_ones_left_out(images, uncertain, mark):
+def test_blanks_can_be_absent_and_minus_ones_are_left_out(images, uncertain, mark):
     table = pd.DataFrame({"Path": images, "Sex": "Male", "Age": 60, "No Finding": [None] * 5 + [1.0]})
     table = table.assign(Edema=[1.0, -1.0, None, 0.0, 1.0, None], Mass=[None, 1.0, 1.0, -1.0, 0.0, None])
     table.to_csv("data/t.csv", index=False)
-    data = dataset("data", task="multi-label", uncertain=uncertain)
+    data = dataset("data", task="multi-label", uncertain=uncertain, blank="absent")
     assert data.labels.T.tolist() == [[1, mark, 0, 0, 1, 0], [0, 1, 1, mark, 0, 0]]
     assert {"sex", "age"} <= data.attributes.keys()
-    assert "blank labels" in robustmed("audit", "data", "--task", "multi-label").stderr
+    assert "blank labels" in robustmed("audit", "data", "--task", "multi-label", "--blank", "absent").stderr
 
 
 def test_marks_count_in_any_notation(images):
@@ -225,3 +225,56 @@ def test_the_chest_x_rays_go_from_their_download_to_a_report(real_data):
     assert table_rows("again/tables/clean.tex") == table_rows("report/tables/clean.tex")
     robustmed("errors", "run", "--positive", "Effusion", "--out", "errors")
     assert list(Path("errors").glob("*.png"))
+
+
+def table_with_blanks(names):
+    """Twelve images whose first finding is 1, 0 and blank in turns."""
+    for number in range(12):
+        save_image(f"blanks/{number}.png", number)
+    marks = dict.fromkeys(names, ["1", "0"] * 6) | {names[0]: ["1", "0", ""] * 4}
+    pd.DataFrame({"image": range(12), "view": "PA", **marks}).to_csv("blanks/labels.csv", index=False)
+    return "blanks"
+
+
+def test_blanks_beside_zeros_are_asked_about_and_columns_that_are_left_out_are_named():
+    folder = table_with_blanks(["Edema", "Mass"])
+    command = ["audit", folder, "--task", "multi-label", "--size", 32]
+    assert "--blank absent or --blank unknown" in advice(*command)
+    assert "not taken for findings: view" in robustmed(*command, "--blank", "absent").stderr
+    for blank, mark in (("absent", 0), ("unknown", -1)):
+        data = dataset(folder, task="multi-label", blank=blank, uncertain="present")
+        assert data.labels[data.ids.index("2"), data.classes.index("Edema")] == mark
+
+
+def test_chexperts_own_blanks_are_absent_findings():
+    names = [
+        "Edema",
+        "No Finding",
+        "Enlarged Cardiomediastinum",
+        "Cardiomegaly",
+        "Lung Opacity",
+        "Lung Lesion",
+    ]
+    names += [
+        "Consolidation",
+        "Pneumonia",
+        "Atelectasis",
+        "Pneumothorax",
+        "Pleural Effusion",
+        "Pleural Other",
+    ]
+    data = dataset(table_with_blanks([*names, "Fracture", "Support Devices"]), task="multi-label")
+    assert data.labels[data.ids.index("2"), data.classes.index("Edema")] == 0
+    assert any("4 blank labels" in caveat for caveat in data.caveats)
+
+
+def test_disagreement_counts_images_and_score_takes_files_of_two_tasks():
+    labels, (outputs, _) = findings(200)
+    changed = outputs.copy()
+    changed[:50, 0] = 1 - changed[:50, 0]
+    write_predictions("a.csv", labels, outputs, id=range(200))
+    write_predictions("b.csv", labels, changed, id=range(200))
+    assert {row["disagreement"] for row in results("compare", "a.csv", "b.csv")} == {0.25}
+    pd.DataFrame({"label": [0, 1, 1], "prob": [0.2, 0.7, 0.4]}).to_csv("classes.csv", index=False)
+    assert [row["model"] for row in results("score", "a.csv", "classes.csv")] == ["a", "classes"]
+    assert "Kappa" in robustmed("score", "a.csv", "classes.csv").stdout

@@ -152,7 +152,8 @@ def test_each_benchmark_has_its_own_mean():
         }
 
     assert means("summary", both) == means("compare", both)
-    assert means("summary", both)["mean"] == means("compare", both)["mean"] == ["fog 1", "fog 2"]
+    assert means("summary", both)["imagenet-c/mean"] == ["fog 1", "fog 2"]
+    assert len(means("summary", both)["mean"]) == 4
     assert means("compare", alone)["mean"] == means("summary", alone)["dermamnist/mean"]
     assert list(means("compare", make_run("sweep", models, SWEEP))) == ["gaussian_sweep/mean"]
 
@@ -170,7 +171,8 @@ def test_a_few_images_give_no_interval_of_no_width(count, tested):
     Path("few.csv").write_text("\n".join(["model,id,label,prob_a,prob_b", *rows]))
     robustmed("score", "few.csv", "--out", "few")
     (row,) = results("compare", "few", "--metric", "accuracy")
-    assert (row["difference"], row["difference_low"], row["difference_high"]) == (-1, None, None)
+    bounds = (-1, pytest.approx(-0.5, abs=0.15)) if tested else (None, None)
+    assert (row["difference"], row["difference_low"], row["difference_high"]) == (-1, *bounds)
     assert (row["better"], row["p"]) == (("x", 2 * 0.5**count) if tested else (None, None))
     assert ("no interval or test" in robustmed("compare", "few").stderr) != tested
 

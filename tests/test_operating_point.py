@@ -62,7 +62,8 @@ def test_each_measure_equals_its_oracle(kind, benefit):
     risks, outcomes = risks_and_outcomes(kind)
     row, flagged = scored(risks, outcomes, "--threshold", 0.2), risks >= 0.2
     assert (risks == 0.2).any() == (kind == "ties")
-    log_odds = logit(risks.clip(2.0**-52, 1 - 2.0**-52))
+    others = risks[(risks > 0) & (risks < 1)]  # a 0 or a 1 counts as rounded from half the nearest of these
+    log_odds = logit(risks.clip(min(others.min(), 0.001) / 2, 1 - min(1 - others.max(), 0.001) / 2))
     binomial = {"endog": outcomes.astype(float), "family": sm.families.Binomial()}
     expected = {
         "threshold": 0.2,

@@ -63,7 +63,9 @@ def reports(tmp_path_factory):
         Cell(slot, ("background", "<b>x</b>"), ids, ids, pixels, own, task=SEGMENTATION)
         for slot, own in zip(slots, sums, strict=True)
     ]
-    store_imported([run_of_cells(folder, cells, ordinal=False)], folder / "masks", bins=None, overwrite=False)
+    store_imported(
+        [run_of_cells(folder, cells, (), ordinal=False)], folder / "masks", bins=None, overwrite=False
+    )
     pages["masks"] = rm.report(folder / "masks", folder / "masks-report")
     view = {"positive": "mel", "threshold": 0.25, "by": ["sex", "site"]}
     return pages | {"clinical": rm.report([folder / "home", folder / "away"], folder / "clinical", **view)}

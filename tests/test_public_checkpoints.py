@@ -13,8 +13,8 @@ from PIL import Image
 from torch import nn
 
 import robustbench_med as rm
-from robustbench_med.metrics.naming import better_naming
 from robustbench_med.metrics.sample import checked_sample
+from robustbench_med.tasks import DEFAULT_TASK
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EVALUATE = ["evaluate", "--data", "data", "--split", "all", "--size", 64]
@@ -155,12 +155,14 @@ def test_a_class_order_that_fits_far_better_is_named_but_never_taken(given):
     marks = pd.DataFrame(np.eye(3)[np.arange(18) % 3], columns=["ZED", "MID", "ALF"])
     marks.assign(image=[f"i{index}" for index in range(18)]).to_csv("truth.csv", index=False)
 
-    def accuracy(classes):
+    def accuracy(classes, **options):
         channels = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
-        return rm.evaluate(channels, "truth.csv", split="all", size=8, classes=classes).accuracy[0]
+        return rm.evaluate(channels, "truth.csv", split="all", size=8, classes=classes, **options).accuracy[0]
 
-    with pytest.warns(rm.RobustmedWarning, match="WRONG CLASS ORDER.*--classes ZED,MID,ALF$"):
-        assert accuracy(given) < 0.34
+    with pytest.raises(rm.InputError, match=r"WRONG CLASS ORDER.*--classes ZED,MID,ALF$"):
+        accuracy(given)
+    with pytest.warns(rm.RobustmedWarning, match="WRONG CLASS ORDER"):
+        assert accuracy(given, accept_class_order=True) < 0.34
     with pytest.warns(rm.RobustmedWarning) as said:
         assert accuracy(["ZED", "MID", "ALF"]) == 1
     assert not any("ORDER" in str(each.message) for each in said)
@@ -178,13 +180,13 @@ def test_an_auroc_far_below_a_half_is_loud_in_any_run(signal, warned):
 def test_outputs_that_know_nothing_seldom_seem_misnamed(count, classes):
     rng, labels = np.random.default_rng(count), np.arange(count) % classes
     samples = (checked_sample(rng.dirichlet(np.ones(classes), count), labels) for _ in range(300))
-    assert sum(bool(better_naming(each)) for each in samples) <= 3
+    assert sum(bool(DEFAULT_TASK.better_naming(each)) for each in samples) <= 3
 
 
 def test_a_single_output_and_settings_in_the_file_are_spoken_of():
     weights = timm.create_model("test_resnet", num_classes=1).state_dict()
     torch.save({"state_dict": weights, "config": {"mean": [0.1], "std": None, "img_size": 64}}, "best.pth")
     command = [*EVALUATE, "--model", "best.pth", "--arch", "test_resnet", "--input-size", 32]
-    said = robustmed(*command).stderr
-    assert "also holds mean = [0.1]. That is not read" in said
+    assert "also holds mean = [0.1]. That is not read" in advice(*command)
+    said = robustmed(*command, "--mean", 0.1, "--std", 0.5).stderr
     assert "is taken for the class 'b'. If it is for 'a': --classes b,a" in said

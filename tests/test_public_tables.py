@@ -54,13 +54,11 @@ def test_a_table_that_cannot_hold_the_labels_is_passed_over_aloud(images):
     table("data/test.csv", image=NAMES[20:], age=50)
     table("data/costs.csv", year=[1, 2], cost=[3, 4])
     table("data/about.csv", image=NAMES[:20], sex="f", patient_id=PATIENTS[:20])
-    said = robustmed(*AUDIT).stderr
-    assert (
-        "from the table train.csv, with images in 'image' and labels in 'label'. No patient is known" in said
-    )
-    assert all(
-        each in said for each in ("test.csv has no labels", "costs.csv names none", "To use them: --metadata")
-    )
+    assert "about.csv has lesions or patients, but is not used" in advice(*AUDIT)
+    said = robustmed(*AUDIT, "--group-column", "none").stderr
+    assert "from the table train.csv, with images in 'image' and labels in 'label'." in said
+    for words in ("No patient is known", "test.csv has no labels", "costs.csv names none", "about.csv has"):
+        assert words in said
 
 
 def test_a_checkpoint_keeps_each_column_that_it_was_trained_with(images):

@@ -92,6 +92,9 @@ def trained(folders, sites, tmp_path_factory):
 
     def checkpoint(method):
         keys = {key: value for key, value in small.items() if key in METHODS[method].recipe_type.model_fields}
+        keys |= (
+            {"head_epochs": 10, "batch_size": 8} if method == "cl" else {}
+        )  # or it has nothing to calibrate
         options = {"backbone": "test_resnet", "size": 32, "epochs": 1, "device": "cpu"}
         return train(
             method, folders, folder / method, set=keys, metadata=sites, group_column="none", **options
@@ -103,7 +106,8 @@ def trained(folders, sites, tmp_path_factory):
 @pytest.mark.parametrize("method", METHODS)
 class TestEveryMethod:
     def test_its_history_agrees_with_an_evaluation_of_the_validation_split(self, trained, method):
-        kept = load_model(trained(method)).origin.header.history[-1].validation
+        header = load_model(trained(method)).origin.header
+        kept = [epoch for epoch in header.history if epoch.epoch == header.epoch][-1].validation
         assert evaluate(trained(method), split="val", device="cpu").nll[0] == pytest.approx(
             kept["nll"], abs=1e-5
         )
@@ -151,7 +155,7 @@ EXAMPLES = {
     "synthetic": lambda: "synthetic",
     "medmnist": arrays,
     "ham10000": lambda: label_table("HAM10000_metadata.csv", "image_id,dx,lesion_id"),
-    "aptos2019": lambda: label_table("train.csv", "id_code,diagnosis,note", "train_images"),
+    "aptos2019": lambda: label_table("train.csv", "id_code,diagnosis,description", "train_images"),
     "label table": lambda: label_table("labels.csv", "image,label,patient"),
     "images and masks": lambda: str(make_masked("data", 12)),
     "class folders": lambda: str(make_class_folders("data", 10)),

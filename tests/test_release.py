@@ -28,12 +28,17 @@ def contents(folder, pattern):
     return files
 
 
+# Their default was `test`, and now depends on the data. CHANGELOG.md has the upgrade step.
+SPLIT_BY_THE_DATA = {("evaluate", "--split"), ("explain", "--split"), ("evaluate", "split")}
+
+
 @pytest.mark.parametrize("command", pinned("options"))
 def test_every_option_is_still_taken(command):
     old, new = pinned("options")[command], release.options()[command]
     for name, was in old.items():
         now = new[name]
-        assert (now["flag"], now["default"]) == (was["flag"], was["default"]), name
+        default = None if (command, name) in SPLIT_BY_THE_DATA else was["default"]
+        assert (now["flag"], now["default"]) == (was["flag"], default), name
         assert now["repeats"] >= was["repeats"], name
         assert set(was["choices"]) <= set(now["choices"]), name
     required = [{name for name, each in side.items() if each["required"]} for side in (new, old)]
@@ -43,6 +48,7 @@ def test_every_option_is_still_taken(command):
 @pytest.mark.parametrize("name", pinned("signatures"))
 def test_every_call_is_still_valid(name):
     old, new = pinned("signatures")[name], release.signatures()[name]
+    old = [[key, kind, "None" if (name, key) in SPLIT_BY_THE_DATA else default] for key, kind, default in old]
     assert [each for each in new if each in old] == old
     added = [each for each in new if each not in old]
     assert all(kind == "KEYWORD_ONLY" and "_empty" not in default for _, kind, default in added)

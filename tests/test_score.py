@@ -162,7 +162,7 @@ def test_a_label_tables_names_for_ids_and_groups_are_read(table):
     robustmed("score", "p.csv", "--out", "run")
     (cell,) = RunFolder(Path("run")).cells()
     assert (cell.slot.corruption, cell.ids) == ("clean", ["007", "7", "a", "b"])
-    assert cell.groups == ["p", "p", "image a", "image b"]
+    assert cell.groups == ["3", "3", "1", "2"]
 
 
 def test_new_predictions_under_an_old_name_replace_all_of_the_old(table):

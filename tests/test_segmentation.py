@@ -104,8 +104,8 @@ def test_ignored_pixels_count_in_no_measure_and_no_loss():
 
 def test_the_intervals_cover():
     """benchmarks/task_intervals.py has the trials to hold each one to 93%; these hold all together."""
-    hits = coverage(SEGMENTATION, 600, 100, 1500)
-    assert len(hits) == 9 * 3
+    hits = coverage(SEGMENTATION, 50, 100, 1500)
+    assert len(hits) == 10 * 3
     assert min(map(np.mean, hits.values())) >= 0.88
     assert np.mean(np.concatenate(list(hits.values()))) >= 0.95
 
@@ -212,6 +212,7 @@ def test_a_segmenter_from_elsewhere_gives_its_own_numbers(discs, form):
     expected = measures(
         Brightness("softmax")(torch.tensor(data.images(rows)) / 255).numpy(), data.masks[rows]
     )
+    assert expected.pop("empty_specificity") is None  # no mask is empty
     for more in ({}, {"tta": "flips"}):
         (row,) = rm.evaluate(Brightness(form), discs, limit=20, **DEFAULTS, **classes, **more).to_dict(
             "records"
@@ -258,7 +259,7 @@ def test_a_study_has_bgdb_the_other_decoders_and_a_robust_recipe(discs):
     Path("study.toml").write_text("""
         seeds = [1]
         data = { task = "segmentation", size = 32 }
-        set = { backbone = "test_resnet", pretrained = false, epochs = 1, batch_size = 25 }
+        set = { backbone = "test_resnet", pretrained = false, epochs = 2, batch_size = 5 }
         [methods]
         baseline = { set = { decoder = "unet++", loss = "cross-entropy" }, calibrate = "temperature" }
         bgdb = { set = { decoder = "deeplabv3+", loss = "dice", robust = "speckle", robust_severities = 1 } }

@@ -49,7 +49,7 @@ def test_every_figure_says_that_the_seeds_vary_the_heads_alone(whole):
 def test_a_warning_about_a_method_is_not_repeated_for_its_seeds(whole):
     seeds = whole.glob("seed-*/models/simplex.safetensors")
     said = robustmed("evaluate", "--model", *seeds, "--split", "all", "--device", "cpu").stderr
-    assert said.count("That flatters its results") == 1
+    assert said.count("epoch was chosen on some of these images") == 1
 
 
 def test_a_seed_by_itself_trains_the_encoder_first_and_gives_the_same(study, whole):

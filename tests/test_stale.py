@@ -138,7 +138,14 @@ def test_a_training_under_an_edited_corruption_is_another_training():
     Path("mine.py").write_text(LAMP.format(top="GAIN = 0.95", inside=""))
     make_class_folders("more", 20)
     command = ["train", *TINY, "--data", "more", "--epochs", 1, "--plugin", "mine.py", "--out", "model"]
-    command += ["--set", 'robust=["lamp"]', "--set", "robust_severities=[1]"]
+    command += [
+        "--set",
+        'robust=["lamp"]',
+        "--set",
+        "robust_severities=[1]",
+        "--set",
+        "robust_calibration=none",
+    ]
     robustmed(*command)
     assert "already trained" in robustmed(*command).stderr
     edit("mine.py", "0.95", "0.05")

@@ -10,7 +10,7 @@ from simulation import WITH_INTERVALS, coverage
 from worlds import World
 
 from robustbench_med import load_run, score
-from robustbench_med.analysis.corrections import MaxT, holm
+from robustbench_med.analysis.corrections import MaxT, holm, normal_draws
 from robustbench_med.analysis.differences import difference
 from robustbench_med.analysis.measure import measure_cell
 from robustbench_med.analysis.methods import method_names
@@ -124,9 +124,14 @@ def test_the_floor_is_what_a_calibrated_model_scores():
 
 def test_the_maximum_counts_copies_of_a_test_once_and_independent_tests_each():
     rng = np.random.default_rng(0)
-    copies, independent = [rng.normal(size=1000)] * 20, list(rng.normal(size=(20, 1000)))
-    assert MaxT.of(copies, [1 / 20] * 20).adjusted(0.02, 1 / 20) == pytest.approx(0.02, abs=0.006)
-    assert MaxT.of(independent, [1 / 20] * 20).adjusted(0.02, 1 / 20) == pytest.approx(1 - 0.98**20, abs=0.03)
+    copies, independent = np.tile(rng.normal(size=1000), (20, 1)), rng.normal(size=(20, 1000))
+
+    def adjusted(resamples):
+        least = MaxT.least_of(normal_draws(resamples, slice(None)), np.full(20, 1 / 20))
+        return MaxT(np.sort(least)).adjusted(0.02, 1 / 20)
+
+    assert adjusted(copies) == pytest.approx(0.02, abs=0.006)
+    assert adjusted(independent) == pytest.approx(1 - 0.98**20, abs=0.03)
 
 
 def test_holm():
@@ -225,14 +230,18 @@ def test_group_columns_are_merged_in_any_order_and_under_any_names():
     files = {
         "first": table.assign(lesion_id=lesions, patient_id=patients),
         "second": table.assign(patient_id=patients, lesion_id=lesions).iloc[::-1, ::-1],
-        "merged": table.assign(group=[-(row // 6) for row in range(120)]),
+        "merged": table.assign(group=[-2 - row // 6 for row in range(120)]),
     }
     for name, each in files.items():
         each.to_csv(f"{name}.csv", index=False)
         robustmed("score", f"{name}.csv", "--out", name)
         assert load_run(name).predictions().group.nunique() == 20
     rows = results("compare", *files, "--metric", "nll")
-    assert [(row["difference_low"], row["difference_high"]) for row in rows] == [(0, 0)] * 3
+    room = rows[0]["difference_high"]  # for unseen cases alone, which holds only if the resamples are paired
+    assert [(row["difference"], row["p"]) for row in rows] == [(0, 1)] * 3
+    assert [(-row["difference_low"], row["difference_high"]) for row in rows] == [(room, room)] * 3
+    one = results("score", "first")[0]
+    assert 0 < room < (one["nll_high"] - one["nll_low"]) / 4
 
 
 def test_runs_that_differ_are_refused_with_the_difference(checkpoint):

@@ -7,7 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, TINY_STUDY, make_class_folders, refusal, results, robustmed, stored, table_rows
+from helpers import (
+    ROOT,
+    TINY_STUDY,
+    make_class_folders,
+    refusal,
+    results,
+    robustmed,
+    stored,
+    table_rows,
+    usual,
+)
 
 from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.evaluation.sweep import Sweep
@@ -47,7 +57,7 @@ def eyes(tmp_path_factory):
 def study(eyes, tmp_path_factory):
     file = tmp_path_factory.mktemp("study") / "tiny.toml"
     file.write_text("seeds = [1, 2]" + TINY_STUDY + METHODS, encoding="utf-8")
-    return ["study", file, "--data", eyes, "--device", "cpu"]
+    return ["study", file, *usual("--data", eyes), "--device", "cpu"]
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, advice, patients, refusal, results, robustmed, table_rows
+from helpers import ROOT, advice, make_class_folders, patients, refusal, results, robustmed, table_rows
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 import robustbench_med as rm
@@ -166,7 +166,7 @@ def test_a_table_is_not_joined_to_row_numbers_and_its_patients_are_not_dropped_i
     table.drop(columns=["id", "sex"]).to_csv("none.csv", index=False)
     assert "have no ids" in refusal("score", "none.csv", "--metadata", "more.csv", "--by", "sex")
     assert (
-        "Put its patient into"
+        "are over the patient of more.csv"
         in robustmed("score", "ids.csv", "--metadata", "more.csv", "--by", "sex").stderr
     )
     Path("more.csv").write_text(Path("more.csv").read_text() + "7,other,3\n")
@@ -198,8 +198,8 @@ def test_a_small_subgroup_fails_if_even_its_exact_bound_does(found, outcome):
     assert [each.outcome for each in checks if each.subgroup == "site=ear"] == [outcome]
 
 
-def test_leak_tells_where_a_test_images_lesion_has_its_other_images(folders, checkpoint):
-    paths = sorted(folders.glob("mild/*.png"))[:5] + sorted(folders.glob("[hs]*/*.png"))[::40]
+def test_leak_tells_where_a_test_images_lesion_has_its_other_images(checkpoint):
+    paths = sorted(make_class_folders("new", 3, seed=3).glob("*/*.png"))
     table = pd.DataFrame({"path": paths, "label": [path.parent.name for path in paths]})
     table["lesion_id"] = list("aabbcddef")
     table["split"] = ["train", "test", "val", "test", "test", "test", "test", "train", "test"]

@@ -6,7 +6,7 @@ import pytest
 from helpers import results, robustmed
 from torch import nn
 
-from robustbench_med import RobustmedWarning, evaluate, score
+from robustbench_med import RobustmedWarning, evaluate, load_run, score
 from robustbench_med.analysis import summaries
 from robustbench_med.analysis.results import Basis, CellResult, ModelResults, Results
 from robustbench_med.analysis.rows import summary_rows
@@ -23,6 +23,12 @@ def rows(model, clean, **errors):
     return [(model, Condition(n, s), dict.fromkeys(METRICS, 1 - error)) for n, s, error in cells]
 
 
+def cell_result(values):
+    """A cell whose accuracy is known within 0.02."""
+    accuracy = values["accuracy"]
+    return CellResult(values=values, intervals={"accuracy": (accuracy - 0.02, accuracy + 0.02)})
+
+
 def summarise(cells, against=None, official=""):
     """The summary of (model, condition, values) cells."""
     models = [
@@ -30,7 +36,7 @@ def summarise(cells, against=None, official=""):
             method=name,
             name=name,
             seed=None,
-            cells={c: CellResult(values=v) for m, c, v in cells if m == name},
+            cells={c: cell_result(v) for m, c, v in cells if m == name},
         )
         for name in dict.fromkeys(name for name, _, _ in cells)
     ]
@@ -65,6 +71,20 @@ def test_mce_is_relative_to_the_named_model():
         (0.2 / 0.4 + 0.4 / 0.2) / 2
     )
     assert by_name(summary, "base")["mean"]["corruption_error"] == pytest.approx(1)
+
+
+def test_relative_mce_is_undefined_where_its_denominator_may_be_noise():
+    summary = by_name(summarise(OURS + rows("base", 0.2, fog=[0.21, 0.21], snow=[0.4]), "base"), "ours")
+    assert summary["snow"]["relative_corruption_error"] == pytest.approx(0.4 / 0.2)
+    assert summary["fog"]["relative_corruption_error"] is None
+    assert summary["mean"]["relative_corruption_error"] is None
+
+
+def test_each_mean_is_named_for_what_it_covers():
+    listed = {"dermamnist/pixelate": [0.2], "dermamnist/zoom_blur": [0.3], "dermamnist/characters": [0.4]}
+    summary = by_name(summarise(rows("ours", 0.1, fog=[0.7], **listed)), "ours")
+    means = {name: row["accuracy"] for name, row in summary.items() if name.endswith("mean")}
+    assert means == pytest.approx({"mean": 0.6, "imagenet-c/mean": 0.3, "dermamnist/mean": 0.7})
 
 
 def test_a_missing_normaliser_loses_that_figure_alone():
@@ -129,3 +149,5 @@ def test_be_needs_the_whole_official_test_set_at_224(monkeypatch):
     monkeypatch.setattr(medmnist_catalog, "checksums", lambda: {"breastmnist_224": md5})
     assert [has_be("whole"), has_be("few", limit=3), has_be("small", size=64)] == [True, False, False]
     assert "rBE" in robustmed("summary", "whole").stdout
+    positive = load_run("whole").predictions().label[0]
+    assert results("summary", "whole", "--positive", positive)[0]["be"] is None

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import TINY, TINY_HEAD, TINY_STUDY, make_masked, refusal, results, robustmed, stored
+from helpers import TINY, TINY_HEAD, TINY_STUDY, make_masked, refusal, results, robustmed, stored, typed
 
 from robustbench_med.compute.ranks import Ranks
 from robustbench_med.models.checkpoint import Checkpoint
@@ -39,7 +39,7 @@ def nodes():
         launch += ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"]
         loopback = "lo0" if sys.platform == "darwin" else "lo"
         for rank, more in enumerate([(), second]):
-            command = [*launch, f"--node-rank={rank}", "-m", "robustbench_med", *map(str, [*args, *more])]
+            command = [*launch, f"--node-rank={rank}", "-m", "robustbench_med", *typed([*args, *more])]
             with Path(f"{rank}.out").open("w") as out, Path(f"{rank}.err").open("w") as err:
                 variables = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
                 started.append(subprocess.Popen(command, stdout=out, stderr=err, env=variables))

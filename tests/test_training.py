@@ -167,3 +167,19 @@ def test_the_shipped_recipes_load_and_can_be_overridden(path):
 def test_a_bad_recipe_is_refused_before_the_data_is_read(recipe, options, message):
     Path("recipe.toml").write_text(recipe)
     assert message in refusal("train", "recipe.toml", *options, "--data", "nowhere", "--out", "model")
+
+
+def test_training_uses_no_tf32_whatever_the_process_has_set(folders, monkeypatch):
+    precisions, step = set(), torch.optim.AdamW.step
+
+    def watched_step(optimiser):
+        precisions.update(
+            kind.fp32_precision for kind in (torch.backends.cudnn.conv, torch.backends.cuda.matmul)
+        )
+        return step(optimiser)
+
+    monkeypatch.setattr(torch.optim.AdamW, "step", watched_step)
+    assert torch.backends.cudnn.conv.fp32_precision == "tf32"  # torch's default
+    robustmed("train", *TINY, "--data", folders, "--epochs", 1, "--out", "model")
+    assert precisions
+    assert "tf32" not in precisions

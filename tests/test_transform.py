@@ -123,8 +123,9 @@ def test_clean_probabilities_equal_a_plain_loops(network, name, options, own):
 def test_without_the_transform_the_same_network_gives_other_numbers(network):
     save_own(plain_loop(network, "crop"))
     told = ["--size", 64, "--mean", "0.7,0.5,0.6", "--std", "0.1,0.2,0.15", "--check-against", "own.csv"]
-    assert "DOES NOT MATCH" in robustmed("evaluate", *ON_DATA, *told).stderr
-    assert results("evaluate", *ON_DATA, *told)[0]["largest_difference"] > 0.003
+    assert "DOES NOT MATCH own.csv: the largest difference in a probability is 0.0" in refusal(
+        "evaluate", *ON_DATA, *told
+    )
 
 
 def test_the_corruption_comes_after_the_cropping_and_before_the_rest(network):
@@ -251,13 +252,15 @@ def test_the_check_reports_the_largest_difference_and_the_changed_decisions(netw
     )
     said = robustmed(*command).stderr
     assert ("net matches own.csv" in said, "another label" in said) == (True, False)
-    assert "Check --tta, --transform" in robustmed(*command, "--tta", "flips").stderr
-    own[2] = own[2, ::-1]
-    save_own(own)
+    assert "Check --tta, --transform" in refusal(*command, "--tta", "flips")
+    wrong = own.copy()
+    wrong[2] = own[2, ::-1]
+    save_own(wrong)
+    assert f"1 of 4 decisions changed (b/{files()[2].name})" in refusal(*command)
+    save_own(own + np.array([2e-4, -2e-4]))
     clean, noisy = results(*command)
-    assert (clean["checked"], clean["changed_decisions"], noisy["checked"]) == (4, 1, None)
-    assert clean["largest_difference"] == pytest.approx(abs(own[2, 0] - own[2, 1]), abs=1e-4)
-    assert f"1 of 4 decisions changed (b/{files()[2].name})" in robustmed(*command).stderr
+    assert (clean["checked"], clean["changed_decisions"], noisy["checked"]) == (4, 0, None)
+    assert clean["largest_difference"] == pytest.approx(2e-4, abs=1e-4)
 
     pd.read_csv("own.csv")[1:].to_csv("own.csv", index=False)
     assert "lacks 1 of the 4 images" in robustmed(*command).stderr

@@ -11,7 +11,7 @@ from robustbench_med.analysis.checks import Verdict
 from robustbench_med.analysis.comparisons import Comparison
 from robustbench_med.analysis.external import External
 from robustbench_med.analysis.leads import MOST_FOR_ALL_PAIRS, Leads, comparisons_for_report, leads_of
-from robustbench_med.analysis.means import Mean, compared_means, mean_of_all
+from robustbench_med.analysis.means import IMAGENET_C, OTHERS, Mean, benchmark_of, compared_means, mean_of_all
 from robustbench_med.analysis.over_seeds import Estimate, estimate, over_seeds
 from robustbench_med.analysis.presentation import Presentation
 from robustbench_med.analysis.relative_errors import RATIOS, Yardsticks
@@ -22,7 +22,7 @@ from robustbench_med.core.console import note
 from robustbench_med.core.storage import Record, parse_record
 from robustbench_med.metrics.curves import Curves
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 T = TypeVar("T")
 
 
@@ -64,7 +64,8 @@ class Analysis(Record):
 
     @classmethod
     def load(cls, path: Path) -> "Analysis":
-        return parse_record(cls, path.read_bytes(), FORMAT_VERSION, path)
+        analysis = parse_record(cls, path.read_bytes(), FORMAT_VERSION, path)
+        return _from_format_1(analysis) if analysis.format_version == 1 else analysis
 
     def saved(self) -> bytes:
         """The content of analysis.json."""
@@ -203,6 +204,54 @@ def analyse(results: Results, against: str | None = None, stored_leads: Leads | 
         },
         date=date.today().isoformat(),
     )
+
+
+def _from_format_1(analysis: Analysis) -> Analysis:
+    """Mend what format 1 got wrong, as far as that needs no predictions.
+
+    Beside a list of MedMNIST-C, its `mean` was of the other corruptions alone. Its ratios could divide by
+    noise, or by AlexNet's error on all classes.
+    """
+    unlisted = {benchmark_of(own) for mean in analysis.means if not mean.benchmark for own in mean.conditions}
+    benchmark = ""  # what the old `mean` really covered
+    if any(mean.benchmark for mean in analysis.means):
+        benchmark = IMAGENET_C if unlisted == {IMAGENET_C} else OTHERS
+    means = {
+        mean.name: mean.model_copy(update={"benchmark": mean.benchmark or benchmark})
+        for mean in analysis.means
+    }
+    renamed = analysis.model_copy(
+        update={
+            "format_version": FORMAT_VERSION,
+            "means": tuple(means.values()),
+            "method_means": {
+                method: {means[name].name: figures for name, figures in own.items()}
+                for method, own in analysis.method_means.items()
+            },
+            "comparisons": tuple(
+                test.model_copy(update={"mean": means[test.mean].name}) if test.mean else test
+                for test in analysis.comparisons
+            ),
+        }
+    )
+    renamed = _with_overall_means(renamed) if benchmark else renamed
+    can_be_redone = analysis.against is None or analysis.against in analysis.methods
+    return renamed.relative_to(analysis.against) if can_be_redone else renamed
+
+
+def _with_overall_means(analysis: Analysis) -> Analysis:
+    """Add the means over all benchmarks that it lacks. From saved cells, they have no interval or test."""
+    results, yardsticks = analysis.results, Yardsticks(analysis.results, None)
+    overall = [mean for mean in compared_means(results) if not mean.benchmark]
+    method_means = {
+        method: {
+            mean.name: _method_mean(results, method, mean, mean_estimates(results, method, mean), yardsticks)
+            for mean in overall
+        }
+        | saved
+        for method, saved in analysis.method_means.items()
+    }
+    return analysis.model_copy(update={"means": (*overall, *analysis.means), "method_means": method_means})
 
 
 def _renamed(by_method: Mapping[str, T], names: Mapping[str, str]) -> dict[str, T]:

@@ -2,15 +2,18 @@
 
 import json
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from pydantic import TypeAdapter
 
+from robustbench_med.analysis.means import mean_of_all
 from robustbench_med.analysis.results import Results
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.keywords import given
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,33 @@ class Check:
         return "FAIL" if not self.passed else "UNDECIDED" if self.undecided else "pass"
 
 
-Subject = dict[str, float | None]  # a model's loss by condition, by which a report knows what was gated
+# By which a report knows what was gated: a model's loss by condition, and its `threshold` if it has one.
+Subject = dict[str, float | None]
 
 
 def subjects_of(results: Results) -> list[Subject]:
     loss = results.headlines.loss
-    return [{each.key: cell.values[loss] for each, cell in model.cells.items()} for model in results.models]
+    return [
+        {condition.key: cell.values[loss] for condition, cell in model.cells.items()}
+        | given(threshold=model.threshold)
+        for model in results.models
+    ]
+
+
+def in_order_of_concern(checks: Iterable[Check]) -> list[Check]:
+    """The checks that failed, then those that are undecided, and then the rest."""
+    return sorted(checks, key=lambda check: (check.passed, check.passed != check.undecided))
+
+
+def _are_close(gated: float | None, shown: float | None) -> bool:
+    return math.isclose(gated or 0, shown or 0, rel_tol=1e-6, abs_tol=1e-9)
+
+
+def _mismatch(what: str) -> InputError:
+    return InputError(
+        f"The gate's verdict is about {what} than this report shows. Give `gate` and `report` the same runs "
+        "and views, such as --threshold, or leave out --gate."
+    )
 
 
 @dataclass(frozen=True)
@@ -80,20 +104,52 @@ class Verdict:
             )
         return verdict
 
+    @classmethod
+    def joined(cls, verdicts: Sequence["Verdict"]) -> "Verdict":
+        """Several gates as one, which passes only if they all do."""
+        if len(verdicts) == 1:
+            return verdicts[0]
+        return cls(
+            in_order_of_concern(check for verdict in verdicts for check in verdict.checks),
+            list(dict.fromkeys(note for verdict in verdicts for note in verdict.notes)),
+            [
+                f"Gate {number}: {text}"
+                for number, verdict in enumerate(verdicts, 1)
+                for text in verdict.criteria
+            ],
+            [subject for verdict in verdicts for subject in verdict.subjects],
+        )
+
     def check_is_about(self, results: Results) -> None:
-        """Refuse to be shown beside other predictions than those that were gated."""
+        """Refuse to be shown beside other predictions, or at another threshold, than were gated."""
 
-        def fits(gated: Subject, shown: Subject) -> bool:
-            shared = gated.keys() & shown.keys()
-            return bool(shared) and all(
-                math.isclose(gated[k] or 0, shown[k] or 0, rel_tol=1e-6) for k in shared
-            )
+        def has_same_predictions(gated: Subject, shown: Subject) -> bool:
+            conditions = (gated.keys() & shown.keys()) - {"threshold"}
+            return bool(conditions) and all(_are_close(gated[key], shown[key]) for key in conditions)
 
-        if not all(any(fits(each, shown) for shown in subjects_of(results)) for each in self.subjects):
-            raise InputError(
-                "The gate's verdict is about other predictions than this report shows. Give `gate` and "
-                "`report` the same runs and views, or leave out --gate."
+        all_shown = subjects_of(results)
+        for gated in self.subjects:
+            same = [shown for shown in all_shown if has_same_predictions(gated, shown)]
+            if not same:
+                raise _mismatch("other predictions")
+            thresholds = [shown.get("threshold") for shown in same]
+            if "threshold" in gated and not any(_are_close(gated["threshold"], own) for own in thresholds):
+                raise _mismatch(f"another threshold ({gated['threshold']:.6g})")
+
+    def check_has_the_figures_of(self, results: Results) -> None:
+        """Refuse figures that the results do not give, as after another prevalence or number of bins."""
+        for check in self.checks:
+            metric, condition = (
+                results.metrics.get(check.metric or ""),
+                Condition(check.corruption, check.severity),
             )
+            if check.value is None or check.subgroup or not metric or metric.ideal is not None:
+                continue
+            seeds = [results.cells(method, condition) for method in results.methods]
+            of_methods = [mean_of_all(cell.values[metric.name] for cell in cells) for cells in seeds if cells]
+            of_models = [cell.values[metric.name] for cells in seeds for cell in cells]
+            if of_methods and not any(_are_close(check.value, shown) for shown in (*of_methods, *of_models)):
+                raise _mismatch(f"another {metric.name} under {condition} ({check.value:.4f})")
 
     @property
     def passed(self) -> bool:

@@ -1,24 +1,25 @@
 """What `score`, `summary`, `compare` and `ensemble` do, for the command line and the Python API alike."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from robustbench_med.analysis.comparisons import compare, conditions_named, means_to_test
 from robustbench_med.analysis.means import warn_of_unshared
-from robustbench_med.analysis.measure import check_has_cells, measure, say_caveats
+from robustbench_med.analysis.measure import check_has_cells, measure
 from robustbench_med.analysis.methods import method_names
+from robustbench_med.analysis.remarks import say_caveats, say_input_caveats
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.rows import Row, comparison_rows, for_each_part, summary_rows
 from robustbench_med.analysis.sources import read_results
 from robustbench_med.analysis.summaries import summarise
-from robustbench_med.core.console import note, notes_prefixed
+from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.metrics.intervals import FEWEST_GROUPS
 from robustbench_med.runs import attributes
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.importing import store_imported
+from robustbench_med.runs.predictions import FileOptions
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Slot
 from robustbench_med.runs.sources import RunSource, open_runs, open_runs_and_files
@@ -31,7 +32,7 @@ def score_sources(
     paths: Sequence[Path],
     views: Views,
     bins: int | None,
-    ordinal: bool,
+    options: FileOptions,
     out: Path | None,
     overwrite: bool,
     keep: Sequence[str] = (),
@@ -42,8 +43,12 @@ def score_sources(
     """
     if out and (folders := [path for path in paths if path.is_dir()]):
         raise InputError(f"{listing(folders)} is a run already. --out is for predictions files.")
-    opened = open_runs(paths, files=True, ordinal=ordinal)
-    opened = [_with_grades(run) if ordinal and not run.path.is_file() else run for run in opened]
+    if (options.group_column or options.blank) and all(path.is_dir() for path in paths):
+        raise InputError(
+            "--group-column and --blank say how to read a predictions file. A run has been read already."
+        )
+    opened = open_runs(paths, files=True, options=options)
+    opened = [_with_grades(run) if options.ordinal and not run.path.is_file() else run for run in opened]
     if keep and not out and not all(run.path.is_dir() for run in opened):
         raise InputError("--keep stores attributes in a run folder. Name one: --out RUN")
     kept = [_attributes_of(run, views, [*keep, *(each.column for each in views.by if out)]) for run in opened]
@@ -55,7 +60,7 @@ def score_sources(
             f"The run {listing(empty)} has no finished cell. Repeat the command that started it."
         )
     if out:
-        with notes_prefixed(None), warnings.catch_warnings(action="ignore"):  # all was said above
+        with quietly():  # all was said above
             storable = views.storable()(opened)
         if (stored := store_imported(storable, out, bins=bins, overwrite=overwrite).bins) not in (None, bins):
             scored = [measure([run], bins=stored, as_stored=True) for run in runs]  # as later commands will
@@ -117,6 +122,7 @@ def compare_runs(
     """The results of runs, and the rows of their methods' paired differences."""
     results = check_has_cells(measure(views(open_runs_and_files(sources))))
     conditions = conditions_named(results, corruptions) if corruptions else None
+    say_input_caveats([results])
     warn_of_unshared(results, conditions)
     if not (comparisons := compare(results, metrics, against, conditions)):
         raise InputError("The methods have no condition in common. Evaluate them under the same ones.")

@@ -98,12 +98,16 @@ class PairTester:
 
 
 def _disagreement(results: Results, pair: tuple[str, str], condition: Condition) -> float | None:
-    """The share of images on which two methods' decisions differ, as the mean over all pairs of seeds."""
+    """The share of images on which any decision of two methods differs, as the mean over pairs of seeds."""
     ours, theirs = (
-        [np.frombuffer(cell.decisions, np.int16) for cell in results.cells(method, condition)]
+        [
+            np.frombuffer(cell.decisions, np.int16).reshape(results.basis.n, -1)
+            for cell in results.cells(method, condition)
+            if cell.decisions
+        ]
         for method in pair
     )
-    return mean_of_all(float((a != b).mean()) if len(a) else None for a, b in product(ours, theirs))
+    return mean_of_all(float((first != second).any(axis=1).mean()) for first, second in product(ours, theirs))
 
 
 def means_to_test(results: Results, conditions: Sequence[Condition] | None = None) -> list[Mean]:

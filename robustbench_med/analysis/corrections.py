@@ -10,8 +10,8 @@ from scipy.special import ndtr
 
 from robustbench_med.metrics.sample import Floats
 
-_DRAWS = 4000
-_CHUNK = 1000  # tests at a time
+DRAWS = 4000  # of what tests would show with no true effect
+_SMALLEST_P = 1e-300
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -26,39 +26,36 @@ def holm(p_values: Sequence[float]) -> list[float]:
 class MaxT:
     """Westfall and Young's single-step correction, with weights. Tests that move together count as fewer.
 
-    The resamples give the tests' correlations, and normal draws with those the chance of an extreme.
+    A test's weight is its share of the false alarms. All the weights sum to 1.
     """
 
     least: Floats  # in each draw with no true effect, the least of the p-values, each over its weight; sorted
 
-    @classmethod
-    def of(cls, resamples: Sequence[Floats], weights: Sequence[float]) -> "MaxT":
-        """Of one-sided tests, each with its effect in every resample. The weights sum to 1."""
-        least = np.full(_DRAWS, np.inf)
-        for weight in set(weights):
-            alike = [each for each, own in zip(resamples, weights, strict=True) if own == weight]
-            for start in range(0, len(alike), _CHUNK):
-                largest = _normal_draws(np.stack(alike[start : start + _CHUNK])).max(axis=0)
-                least = np.minimum(least, ndtr(-largest) / weight)
-        return cls(np.sort(least))
+    @staticmethod
+    def least_of(z_scores: NDArray[np.floating], weights: Floats) -> Floats:
+        """Of one-sided tests with these tests×draws z-scores: each draw's least p-value over its weight."""
+        by_weight = [
+            ndtr(-z_scores[weights == weight].max(axis=0).astype(np.float64)) / weight
+            for weight in set(weights)
+        ]
+        return np.asarray(np.min(by_weight, axis=0))
 
     def adjusted(self, p: float, weight: float) -> float:
-        """A test's corrected p-value. Where the draws are too few to tell, it is Bonferroni's."""
-        share = (self.least.searchsorted(p / weight, "right") + 1) / (_DRAWS + 1)
-        return float(min(1.0, p / weight, max(p, share)))
+        """A test's corrected p-value: how often chance alone gives any test a result as extreme."""
+        return float(max(p, (self.least.searchsorted(p / weight, "right") + 1) / (DRAWS + 1)))
 
     def level(self, alpha: float, weight: float) -> float:
         """The p-value below which a test is significant."""
-        return float(np.clip(np.quantile(self.least, alpha) * weight, alpha * weight, alpha))
+        return float(np.clip(self.least[int(alpha * DRAWS)] * weight, _SMALLEST_P, alpha))
 
 
-def _normal_draws(resamples: Floats) -> NDArray[np.float32]:
+def normal_draws(resamples: Floats, draws: slice) -> NDArray[np.float32]:
     """Tests×draws standard normal values that are correlated as the tests×resamples values are."""
     centred = np.nan_to_num(resamples - np.nanmean(resamples, axis=1, keepdims=True))
     lengths = np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-300)
-    return np.asarray((centred / lengths).astype(np.float32) @ _multipliers(resamples.shape[1]))
+    return np.asarray((centred / lengths).astype(np.float32) @ _multipliers(resamples.shape[1])[:, draws])
 
 
 @cache
 def _multipliers(resamples: int) -> NDArray[np.float32]:
-    return np.random.default_rng(0).standard_normal((resamples, _DRAWS), np.float32)
+    return np.random.default_rng(0).standard_normal((resamples, DRAWS), np.float32)

@@ -5,10 +5,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import chdtri, stdtr, stdtrit
 
 from robustbench_med.analysis.results import Figures
-from robustbench_med.metrics.intervals import NEGLIGIBLE, SHARE, Interval, Resampled, widest_difference
+from robustbench_med.metrics.intervals import (
+    NEGLIGIBLE,
+    UNSEEN_CASES,
+    Interval,
+    Resampled,
+    widest_difference,
+)
+from robustbench_med.metrics.paired_shares import largest_rise
 
 ALPHA = 0.05
 # A method's figures of the same conditions, one for each seed. Two methods' seeds have the same key only if
@@ -26,10 +33,15 @@ class Uncertainty:
 
     @classmethod
     def of_sum(cls, parts: Sequence[tuple[float, int]]) -> "Uncertainty":
-        """Combine independent (variance, degrees of freedom) parts, by Satterthwaite's rule."""
-        total = sum(variance for variance, _ in parts)
-        spread = sum(variance**2 / degrees for variance, degrees in parts)
-        return cls(total**0.5, total**2 / spread if spread else 1.0)
+        """Combine independent (variance, degrees of freedom) parts, by Satterthwaite's rule.
+
+        A few seeds often show less variance than they have, and that rule would then trust them the more.
+        So it weighs each part by the upper 80% confidence limit of its variance.
+        """
+        variances, degrees = np.array(parts).T
+        limits = variances * degrees / chdtri(degrees, 0.8)
+        spread = np.sum(limits**2 / degrees)
+        return cls(float(variances.sum() ** 0.5), float(limits.sum() ** 2 / spread) if spread else 1.0)
 
     def p_of(self, excess: float) -> float:
         """The one-sided p-value of an excess over 0."""
@@ -59,7 +71,6 @@ class Difference:
     sides: tuple[Resampled, Resampled]  # each method's mean over its seeds
     seeds: tuple[list[float], list[float]]  # each seed's value
     uncertainty: Uncertainty | None  # None where there are too few groups, or too many undefined resamples
-    unchanged: bool  # the two methods agree on every image, in all that the metric sees
 
     @property
     def first(self) -> float:
@@ -84,26 +95,48 @@ class Difference:
 
     @cached_property
     def interval(self) -> Interval | None:
-        """Student's 95% interval, with each end that is not short of zero moved further from it.
+        """Student's 95% interval, with each end that is not short of zero moved out to its `largest`.
 
-        A difference can be larger than the resamples show, by errors that the test set did not meet and by
-        the bias of the better side. Neither fakes a difference, so the interval and `p` agree about zero.
+        Errors that the test set did not meet can hide a difference, but cannot fake one. So the interval
+        and `p` agree about zero.
         """
-        if self.uncertainty is None:
+        down, up = self.largest(-1), self.largest(1)
+        if self.uncertainty is None or down is None or up is None:
             return None
-        if self.unchanged and self.uncertainty.error < NEGLIGIBLE:
-            return 0.0, 0.0
-        if not self.sides[0].has_interval or self.uncertainty.error < NEGLIGIBLE < abs(self.value):
-            return None
-        margin, unseen = self.uncertainty.margin(), _UNSEEN_ERRORS * max(side.step() for side in self.sides)
-        first_bias, second_bias = (side.rule.largest_bias(side) for side in self.sides)
-        low, high = self.value - margin, self.value + margin
-        if low <= NEGLIGIBLE:
-            low -= unseen + first_bias
-        if high >= -NEGLIGIBLE:
-            high += unseen + second_bias
+        low, high = self.value - self.uncertainty.margin(), self.value + self.uncertainty.margin()
+        if high - low < NEGLIGIBLE:  # every group changed alike, so the resamples show nothing
+            low, high = -down, up
+        low, high = (
+            (min(low, -down) if low <= NEGLIGIBLE else low),
+            (max(high, up) if high >= -NEGLIGIBLE else high),
+        )
         widest = widest_difference(self.sides[0].range)
         return max(low, -widest), min(high, widest)
+
+    def largest(self, sign: int) -> float | None:
+        """The 97.5% upper bound of `sign` × the true difference; None where there is no interval.
+
+        It always leaves room for cases that the test set happened to lack, even if the two sides agree on
+        every image that it has.
+        """
+        if self.uncertainty is None or not self.sides[0].has_interval:
+            return None
+        first, second = self.sides
+        margin = self.uncertainty.margin()
+        if first.by_group is not None and second.by_group is not None:
+            for_seeds = margin - Uncertainty.of_sum([sampling_variance(self.resampled)]).margin()
+            changes = sign * (first.by_group - second.by_group)
+            bound = largest_rise(changes, abs(first.worst_case)) + max(0.0, for_seeds)
+        elif self.uncertainty.error < NEGLIGIBLE < abs(self.value):
+            return None
+        else:
+            step = max(side.step() for side in self.sides)
+            rarest_case = 1 / len(first.class_groups) / min(first.class_groups) if first.class_groups else 0
+            unseen = UNSEEN_CASES * max(step, rarest_case, abs(first.worst_case))
+            lower_side = second if sign > 0 else first  # its estimate may be too high
+            room = max(margin + _UNSEEN_ERRORS * step, float(np.hypot(margin, unseen)))
+            bound = sign * self.value + room + lower_side.rule.largest_bias(lower_side)
+        return min(bound, widest_difference(first.range))
 
     def p_above(self, sign: int) -> float:
         """The one-sided p-value against "sign × the true difference is at most 0".
@@ -138,16 +171,9 @@ def difference(first: BySeed, second: BySeed, metric: str) -> Difference | None:
         samples = [np.subtract(ours, theirs).tolist()] if paired else [ours, theirs]
         of_seeds = [part for values in samples for part in seed_variance(values)]
         uncertainty = Uncertainty.of_sum([sampling_variance(resampled), *of_seeds])
-    # A class's few images may agree by chance, so those of all the classes must.
-    shares = (key for key, each in seeds[0][0].resamples.items() if each.rule is SHARE)
-    unchanged = _agree(*sides) and all(_agree(*_means(seeds, key)) for key in shares)
-    return Difference(sides, (ours, theirs), uncertainty, unchanged)
+    return Difference(sides, (ours, theirs), uncertainty)
 
 
 def _means(seeds: tuple[list[Figures], list[Figures]], metric: str) -> tuple[Resampled, Resampled]:
     first, second = (Resampled.mean([each.resamples[metric] for each in side]) for side in seeds)
     return first, second
-
-
-def _agree(first: Resampled, second: Resampled) -> bool:
-    return not (np.abs(first.values - second.values) > NEGLIGIBLE).any()

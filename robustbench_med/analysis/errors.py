@@ -67,7 +67,9 @@ def _errors_of(cell: Cell, clean: Cell | None, top: int) -> Iterator[Row]:
 
 
 def dice_by_image(cell: Cell) -> Floats:
-    return PixelSample(cell.labels, cell.probabilities, cell.classes, np.arange(len(cell.ids))).dice
+    """Each image's Dice, by which its mistakes are ranked. One that is rightly empty has none, and so 1."""
+    sample = PixelSample(cell.labels, cell.probabilities, cell.classes, np.arange(len(cell.ids)))
+    return np.where(sample.is_scored, sample.dice, 1.0)
 
 
 def _worst_masks(cell: Cell, clean: Cell | None, top: int) -> Iterator[Row]:

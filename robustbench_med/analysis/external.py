@@ -7,6 +7,7 @@ from pathlib import Path
 from robustbench_med.analysis.over_seeds import Estimate, over_seeds
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.subgroups import Gap
+from robustbench_med.core.caveats import caveat, collected_caveats
 from robustbench_med.core.conditions import Condition, StoredCondition
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import Record
@@ -62,7 +63,8 @@ def name_of(runs: Sequence[Run]) -> str:
 
 def external_of(name: str, other: Results, first: Results) -> External:
     """The figures of those of the first test set's methods that the other has too."""
-    pairs = {method: _counterpart(method, first, other) for method in first.methods}
+    with collected_caveats() as of_matching:
+        pairs = {method: _counterpart(method, first, other) for method in first.methods}
     if not any(pairs.values()):
         raise InputError(
             f"The runs are of different test sets, and those on {name} ({listing(other.methods, 4)}) have "
@@ -85,7 +87,11 @@ def external_of(name: str, other: Results, first: Results) -> External:
     caveats = (
         [f"{name} has no image of {listing(absent)}, so means over classes are over fewer."] if absent else []
     )
-    caveats += [f"{name}: {each}" for each in other.caveats if each not in first.caveats]
+    said_of_first = (*first.caveats, *first.input_caveats)
+    caveats += [
+        f"{name}: {own}" for own in (*other.caveats, *other.input_caveats) if own not in said_of_first
+    ]
+    caveats += of_matching
     return External(name=name, n=other.basis.n, absent=absent, cells=cells, caveats=tuple(caveats))
 
 
@@ -96,13 +102,15 @@ def _counterpart(method: str, first: Results, other: Results) -> str | None:
     if None not in ours and (same := [name for name, theirs in weighed.items() if theirs == ours]):
         return method if method in same else same[0]
     if method in weighed and None not in (*ours, *weighed[method]):
-        warn(f"The models called {method} differ between the test sets, in their weights, seeds or options.")
+        caveat(
+            f"The models called {method} differ between the test sets, in their weights, seeds or options."
+        )
     if (
         method not in weighed
         and len(first.methods) == len(weighed) == 1
         and None in ours.union(*weighed.values())
     ):
-        warn(f"'{next(iter(weighed))}' on the other test set is taken for the same model as '{method}'.")
+        caveat(f"'{next(iter(weighed))}' on the other test set is taken for the same model as '{method}'.")
         return next(iter(weighed))
     return method if method in weighed else None
 

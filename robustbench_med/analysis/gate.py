@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Literal
 
-from robustbench_med.analysis.checks import Check, Verdict, subjects_of
-from robustbench_med.analysis.over_seeds import over_seeds
-from robustbench_med.analysis.regressions import regressions
+from robustbench_med.analysis.checks import Check, Verdict, in_order_of_concern, subjects_of
+from robustbench_med.analysis.limits import Limit, limit_checks
+from robustbench_med.analysis.regressions import collapse_in, regressions
 from robustbench_med.analysis.results import ADAPTED_NOTE, Results
 from robustbench_med.core.conditions import CLEAN, Condition, match_corruption
-from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.metrics.intervals import Resampled
-from robustbench_med.metrics.registry import MetricInfo, metrics_named
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.metrics.intervals import widest_difference
+from robustbench_med.metrics.registry import metrics_named
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,9 @@ def gate(run: Results, baseline: Results | None, rules: Rules) -> Verdict:
     """Check a run against limits, and against a baseline of the same test."""
     if baseline is None and (rules.tolerances or not (rules.maxima or rules.minima)):
         raise InputError("Give --baseline RUN to compare with, or only --max and --min limits.")
-    tolerances, notes = _tolerances(run, rules.tolerances), [*run.notes]
+    tolerances, notes = _tolerances(run, rules.tolerances), [*run.notes, *run.input_caveats]
+    of_baseline = baseline.input_caveats if baseline else ()
+    notes += [f"In the baseline: {caveat}" for caveat in of_baseline if caveat not in run.input_caveats]
     notes += [ADAPTED_NOTE] if ADAPTED_NOTE in run.caveats else []
     if moving := list(filter(run.is_misaligned, run.corruptions)):
         notes.append(
@@ -64,12 +65,8 @@ def gate(run: Results, baseline: Results | None, rules: Rules) -> Verdict:
     ]
     if run.subgroups and not (rules.maxima or rules.minima):
         raise InputError("With --by, the gate holds limits in every subgroup. Give one, with --min or --max.")
-    for subgroup, part in run.parts.items():
-        found = [
-            *_limits(part, conditions, "max", rules.maxima, rules.strict),
-            *_limits(part, conditions, "min", rules.minima, rules.strict),
-        ]
-        checks += [_in_subgroup(each, subgroup, part, rules.strict) if subgroup else each for each in found]
+    limits = [Limit("max", *pair) for pair in rules.maxima] + [Limit("min", *pair) for pair in rules.minima]
+    checks += [*_clean_collapses(run), *limit_checks(run, conditions, limits, rules.strict)]
     if baseline is not None:
         if (
             "net_benefit" in tolerances
@@ -79,15 +76,17 @@ def gate(run: Results, baseline: Results | None, rules: Rules) -> Verdict:
         tested = regressions(run, baseline, conditions, tolerances, strict=rules.strict)
         checks, notes = checks + tested.checks, notes + tested.notes + _class_notes(run)
     checks = checks or [Check.incomplete("any model", CLEAN, "there is nothing to check")]
-    checks.sort(key=lambda check: (check.passed, check.passed != check.undecided))
-    return Verdict(checks, notes, _criteria(run, baseline, rules, tolerances), subjects_of(run))
+    return Verdict(
+        in_order_of_concern(checks), notes, _criteria(run, baseline, rules, tolerances), subjects_of(run)
+    )
 
 
 def _criteria(
     run: Results, baseline: Results | None, rules: Rules, tolerances: Mapping[str, float]
 ) -> list[str]:
     """The rules, in sentences."""
-    criteria = [f"{name} is at most {limit:g}." for name, limit in rules.maxima]
+    criteria = ["No model has collapsed on clean images."]
+    criteria += [f"{name} is at most {limit:g}." for name, limit in rules.maxima]
     criteria += [f"{name} is at least {limit:g}." for name, limit in rules.minima]
     if baseline is not None:
         by_family: dict[str, dict[str, float]] = {}
@@ -123,9 +122,12 @@ def _tolerances(run: Results, asked: Mapping[str, float]) -> dict[str, float]:
             )
         if asked[name] < 0:
             raise InputError(f"The tolerance for {name} must be 0 or more, whichever way is worse.")
-        tolerances |= {
-            each.name: asked[name] for each in metrics_named([name], testable, "metric for a tolerance")
-        }
+        metrics = metrics_named([name], testable, "metric for a tolerance")
+        if any(asked[name] > widest_difference(metric.range) for metric in metrics):
+            raise InputError(
+                f"--tolerance {name}={asked[name]:g} can never fail. Give a share, not a percentage."
+            )
+        tolerances |= {metric.name: asked[name] for metric in metrics}
     empty = _classes_without_images(run)
     return {
         key: each
@@ -149,77 +151,8 @@ def _class_notes(run: Results) -> list[str]:
     return notes
 
 
-def _in_subgroup(check: Check, subgroup: str, part: Results, strict: bool) -> Check:
-    """A subgroup that is too small for an interval is undecided, unless its few images prove a breach."""
-    check, metric = replace(check, subgroup=subgroup), part.metrics[check.metric or ""]
-    cells = part.cells(check.model, Condition(check.corruption, check.severity))
-    too_small = (
-        check.bound is None if metric.has_interval else bool(part.basis.rare_classes) or check.value is None
-    )
-    if not cells or not too_small:
-        return check
-    if check.value is not None and metric.has_interval:
-        bounds = Resampled.mean([cell.resamples[metric.name] for cell in cells]).exact_bounds()
-        if bounds and not check.passed and not bounds[0] <= (check.limit or 0) <= bounds[1]:
-            return check
-    reason = "is too small to tell" if check.value is not None else "has none of the images that it needs"
-    message = f"{check.message}; the subgroup ({part.basis.n:,} images) {reason}"
-    return replace(check, passed=not strict, undecided=True, message=message)
-
-
-def _limits(
-    run: Results,
-    conditions: Sequence[Condition],
-    kind: Literal["max", "min"],
-    limits: Sequence[tuple[str, float]],
-    strict: bool,
-) -> Iterator[Check]:
-    named = {
-        (each.name, limit): each
-        for name, limit in limits
-        for each in metrics_named([name], run.metrics, "metric")
-    }
-    for (_, limit), metric in named.items():
-        for method in run.methods:
-            yield from (_limit(run, method, each, kind, metric, limit, strict) for each in conditions)
-
-
-def _limit(
-    run: Results,
-    method: str,
-    condition: Condition,
-    kind: Literal["max", "min"],
-    metric: MetricInfo,
-    limit: float,
-    strict: bool,
-) -> Check:
-    """Check a limit on the mean over a method's seeds."""
-    cells, sign = run.cells(method, condition), 1 if kind == "max" else -1
-    if (
-        found := over_seeds(cells, {metric.name: metric}, seen=False).get(metric.name) if cells else None
-    ) is None:
-        message = "is undefined" if cells else "is missing from the run"
-        return Check(kind, method, *condition, metric.name, False, message, limit=limit)
-    bound = found.interval[kind == "max"] if found.interval else None
-    within = sign * found.mean <= sign * limit
-    undecided = strict and within and (bound is None or sign * bound > sign * limit)
-    message = f"{found.mean:.4f} is {'within' if within else 'beyond'} the {kind} of {limit:g}"
-    if undecided:
-        message += ", but it has no interval" if bound is None else f", but its bound of {bound:.4f} is not"
-    if within and (
-        beyond := [v for cell in cells if sign * (v := cell.values[metric.name] or 0) > sign * limit]
-    ):
-        warn(f"The mean {metric.name} of {method} under {condition} passes, but a seed has {beyond[0]:.4f}.")
-    passed = within and not undecided
-    return Check(
-        kind,
-        method,
-        *condition,
-        metric.name,
-        passed,
-        message,
-        found.mean,
-        limit=limit,
-        bound=bound,
-        undecided=undecided,
-    )
+def _clean_collapses(run: Results) -> Iterator[Check]:
+    """A model that gives nearly one answer on clean images is of no use, whatever the gate was asked."""
+    for method in run.methods:
+        if collapse := collapse_in(run.cells(method, CLEAN)):
+            yield Check("collapse", method, *CLEAN, None, False, collapse)

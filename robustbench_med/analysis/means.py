@@ -8,19 +8,21 @@ from statistics import fmean
 from typing import Literal
 
 from robustbench_med.analysis.results import Figures, ModelResults, Results, intervals_of
+from robustbench_med.core import names
 from robustbench_med.core.conditions import SWEEP, Condition, StoredCondition
 from robustbench_med.core.errors import listing, warn
 from robustbench_med.core.storage import Record
 from robustbench_med.metrics.intervals import Resampled
 
 Kind = Literal["mean", "mean-unseen", "mean-seen"]
+IMAGENET_C, OTHERS = "imagenet-c", "other"  # where they stand beside a list of MedMNIST-C
 
 
 class Mean(Record):
     """The conditions that are averaged."""
 
     conditions: tuple[StoredCondition, ...]
-    benchmark: str = ""  # a MedMNIST-C dataset or the Gaussian sweep; empty for the other corruptions
+    benchmark: str = ""  # see `benchmark_of`, or the Gaussian sweep; empty for the mean of all corruptions
     kind: Kind = "mean"  # of all its corruptions, or of those that no model, or some model, has seen
 
     @property
@@ -30,8 +32,8 @@ class Mean(Record):
 
     @property
     def by_corruption(self) -> dict[str, list[Condition]]:
-        names = dict.fromkeys(each.corruption for each in self.conditions)
-        return {name: [each for each in self.conditions if each.corruption == name] for name in names}
+        corruptions = dict.fromkeys(condition.corruption for condition in self.conditions)
+        return {name: [own for own in self.conditions if own.corruption == name] for name in corruptions}
 
     def of(self, model: ModelResults) -> Figures:
         """A model's mean of each metric. It is undefined if any figure that goes into it is."""
@@ -44,13 +46,31 @@ class Mean(Record):
         return any(model.cells[each].seen for each in self.conditions)
 
 
+def benchmark_of(condition: Condition) -> str:
+    """The MedMNIST-C dataset whose list has the corruption, else `IMAGENET_C`, else `OTHERS`."""
+    is_published = condition.corruption in (*names.IMAGENET_C, *names.IMAGENET_C_EXTRA)
+    return condition.benchmark or (IMAGENET_C if is_published else OTHERS)
+
+
+def without_overall(means: Sequence[Mean]) -> list[Mean]:
+    """The means that share no corruption with another benchmark's."""
+    return [mean for mean in means if mean.benchmark] or list(means)
+
+
 def benchmark_means(results: Results, among: Sequence[Condition] | None = None) -> list[Mean]:
-    """Each benchmark's mean and, where a model has seen some of its corruptions, the unseen and the seen."""
+    """The mean of all corruptions and, if a list of MedMNIST-C is among others, each benchmark's too.
+
+    Where a model has seen some of a mean's corruptions, the unseen and the seen also get their own.
+    """
     shared = [each for each in _shared_corrupted(results, among) if not each.is_sweep]
     seen = {name for name in {each.corruption for each in shared} if results.seen_by(name)}
+    parts = {shared[0].benchmark: shared} if shared else {}
+    if len({condition.benchmark for condition in shared}) > 1:
+        parts = {"": shared}
+        for condition in shared:
+            parts.setdefault(benchmark_of(condition), []).append(condition)
     means = []
-    for benchmark in dict.fromkeys(each.benchmark for each in shared):
-        own = [each for each in shared if each.benchmark == benchmark]
+    for benchmark, own in parts.items():
         kinds: dict[Kind, list[Condition]] = {"mean": own}
         if met := [each for each in own if each.corruption in seen]:
             kinds |= {"mean-unseen": [each for each in own if each not in met], "mean-seen": met}

@@ -1,8 +1,8 @@
 """Scores the cells of runs. Every command's figures start here."""
 
-import warnings
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,11 +19,12 @@ from robustbench_med.analysis.results import (
     intervals_of,
     marked_adapted,
 )
-from robustbench_med.core.classes import match_class
-from robustbench_med.core.conditions import Condition
-from robustbench_med.core.console import note, notes_prefixed
+from robustbench_med.core.caveats import caveat, collected_caveats
+from robustbench_med.core.conditions import Condition, blur_caveat
+from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.core.keywords import comma_joined
+from robustbench_med.core.storage import digest
+from robustbench_med.metrics.naming import misnaming
 from robustbench_med.metrics.sample import DEFAULT_BINS, checked_bins
 from robustbench_med.metrics.scoring import compute, defined
 from robustbench_med.runs.comparable import comparable
@@ -41,6 +42,7 @@ class _Scored:
     run: Run
     seen_corruptions: list[str]
     cells: dict[Condition, CellResult] = field(default_factory=dict)
+    found_caveats: list[str] = field(default_factory=list)  # that its predictions show
 
 
 def measure(
@@ -61,7 +63,7 @@ def measure(
     results = _measured(runs, bins, as_stored, names_are_methods)
     parts, rests = {}, {}
     everyone = frozenset[str]().union(*subgroups.values())
-    with warnings.catch_warnings(action="ignore"), notes_prefixed(None):  # all was said of the whole
+    with quietly():  # all was said of the whole
         for name, ids in subgroups.items():
             parts[name] = _measured([run.on_images(ids) for run in runs], bins, as_stored, names_are_methods)
             if others := everyone - ids:
@@ -76,8 +78,9 @@ def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods
     order = stored if as_stored else [*(slot for run in runs for slot in run.manifest.planned), *stored]
     scored = _in_order(scored, order)
     methods = [each.record.name for each in scored]
-    if not names_are_methods:
-        methods = method_names([each.record for each in scored], [each.run.path for each in scored])
+    with collected_caveats() as of_seeds:
+        if not names_are_methods:
+            methods = method_names([each.record for each in scored], [each.run.path for each in scored])
     methods = [marked_adapted(name, each.record.adapted) for name, each in zip(methods, scored, strict=True)]
     found = {slot.condition for slot in stored}
     conditions = in_reading_order([slot.condition for slot in order if slot.condition in found])
@@ -100,7 +103,18 @@ def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods
         runs=tuple(_provenance(run.manifest) for run in runs),
         views=tuple(runs[0].views),
         notes=tuple(dict.fromkeys(notes)),
+        input_caveats=(*_input_caveats(runs, scored, conditions), *of_seeds),
     )
+
+
+def _input_caveats(
+    runs: Sequence[Run], scored: Sequence[_Scored], conditions: Sequence[Condition]
+) -> tuple[str, ...]:
+    """The caveats that the runs have stored or that views have raised, and those that their figures show."""
+    caveats = [sentence for model in scored for sentence in (*model.record.caveats, *model.found_caveats)]
+    sizes = {run.manifest.protocol.size for run in runs}
+    caveats += filter(None, (blur_caveat(conditions, size) for size in sizes if size))
+    return tuple(dict.fromkeys(caveats))
 
 
 def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
@@ -146,32 +160,6 @@ def check_has_cells(results: Results) -> Results:
     return results
 
 
-def say_caveats(all_results: Sequence[Results]) -> None:
-    """Say which intervals are withheld, and which cells have collapsed."""
-    for reason in dict.fromkeys(results.basis.why_no_intervals() for results in all_results):
-        if reason:
-            note(reason)
-    if moving := {name for each in all_results for name in each.corruptions if each.is_misaligned(name)}:
-        warn(f"The image moves off its mask under {listing(sorted(moving))}, so no mean includes that.")
-    warn_of_collapse(all_results)
-
-
-def warn_of_collapse(all_results: Iterable[Results]) -> None:
-    """Name the cells in which nearly every prediction is the same."""
-    collapses = [
-        f"{model.slot(condition)} ({cell.collapse})"
-        for results in all_results
-        for model in results.models
-        for condition, cell in model.cells.items()
-        if cell.collapse
-    ]
-    if collapses:
-        warn(
-            f"Collapse: nearly every prediction is one class for {listing(collapses, 5)}. "
-            "A good accuracy or calibration there only reflects that class's share."
-        )
-
-
 def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_Scored], list[Slot]]:
     """Each model, and the slots as they came. Without known weights, a model belongs to its run alone."""
     models: dict[tuple[str, int | None, str], _Scored] = {}
@@ -183,10 +171,20 @@ def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_Scored], list[S
             if key not in models:
                 models[key] = _Scored(record, run, record.seen_corruptions())
             seen = is_seen(cell.slot.corruption, models[key].seen_corruptions)
-            models[key].cells[cell.slot.condition] = measure_cell(cell, bins, seen=seen)
+            result, earlier = measure_cell(cell, bins, seen=seen), models[key].cells.get(cell.slot.condition)
+            loss = cell.task.headlines(ordinal=False).loss
+            if earlier and not math.isclose(
+                earlier.values[loss] or 0, result.values[loss] or 0, rel_tol=0.01
+            ):
+                raise InputError(
+                    f"{models[key].run.path} and {run.path} hold different predictions of {cell.slot}, "
+                    "though its weights and code are the same. Evaluate one of them under another --name."
+                )
+            models[key].cells[cell.slot.condition] = result
             stored.append(cell.slot)
             if cell.slot.condition.is_clean and not record.views:
-                _warn_if_misnamed(cell, record)
+                with collected_caveats() as models[key].found_caveats:
+                    _warn_if_misnamed(cell, record)
     return list(models.values()), stored
 
 
@@ -194,16 +192,7 @@ def _warn_if_misnamed(cell: Cell, record: ModelRecord) -> None:
     sample = cell.task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, DEFAULT_BINS)
     if not (renamed := cell.task.better_naming(sample)):
         return
-    fits = listing((f"'{output}' fits '{better}'" for output, better in renamed.items()), 6)
-    advice = "Check the labels, and the order of the outputs."
-    if outputs := record.named_outputs():
-        own = [cell.classes[match_class(name, cell.classes)] for name in outputs]
-        order = comma_joined(renamed.get(name, name) for name in own)
-        advice = f"Look up the order that it was trained with. If it is this one, pass: --classes {order}"
-    warn(
-        f"WRONG CLASS ORDER? Of the outputs of {record.name}, {fits} far better. Its figures are as "
-        f"named. {advice}"
-    )
+    caveat(misnaming(record.name, renamed), "Check the labels, and the order of the outputs.")
 
 
 def _in_order(scored: list[_Scored], slots: Sequence[Slot]) -> list[_Scored]:
@@ -228,6 +217,7 @@ def _model_results(
         cells={each: scored.cells[each] for each in conditions if each in scored.cells},
         weights=record.weights,
         training=record.training(),
+        identity=record.weights or digest(str(scored.run.path.resolve()), record.name, record.seed),
         settings=record.settings(),
         seen_corruptions=tuple(scored.seen_corruptions),
         adapted=record.adapted,
@@ -281,5 +271,5 @@ def _provenance(manifest: Manifest) -> Provenance:
         protocol=manifest.protocol,
         device=manifest.device,
         versions=manifest.versions,
-        skipped=len(manifest.dataset.skipped) if manifest.dataset else 0,
+        skipped=manifest.dataset.skipped_count if manifest.dataset else 0,
     )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import listing, warn
 from robustbench_med.core.storage import digest
@@ -66,7 +67,7 @@ def _warn_of_split_seeds(records: Sequence[ModelRecord], stems: Sequence[str]) -
 def _warn_of_twins(method: str, records: Sequence[ModelRecord]) -> None:
     known = [record.fingerprint for record in records if record.fingerprint]
     if len(set(known)) < len(known):
-        warn(f"Some seeds of '{method}' are the same model, so its variation over seeds is too small.")
+        caveat(f"Some seeds of '{method}' are the same model, so its variation over seeds is too small.")
 
 
 def shared_encoder_notes(records: Sequence[ModelRecord], methods: Sequence[str]) -> list[str]:

@@ -1,19 +1,21 @@
 """Checks that a model predicts here what it predicts in its owner's own loop."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from robustbench_med.core.caveats import collected_caveats
 from robustbench_med.core.classes import same_classes
-from robustbench_med.core.console import note
+from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import Record
+from robustbench_med.core.tables import NO_GROUPS
 from robustbench_med.metrics import DEFAULT_BINS
 from robustbench_med.records.inference import InferenceSettings
 from robustbench_med.runs.matching import differing_rows, matched_rows
-from robustbench_med.runs.predictions import read_predictions
+from robustbench_med.runs.predictions import FileOptions, read_predictions
 from robustbench_med.runs.schema import Cell, ModelRecord, with_seed
 from robustbench_med.tasks import Task
 
@@ -47,12 +49,7 @@ class OwnPredictions:
         classes: Sequence[str],
         task: Task,
     ) -> None:
-        files = [
-            _File(p, cell)
-            for p in paths
-            for cell in read_predictions(p, need_labels=False, task=task)
-            if cell.slot.condition.is_clean
-        ]
+        files = [_File(p, cell) for p in paths for cell in _read(p, task) if cell.slot.condition.is_clean]
         in_order = len(paths) == len(files) == len(models)
         self._files = {
             (model.name, model.seed): _with_class_names(
@@ -64,10 +61,18 @@ class OwnPredictions:
             key: matched_rows(ids, each.cell, classes, each.path) for key, each in self._files.items()
         }
 
-    def check(self, cells: Iterable[Cell]) -> dict[ModelKey, Agreement]:
-        """Compare the clean ones of the models' cells, and say what is found."""
-        clean = {(cell.slot.model, cell.slot.seed): cell for cell in cells if cell.slot.condition.is_clean}
-        return {key: _compare(cell, self._files[key], self._rows[key]) for key, cell in clean.items()}
+    def check(self, cell: Cell) -> Agreement:
+        """Compare a model's clean cell with its file. A mismatch is an error."""
+        key = cell.slot.model, cell.slot.seed
+        return _compare(cell, self._files[key], self._rows[key])
+
+
+def _read(path: Path, task: Task) -> list[Cell]:
+    """Only the file's probabilities count, so nothing is asked of its patients or blanks."""
+    with collected_caveats(), quietly():
+        return read_predictions(
+            path, FileOptions(group_column=NO_GROUPS, blank="unknown"), need_labels=False, task=task
+        )
 
 
 def _file_of(model: ModelRecord, files: Sequence[_File], paths: Sequence[Path]) -> _File:
@@ -107,20 +112,25 @@ def _compare(cell: Cell, file: _File, rows: dict[int, int]) -> Agreement:
         f"the largest difference in a probability is {differences.max():.2g}, and {len(changed):,} of "
         f"{len(rows):,} decisions changed" + (f" ({listing(changed, 5)})" if changed else "")
     )
-    if differences.max() <= _ROUNDING:
-        note(f"{name} matches {file.path}: {found}.")
-    else:
+    if differences.max() > _ROUNDING:
         causes = [
-            f"--{each.replace('_', '-')}"
-            for each in (*file.changes, "transform", "classes", "weights", "precision")
+            f"--{option.replace('_', '-')}"
+            for option in (*file.changes, "transform", "classes", "weights", "precision")
         ]
-        warn(
+        raise InputError(
             f"{name} DOES NOT MATCH {file.path}: {found}. The largest is for "
-            f"{ours.ids[differences.argmax()]}. Check {listing(causes)} before you trust any figure."
+            f"{ours.ids[differences.argmax()]}. Its figures would be those of another model. Check "
+            f"{listing(causes)}."
         )
+    stated = np.where((theirs.labels < 0) | (ours.labels < 0), ours.labels, theirs.labels)  # −1 is not known
+    if file.cell.labels.max() >= 0 and (
+        other := [ours.ids[row] for row in differing_rows(ours.labels, stated)]
+    ):
+        raise InputError(
+            f"{file.path} gives {len(other):,} images another label than the data: {listing(other, 5)}. "
+            "Correct the one that is wrong, or check --label-column."
+        )
+    note(f"{name} matches {file.path}: {found}.")
     if missing := len(cell.ids) - len(rows):
         warn(f"{file.path} lacks {missing:,} of the {len(cell.ids):,} images, which are not checked.")
-    other = [ours.ids[row] for row in differing_rows(ours.labels, theirs.labels)]
-    if other and file.cell.labels.max() >= 0:
-        warn(f"{file.path} gives {len(other):,} images another label than the data: {listing(other, 5)}.")
     return Agreement(checked=len(rows), largest_difference=differences.max(), changed_decisions=len(changed))

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from robustbench_med.analysis.results import Results, marked_adapted
 from robustbench_med.core.errors import InputError, listing, unknown
-from robustbench_med.core.keywords import given, many
+from robustbench_med.core.keywords import given, many, one_value_each
 from robustbench_med.core.storage import Record, validated
 from robustbench_med.metrics.registry import metrics_named
 
@@ -67,7 +67,7 @@ class Choices:
     def names(self, results: Results) -> dict[str, str]:
         """The new name of each method that is shown, by its present one, in the order to show them in."""
         pairs = [*self.rename.items(), *_pairs(self.renamings, results)]
-        new = {_method(old, results): " ".join(str(name).split()) for old, name in pairs}
+        new = one_value_each((_method(old, results), " ".join(str(name).split())) for old, name in pairs)
         asked = [name for text in self.methods for name in _split(text, results)]
         by_new_name = {name: old for old, name in new.items() if not results.method_named(name)}
         shown = [by_new_name.get(name) or _method(name, results) for name in asked] or results.methods

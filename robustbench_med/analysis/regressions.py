@@ -12,7 +12,12 @@ from robustbench_med.analysis.results import CellResult, Figures, Results
 from robustbench_med.analysis.worsenings import Evidence, OneSided, Worsening, weigh
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import listing
-from robustbench_med.metrics.intervals import FEWEST_GROUPS, NEGLIGIBLE, widest_difference
+from robustbench_med.metrics.intervals import (
+    FEWEST_GROUPS,
+    NEGLIGIBLE,
+    bounds_of_difference,
+    widest_difference,
+)
 from robustbench_med.metrics.registry import MetricInfo
 
 _FEWEST_FOUND = 4  # groups. A class that is found in fewer can be lost by chance
@@ -28,18 +33,29 @@ class _Change:
     shift: Difference | None  # of the signed gap, if the metric is the size of one
     is_mean: bool
     lost_from: float  # if the run has lost the metric's class: in how many groups the baseline finds it
+    is_same_model: bool  # the run has the baseline's very models, so no other test set could tell them apart
 
     @property
     def family(self) -> str:
         return self.metric.family or self.metric.name
 
     def to_test(self) -> Worsening:
-        shifts = (
-            [OneSided(self.shift, s, f"{self.family} gap", self.is_mean) for s in (1, -1)]
-            if self.shift
-            else []
-        )
-        return Worsening(OneSided(self.found, self.metric.worse_sign, self.family, self.is_mean), shifts)
+        test = OneSided(self.found, self.metric.worse_sign, self.check.model, self.family, self.is_mean)
+        gap = self.shift
+        shifts = [replace(test, found=gap, sign=sign, family=f"{self.family} gap") for sign in (1, -1) if gap]
+        return Worsening(test, shifts)
+
+    def is_clearly_worse(self, looks: int) -> bool:
+        """Whether a change that has no interval passes its tolerance even by the most cautious bounds.
+
+        Args:
+            looks: how many such changes the gate has, for which the bounds are widened.
+        """
+        run, baseline = (side.cautious_bounds() for side in self.found.sides)
+        if self.found.sides[0].has_interval or run is None or baseline is None:
+            return False
+        ends = bounds_of_difference((self.found.first, run), (self.found.second, baseline), looks=looks)
+        return min(self.metric.worse_sign * end for end in ends) > (self.check.limit or 0)
 
 
 def regressions(
@@ -58,12 +74,13 @@ def regressions(
     changes = [each for each in found if isinstance(each, _Change)]
     tests = [each for each in changes if each.found.uncertainty]
     tested = list(zip(tests, weigh([each.to_test() for each in tests]), strict=True))
-    decided = [_decided(change, evidence, strict) for change, evidence in tested]
+    looks = sum(not change.found.sides[0].has_interval for change in changes)
+    decided = [_decided(change, evidence, strict, looks) for change, evidence in tested]
     not_caught = [
         each for each, check in zip(tested, decided, strict=True) if check.passed or check.undecided
     ]
     checks = [each for each in found if isinstance(each, Check)] + decided
-    checks += [_decided(change, None, strict) for change in changes if not change.found.uncertainty]
+    checks += [_decided(change, None, strict, looks) for change in changes if not change.found.uncertainty]
     return Verdict(checks, list(_power_notes(not_caught, run.basis.n)))
 
 
@@ -88,6 +105,7 @@ def _look(
         *cells,
         *(m for m in means if m.kind == "mean" and len(m.conditions) > 1),
     ]
+    is_same_model = _identities(run, new) == _identities(baseline, old) != {None}
     for place in places:
         sides = by_seed(run, new, place), by_seed(baseline, old, place)
         where = Condition(place.name, 0) if isinstance(place, Mean) else place
@@ -97,13 +115,19 @@ def _look(
             found = difference(_as_watched(sides[0], metric), _as_watched(sides[1], metric), key)
             if found and (found.uncertainty or metric.class_name):
                 lost_from = _lost_from(key, *cells[where]) if where is place else 0
-                yield _Change(check, metric, found, _shift(*sides, key), where is not place, lost_from)
+                shift, is_same = _shift(*sides, key), is_same_model and abs(found.value) < NEGLIGIBLE
+                yield _Change(check, metric, found, shift, where is not place, lost_from, is_same)
             elif found and found.sides[0].groups < FEWEST_GROUPS:
                 yield replace(
                     check, message=f"cannot be tested on fewer than {FEWEST_GROUPS} groups of images"
                 )
             else:
                 yield check
+
+
+def _identities(results: Results, method: str) -> set[object]:
+    """What tells a method's models, each at its threshold, from any others; None where that is not known."""
+    return {model.identity and (model.identity, model.threshold) for model in results.methods.get(method, [])}
 
 
 def _as_watched(side: BySeed, metric: MetricInfo) -> BySeed:
@@ -124,11 +148,17 @@ def _plain_failures(
     if len(ours) < len(theirs):
         message = f"has {len(ours)} seed(s) in the run but {len(theirs)} in the baseline"
         yield Check.incomplete(method, condition, message)
-    collapses = [cell.collapse for cell in ours if cell.collapse]
-    if len(collapses) / len(ours) > fmean(bool(cell.collapse) for cell in theirs):
-        seeds = f" in {len(collapses)} of {len(ours)} seeds" if len(ours) > 1 else ""
-        message = f"has collapsed{seeds}: {listing(dict.fromkeys(collapses))}, unlike the baseline"
-        yield Check("collapse", method, *condition, None, False, message)
+    now, before = (fmean(bool(cell.collapse) for cell in side) for side in (ours, theirs))
+    if now > before and not condition.is_clean:  # there any collapse fails, with or without a baseline
+        yield Check("collapse", method, *condition, None, False, f"{collapse_in(ours)}, unlike the baseline")
+
+
+def collapse_in(seeds: Sequence[CellResult]) -> str | None:
+    """How any of a method's seeds have collapsed under one condition; None if none has."""
+    if not (collapses := [cell.collapse for cell in seeds if cell.collapse]):
+        return None
+    share = f" in {len(collapses)} of {len(seeds)} seeds" if len(seeds) > 1 else ""
+    return f"has collapsed{share}: {listing(dict.fromkeys(collapses))}"
 
 
 def _lost_from(key: str, ours: Sequence[CellResult], theirs: Sequence[CellResult]) -> float:
@@ -152,22 +182,27 @@ def _shift(ours: BySeed, theirs: BySeed, key: str) -> Difference | None:
     return difference(first, second, key)
 
 
-def _decided(change: _Change, evidence: Evidence | None, strict: bool) -> Check:
+def _decided(change: _Change, evidence: Evidence | None, strict: bool, looks: int) -> Check:
     """The check of a change. There is no evidence where its class is too rare for a test."""
     found, tolerance, p = change.found, change.check.limit or 0, evidence.p if evidence else None
     worsening = change.metric.worse_sign * found.value
-    bound = max(change.metric.worse_sign * end for end in ends) if (ends := found.interval) else None
-    bound = 0.0 if found.unchanged else bound
-    beyond = worsening > tolerance + NEGLIGIBLE
-    failed = change.lost_from >= _FEWEST_FOUND or (beyond and p is not None and p < ALPHA)
+    size = evidence.size if evidence else worsening
+    bound = 0.0 if change.is_same_model else found.largest(change.metric.worse_sign)
+    beyond = size > tolerance + NEGLIGIBLE
+    is_significant, is_clear = p is not None and p < ALPHA, change.is_clearly_worse(looks)
+    failed = change.lost_from >= _FEWEST_FOUND or (beyond and (is_significant or is_clear))
     unbounded = strict and (bound is None or bound > tolerance)
     undecided = not failed and (beyond or change.lost_from > 0 or unbounded)
 
     words = "no change" if abs(worsening) < NEGLIGIBLE else f"better by {-worsening:.4f}"
-    if worsening >= NEGLIGIBLE:
+    if beyond and worsening <= tolerance + NEGLIGIBLE:
+        words = f"the median seed is worse by {size:.4f}, beyond the tolerance of {tolerance:g}"
+    elif worsening >= NEGLIGIBLE:
         words = f"worse by {worsening:.4f}, {'beyond' if beyond else 'within'} the tolerance of {tolerance:g}"
     if change.lost_from:
         words += "; the class is lost" + (" in some seeds" if found.first else "")
+    elif is_clear and not is_significant:
+        words += ", which is clear even from so few cases"
     elif beyond and p is not None:
         words += f"{'' if failed else ', but that may be noise'} (p = {p:.2g})"
     if undecided and min(theirs := found.seeds[1]) <= found.first <= max(theirs) and len(theirs) > 1:
@@ -209,5 +244,5 @@ def _power_notes(tested: Sequence[tuple[_Change, Evidence]], images: int) -> Ite
     ]:
         yield (
             f"Seeds vary more than test sets do in {listing(dict.fromkeys(swamped))}. There a worsening "
-            "is caught only if it is beyond the spread of the baseline's seeds."
+            "is caught only if it is well beyond the spread of the seeds."
         )

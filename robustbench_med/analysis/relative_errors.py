@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from robustbench_med.analysis.means import Mean, mean_of_all
 from robustbench_med.analysis.results import ModelResults, Results
 from robustbench_med.core.conditions import CLEAN, Condition
 from robustbench_med.core.errors import listing, warn
 from robustbench_med.core.storage import Record, package_toml
-from robustbench_med.metrics.intervals import NEGLIGIBLE
+from robustbench_med.metrics.intervals import bounds_of_difference
 
 RATIOS = ("corruption_error", "relative_corruption_error", "be", "rbe")
 _STEADY_DENOMINATOR = 0.015
@@ -28,7 +30,8 @@ class Yardsticks:
     """The errors that ratios divide by: those of the method or model `against`, and AlexNet's."""
 
     def __init__(self, results: Results, against: str | None) -> None:
-        self._official = results.basis.official
+        # AlexNet's errors are of all the classes, so they are no yardstick for an operating point.
+        self._official = "" if results.has_thresholds else results.basis.official
         method, names = (
             results.method_named(against or ""),
             (against, "+".join([against or "", *results.views])),
@@ -58,7 +61,7 @@ class Yardsticks:
         if ours is None or not theirs:
             return {}
         ratios = {"corruption_error": ours / theirs}
-        if our_clean is not None and their_clean is not None and theirs - their_clean > NEGLIGIBLE:
+        if our_clean is not None and their_clean is not None and _clearly_loses(self._models, severities):
             ratios["relative_corruption_error"] = (ours - our_clean) / (theirs - their_clean)
         return ratios
 
@@ -75,6 +78,23 @@ class Yardsticks:
             "rbe": (ours - our_clean) / their_loss,
             "rbe_unstable": their_loss < _STEADY_DENOMINATOR,
         }
+
+
+def _clearly_loses(models: Sequence[ModelResults], severities: Sequence[Condition]) -> bool:
+    """Whether models are less accurate under these conditions than on clean images, by more than noise.
+
+    A ratio to a loss that may be 0 can have any size and either sign. Only saved figures are used, so that a
+    report is the same from a results.csv.
+    """
+    sides = []
+    for conditions in ([CLEAN], severities):
+        cells = [model.cells[condition] for model in models for condition in conditions]
+        if not all("accuracy" in cell.intervals for cell in cells):
+            return False
+        figures = [(cell.values["accuracy"], *cell.intervals["accuracy"]) for cell in cells]
+        accuracy, low, high = np.array(figures).mean(axis=0).tolist()
+        sides.append((accuracy, (low, high)))
+    return bounds_of_difference(*sides)[0] > 0
 
 
 def _error(models: Sequence[ModelResults], conditions: Sequence[Condition], metric: str) -> float | None:

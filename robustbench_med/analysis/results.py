@@ -71,6 +71,9 @@ class ModelResults(Record):
     cells: dict[StoredCondition, CellResult]
     weights: str | None = None
     training: str | None = Field(default=None, exclude=True)  # see `ModelRecord.training`
+    identity: str | None = Field(
+        default=None, exclude=True
+    )  # its weights or, if imported, its place in a run
     settings: dict[str, Any] = Field(default={})  # empty if it was not trained here
     seen_corruptions: tuple[str, ...] = ()
     adapted: bool = False  # see `ModelRecord`
@@ -148,6 +151,7 @@ class Results(Record):
     runs: tuple[Provenance, ...] = ()  # none if the results were read from a results.csv
     views: tuple[str, ...] = ()  # the names of those that this command applied
     notes: tuple[str, ...] = ()  # what views have done to the predictions
+    input_caveats: tuple[str, ...] = ()  # what is doubtful about the data, the models or the views' fits
     subgroups: dict[str, "Results"] = Field(default={}, exclude=True)  # the same models on each one's images
     rests: dict[str, "Results"] = Field(default={}, exclude=True)  # and on all the other images
 

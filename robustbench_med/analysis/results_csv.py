@@ -39,6 +39,7 @@ _TEXTS = (
     "seen_corruptions",
     "classes",
     "notes",
+    "caveats",
     "against",
     "lead_among",
 )
@@ -56,6 +57,7 @@ def results_csv(analysis: Analysis) -> bytes:
     shared |= {"classes": json.dumps(basis.classes, ensure_ascii=False), "against": analysis.against or ""}
     shared |= {
         "notes": " ".join(results.caveats),
+        "caveats": json.dumps(results.input_caveats, ensure_ascii=False),
         "lead_among": json.dumps(analysis.methods, ensure_ascii=False),
     }
     shared |= {} if basis.task == DEFAULT_TASK.name else {"task": basis.task}
@@ -92,6 +94,7 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     for row in rows:
         by_model.setdefault((row["method"], row["seed"]), []).append(row)
     first = rows[0]
+    caveats = [_json(row["caveats"] or "[]", list, f"{path}: caveats") for row in rows]
     notes = (row["notes"].replace(ADAPTED_NOTE, "").strip() for row in rows)  # that one follows the methods
     results = Results(
         basis=Basis(
@@ -104,6 +107,7 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
         conditions=tuple(in_reading_order([row["condition"] for row in rows])),
         models=tuple(_model(own, metrics, others, path) for own in by_model.values()),
         notes=tuple(dict.fromkeys(filter(None, notes))),
+        input_caveats=tuple(dict.fromkeys(str(caveat) for own in caveats for caveat in own)),
     )
     against = {row["against"] for row in rows}
     return results, _leads(rows, results, path), (against.pop() or None) if len(against) == 1 else None

@@ -1,6 +1,5 @@
 """Results as the rows that JSON, DataFrames and results.csv have. The keys are part of the contract."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from robustbench_med.analysis.results import Figures, ModelResults, Results, in_
 from robustbench_med.analysis.subgroups import SubgroupCell, subgroup_cells
 from robustbench_med.analysis.summaries import Summary
 from robustbench_med.core.conditions import SWEEP, Condition
+from robustbench_med.core.console import quietly
 from robustbench_med.core.errors import warn
 from robustbench_med.metrics.registry import MetricInfo
 
@@ -90,7 +90,7 @@ def for_each_part(results: Results, rows_of: Callable[[Results], list[Row]]) -> 
     rows = rows_of(results)
     if not results.subgroups:
         return rows
-    with warnings.catch_warnings(action="ignore"):  # all was said of the whole
+    with quietly():  # all was said of the whole
         parts = [
             row | {"subgroup": name} for name, part in results.subgroups.items() for row in rows_of(part)
         ]

@@ -8,8 +8,9 @@ from pathlib import Path
 from robustbench_med.analysis.analysis import Analysis, analyse
 from robustbench_med.analysis.external import by_test_set, external_of, name_of
 from robustbench_med.analysis.means import warn_of_unshared
-from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins, warn_of_collapse
+from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins
 from robustbench_med.analysis.presentation import Choices
+from robustbench_med.analysis.remarks import say_input_caveats, warn_of_collapse
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.results_csv import read_results_csv
 from robustbench_med.core.conditions import CLEAN
@@ -103,6 +104,9 @@ def read_analysis(
         _warn_of_untested(analysis, file, names, against)
         analysis = _presented(analysis, names, choices)
     for caveat in analysis.results.caveats if file else ():
+        note(caveat)
+    say_input_caveats([analysis.results])
+    for caveat in (own for external in analysis.external for own in external.caveats):
         note(caveat)
     warn_of_unshared(analysis.results)
     return analysis

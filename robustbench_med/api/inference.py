@@ -19,6 +19,7 @@ from robustbench_med.api.keywords import (
     views_of,
 )
 from robustbench_med.compute.devices import pick_device
+from robustbench_med.core.caveats import each_caveat_once
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import many
 from robustbench_med.evaluation.calibrate import calibrate_command
@@ -27,7 +28,7 @@ from robustbench_med.evaluation.prepare import prepare_command
 from robustbench_med.evaluation.stored import evaluate_sweep
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import Classifier, Origin
-from robustbench_med.models.foreign.classifier import restored_afterwards
+from robustbench_med.models.foreign.modules import restored_afterwards
 from robustbench_med.records.inference import DEFAULT_DRAWS
 
 AnyModel = PathLike | Classifier | nn.Module
@@ -57,7 +58,7 @@ def evaluate(
     suite: PathLike | Iterable[PathLike] = (),
     backend: str = "torch",
     rng: str | None = None,
-    split: str = "test",
+    split: str | None = None,
     seed: int = 0,
     limit: int | None = None,
     size: int | None = None,
@@ -75,6 +76,7 @@ def evaluate(
     task: str | None = None,
     masks: PathLike | None = None,
     uncertain: str | None = None,
+    blank: str | None = None,
     skip_unreadable: bool = False,
     readout: str = "mean",
     sampler: str = "ddim",
@@ -93,6 +95,7 @@ def evaluate(
     std: Sequence[float] | None = None,
     outputs: str | None = None,
     trust: bool = False,
+    accept_class_order: bool | None = None,
     name: str | None = None,
     train_seed: int | Iterable[int] | None = None,
     transform: str | Callable[..., object] | None = None,
@@ -120,6 +123,8 @@ def evaluate(
             N×C×H×W images to N×classes logits or probabilities; or a list of those, or a dict by name.
             A module is run in eval mode, and then left on its device and in its mode.
         data: a folder, label table, .npz file or dataset name. A checkpoint's own data by default.
+        split: by default the test split of a model's own data, or of data that brings a split, and all the
+            images of any other data.
         name: in the results; that of the file or class by default. Models that share it are one method.
         transform: a module's own pipeline from a PIL image to a tensor: a Compose, or FILE.py:NAME.
     """
@@ -129,6 +134,7 @@ def evaluate(
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         stack.enter_context(restored_afterwards([each.model for each in models]))
+        stack.enter_context(each_caveat_once())
         evaluated = evaluate_sweep(prepare_command(models, keywords), folder, overwrite, views, many(keep))
     assert evaluated is not None
     return data_frame(evaluated.rows)

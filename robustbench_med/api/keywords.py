@@ -49,6 +49,7 @@ class DataKeywords(TypedDict, total=False):
     task: Literal["classification", "multi-label", "segmentation"] | None
     masks: PathLike | None
     uncertain: Literal["ignore", "absent", "present"] | None
+    blank: Literal["absent", "unknown"] | None
     skip_unreadable: bool
 
 
@@ -73,6 +74,7 @@ class ModelKeywords(DataKeywords, total=False):
     classes: Sequence[str] | None
     outputs: str | None
     trust: bool
+    accept_class_order: bool
     check_against: PathLike | None
     tta: str | None
     mc_dropout: int | None

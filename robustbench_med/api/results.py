@@ -11,15 +11,18 @@ from robustbench_med.analysis import gate as gating
 from robustbench_med.analysis.checks import Verdict
 from robustbench_med.analysis.commands import compare_runs, ensemble_runs, summarise_runs
 from robustbench_med.analysis.errors import DEFAULT_TOP, list_errors
-from robustbench_med.analysis.measure import check_has_cells, measure, say_caveats
+from robustbench_med.analysis.measure import check_has_cells, measure
 from robustbench_med.analysis.presentation import Choices
+from robustbench_med.analysis.remarks import say_caveats
 from robustbench_med.analysis.rows import result_rows
 from robustbench_med.analysis.sources import read_against_baseline, read_analysis
 from robustbench_med.api.keywords import PathLike, Runs, ViewKeywords, data_frame, run_sources, views_of
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import many
-from robustbench_med.reports.verdict import write_verdict
+from robustbench_med.data.spec import Blank
+from robustbench_med.reports.verdict import verdict_files
 from robustbench_med.runs.cell_file import cell_table
+from robustbench_med.runs.predictions import FileOptions
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import open_runs
 from robustbench_med.views.ensemble import DEFAULT_NAME
@@ -53,9 +56,17 @@ class LoadedRun(Run):
         return f"<run {self.path}: {len(self.manifest.planned)} cells of {self.manifest.protocol.n:,} images>"
 
 
-def load_run(path: PathLike, *, ordinal: bool = False) -> LoadedRun:
-    """Open a run folder or a predictions file. `ordinal` says that a file's classes are grades, in order."""
-    run, *others = open_runs([path], files=True, ordinal=ordinal)
+def load_run(
+    path: PathLike, *, ordinal: bool = False, group_column: str | None = None, blank: Blank | None = None
+) -> LoadedRun:
+    """Open a run folder or a predictions file.
+
+    Args:
+        ordinal: a file's classes are grades, in the order of its columns.
+        group_column: a file's column of lesions or patients, or `none`.
+        blank: what an empty cell in a finding's labels means: `absent` or `unknown`.
+    """
+    run, *others = open_runs([path], files=True, options=FileOptions(ordinal, group_column, blank))
     if others and Path(path).is_dir():
         raise InputError(f"{path} is a study, with a run per seed. Load one, such as {run.path}.")
     if others:
@@ -117,14 +128,13 @@ def gate(
 
     `tolerance`, `max` and `min` map metrics to numbers, as in `max={"ece": 0.05}`.
     """
-    rules = gating.Rules(
-        tolerance or {}, [*(max or {}).items()], [*(min or {}).items()], many(corruption), strict
-    )
-    verdict = gating.gate(
-        *read_against_baseline(run_sources(run), run_sources(baseline), views_of(views), rules.corruptions),
-        rules,
-    )
-    write_verdict(verdict, Path(junit) if junit else None, Path(markdown) if markdown else None)
+    with verdict_files(Path(junit) if junit else None, Path(markdown) if markdown else None) as write:
+        maxima, minima = ([*(limits or {}).items()] for limits in (max, min))
+        rules = gating.Rules(tolerance or {}, maxima, minima, many(corruption), strict)
+        sides = read_against_baseline(
+            run_sources(run), run_sources(baseline), views_of(views), rules.corruptions
+        )
+        write(verdict := gating.gate(*sides, rules))
     return verdict
 
 
@@ -144,13 +154,13 @@ def report(
     width: float | str | None = None,
     title: str | None = None,
     data_name: str | None = None,
-    gate: Verdict | PathLike | None = None,
+    gate: Verdict | PathLike | Iterable[Verdict | PathLike] | None = None,
     image: PathLike | Iterable[PathLike] = (),
     **views: Unpack[ViewKeywords],
 ) -> Path:
     """Write a report of runs, or of an earlier report's saved results, and give the path of its page.
 
-    `width` is in millimetres, and `gate` is what the function of that name returns.
+    `width` is in millimetres, and `gate` is what the function of that name returns, or a list of such.
     """
     options = dict(locals())
     from robustbench_med.reports.build import build_report  # it loads matplotlib

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from robustbench_med.api.keywords import PathLike, SplitKeywords, check_keywords
-from robustbench_med.core.keywords import given
+from robustbench_med.core.keywords import given, one_value_each
 from robustbench_med.training.recipe_file import load_recipe
 from robustbench_med.training.trainer import train_command
 
@@ -46,6 +46,9 @@ def train(
         **data_options,
     }
     train_command(
-        load_recipe(os.fspath(recipe), {**(set or {}), **own}), os.fspath(data), Path(out), keywords
+        load_recipe(os.fspath(recipe), one_value_each([*(set or {}).items(), *own.items()])),
+        os.fspath(data),
+        Path(out),
+        keywords,
     )
     return Path(out)

@@ -31,7 +31,7 @@ from robustbench_med.cli import (
     summary,
     train,
 )
-from robustbench_med.core.errors import InputError, LostRankError, RobustmedWarning, is_out_of_memory
+from robustbench_med.core.errors import InputError, LostRankError, is_out_of_memory
 from robustbench_med.core.version import __version__
 
 _RESUME = "Finished work is kept: run the same command to resume."
@@ -59,12 +59,11 @@ class _Commands(click.Group):
             raise click.exceptions.Exit(0) from None
 
     def invoke(self, ctx: click.Context) -> Any:
-        from robustbench_med.core.console import notes_on_stderr
+        from robustbench_med.core.console import notes_on_stderr, show_warning
 
         try:
             with warnings.catch_warnings(), notes_on_stderr():
-                warnings.simplefilter("always", RobustmedWarning)
-                warnings.showwarning = _show_warning
+                warnings.showwarning = lambda message, *_, **__: show_warning(message)  # of libraries
                 return super().invoke(ctx)
         except (click.UsageError, click.exceptions.Exit):
             raise
@@ -82,7 +81,7 @@ class _Commands(click.Group):
             _stop(f"{error}. {_RESUME}", 130)
         except Exception as error:
             if is_out_of_memory(error):
-                _stop("Error: the device is out of memory. Lower the batch size, or use --device cpu.", 2)
+                _stop("Error: memory has run out. Free some, or lower the batch size or --size.", 2)
             _stop(f"{traceback.format_exc()}Error: this is a fault in robustmed, not in your input.", 70)
 
 
@@ -109,12 +108,6 @@ def _stop(message: str, code: int) -> NoReturn:
     with suppress(OSError):
         click.echo(message, err=True)
     raise click.exceptions.Exit(code)
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    from robustbench_med.core.console import note
-
-    note(f"Warning: {message}", "yellow")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

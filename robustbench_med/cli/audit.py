@@ -6,7 +6,9 @@ from typing import Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import Command
 from robustbench_med.cli.output import print_json, print_table
+from robustbench_med.cli.streams import echo
 from robustbench_med.core.errors import InputError, listing
 
 _FINDINGS = {
@@ -17,7 +19,7 @@ _FINDINGS = {
 }
 
 
-@click.command("audit")
+@click.command("audit", cls=Command)
 @click.argument("path", required=False)
 @click.option("--data", "location", metavar="PATH", help="In place of the argument, as in other commands.")
 @options.splitting_options
@@ -34,6 +36,8 @@ def command(
     from robustbench_med.data.dataset import open_dataset
     from robustbench_med.data.spec import DataSpec, data_options
 
+    if location and path and not Path(location).resolve().is_relative_to(Path(path).resolve()):
+        raise InputError(f"The data is named twice, as {path} and as --data {location}. Give one.")
     if not (location := location or path):
         raise InputError("Name the data: robustmed audit PATH")
     settings["skip_unreadable"] = True
@@ -51,15 +55,17 @@ def command(
     counts = found["counts"]
     rows = [[name, *(str(split[name]) for split in counts.values())] for name in next(iter(counts.values()))]
     split = "its own split" if found["own_split"] else "split by robustmed"
-    title = f"{found['name']}: {found['images']:,} images in {found['groups']:,} groups, {split}"
+    groups = "" if found["groups_across_splits"] is None else f" in {found['groups']:,} groups"
+    title = f"{found['name']}: {found['images']:,} images{groups}, {split}"
     print_table(title, ["Class", *counts], rows, left=1)
     for key, label in _FINDINGS.items():
+        if found[key] is None:
+            echo(f"{label}: unknown, since no lesion or patient is known")
+            continue
         shown = listing((f"({listing(ids, 4)})" for ids in found[key]), 5)
-        click.echo(f"{label}: {len(found[key]):,} {shown}".rstrip())
+        echo(f"{label}: {len(found[key]):,} {shown}".rstrip())
     for key in filter(found.__contains__, ("missing_masks", "wrongly_sized_masks", "empty_masks")):
-        click.echo(
-            f"{key.replace('_', ' ').capitalize()}: {len(found[key]):,} {listing(found[key], 5)}".rstrip()
-        )
-    click.echo(f"Missing or unreadable images: {len(found['unreadable']):,}")
+        echo(f"{key.replace('_', ' ').capitalize()}: {len(found[key]):,} {listing(found[key], 5)}".rstrip())
+    echo(f"Missing or unreadable images: {len(found['unreadable']):,}")
     for problem in found["unreadable"].values():
-        click.echo(f"  {problem}")
+        echo(f"  {problem}")

@@ -6,9 +6,11 @@ from typing import Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import Command
+from robustbench_med.cli.streams import echo
 
 
-@click.command("calibrate")
+@click.command("calibrate", cls=Command)
 @click.option("--model", required=True, metavar="MODEL")
 @click.option(
     "--out", required=True, type=Path, metavar="CKPT|FILE.json", help="A checkpoint's copy, or a small file."
@@ -28,4 +30,4 @@ def command(model: str, out: Path, method: str, overwrite: bool, **settings: Any
     from robustbench_med.evaluation.calibrate import calibrate_command
 
     if temperature := calibrate_command(model, out, method, overwrite, settings).temperature:
-        click.echo(f"Temperature: {temperature:.6g}. Divide the logits by it.")
+        echo(f"Temperature: {temperature:.6g}. Divide the logits by it.")

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import Command
 from robustbench_med.cli.output import print_json, print_table
+from robustbench_med.cli.streams import echo
 
 if TYPE_CHECKING:
     from robustbench_med.analysis.results import Results
     from robustbench_med.analysis.rows import Row
 
 
-@click.command("compare")
+@click.command("compare", cls=Command)
 @click.argument("runs", nargs=-1, required=True, type=Path, metavar="RUN...")
 @click.option("--against", metavar="METHOD", help="Compare the others with this one. Default: every pair.")
 @click.option(
@@ -48,12 +50,12 @@ def command(
         return
     by_part = {name: [row for row in rows if row.get("subgroup") == name] for name in results.parts}
     for name, own in by_part.items():
-        click.echo(f"{name} ({results.parts[name].basis.n:,} images)\n" if name else "", nl=False)
+        echo(f"{name} ({results.parts[name].basis.n:,} images)\n" if name else "", nl=False)
         _print_overview(results.parts[name], own, against)
         if in_full or metric or corruption:
             _print_pairs(results, own)
     if not (in_full or metric or corruption):
-        click.echo("For each pair and condition, with intervals, add --all, --metric or --corruption.")
+        echo("For each pair and condition, with intervals, add --all, --metric or --corruption.")
 
 
 def _print_overview(results: "Results", rows: Sequence["Row"], against: str | None) -> None:
@@ -103,7 +105,7 @@ def _print_overview(results: "Results", rows: Sequence["Row"], against: str | No
         f"Each method, and in brackets its difference from {reference}", header, lines, left=len(header)
     )
     marks = ["* significant at 5%", "? too few seeds to tell"]
-    click.echo(
+    echo(
         "; ".join([*marks, *(["† predicts nearly one class under some condition"] if collapsed else [])])
         + ".\n"
     )

@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import Command
 from robustbench_med.core.errors import InputError
 
 if TYPE_CHECKING:
     from robustbench_med.corruptions.suites import Plan
 
 
-@click.command("corrupt")
+@click.command("corrupt", cls=Command)
 @click.argument("image", required=False, type=Path)
 @click.option("--data", metavar="PATH", help="Export a split of this data, in place of IMAGE's sheet.")
 @click.option("--out", required=True, type=Path, help="The sheet (.png), or the export's folder.")
-@options.split_option
+@click.option("--split", type=options.splits, default="test", help="The images to export.")
 @options.splitting_options
 @options.limit_option
 @options.condition_options

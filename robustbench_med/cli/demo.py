@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from robustbench_med.cli import evaluate, report, train
+from robustbench_med.cli.command import Command
 from robustbench_med.cli.options import overwrite_option
 
 # A network of 0.3 million weights, trained from scratch, so that nothing is downloaded.
@@ -14,7 +15,7 @@ _HEAD += " --set head_epochs=8 --set head_learning_rate=0.005"
 _CONDITIONS = "--corruption brightness,pixelate,jpeg --severity 1,3,5 --sigma 0.02,0.04"
 
 
-@click.command("demo")
+@click.command("demo", cls=Command)
 @click.option("--out", type=Path, default="demo", metavar="DIR", help="Gets the models, run and report.")
 @click.option("--data", default="synthetic", metavar="PATH", help="Your data, in place of drawn images.")
 @overwrite_option

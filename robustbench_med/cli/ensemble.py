@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import Command
 from robustbench_med.cli.output import print_results
 
 
-@click.command("ensemble")
+@click.command("ensemble", cls=Command)
 @click.argument("runs", nargs=-1, required=True, type=Path, metavar="RUN...")
 @click.option("--out", required=True, type=Path, metavar="RUN", help="The run folder. It may be a member's.")
 @click.option("--name", default="ensemble", help="Its name in the results.")

@@ -6,13 +6,14 @@ from typing import Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import Command
 from robustbench_med.cli.output import print_json, print_table
 
 _WORDS = ("label", "predicted")
 _PRINTED = 3  # rows of each model and condition
 
 
-@click.command("errors")
+@click.command("errors", cls=Command)
 @click.argument("run", type=Path)
 @click.option(
     "--out", required=True, type=Path, metavar="DIR", help="Gets errors.csv and the contact sheets."

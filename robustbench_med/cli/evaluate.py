@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import ManyModels
 from robustbench_med.cli.output import print_results, print_summary
 
 
-@click.command("evaluate", cls=options.ManyModels)
+@click.command("evaluate", cls=ManyModels)
 @options.model_options
 @options.sweep_options
 @options.views_without_metadata

@@ -7,10 +7,11 @@ from typing import Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import ManyModels
 from robustbench_med.cli.output import print_by_model, print_json
 
 
-@click.command("explain", cls=options.ManyModels)
+@click.command("explain", cls=ManyModels)
 @options.model_options
 @options.sweep_options
 @click.option("--show", type=click.IntRange(1, 40), default=4, metavar="N", help="Images in each figure.")

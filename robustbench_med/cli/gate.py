@@ -9,7 +9,9 @@ from typing import Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import Command
 from robustbench_med.cli.output import print_json
+from robustbench_med.cli.streams import echo
 
 Bounds = list[tuple[str, float]]
 
@@ -27,7 +29,21 @@ def _bounds(ctx: click.Context, param: click.Parameter, values: tuple[str, ...])
 _BOUND: dict[str, Any] = {"multiple": True, "callback": _bounds, "metavar": "METRIC=X"}
 
 
-@click.command("gate")
+class _Gate(Command):
+    """Where its options are refused, the files of an earlier verdict must not stand either."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        files = {option.name: Path(values[-1]) for option, values in self.values_in(args).items()}
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError:
+            from robustbench_med.reports.verdict import verdict_files
+
+            with verdict_files(files.get("junit"), files.get("markdown")):
+                raise
+
+
+@click.command("gate", cls=_Gate)
 @click.argument("run", nargs=-1, required=True, type=Path)
 @click.option("--baseline", multiple=True, type=Path, metavar="RUN", help="What RUN must not be worse than.")
 @click.option(
@@ -62,16 +78,16 @@ def command(
     """Exit with 1 if RUN is really worse than the baseline, or breaks a limit."""
     from robustbench_med.analysis.gate import Rules, gate
     from robustbench_med.analysis.sources import read_against_baseline
-    from robustbench_med.reports.verdict import as_text, write_verdict
+    from robustbench_med.reports.verdict import as_text, verdict_files
 
-    both = read_against_baseline(run, baseline, options.take_views(settings), corruption or ())
     tightest = {metric: min(x for name, x in tolerance if name == metric) for metric, _ in tolerance}
-    verdict = gate(*both, Rules(tightest, maxima, minima, corruption or (), strict))
-    write_verdict(verdict, junit, markdown)
+    with verdict_files(junit, markdown) as write:
+        both = read_against_baseline(run, baseline, options.take_views(settings), corruption or ())
+        write(verdict := gate(*both, Rules(tightest, maxima, minima, corruption or (), strict)))
     with suppress(BrokenPipeError):  # the verdict stands, however little of it is read
         if as_json:
             print_json({"passed": verdict.passed, **asdict(verdict)})
         else:
-            click.echo(as_text(verdict))
+            echo(as_text(verdict))
     if not verdict.passed:
         raise click.exceptions.Exit(1)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import click
 
+from robustbench_med.cli.command import Command
 from robustbench_med.cli.options import json_option
 from robustbench_med.cli.output import print_json, print_table
 
@@ -70,7 +71,7 @@ _KINDS: dict[str, Callable[[], dict[str, str]]] = {
 }
 
 
-@click.command("list")
+@click.command("list", cls=Command)
 @click.argument("kind", required=False, type=click.Choice(list(_KINDS)))
 @json_option
 def command(kind: str | None, as_json: bool) -> None:

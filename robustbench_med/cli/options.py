@@ -45,6 +45,12 @@ fit_options = _together(
     ),
 )
 
+blank_option = click.option(
+    "--blank",
+    type=click.Choice(["absent", "unknown"]),
+    help="What an empty cell in a finding's column means.",
+)
+
 data_options = _together(
     fit_options,
     click.option(
@@ -58,6 +64,7 @@ data_options = _together(
         type=click.Choice(["ignore", "absent", "present"]),
         help="A finding's -1. Default: ignore.",
     ),
+    blank_option,
     click.option("--ordinal", is_flag=True, default=None, help="The classes are grades: headline QWK."),
     click.option(
         "--grades", metavar="A,B,C", help="Ordinal classes, lowest first.", **comma_list(click.STRING)
@@ -125,7 +132,13 @@ condition_options = _together(
 )
 
 
-split_option = click.option("--split", type=click.Choice(["test", "val", "train", "all"]), default="test")
+splits = click.Choice(["test", "val", "train", "all"])
+split_option = click.option(
+    "--split",
+    type=splits,
+    help="The images to score. Default: the test split of the model's own data, or of data that brings a "
+    "split; all the images of any other data.",
+)
 limit_option = click.option(
     "--limit", type=click.IntRange(1), metavar="N", help="A fixed sample of N images."
 )
@@ -137,18 +150,6 @@ compute_options = _together(
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace what conflicts in --out.")
-
-
-class ManyModels(click.Command):
-    """Reads `--model a b` as `--model a --model b`, so that a shell pattern can name the models."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spread: list[str] = []
-        for arg in args:
-            if spread[-2:-1] == ["--model"] and not arg.startswith("-"):
-                spread.append("--model")
-            spread.append(arg)
-        return super().parse_args(ctx, spread)
 
 
 _diffusion_options = _together(
@@ -177,6 +178,12 @@ _foreign_options = _together(
     click.option("--classes", metavar="A,B,C", help="The names of its outputs.", **comma_list(click.STRING)),
     click.option(
         "--outputs", type=click.Choice(["logits", "probabilities"]), help="Default: found by a trial."
+    ),
+    click.option(
+        "--accept-class-order",
+        is_flag=True,
+        default=None,
+        help="Go on although the model's outputs fit the labels far better in another order.",
     ),
     click.option("--trust", is_flag=True, help="Run the code that a pickle or a checkpoint holds or names."),
 )

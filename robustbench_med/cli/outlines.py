@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import ManyModels
 
 
-@click.command("outlines", cls=options.ManyModels)
+@click.command("outlines", cls=ManyModels)
 @options.model_options
 @options.sweep_options
 @click.option("--show", type=click.IntRange(1, 40), default=8, metavar="N", help="Images in each picture.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-import click
+from robustbench_med.cli.streams import echo, results_stream
 
 if TYPE_CHECKING:
     from robustbench_med.analysis.results import Results
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def print_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2, allow_nan=False))
+    echo(json.dumps(value, indent=2, allow_nan=False))
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], left: int) -> None:
@@ -26,11 +26,11 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*row)
-    console = Console(width=10_000, markup=False, highlight=False, emoji=False)
+    console = Console(file=results_stream(), width=10_000, markup=False, highlight=False, emoji=False)
     with console.capture() as captured:  # rich itself would answer a closed pipe with exit code 1
         console.print(title, style="bold")
         console.print(table)
-    click.echo(captured.get(), color=console.is_terminal)
+    echo(captured.get(), color=console.is_terminal)
 
 
 def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -> None:
@@ -48,7 +48,7 @@ def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -
     if results.subgroups:
         _print_subgroups(all_rows, results)
     if results.has_thresholds:
-        click.echo(results.notes[-1])
+        echo(results.notes[-1])
 
 
 def _print_classes(rows: Sequence["Row"], results: "Results") -> None:
@@ -152,7 +152,7 @@ def print_summary(results: "Results", all_rows: Sequence["Row"]) -> None:
         named.sort(key=lambda row: models.index((row["model"], row["seed"])))
         print_by_model(named, ", by subgroup", {"cells": "Cells"}, _printed(results))
     if SWEEP in results.corruptions and len(results.corruptions) > 1:
-        click.echo(f"No mean over corruptions includes {SWEEP}.\n")
+        echo(f"No mean over corruptions includes {SWEEP}.\n")
     if len(results.models) > len(results.methods):
         _print_method_means(results)
 

@@ -6,10 +6,12 @@ from typing import Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import ManyModels
 from robustbench_med.cli.output import print_json, print_table
+from robustbench_med.cli.streams import echo
 
 
-@click.command("profile", cls=options.ManyModels)
+@click.command("profile", cls=ManyModels)
 @options.model_options
 @click.option(
     "--batch-size", type=click.IntRange(1), default=32, metavar="N", help="For throughput and memory."
@@ -41,7 +43,7 @@ def command(models: tuple[str, ...], out: Path | None, as_json: bool, **settings
     ]
     header = ["Model", "Latency, ms", "Images/s", "GFLOPs", "Parameters, M", "Peak memory, MB"]
     print_table(f"{costs[0].device}, {costs[0].precision}", header, lines, left=1)
-    click.echo(f"Latency is for one image; throughput and memory are for batches of {costs[0].batch_size}.")
+    echo(f"Latency is for one image; throughput and memory are for batches of {costs[0].batch_size}.")
     if any(cost.gflops is None for cost in costs):
-        click.echo("ONNX Runtime's work can be timed, but not counted.")
-    click.echo(f"FLOPs are per image, by {FLOP_CONVENTION}.")
+        echo("ONNX Runtime's work can be timed, but not counted.")
+    echo(f"FLOPs are per image, by {FLOP_CONVENTION}.")

@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import Command
 
 
-@click.command("report")
+@click.command("report", cls=Command)
 @click.argument("sources", nargs=-1, required=True, type=Path, metavar="RUN...|REPORT|results.csv")
 @click.option("--out", required=True, type=Path, metavar="DIR", help="An earlier report there is replaced.")
 @click.option(
@@ -22,7 +23,13 @@ from robustbench_med.cli import options
 @click.option("--width", metavar="MM", help="Of tables and figures, in mm, cm, in or pt. Default: 122mm.")
 @click.option("--title", help="Of the page.")
 @click.option("--data-name", metavar="NAME", help="What to call the data.")
-@click.option("--gate", type=Path, metavar="FILE", help="Show this output of `gate --json` in the page.")
+@click.option(
+    "--gate",
+    multiple=True,
+    type=Path,
+    metavar="FILE",
+    help="Show this output of `gate --json` in the page. Repeat it for several gates, which must all pass.",
+)
 @click.option("--image", multiple=True, type=Path, metavar="PNG", help="Put a picture in the page.")
 @options.view_options
 def command(sources: tuple[Path, ...], out: Path, **settings: Any) -> None:

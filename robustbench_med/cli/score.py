@@ -1,18 +1,21 @@
 """`robustmed score`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
 from robustbench_med.cli import options
-from robustbench_med.cli.output import print_results
+from robustbench_med.cli.command import Command
+from robustbench_med.cli.output import print_json, print_results
 
 
-@click.command("score")
+@click.command("score", cls=Command)
 @click.argument("paths", nargs=-1, required=True, type=Path, metavar="PREDICTIONS...")
 @click.option("--bins", type=int, default=15, help="For the calibration errors. --out stores the choice.")
 @click.option("--ordinal", is_flag=True, help="The classes are grades, in column order: headline QWK.")
+@click.option("--group-column", metavar="NAME", help="The file's column of lesions or patients, or none.")
+@options.blank_option
 @click.option("--out", type=Path, metavar="RUN", help="Also store the predictions as a run folder.")
 @options.view_options
 @options.keep_option
@@ -25,6 +28,8 @@ def command(
     paths: tuple[Path, ...],
     bins: int,
     ordinal: bool,
+    group_column: str | None,
+    blank: Literal["absent", "unknown"] | None,
     out: Path | None,
     keep: tuple[str, ...] | None,
     overwrite: bool,
@@ -39,10 +44,22 @@ def command(
     """
     from robustbench_med.analysis.commands import score_sources
     from robustbench_med.analysis.rows import merged_rows
+    from robustbench_med.runs.predictions import FileOptions
 
     chosen_bins = None if ctx.get_parameter_source("bins") == click.core.ParameterSource.DEFAULT else bins
     scored = score_sources(
-        paths, options.take_views(settings), chosen_bins, ordinal, out, overwrite, keep or ()
+        paths,
+        options.take_views(settings),
+        chosen_bins,
+        FileOptions(ordinal, group_column, blank),
+        out,
+        overwrite,
+        keep or (),
     )
-    leading = min(scored, key=lambda results: results.basis.ordinal)  # QWK leads only if all have grades
-    print_results(merged_rows(scored), leading, as_json=as_json)
+    if as_json:
+        print_json(merged_rows(scored))
+        return
+    for task in dict.fromkeys(results.basis.task for results in scored):
+        of_task = [results for results in scored if results.basis.task == task]
+        leading = min(of_task, key=lambda results: results.basis.ordinal)  # QWK leads only if all have grades
+        print_results(merged_rows(of_task), leading, as_json=False)

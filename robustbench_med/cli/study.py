@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import Command
 from robustbench_med.cli.output import print_json, print_table
 from robustbench_med.core.errors import InputError
-from robustbench_med.core.keywords import given
+from robustbench_med.core.keywords import given, one_value_each
 
 if TYPE_CHECKING:
     from robustbench_med.studies.seed_plan import SeedPlan
 
 
-@click.command("study")
+@click.command("study", cls=Command)
 @click.argument("file", type=Path, metavar="FILE.toml")
 @click.option("--data", "location", metavar="PATH", help="Folder, table, .npz or name. Default: the file's.")
 @click.option("--out", type=Path, metavar="DIR", help="Gets the models, runs and report. Default: runs/FILE.")
@@ -68,7 +69,7 @@ def command(
     study = load_study(
         file,
         data=given(**data),
-        settings=dict(map(parse_setting, settings)),
+        settings=one_value_each(map(parse_setting, settings)),
         evaluate=given(split=split, limit=limit, rng=rng),
     )
     if (out := out or Path("runs", file.stem)).is_file():

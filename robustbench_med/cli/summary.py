@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from robustbench_med.cli import options
+from robustbench_med.cli.command import Command
 from robustbench_med.cli.output import print_json, print_summary
 
 
-@click.command("summary")
+@click.command("summary", cls=Command)
 @click.argument("runs", nargs=-1, required=True, type=Path, metavar="RUN...")
 @click.option("--against", metavar="METHOD", help="The method or model that mCE is relative to.")
 @options.view_options

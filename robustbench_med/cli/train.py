@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from robustbench_med.cli.command import Command
 from robustbench_med.cli.options import (
     compute_options,
     data_options,
@@ -12,10 +13,10 @@ from robustbench_med.cli.options import (
     plugin_option,
     splitting_options,
 )
-from robustbench_med.core.keywords import given
+from robustbench_med.core.keywords import given, one_value_each
 
 
-@click.command("train")
+@click.command("train", cls=Command)
 @click.argument("method", metavar="METHOD|RECIPE.toml")
 @click.option("--data", "location", required=True, metavar="PATH", help="Folder, label table, .npz or name.")
 @click.option("--out", required=True, type=Path, metavar="CKPT", help="The checkpoint file to write.")
@@ -54,9 +55,7 @@ def command(
     from robustbench_med.training.trainer import train_command
 
     load_plugins(plugin)
-    overrides = dict(map(parse_setting, settings)) | given(
-        epochs=epochs, input_size=input_size, backbone=backbone, encoder=encoder
-    )
-    recipe = load_recipe(method, overrides)
+    named = given(epochs=epochs, input_size=input_size, backbone=backbone, encoder=encoder)
+    recipe = load_recipe(method, one_value_each([*map(parse_setting, settings), *named.items()]))
     with joined() as ranks:
         train_command(recipe, location, out, keywords, ranks)

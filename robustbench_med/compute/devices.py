@@ -1,9 +1,9 @@
 """The device and the arithmetic that a network runs on."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from robustbench_med.core.errors import InputError, is_out_of_memory, unknown, warn
 
 PRECISIONS = ("fp32", "bf16")
+T = TypeVar("T")
 
 
 def pick_device(name: str) -> torch.device:
@@ -42,16 +43,26 @@ def check_precision(precision: str, device: torch.device) -> None:
                 raise InputError(f"{device_name(device)} has no bf16. Use --precision fp32.")
 
 
-def halved(batch_size: int, error: RuntimeError) -> int:
-    """The batch size to go on with after the device's memory has run out. Other errors are raised."""
+def halved(batch_size: int, error: Exception) -> int:
+    """The batch size to go on with after memory has run out. Other errors are raised."""
     if not is_out_of_memory(error):
         raise error
     if batch_size == 1:
         raise InputError(
-            "The device runs out of memory on a single image. Free it, or use --device cpu."
+            "The device runs out of memory on a single image. Free some, lower --size, or choose another "
+            "--device."
         ) from error
     warn(f"Out of device memory: going on with {batch_size // 2} images at a time.")
     return batch_size // 2
+
+
+def with_halving(work: Callable[[int], T], batch_size: int) -> T:
+    """Do work that takes a batch size, and start it again with half as many whenever memory runs out."""
+    while True:
+        try:
+            return work(batch_size)
+        except Exception as error:  # libraries have no common class for running out of memory
+            batch_size = halved(batch_size, error)
 
 
 def widest_float(device: torch.device) -> torch.dtype:

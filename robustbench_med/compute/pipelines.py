@@ -157,10 +157,10 @@ class Pipeline:
         return self
 
     def _check_not_random(self) -> None:
-        before = _generator_states()
+        before = generator_states()
         first, again = (np.asarray(self(trial_pictures()[0].copy())) for _ in range(2))
         differs = first.dtype != object and not np.array_equal(first, again, equal_nan=True)
-        if differs or _generator_states() != before:
+        if differs or generator_states() != before:
             raise InputError(
                 f"{self.label} draws random numbers, as a pipeline for training does. "
                 "Name the one that the model is validated with."
@@ -171,7 +171,7 @@ def _code_of(steps: tuple[Step, ...]) -> str:
     return code_digest([(step, getattr(step, "lambd", None)) for step in steps])
 
 
-def _generator_states() -> bytes:
+def generator_states() -> bytes:
     states = random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()  # noqa: NPY002
     return pickle.dumps(states)
 

@@ -1,6 +1,6 @@
 """The names of what is done to images: conditions, corruptions and the Gaussian sweep."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Annotated, NamedTuple
 
 from pydantic import PlainSerializer, PlainValidator
@@ -8,6 +8,7 @@ from pydantic import PlainSerializer, PlainValidator
 from robustbench_med.core.errors import unknown
 
 SWEEP = "gaussian_sweep"  # the corruption whose severity is σ
+_SMALLEST_FOR_BLUR = 64
 
 
 class Condition(NamedTuple):
@@ -50,6 +51,14 @@ class Condition(NamedTuple):
 
 
 CLEAN = Condition("clean", 0)
+
+
+def blur_caveat(conditions: Iterable[Condition], side: int) -> str | None:
+    """The caveat for blurs on images of this side, if they are so small that any blur is too strong."""
+    names = [condition.corruption for condition in conditions]
+    if side >= _SMALLEST_FOR_BLUR or not any(name.endswith("_blur") and "zoom" not in name for name in names):
+        return None
+    return f"Blurs are sized for 224 px, so at {side} px they are far stronger than published."
 
 
 def _from_key(stored: object) -> Condition:

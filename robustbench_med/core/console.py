@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from robustbench_med.core.errors import warnings_shown_by
+
 _logger = logging.getLogger("robustbench_med")
 
 
@@ -18,6 +20,7 @@ class _Stderr(Console):
 
 _stderr = _Stderr(stderr=True, markup=False, highlight=False, emoji=False)
 _prefixes: list[str | None] = [""]
+_on_stderr = [False]
 
 
 @contextmanager
@@ -32,28 +35,34 @@ def notes_prefixed(prefix: str | None) -> Iterator[None]:
 
 def note(message: str, style: str | None = None) -> None:
     """Log what is being done or was chosen, at the level INFO. `style` is for a terminal."""
-    if (prefix := _prefixes[-1]) is not None:
-        _logger.info("%s%s", prefix, message, extra={"style": style})
-
-
-class _Terminal(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        _stderr.print(record.getMessage(), style=getattr(record, "style", None), soft_wrap=True)
+    if (prefix := _prefixes[-1]) is None:
+        return
+    if _on_stderr[-1]:
+        _stderr.print(prefix + message, style=style, soft_wrap=True)
+    else:
+        _logger.info("%s%s", prefix, message)
 
 
 @contextmanager
 def notes_on_stderr() -> Iterator[None]:
-    """Show every note on stderr and nowhere else, as the command line does."""
-    handler, level, propagate = _Terminal(), _logger.level, _logger.propagate
-    _logger.addHandler(handler)
-    _logger.setLevel(logging.INFO)
-    _logger.propagate = False
+    """Print every note and warning, as the command line does, whatever a user's code does to `logging`."""
+    _on_stderr.append(True)
     try:
-        yield
+        with warnings_shown_by(show_warning):
+            yield
     finally:
-        _logger.removeHandler(handler)
-        _logger.setLevel(level)
-        _logger.propagate = propagate
+        _on_stderr.pop()
+
+
+def show_warning(message: object) -> None:
+    note(f"Warning: {message}", "yellow")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Drop our notes and warnings, during work whose every word is said elsewhere."""
+    with notes_prefixed(None), warnings_shown_by(lambda message: None):
+        yield
 
 
 @contextmanager
@@ -80,3 +89,8 @@ def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[
 def format_value(value: float | None) -> str:
     """A metric as tables and notes show it."""
     return "n/a" if value is None else f"{value:z.3f}"
+
+
+def is_quiet() -> bool:
+    """Whether notes are being dropped."""
+    return _prefixes[-1] is None

@@ -1,9 +1,17 @@
 """The error and the warning that users see, and helpers that word them."""
 
 import difflib
+import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+
+# As MPS, torch's CPU allocator, ONNX Runtime, C++, cuBLAS and cuDNN word it.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|(can't|cannot|failed to|unable to) allocate memory|not enough memory|bad.alloc"
+    r"|is smaller than requested bytes|_ALLOC_FAILED",
+    re.IGNORECASE,
+)
 
 
 class InputError(ValueError):
@@ -22,8 +30,36 @@ class RobustmedWarning(UserWarning):
     """The work goes on, but its result may not mean what the user expects."""
 
 
+def _issue_as_python_warning(message: str) -> None:
+    """Warn, even where a library has switched off all warnings, as some do when they are imported.
+
+    A filter that names `RobustmedWarning`, or a message, is the user's own choice, and it holds.
+    """
+    with warnings.catch_warnings():
+        warnings.filters = [
+            (action, text, category, module, line)
+            for action, text, category, module, line in warnings.filters
+            if action != "ignore" or text or module or category is RobustmedWarning
+        ]
+        warnings.warn(message, RobustmedWarning, stacklevel=3)
+
+
+_show_warning: list[Callable[[str], None]] = [_issue_as_python_warning]
+
+
+@contextmanager
+def warnings_shown_by(show: Callable[[str], None]) -> Iterator[None]:
+    """Pass our warnings to `show`, and not to Python's filters, which a user's code can change."""
+    _show_warning.append(show)
+    try:
+        yield
+    finally:
+        _show_warning.pop()
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, RobustmedWarning, stacklevel=2)
+    """Tell the user that the work goes on, but perhaps not as they expect. See also `caveat`."""
+    _show_warning[-1](message)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:
@@ -43,8 +79,9 @@ def unknown(kind: str, name: str, known: Iterable[str], see: str | None = None) 
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether a device has run out of memory. CUDA has a class for it; MPS only has words."""
-    return type(error).__name__ == "OutOfMemoryError" or "out of memory" in str(error)
+    """Whether memory has run out. Python and CUDA have classes for that; the others have only words."""
+    is_of_its_class = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return is_of_its_class or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def first_line(error: BaseException) -> str:

@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
+from robustbench_med.core.errors import InputError
+
 
 def given(**options: Any) -> dict[str, Any]:
     """The options that the user set."""
@@ -38,3 +40,12 @@ def comma_joined(items: Iterable[str]) -> str:
     """Items as a user would type them for `comma_split`, in a shell."""
     csv.writer(line := io.StringIO(), lineterminator="").writerow(items)
     return shlex.quote(line.getvalue())
+
+
+def one_value_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Settings by key. A key with two different values is an error, since one of them would be dropped."""
+    settings: dict[str, Any] = {}
+    for key, value in pairs:
+        if settings.setdefault(key, value) != value:
+            raise InputError(f"{key} is given twice, as {settings[key]} and as {value}. Give one.")
+    return settings

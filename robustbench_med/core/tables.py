@@ -26,6 +26,11 @@ ID_COLUMNS = (
     *("image_id", "id_code", "isic_id", "image", "image_name", "image_path"),
     *("file", "filename", "file_name", "path", "filepath", "file_path"),
 )
+# The names of a column of image ids. A later tier counts only where no column is in an earlier one.
+ID_TIERS = (ID_COLUMNS, ("id",), ("img_id", "image_index", "img", "img_name"))
+# Ways to write unknown, beyond those of `group_values`.
+PLACEHOLDERS = ("#n/a", "<na>", "n.a.", "missing", "-1", "-1.0")
+NO_GROUPS = "none"  # as --group-column
 _SEPARATORS = ",;\t|"
 _FORMULA = r"'*[=+\-@\t\r]"
 _HEADER_WITHIN = 30  # lines
@@ -40,12 +45,22 @@ def is_group_column(key: str) -> bool:
     return bool(re.fullmatch(r"pid|(group|lesion|patient|subject|case)_?(id|no\.?|nr\.?|num|number)?", key))
 
 
-def group_values(column: "pd.Series[str]") -> list[str]:
+def group_values(column: Iterable[str]) -> list[str]:
     """With "" where the group is not known, so that `NA` is not taken for one patient."""
     return [
         "" if value.lower() in ("na", "n/a", "nan", "null", "none", "unknown", "-", "?") else value
         for value in column
     ]
+
+
+def are_row_numbers(ids: Sequence[str]) -> bool:
+    """Whether image ids are just the numbers from 0, as the rows of a predictions file without ids get."""
+    return set(ids) == set(map(str, range(len(ids))))
+
+
+def known_values(values: Iterable[str]) -> list[str]:
+    """Ids of lesions or patients in lower case, with "" for any of the usual ways to write unknown."""
+    return ["" if value in PLACEHOLDERS else value for value in group_values(map(str.casefold, values))]
 
 
 def gist(name: str) -> object:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -10,17 +11,17 @@ from torch import Tensor
 
 from robustbench_med.compute.pixels import luminance
 from robustbench_med.compute.randomness import PerImageRandom
-from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
-from robustbench_med.core.errors import InputError, unknown, warn
+from robustbench_med.core.caveats import say_caveat
+from robustbench_med.core.conditions import CLEAN, SWEEP, Condition, blur_caveat
+from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.corruptions import noise, reference
-from robustbench_med.corruptions.custom import behaviour, source_digest
+from robustbench_med.corruptions.custom import behaviour, draws_by_channel, source_digest
 from robustbench_med.corruptions.extra import require
 from robustbench_med.corruptions.registry import REVISION, SEVERITIES, Operation, find
 
 BACKENDS = ("torch", "reference")
 _CPU_CHUNK = 4 * 224 * 224  # pixels at a time, so that intermediate results stay in the processor's cache
 _GPU_CHUNK = 128 * 224 * 224
-_SMALLEST_FOR_BLUR = 64
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,22 @@ class Corruptor:
     source: str | None = None  # the digest of a user's own code
     on_host: bool = False  # its work is on the CPU, wherever the images are
 
-    def identity(self) -> list[object]:
+    @cached_property
+    def keeps_one_channel(self) -> bool:
+        """Whether a grey image is one channel of its RGB result, since their mean would weaken the noise.
+
+        The published benchmarks do weaken it, and they stay as they are.
+        """
+        is_users_noise = self.operation and self.source and draws_by_channel(self.operation, self.level)
+        return self.condition.is_sweep or bool(is_users_noise)
+
+    def identity(self, channels: int) -> list[object]:
         """With `source`, all that determines the pixels, beside the images, their ids and the protocol."""
         if self.operation is None:
             return []
         level = behaviour(self.operation, self.level) if self.source else repr(self.level)
-        return [REVISION, *self.condition, level, *self.versions]
+        of_grey = ["one channel"] if channels == 1 and self.keeps_one_channel else []
+        return [REVISION, *self.condition, level, *self.versions, *of_grey]
 
     def apply(self, images: Tensor, ids: Sequence[str], seed: int, rng: str | None = None) -> Tensor:
         """Corrupt uint8 N×C×H×W images. Grey ones are corrupted as RGB and converted back."""
@@ -52,7 +63,12 @@ class Corruptor:
             part = slice(start, start + step)
             randomness = PerImageRandom((seed, *self.condition), ids[part], images.device, rng)
             rgb = self.operation(images[part].expand(-1, 3, -1, -1).contiguous(), self.level, randomness)
-            result[part] = rgb if images.shape[1] == 3 else luminance(rgb)
+            if images.shape[1] == 3:
+                result[part] = rgb
+            elif self.keeps_one_channel:
+                result[part] = rgb[:, 1:2]  # the green channel
+            else:
+                result[part] = luminance(rgb)
         return result
 
 
@@ -92,10 +108,5 @@ def check_size(corruptors: Sequence[Corruptor], side: int) -> None:
     for each in corruptors:
         if isinstance(each.operation, reference.Published):
             reference.check_size(each.condition.corruption, side)
-    names = [each.condition.corruption for each in corruptors]
-    blurs = (name.endswith("_blur") and "zoom" not in name for name in names)
-    if side < _SMALLEST_FOR_BLUR and any(blurs):
-        warn(
-            f"Blurs are sized for 224 px, so at {side} px they are far stronger than published. "
-            "Use larger images, or --size 224."
-        )
+    if too_strong := blur_caveat((corruptor.condition for corruptor in corruptors), side):
+        say_caveat(too_strong, "Use larger images, or --size 224.")

@@ -20,6 +20,7 @@ from robustbench_med.core.user_objects import code_digest
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES, Corruption, Op, Operation
 
 _RESERVED = ("clean", SWEEP, "mean")
+_ALIKE = 0.9  # the correlation of two channels that are changed by the same draws
 
 
 def register_corruption(levels: Sequence[Any]) -> Callable[[Op], Op]:
@@ -73,3 +74,13 @@ def behaviour(operation: Operation, level: Any) -> str:
     trial = torch.randint(256, (1, 3, 224, 224), generator=torch.Generator().manual_seed(0)).byte()
     result = operation(trial, level, PerImageRandom([], ["trial"], trial.device))
     return hashlib.sha256(result.numpy().tobytes()).hexdigest()
+
+
+def draws_by_channel(operation: Operation, level: Any) -> bool:
+    """Whether an operation gives each channel noise of its own, as against one shadow, stain or tint."""
+    ramp = torch.linspace(48, 208, 224).byte().expand(1, 3, 224, 224).contiguous()
+    first, second = (operation(ramp, level, PerImageRandom([], [name], ramp.device)) for name in "ab")
+    by_chance = (first.float() - second)[0].flatten(1)
+    if not (by_chance.std(dim=1) > 0).all():
+        return False
+    return bool(torch.corrcoef(by_chance).abs().min() < _ALIKE)

@@ -19,7 +19,7 @@ from robustbench_med.data.splits import check_validation_size
 
 
 def audit(data: Dataset) -> dict[str, Any]:
-    """Count and check a dataset. Each finding is a list of sets of image ids."""
+    """Count and check a dataset. Each finding is a list of sets of image ids, or None if it is unknown."""
     usable = data.rows("all").tolist()
 
     def sets(keys: Sequence[object]) -> list[list[int]]:
@@ -49,7 +49,10 @@ def audit(data: Dataset) -> dict[str, Any]:
             for split in ("train", "val", "test")
             if split in splits
         },
-        "groups_across_splits": named(sets(stated_groups), splits),
+        "groups_across_splits": named(sets(stated_groups), splits)
+        if any(map(any, data.group_columns))
+        else None,
+        "caveats": [*data.caveats, *filter(None, [data.leak])],
         "identical": named(identical),
         "identical_across_splits": named(identical, splits),
         "identical_with_conflicting_labels": named(identical, labels),

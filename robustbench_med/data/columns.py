@@ -8,19 +8,26 @@ from pathlib import Path
 import pandas as pd
 
 from robustbench_med.core import tables
-from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.caveats import caveat
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.groups import looks_like_bands
-from robustbench_med.data.findings import joined_columns, marks_in, warn_of_blanks
+from robustbench_med.core.tables import ID_TIERS, NO_GROUPS
+from robustbench_med.data.findings import (
+    doubtful_blanks,
+    joined_columns,
+    marks_in,
+    settled_blank,
+)
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.spec import Reading
 
 # A later tier counts only where no column is in an earlier one.
-ID_TIERS = (tables.ID_COLUMNS, ("id",), ("img_id", "image_index", "img", "img_name"))
 LABEL_TIERS = (
     ("label", "class", "dx", "diagnosis", "grade", "level", "target", "category"),
     ("diagnostic", "labels", "finding_labels"),
 )
-NO_GROUPS = "none"  # as --group-column
+_NO_FINDINGS = re.compile(r"(is_)?(sex|gender|male|female|fold|train|val|valid|test)")
 
 
 def _remembered(spec: Reading, option: str) -> str:
@@ -54,13 +61,15 @@ def load(path: Path, spec: Reading, *, labelled: bool = True) -> pd.DataFrame:
         own = [each for each in table.columns if tables.column_key(each) == tables.column_key(named_label)]
         is_finding = bool(own) and marks_in(table[own[0]]).notna().all()
         if is_finding or "," in named_label or not (named_label or keys & set().union(*LABEL_TIERS)):
-            table = _from_findings(table, roles, named_label, path)
+            table = _from_findings(table, roles, named_label, path, spec)
     elif labelled and spec.task != "segmentation" and not (named_label or keys & set(LABEL_TIERS[0])):
         table = _from_one_hot(table, roles, path)
     return table.rename(columns=tables.column_key)
 
 
-def _from_findings(table: pd.DataFrame, roles: set[str], named: str, path: Path) -> pd.DataFrame:
+def _from_findings(
+    table: pd.DataFrame, roles: set[str], named: str, path: Path, spec: Reading
+) -> pd.DataFrame:
     """Add a label column from those that are `named`, or else from all that hold only marks."""
     by_key = {tables.column_key(name): name for name in table.columns}
     marked = [
@@ -89,9 +98,24 @@ def _from_findings(table: pd.DataFrame, roles: set[str], named: str, path: Path)
         )
     if not findings:
         return table
-    warn_of_blanks(table[findings], path)
-    labelled = table.drop(columns=findings).assign(label=joined_columns(table, findings))
-    labelled.attrs["marks"] = findings
+    blank, outdated = spec.blank, []
+    if not named and (
+        others := [name for name in findings if _NO_FINDINGS.fullmatch(tables.column_key(name))]
+    ):
+        if not spec.by_revision_2:
+            raise InputError(
+                f"{path}: {listing(others)} has only 1 and 0, but seems to be no finding. List the findings: "
+                f"--label-column {shlex.quote(','.join(name for name in findings if name not in others))}"
+            )
+        outdated.append(f"{listing(others)} is a finding")
+    if spec.by_revision_2 and blank is None and doubtful_blanks(table, findings):
+        blank, outdated = "absent", [*outdated, "blank findings are absent"]
+    blank = settled_blank(table, findings, blank, path)
+    used = {*findings, *(name for key, name in by_key.items() if key in roles or tables.is_group_column(key))}
+    if left_out := [name for name in table.columns if name not in used]:
+        note(f"These columns of {path.name} are not taken for findings: {listing(left_out, len(left_out))}.")
+    labelled = table.drop(columns=findings).assign(label=joined_columns(table, findings, blank))
+    labelled.attrs.update(marks=findings, outdated=outdated)
     return labelled
 
 
@@ -163,16 +187,17 @@ def group_columns(table: pd.DataFrame, path: Path, spec: Reading) -> dict[str, S
     else:
         names = list(filter(tables.is_group_column, table.columns))
         if wanted and not spec.metadata:
-            warn(f"The model's data was grouped by '{wanted}', which {path.name} lacks. See --group-column.")
+            caveat(
+                f"The model's data was grouped by '{wanted}', which {path.name} lacks.", "See --group-column."
+            )
     found: dict[str, Sequence[str]] = {
         name: tables.group_values(table[name].str.casefold()) for name in names
     }
     if wanted != "group" and looks_like_bands(found.get("group", ())):
-        warn(
-            f"The column 'group' of {path.name} has only "
-            f"{listing(sorted(set(found['group']) - {''}))}, but is "
-            "taken for lesions or patients. If it is an age band or the like, pass --group-column "
-            f"{NO_GROUPS}."
+        caveat(
+            f"The column 'group' of {path.name} has only a few values, but is taken for lesions or patients.",
+            f"They are {listing(sorted(set(found['group']) - {''}))}. If it is an age band or the like, pass "
+            f"--group-column {NO_GROUPS}.",
         )
     return found
 

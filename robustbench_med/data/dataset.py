@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from robustbench_med.core.caveats import caveat, collected_caveats, say_caveat
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, unknown, warn
-from robustbench_med.core.groups import merge_groups
+from robustbench_med.core.errors import InputError, listing, unknown
+from robustbench_med.core.groups import merge_groups, say_if_patients_are_unknown
 from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import digest
+from robustbench_med.data import synthetic
 from robustbench_med.data.cache import DECODER_REVISION, CachedImages, cached_images
 from robustbench_med.data.classes import ModelClasses, settle_classes
 from robustbench_med.data.findings import rarest_findings, with_findings
@@ -26,13 +28,20 @@ from robustbench_med.data.patients import describe_groups, with_groups
 from robustbench_med.data.pixels import PixelRules, check_depth, needs_depth
 from robustbench_med.data.readers import read_source
 from robustbench_med.data.source import Source
-from robustbench_med.data.spec import DEFAULT_SIZE, PATH_KEYS, DataRecord, DataSpec, Reading, checked_size
+from robustbench_med.data.spec import (
+    DEFAULT_SIZE,
+    PATH_KEYS,
+    REVISION,
+    DataRecord,
+    DataSpec,
+    Reading,
+    checked_size,
+)
 from robustbench_med.data.splits import make_splits
 from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL, SEGMENTATION
 from robustbench_med.tasks.task import Targets, Task
 
 SPLITS = ("test", "val", "train", "all")
-_REVISION = 2  # of the rules for reading; see `DataRecord`
 
 
 @dataclass(frozen=True)
@@ -56,11 +65,18 @@ class Dataset:
     attributes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # see `Source`
     label_texts: Sequence[str] = ()  # as the source has them
     masks: Masks | None = None
+    caveats: Sequence[str] = ()  # on how it was read
+    leak: str | None = None  # the caveat on its split, if that puts a test image's patient into training
 
     @property
     def size(self) -> int:
         """The protocol size: the images' side or, if they are oblong, their shorter one."""
         return int(min(self.pixels.shape[-2:]))
+
+    @property
+    def channels(self) -> int:
+        """1 if every image is grey, and else 3."""
+        return int(self.pixels.shape[1])
 
     def check_square(self, user: str) -> None:
         """Refuse oblong images for something that would crop or distort them."""
@@ -88,6 +104,17 @@ class Dataset:
             rows = sorted(rows, key=lambda row: digest("limit", self.ids[row]))[:limit]
         return np.array(sorted(rows, key=self.ids.__getitem__), dtype=np.int64)
 
+    def with_caveat(self, sentence: str, details: str = "") -> "Dataset":
+        """Say a caveat, and give the dataset that holds it."""
+        say_caveat(sentence, details)
+        return replace(self, caveats=[*self.caveats, sentence])
+
+    def without(self, rows: NDArray[np.int64]) -> "Dataset":
+        """The dataset with these rows in no split. It is then no benchmark's official test set."""
+        splits = self.splits.copy()
+        splits[rows] = ""
+        return replace(self, splits=splits, record=self.record.model_copy(update={"official": None}))
+
     def images(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
         return np.ascontiguousarray(self.pixels[rows])
 
@@ -101,7 +128,9 @@ def open_dataset(
     """
     fit = fit or users_fit(spec.fit)
     try:
-        return _open(Reading(**dict(spec)), of_model, fit)
+        with collected_caveats() as caveats:
+            data = _open(Reading(**dict(spec)), of_model, fit)
+        return replace(data, caveats=caveats)
     except InputError as error:
         if re.search(r"--[a-z]|pip install|robustmed ", re.split(r"\. (?=[A-Z])", str(error))[-1]):
             raise
@@ -112,12 +141,17 @@ def _open(spec: Reading, of_model: ModelClasses | None, own: UsersFit | None) ->
     unmapped = read_source(spec)
     check_count(len(unmapped.ids), unmapped.name)
     source = with_groups(_for_its_task(unmapped, spec, of_model), spec)
-    note(f"{source.name}: {len(source.ids):,} images, from {source.origin}. {describe_groups(source)}")
+    note(
+        f"{source.name}: {len(source.ids):,} images, from {source.origin}. {describe_groups(source)}".strip()
+    )
+    if source.location != synthetic.NAME:
+        say_if_patients_are_unknown(source.groups, "See --metadata and --group-pattern.")
     classes, ordinal = source.classes or (), False
     if source.task is DEFAULT_TASK:
         if len(set(source.labels)) == 1:
-            warn(
-                f"Every image of {source.name} has the label '{source.labels[0]}'. Are these the true labels?"
+            caveat(
+                f"Every image of {source.name} has the label '{source.labels[0]}'.",
+                "Are these the true labels?",
             )
         classes, ordinal = settle_classes(source, spec, of_model)
     if own:
@@ -142,7 +176,8 @@ def _open(spec: Reading, of_model: ModelClasses | None, own: UsersFit | None) ->
     order = np.argsort(source.ids)
     split_digest = digest(splits[order].tolist())  # skipping an image moves no other to another split
     splits[list(cached.unreadable)] = ""
-    _warn_of_leak(groups, splits, source)
+    if leak := _leak_of(groups, splits, source):
+        say_caveat(leak, "`robustmed audit` lists them.")
 
     facts = [source.ids, source.labels, groups, source.splits or [""] * len(order), cached.stored.tolist()]
     facts += [masks.digests] if masks else []
@@ -159,7 +194,7 @@ def _open(spec: Reading, of_model: ModelClasses | None, own: UsersFit | None) ->
             official=source.official,
             split_digest=split_digest,
             skipped={source.ids[row]: reason for row, reason in cached.unreadable.items()},
-            revision=1 if outdated else _REVISION,
+            revision=(1 if spec.as_released else 2) if outdated else REVISION,
             fit=fit.key,
         ),
         task=source.task,
@@ -180,6 +215,7 @@ def _open(spec: Reading, of_model: ModelClasses | None, own: UsersFit | None) ->
         files=[source.root / path for path in source.paths] if source.root and source.paths else None,
         outdated=outdated,
         attributes=source.attributes,
+        leak=leak,
     )
 
 
@@ -242,19 +278,19 @@ def _decoded(source: Source, fit: Fit, spec: Reading) -> tuple[CachedImages, int
 def _report_unreadable(reasons: list[str], source: Source, skip: bool) -> None:
     problem = f"{len(reasons):,} of the {len(source.ids):,} images of {source.name} cannot be read"
     if reasons and skip:
-        warn(f"{problem}, and are left out: {listing(reasons, 3)}.")
+        caveat(f"{problem}, and are left out.", f"They are {listing(reasons, 3)}.")
     elif reasons:
         lines = "".join(f"\n  {reason}" for reason in reasons)
         raise InputError(f"{problem}:{lines}\nReplace them, or leave them out: --skip-unreadable")
 
 
-def _warn_of_leak(groups: Sequence[str], splits: NDArray[np.str_], source: Source) -> None:
+def _leak_of(groups: Sequence[str], splits: NDArray[np.str_], source: Source) -> str | None:
     names = np.array(groups)
     leaked = np.isin(names[splits == "test"], names[(splits == "train") | (splits == "val")])
-    if leaked.any():
-        split = "splitting by image" if source.splits is None else f"the split that {source.name} brings"
-        warn(
-            f"LEAK: {split} gives {leaked.sum():,} of {len(leaked):,} test images a copy, or another image "
-            "of their lesion or patient, in training or validation. That flatters results. "
-            "`robustmed audit` lists them."
-        )
+    if not leaked.any():
+        return None
+    split = "splitting by image" if source.splits is None else f"the split that {source.name} brings"
+    return (
+        f"LEAK: {split} gives {leaked.sum():,} of {len(leaked):,} test images a copy, or another image of "
+        "their lesion or patient, in training or validation. That flatters results."
+    )

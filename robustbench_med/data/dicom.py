@@ -3,6 +3,7 @@
 import io
 import struct
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,19 @@ _FAULTS = (AttributeError, RuntimeError, TypeError, EOFError, IndexError, Overfl
 
 def is_dicom(start: bytes) -> bool:
     return start[MAGIC_ENDS - 4 : MAGIC_ENDS] == b"DICM"
+
+
+def patient_id(path: Path) -> str:
+    """The PatientID in a file's header; empty if there is none. Decoding reports an unreadable file."""
+    with suppress(OSError), path.open("rb") as file:
+        if is_dicom(file.read(MAGIC_ENDS)):
+            with needs_extra("dicom", "A DICOM image"):
+                import pydicom
+            file.seek(0)
+            with suppress(pydicom.errors.InvalidDicomError, ValueError, *_FAULTS):
+                header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["PatientID"])
+                return str(header.get("PatientID") or "").strip()
+    return ""
 
 
 def dicom_pictures(data: bytes) -> tuple[Greys, Greys | None]:

@@ -9,16 +9,22 @@ from pathlib import Path
 import pandas as pd
 
 from robustbench_med.core import tables
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.classes import MAX_CLASSES, sorted_classes
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.data.source import Source
-from robustbench_med.data.spec import Reading
+from robustbench_med.data.spec import Blank, Reading
 from robustbench_med.metrics.findings import UNKNOWN
 from robustbench_med.tasks import MULTI_LABEL
-from robustbench_med.tasks.multi_label import joined_label, marks_of
+from robustbench_med.tasks.multi_label import NOT_LABELLED, joined_label, marks_of
 
 _NONE = ("no_finding", "no_findings", "none", "ignore")  # the last is for --map-labels
+_OF_CHEXPERT = {
+    *("enlarged_cardiomediastinum", "cardiomegaly", "lung_opacity", "lung_lesion", "edema", "consolidation"),
+    *("pneumonia", "atelectasis", "pneumothorax", "pleural_effusion", "pleural_other", "fracture"),
+    *("support_devices", "no_finding"),
+}
 _MARKS: dict[object, int] = {1: 1, 0: 0, "": 0, -1: UNKNOWN, "true": 1, "false": 0}
 
 
@@ -28,18 +34,35 @@ def marks_in(column: "pd.Series[str]") -> "pd.Series[float]":
     return column.map({text: _MARKS.get(gist) for text, gist in gists.items()}).astype(float)
 
 
-def warn_of_blanks(columns: pd.DataFrame, path: Path) -> None:
-    if blanks := int((columns == "").sum().sum()):
-        warn(
-            f"{blanks:,} blank labels of {path.name} are taken for absent findings, as in CheXpert. For "
-            f"unknown, write -1."
+def doubtful_blanks(table: pd.DataFrame, findings: Sequence[str]) -> list[str]:
+    """The findings whose blanks may mean unknown, since their columns have a 0 for absent.
+
+    In the tables of CheXpert and MIMIC-CXR, a blank is a finding that the report does not mention.
+    """
+    if set(map(tables.column_key, table.columns)) >= _OF_CHEXPERT:
+        return []
+    with_blanks = [name for name in findings if (table[name] == "").any()]
+    return [name for name in with_blanks if (marks_in(table[name][table[name] != ""]) == 0).any()]
+
+
+def settled_blank(table: pd.DataFrame, findings: Sequence[str], chosen: Blank | None, path: Path) -> Blank:
+    """What the findings' blanks mean: as the user has chosen or, where that is beyond doubt, absent."""
+    if chosen is None and (doubtful := doubtful_blanks(table, findings)):
+        raise InputError(
+            f"{path} has both 0 and blanks for {listing(doubtful)}, so a blank may mean that nobody looked. "
+            "Say which it is: --blank absent or --blank unknown"
         )
+    if blanks := int((table[list(findings)] == "").to_numpy().sum()):
+        meaning = "are unknown, and count nowhere" if chosen == "unknown" else "are taken for absent findings"
+        caveat(f"{blanks:,} blank labels of {path.name} {meaning}.")
+    return chosen or "absent"
 
 
-def joined_columns(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
+def joined_columns(table: pd.DataFrame, names: Sequence[str], blank: Blank) -> list[str]:
     """Each row's findings, from a column for each, as one label."""
-    marks = table[list(names)].apply(marks_in).astype(int).to_numpy().tolist()
-    return [joined_label(zip(names, row, strict=True)) for row in marks]
+    columns = table[list(names)]
+    marks = columns.apply(marks_in).mask(columns == "", NOT_LABELLED if blank == "unknown" else 0)
+    return [joined_label(zip(names, row, strict=True)) for row in marks.astype(int).to_numpy().tolist()]
 
 
 def with_findings(source: Source, spec: Reading, of_model: Sequence[str] | None) -> Source:
@@ -61,10 +84,9 @@ def with_findings(source: Source, spec: Reading, of_model: Sequence[str] | None)
     }
     new = {name: each for name, each in new.items() if tables.column_key(each) not in _NONE}
     uncertain = {"ignore": UNKNOWN, "absent": 0, "present": 1}[spec.uncertain]
+    settled = {1: 1, UNKNOWN: uncertain, NOT_LABELLED: UNKNOWN}
     labels = {
-        label: joined_label(
-            (new[name], uncertain if mark == UNKNOWN else mark) for name, mark in own.items() if name in new
-        )
+        label: joined_label((new[name], settled[mark]) for name, mark in own.items() if name in new)
         for label, own in marks.items()
     }
     if count := sum(list(marks[label].values()).count(UNKNOWN) for label in source.labels):
@@ -72,6 +94,8 @@ def with_findings(source: Source, spec: Reading, of_model: Sequence[str] | None)
         note(f"{count:,} uncertain labels (-1) are {taken}. --uncertain chooses.")
     found = tuple(dict.fromkeys(new.values()))
     _check(found, source.name)
+    if dropped := [name for name in old if name not in new]:
+        note(f"{listing(dropped, len(dropped))} of {source.name} is no finding.")
     note(f"{source.name} is read as multi-label data, with the findings {listing(found, 20)}.")
     classes = _shared_with_model(found, of_model, source.name) if of_model else found
     is_whole = not given and len(classes) == len(found)
@@ -109,9 +133,9 @@ def _shared_with_model(found: Sequence[str], of_model: Sequence[str], name: str)
         note(f"{name} does not have {listing(unscored, 20)}, so those outputs of the model are not scored.")
     if len(shared) < len(found):
         left = [each for each in found if each not in shared]
-        warn(
-            f"The model has no output for {listing(left, 20)}, which is left out. If it has another name: "
-            f"--task multi-label --map-labels OLD=NEW"
+        caveat(
+            f"The model has no output for {listing(left, len(left))}, which is left out.",
+            "If it has another name: --task multi-label --map-labels OLD=NEW",
         )
     return shared
 

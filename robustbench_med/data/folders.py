@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.errors import InputError, listing
 from robustbench_med.data.images import ImageFiles, find_files, find_images, has_image_suffix
 from robustbench_med.data.source import SPLIT_NAMES, Source
 from robustbench_med.data.spec import Reading
@@ -49,7 +50,7 @@ def read(spec: Reading) -> Source | None:
     if nested := [path for path in paths if path.split("/")[depth + 1].lower() in SPLIT_NAMES]:
         raise InputError(f"{root / nested[0]} has its split below its class. Put the split folders on top.")
     if loose := [path for path in found if path.count("/") <= depth]:
-        warn(f"Left out {len(loose):,} image(s) in no class folder: {listing(loose, 3)}.")
+        caveat(f"Left out {len(loose):,} image(s) in no class folder.", f"They are {listing(loose, 3)}.")
     known, folders = set(everything), {path.rpartition("/")[0] for path in paths}
     if unread := [
         path for path in find_files(root) if path not in known and path.rpartition("/")[0] in folders

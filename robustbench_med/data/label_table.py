@@ -7,6 +7,7 @@ import pandas as pd
 from robustbench_med.core import tables
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.places import without_shared_folders
 from robustbench_med.data.columns import group_columns, id_column, label_column, load, mask_column
 from robustbench_med.data.image_lookup import PathIndex, as_path, locate, without_suffix
 from robustbench_med.data.images import ImageFiles, find_images
@@ -50,6 +51,11 @@ def read_file(path: Path, spec: Reading) -> Source:
         facts.assign(**{f"{name} (group)" if name in facts else name: groups[name] for name in groups}), path
     )
     names, facts = [names[row] for row in kept], facts.iloc[kept]
+    outdated = list(table.attrs.get("outdated", ()))
+    if (short := without_shared_folders(names)) != names and spec.by_revision_2:
+        outdated.append("the images' ids are absolute paths")
+    else:
+        names = short
     ids, paths = [without_suffix(name) for name in names], facts["path"].tolist()
     labels = (
         f"its columns of 0 and 1 ({listing(marks)})"
@@ -70,6 +76,7 @@ def read_file(path: Path, spec: Reading) -> Source:
     is_dense = spec.task == "segmentation"
     return Source(
         masks=masks,
+        outdated=outdated,
         classes=tuple(marks) if marks and spec.task == "multi-label" else None,
         name=path.parent.name,
         location=str(path),

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.classes import match_class, sorted_classes
 from robustbench_med.core.console import note, progress
-from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.storage import Record, atomic_write, cache_dir, digest
 from robustbench_med.data.fit import Fit
 from robustbench_med.data.limits import check_disk
@@ -108,9 +109,9 @@ def open_masks(source: Source, fit: Fit, spec: Reading, of_model: Sequence[str] 
         for row in map(int, np.flatnonzero(~counts.any(axis=1)))
     }
     if lost := [source.ids[row] for row, own in enumerate(index.counts) if 0 in own]:
-        warn(
-            f"The fit cuts a class out of {len(lost):,} masks, which then count as without it: "
-            f"{listing(lost, 3)}."
+        caveat(
+            f"The fit cuts a class out of {len(lost):,} masks, which then count as without it.",
+            f"They are {listing(lost, 3)}.",
         )
     files = source.masks.candidates if isinstance(source.masks, MaskFiles) else None
     return Masks(classes, counts, digests, blank | index.problems, places, class_of_place, files)

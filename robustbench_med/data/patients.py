@@ -9,22 +9,28 @@ from pathlib import Path
 import pandas as pd
 
 from robustbench_med.core import tables
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.groups import looks_like_bands, with_lesions_of_patients
-from robustbench_med.data.columns import NO_GROUPS, group_columns, load, named_column
+from robustbench_med.core.tables import NO_GROUPS, PLACEHOLDERS
+from robustbench_med.data.columns import group_columns, load, named_column
 from robustbench_med.data.image_lookup import PathIndex, as_path
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import Reading
+from robustbench_med.data.unnamed_patients import patients_in_headers, with_unnamed_patients
 
 Columns = dict[str, list[str]]
-PLACEHOLDERS = ("#n/a", "<na>", "n.a.", "missing", "-1", "-1.0")  # beyond those of `tables.group_values`
 
 
 def with_groups(source: Source, spec: Reading) -> Source:
-    """The source with the groups of --metadata and --group-pattern beside its own."""
+    """The source with the groups of --metadata and --group-pattern beside its own, and any unnamed ones."""
     paths, groups = source.paths or source.ids, dict(source.groups)
     if spec.metadata:
-        found, attributes = _from_metadata(Path(spec.metadata), paths, spec, needed=not groups)
+        is_needed = not (groups or patients_in_headers(source))
+        found, attributes = _from_metadata(Path(spec.metadata), paths, spec, needed=is_needed)
+        if "split" in attributes and source.splits is None:
+            _refuse_unused_split(Path(spec.metadata), spec)
+            source = replace(source, outdated=[*source.outdated, "the split in --metadata is not used"])
         groups, source = groups | found, replace(source, attributes={**attributes, **source.attributes})
     elif spec.group_column not in (None, NO_GROUPS) and not groups:
         raise InputError(f"{source.name} has no table with that --group-column. Name one: --metadata TABLE")
@@ -42,26 +48,34 @@ def with_groups(source: Source, spec: Reading) -> Source:
         return replace(source, groups=groups, outdated=[*source.outdated, *filter(faults.get, faults)])
     for name, values in nested.items():
         _warn_of_giant(name, values)
-    return replace(source, groups=nested)
+    return with_unnamed_patients(replace(source, groups=nested), spec)
+
+
+def _refuse_unused_split(table: Path, spec: Reading) -> None:
+    """A model that was trained on that split would be tested on its training images."""
+    if not spec.by_revision_2:
+        raise InputError(
+            f"The column 'split' of {table.name} would not be used: only a label table's is. Put it into the "
+            "label table, or rename it and give --metadata again."
+        )
 
 
 def _warn_of_giant(name: str, values: Sequence[str]) -> None:
     """Warn of one value that has far more images than the others, as a placeholder does."""
     sizes = Counter(filter(None, values)).most_common()
     if len(sizes) > 10 and sizes[0][1] > max(len(values) / 20, 5 * sizes[1][1]):
-        warn(
-            f"{sizes[0][1]:,} images have '{sizes[0][0]}' as their {name}, and so are one group. "
-            "If that means unknown, leave those cells empty."
+        caveat(
+            f"{sizes[0][1]:,} images have the same {name}, and so are one group.",
+            f"It is '{sizes[0][0]}'. If that means unknown, leave those cells empty.",
         )
 
 
 def describe_groups(source: Source) -> str:
     known = [name for name, values in source.groups.items() if any(values)]
     if not known:
-        return "No patient is known, so images count as independent: see --metadata and --group-pattern."
+        return ""
     unknown = sum(not any(row) for row in zip(*source.groups.values(), strict=True))
-    words = f"Groups by {listing(known)}" + (f", unknown for {unknown:,} images" if unknown else "")
-    return words + ("; no patient is known." if all(name.startswith("lesion") for name in known) else ".")
+    return f"Groups by {listing(known)}" + (f", unknown for {unknown:,} images." if unknown else ".")
 
 
 def _from_pattern(pattern: str, paths: Sequence[str]) -> list[str]:
@@ -80,12 +94,14 @@ def _from_pattern(pattern: str, paths: Sequence[str]) -> list[str]:
             f"The pattern fits no path, such as {paths[0]}. Give one that does: --group-pattern REGEX"
         )
     if missed:
-        warn(
-            f"--group-pattern finds no patient for {len(missed):,} of {len(paths):,} images: "
-            f"{listing(missed, 3)}."
+        caveat(
+            f"--group-pattern finds no patient for {len(missed):,} of {len(paths):,} images, which may leak.",
+            f"They are {listing(missed, 3)}.",
         )
     if looks_like_bands(found):
-        warn(f"--group-pattern finds only {listing(sorted(set(found) - {''}))}. Are those the patients?")
+        caveat(
+            "--group-pattern finds only a few patients.", f"Are they {listing(sorted(set(found) - {''}))}?"
+        )
     return found
 
 
@@ -104,17 +120,16 @@ def _from_metadata(
             f"{path} has no column of lesions or patients among {listing(table.columns, 20)}. "
             f"Name it, or say that there is {NO_GROUPS}: --group-column NAME"
         )
-    if "split" in table:
-        warn(f"The column 'split' of {path.name} is not used: only a label table's is.")
+
     rows = groups.assign(**{" image": images})[images != ""].drop_duplicates()
     if conflicts := rows.index[rows.duplicated(" image", keep=False)].tolist():
         raise InputError(
             f"{path} gives one image different groups in rows {listing(conflicts)}. Make them agree."
         )
     if missed := sorted(set(paths) - set(rows[" image"])):
-        warn(
-            f"{path.name} lacks {len(missed):,} of the {len(paths):,} images, which may leak: "
-            f"{listing(missed, 3)}."
+        caveat(
+            f"{path.name} lacks {len(missed):,} of the {len(paths):,} images, which may leak.",
+            f"They are {listing(missed, 3)}.",
         )
     joined = rows.set_index(" image").reindex(list(paths), fill_value="")
     return {f"{name} of {path.name}": joined[name].tolist() for name in joined}, _agreed(table, images, paths)

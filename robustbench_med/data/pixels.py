@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION
 
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.errors import InputError, warn
 from robustbench_med.data.dicom import dicom_pictures, is_dicom
 from robustbench_med.data.limits import check_pixels
@@ -88,8 +89,9 @@ def check_depth(peaks: list[int], bit_depth: int | None, name: str) -> None:
             f"--bit-depth {depth}"
         )
     if dark := sum(0 < 16 * each < peak and peak.bit_length() == 16 for each in peaks):
-        warn(
-            f"{dark:,} of the 16-bit files of {name} are nearly black. Do they have fewer bits than the rest?"
+        caveat(
+            f"{dark:,} of the 16-bit files of {name} are nearly black.",
+            "Do they have fewer bits than the rest?",
         )
 
 

@@ -1,7 +1,7 @@
 """How a dataset is named and prepared. Checkpoints store these records."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from os import fspath
 from typing import Any, Literal
 
@@ -18,6 +18,9 @@ MAX_SIZE = 2048
 DEFAULT_FIT = "crop"
 FITS = (DEFAULT_FIT, "squash", "pad")
 PATH_KEYS = ("images", "metadata", "masks")  # beside `location`
+REVISION = 3  # of the rules for reading; see `DataRecord`
+
+Blank = Literal["absent", "unknown"]
 
 
 def checked_size(size: int) -> int:
@@ -48,6 +51,7 @@ class DataSpec(Record):
     task: Literal["classification", "multi-label", "segmentation"] | None = None  # if unset, the data tells
     masks: str | None = None  # their folder; it implies segmentation
     uncertain: Literal["ignore", "absent", "present"] = "ignore"  # what a finding's −1 is
+    blank: Blank | None = None  # what a finding's blank is
 
     @model_validator(mode="before")
     @classmethod
@@ -86,6 +90,7 @@ class Reading(DataSpec):
 
     trained: DataSpec | None = None
     as_released: bool = False  # read as release 0.1.0 did, where that differs
+    by_revision_2: bool = False  # and ask nothing, and find no patients, beyond what that revision did
 
 
 def data_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,10 +109,24 @@ class DataRecord(Record):
     spec: DataSpec
     fingerprint: str  # of ids, labels, groups, own split, image contents and any newer decoding
     split_digest: str  # of which image is in which split
-    skipped: dict[str, str] = {}  # noqa: RUF012 - why each image that was left out could not be read, by id
+    skipped: dict[str, str] = Field(default={}, exclude=True)  # why each image could not be read, by id
+    skipped_count: int = 0  # all that is stored of those, since a file's name may be a patient's
     official: str | None = None  # the official MedMNIST file that it is, such as `dermamnist_224`
     revision: int = 1  # of the rules that it was read by; 1 is release 0.1.0's
     fit: str = DEFAULT_FIT  # the fit's name or, if it is the user's own, its digest
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count_skipped(cls, given: Any) -> Any:
+        return (
+            {"skipped_count": len(given.get("skipped", ())), **given} if isinstance(given, Mapping) else given
+        )
+
+    def with_paths(self, change: Callable[[str, str], str]) -> "DataRecord":
+        """The record with `change` applied to each path of its spec. It gets the fingerprint too."""
+        paths = {key: getattr(self.spec, key) for key in ("location", "fit", *PATH_KEYS)}
+        changed = {key: change(path, self.fingerprint) for key, path in paths.items() if path}
+        return self.model_copy(update={"spec": self.spec.model_copy(update=changed)})
 
     def identity(self) -> tuple[object, ...]:
         """A value that is equal for the same images, labels, split, size and fit, wherever they are."""

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from robustbench_med.core.errors import warn
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.storage import digest
 
 TEST_SHARE = 0.3
@@ -22,10 +22,10 @@ _FEWEST_TO_VALIDATE = 100
 def check_validation_size(count: int) -> None:
     """Warn of a validation split on which a choice or a fit is mostly chance."""
     if 0 < count < _FEWEST_TO_VALIDATE:
-        warn(
+        caveat(
             f"{count} validation images are too few to choose an epoch or to calibrate on, and figures on "
-            f"them flatter. Have {_FEWEST_TO_VALIDATE} or more: data with no val split gives a tenth of its "
-            "training part."
+            "them flatter.",
+            f"Have {_FEWEST_TO_VALIDATE} or more: data with no val split gives a tenth of its training part.",
         )
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from robustbench_med.core import tables
-from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.data.columns import ID_TIERS, LABEL_TIERS, candidates, id_column, label_column, load
+from robustbench_med.core.caveats import caveat, collected_caveats
+from robustbench_med.core.console import note, quietly
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.tables import ID_TIERS
+from robustbench_med.data.columns import LABEL_TIERS, candidates, id_column, label_column, load
 from robustbench_med.data.image_lookup import PathIndex, as_path
 from robustbench_med.data.images import find_images, is_hidden
 from robustbench_med.data.spec import Reading
@@ -38,7 +40,8 @@ def choose_table(folder: Path, spec: Reading) -> Path | None:
         and not (each.name.startswith("~$") or (spec.metadata and each == Path(spec.metadata).resolve()))
     ]
     index = PathIndex(find_images(Path(spec.images) if spec.images else folder) if files else ())
-    found = [_look_at(file, index, spec) for file in files]
+    with quietly(), collected_caveats():  # the table that is chosen is read again
+        found = [_look_at(file, index, spec) for file in files]
     clear = [each for each in found if not each.problem]
     if len(clear := [each for each in clear if each.images] or clear) > 1:
         raise InputError(
@@ -71,7 +74,10 @@ def _pass_over(table: _Table, chosen: _Table | None, spec: Reading) -> None:
             choice = f"If class folders hold the labels, pass --metadata {path}, or move it away. "
         raise InputError(f"{name} names these images, but is unclear. {choice}{table.problem}")
     elif has_groups and not spec.metadata and (not chosen or table.images & chosen.images):
-        warn(f"{name} has lesions or patients, but is not used. To use them: --metadata {path}")
+        unused = f"{name} has lesions or patients, but is not used."
+        if not (spec.group_column or spec.group_pattern or (spec.by_revision_2 and not spec.trained)):
+            raise InputError(f"{unused} Pass --metadata {path} to use them, or else --group-column none")
+        caveat(unused)
     else:
         note(f"{name} has no labels, and is not used.")
 
@@ -80,7 +86,7 @@ def _look_at(path: Path, index: PathIndex, spec: Reading) -> _Table:
     try:
         table = load(path, spec)
     except InputError as error:
-        return _Table(path, str(error), _named_in_bytes(path, index))
+        return _Table(path, str(error), _named_despite_a_fault(path, index, spec))
     named = {name: _images_in(table[name], name, index) for name in table.columns}
     found = _Table(
         path,
@@ -105,6 +111,15 @@ def _images_in(column: "pd.Series[str]", name: str, index: PathIndex) -> set[str
     is_id = any(name in tier for tier in ID_TIERS)
     names = (as_path(each) for each in column.unique() if is_id or len(each) > 3 or not each.isdecimal())
     return {path for each in names for path in index.like(each)}
+
+
+def _named_despite_a_fault(path: Path, index: PathIndex, spec: Reading) -> set[str]:
+    """The images of a table that does not load, often only because its labels are in doubt."""
+    try:
+        table = load(path, spec, labelled=False)
+    except InputError:
+        return _named_in_bytes(path, index)
+    return max((_images_in(table[name], name, index) for name in table.columns), key=len)
 
 
 def _named_in_bytes(path: Path, index: PathIndex) -> set[str]:

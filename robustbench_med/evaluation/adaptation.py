@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from robustbench_med.compute.devices import inference
+from robustbench_med.compute.devices import inference, with_halving
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.classes import class_indices
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, warn
+from robustbench_med.core.errors import InputError, within
 from robustbench_med.core.storage import digest
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.splits import check_validation_size
@@ -22,7 +23,7 @@ from robustbench_med.views.calibration_fit import fit_temperature
 
 _MOST_IMAGES = 1024
 _FEWEST_IMAGES = 8
-_AT_A_TIME = 64  # whatever --batch-size is, since the statistics depend on it
+_AT_A_TIME = 64  # whatever --batch-size is, since the statistics depend on it; fewer only if memory runs out
 
 
 def check_adaptable(models: Sequence[LoadedModel], data: Dataset, split: str) -> None:
@@ -43,7 +44,9 @@ def check_adaptable(models: Sequence[LoadedModel], data: Dataset, split: str) ->
         raise InputError(f"--adapt needs {_FEWEST_IMAGES} validation images, and the data has {count}.")
     check_validation_size(count)
     if split == "val":
-        warn("The models are adapted on the validation images that they are scored on, which flatters them.")
+        caveat(
+            "The models are adapted on the validation images that they are scored on, which flatters them."
+        )
 
 
 @contextmanager
@@ -54,12 +57,16 @@ def adapted(model: LoadedModel, batches: CorruptedBatches, precision: str) -> It
         return
     layers, calibration = _layers(model), model.base.calibration
     before = [(each, each.momentum, [buffer.clone() for buffer in each.buffers()]) for each in layers]
-    try:
-        parts = _validation_parts(batches.data)
+
+    def adapt(at_a_time: int) -> None:
+        parts = _validation_parts(batches.data, at_a_time)
         _take_statistics(model, layers, batches, parts, precision)
         if model.source.settings.fits_temperature:
             model.base.calibration = None
             model.base.calibration = _temperature(model, batches, parts, precision)
+
+    try:
+        with_halving(adapt, _AT_A_TIME)
         yield
     finally:
         model.base.calibration = calibration
@@ -77,10 +84,10 @@ def _layers(model: LoadedModel) -> list[_BatchNorm]:
     ]
 
 
-def _validation_parts(data: Dataset) -> list[Rows]:
+def _validation_parts(data: Dataset, at_a_time: int) -> list[Rows]:
     """A fixed sample in a fixed, mixed order: ids may be sorted by class, and a batch must not be."""
     rows = sorted(data.rows("val", _MOST_IMAGES), key=lambda row: digest("adapt", data.ids[row]))
-    return np.array_split(np.array(rows), math.ceil(len(rows) / _AT_A_TIME))
+    return np.array_split(np.array(rows), math.ceil(len(rows) / at_a_time))
 
 
 def _take_statistics(
@@ -111,6 +118,8 @@ def _temperature(
             outputs.append(model.classifier.infer(batch).probabilities)
     data, probabilities = batches.data, model.classifier.calibrated(torch.cat(outputs).cpu().double().numpy())
     in_order = probabilities[:, class_indices(data.classes, model.classifier.classes)]
-    fitted = fit_temperature(in_order, data.labels[np.concatenate(parts)])
-    note(f"Temperature of {model.record.slot(batches.corruptor.condition)}: {fitted.temperature:.3f}.")
-    return fitted
+    slot = model.record.slot(batches.corruptor.condition)
+    with within(str(slot)):
+        fitted = fit_temperature(in_order, data.labels[np.concatenate(parts)])
+    note(f"Temperature of {slot}: {fitted.temperature:.3f}.")
+    return fitted.reordered(class_indices(model.classifier.classes, data.classes))

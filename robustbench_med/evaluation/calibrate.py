@@ -3,19 +3,23 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from robustbench_med.compute.devices import inference
+from robustbench_med.compute.devices import inference, with_halving
+from robustbench_med.core.classes import class_indices
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.storage import check_free, exclusive_file
+from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.evaluation.model_sources import NamedModel
 from robustbench_med.evaluation.pixel_outputs import sampled_pixels
 from robustbench_med.evaluation.prepare import prepare_command
 from robustbench_med.evaluation.sweep import Sweep
+from robustbench_med.metrics.sample import Floats, Indices
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.records.calibration import Calibration
 from robustbench_med.records.calibration_file import CalibrationFile
@@ -90,27 +94,31 @@ def _fitted(sweep: Sweep, method: str) -> Calibration:
     check_fittable(method, data.task, data.classes, data.labels[sweep.rows])
     if data.task.dense:
         return _temperature_of_pixels(sweep)
-    cells = list(sweep.cells())
-    if sweep.own_predictions:
-        sweep.own_predictions.check(cells)
-    return fit_calibration(method, cells, model.classifier.classes)
+    return fit_calibration(method, list(sweep.cells()), model.classifier.classes)
 
 
 def _temperature_of_pixels(sweep: Sweep) -> Calibration:
     """A segmenter's temperature. Its pixels are not stored, so it is fitted on a sample of them."""
-    (model,), options, samples = sweep.models, sweep.options, []
-    parts = np.array_split(sweep.rows, math.ceil(len(sweep.rows) / sweep.batch_size))
+    (model,), data = sweep.models, sweep.data
+    sweep.check_channel_order(model)
+    samples = []
     for corruptor in sweep.corruptors:
         with sweep.adapted_to(corruptor, sweep.models):
-            for rows, batch in zip(parts, sweep.batches(corruptor).of(parts), strict=True):
-                with inference(options.device, options.precision):
-                    output = model.classifier.infer(batch).probabilities
-                samples.append(
-                    sampled_pixels(
-                        output, model.classifier, sweep.data, rows, len(sweep.rows) * len(sweep.corruptors)
-                    )
-                )
+            samples += with_halving(partial(_sampled_pixels, sweep, corruptor), sweep.batch_size)
     probabilities, labels = map(np.concatenate, zip(*samples, strict=True))
-    fitted = fit_temperature(probabilities, labels)
+    fitted = fit_temperature(probabilities, labels).reordered(
+        class_indices(model.classifier.classes, data.classes)
+    )
     note(f"Temperature of {model.record.name}: {fitted.temperature:.3f}, from {len(labels):,} pixels.")
     return fitted.model_copy(update={"fitted_on": tuple(sweep.conditions)})
+
+
+def _sampled_pixels(sweep: Sweep, corruptor: Corruptor, batch_size: int) -> list[tuple[Floats, Indices]]:
+    """For each batch under one condition, the probabilities and labels of some of its pixels."""
+    (model,), samples, images = sweep.models, [], len(sweep.rows) * len(sweep.corruptors)
+    parts = np.array_split(sweep.rows, math.ceil(len(sweep.rows) / batch_size))
+    for rows, batch in zip(parts, sweep.batches(corruptor).of(parts), strict=True):
+        with inference(sweep.options.device, sweep.options.precision):
+            output = model.classifier.infer(batch).probabilities
+        samples.append(sampled_pixels(output, model.classifier, sweep.data, rows, images))
+    return samples

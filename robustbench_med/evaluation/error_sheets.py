@@ -1,6 +1,5 @@
 """Contact sheets of the images that models get wrong, with the very pixels that they were shown."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -12,13 +11,13 @@ from matplotlib.figure import Figure
 
 from robustbench_med.analysis.rows import Row
 from robustbench_med.core.conditions import Condition
-from robustbench_med.core.console import note, notes_prefixed
+from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.corruptor import NO_CORRUPTION, Corruptor, create_corruptor
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
-from robustbench_med.data.spec import FITS
+from robustbench_med.data.spec import FITS, Reading
 from robustbench_med.runs.cell_file import file_name
 from robustbench_med.runs.schema import Manifest, Slot
 
@@ -36,7 +35,7 @@ def draw_sheets(rows: Sequence[Row], manifest: Manifest, location: str | None, o
         return
     shown = [row for row in rows if row["kind"] == "flip" or row["corruption"] == "clean"]
     for slot, own in groupby(shown, lambda row: Slot.model_validate(row)):
-        if (corruptor := _corruptor(manifest, slot.condition)) is None:
+        if (corruptor := _corruptor(manifest, slot.condition, data.channels)) is None:
             note(f"No sheet is drawn of {slot}: this robustmed cannot corrupt the images as that run did.")
         else:
             sheet = _sheet(list(own)[:_MOST_SHOWN], slot, data, corruptor, manifest)
@@ -48,24 +47,25 @@ def _data_of(manifest: Manifest, location: str | None) -> Dataset:
         raise InputError("Imported predictions do not know their images.")
     if record.fit not in FITS:
         raise InputError("The run's images were made by a pipeline of your own.")
-    spec = record.spec.model_copy(update={"location": location, "images": None} if location else {})
+    moved = {"location": location, "images": None} if location else {}
+    spec = Reading.model_validate(dict(record.spec) | moved | {"by_revision_2": record.revision <= 2})
     if Path(spec.location).is_absolute() and not Path(spec.location).exists():
         raise InputError(f"The data is no longer at {spec.location}. Say where it is: --data PATH")
-    with warnings.catch_warnings(action="ignore"), notes_prefixed(None):
+    with quietly():
         data = open_dataset(spec, ModelClasses(manifest.protocol.classes, manifest.protocol.ordinal))
     if data.record.fingerprint != record.fingerprint:
         raise InputError(f"{spec.location} is not the data that the run was made on. Check --data.")
     return data
 
 
-def _corruptor(manifest: Manifest, condition: Condition) -> Corruptor | None:
+def _corruptor(manifest: Manifest, condition: Condition, channels: int) -> Corruptor | None:
     protocol = manifest.protocol
     if condition.is_clean:
         return NO_CORRUPTION
     if protocol.rng == "portable" or protocol.device_type == "cpu":
         with suppress(InputError):
             corruptor = create_corruptor(*condition, protocol.backend or "torch")
-            if digest(corruptor.identity()) == manifest.conditions.get(condition):
+            if digest(corruptor.identity(channels)) == manifest.conditions.get(condition):
                 return corruptor
     return None
 

@@ -62,7 +62,7 @@ def explain(sweep: Sweep, masks: LesionMasks | None, shown: int, out: Path) -> l
         corrupted = [
             m.record.slot(each) for m in sweep.models for each in sweep.conditions if not each.is_clean
         ]
-        sweep.own_predictions.check(sweep.cells(finished=corrupted))
+        list(sweep.cells(finished=corrupted))  # computing the clean cells checks them against the user's own
     rows: dict[tuple[int, int], Attention] = {}
     labels = [sweep.data.classes[label] for label in sweep.data.labels[sweep.rows]]
     with progress("Explaining", len(sweep.conditions) * len(sweep.rows)) as advance:

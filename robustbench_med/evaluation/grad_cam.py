@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from robustbench_med.compute.devices import full_float32
 from robustbench_med.core.errors import InputError
 from robustbench_med.models.backbones import as_map
 from robustbench_med.models.classifier import OnNetwork
@@ -31,6 +32,7 @@ class _Features(NamedTuple):
     as_map: Callable[[Tensor], Tensor]
 
 
+@full_float32()
 def grad_cam(classifier: OnNetwork, images: Tensor, classes: Tensor) -> Maps:
     """Maps for one class per image, at the backbone's deepest stage that has 4×4 cells and a gradient."""
     backbone = classifier.backbone

@@ -1,12 +1,13 @@
 """Loads a model's source onto a device, with all that its settings put around the network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
+from robustbench_med.core.caveats import caveat, collected_caveats
 from robustbench_med.core.classes import class_indices, same_classes
-from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.storage import digest, sha256_of
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.fit import Fit
@@ -44,12 +45,20 @@ class LoadedModel:
     base: OnNetwork  # the classifier without any averaging over flips or dropout
     calibration: CalibrationFile | None = None
 
+    def with_caveats(self, caveats: Sequence[str]) -> "LoadedModel":
+        """The same model, whose record holds these caveats too."""
+        return replace(self, record=self.record.with_caveats(caveats))
+
 
 def load_models(
     sources: Sequence[ModelSource], target: Target, device: torch.device, precision: str
 ) -> list[LoadedModel]:
     """Make the classifiers and their records."""
-    loaded = [_load(source, target, device, precision) for source in sources]
+    loaded = []
+    for source in sources:
+        with collected_caveats() as caveats:
+            model = _load(source, target, device, precision)
+        loaded.append(model.with_caveats([*source.model.doubts, *caveats]))
     given = {path: each for source in sources for path, each in source.calibrations.items()}
     if idle := [path for path, each in given.items() if all(each is not m.calibration for m in loaded)]:
         raise InputError(
@@ -76,8 +85,13 @@ def checkpoint_record(source: ModelSource, target: Target) -> ModelRecord:
     return record.model_copy(update={"fingerprint": weights, "adapted": bool(settings.adapt), "views": views})
 
 
-def _foreign_record(source: ModelSource, classifier: ForeignClassifier, target: Target) -> ModelRecord:
+def _foreign_record(
+    source: ModelSource, classifier: ForeignClassifier, target: Target, external: Sequence[str]
+) -> ModelRecord:
+    """`external` has the SHA-256 of each file of weights that lies beside the model's own."""
     (weights, fingerprint), details, settings = classifier.identities(), classifier.details(), source.settings
+    if external:
+        weights, fingerprint = digest(weights, external), digest(fingerprint, external)
     if changes := settings.changes():
         further = changes, target.validation if settings.adapt else None
         weights, fingerprint = digest(weights, *further), digest(fingerprint, *further)
@@ -108,16 +122,19 @@ def _load(source: ModelSource, target: Target, device: torch.device, precision: 
             f"Class mismatch: {source.name} has the classes {listing(source.classes)}, but the data has "
             f"{listing(target.classes)}."
         )
+    external_files = () if isinstance(model, Checkpoint) else model.external_weights
+    external = {path.name: sha256_of(path) for path in external_files}
     if isinstance(model, Checkpoint):
         base: OnNetwork = model.classifier(settings).to(device)
-        record = checkpoint_record(source, target)
+        record = graph_alone = checkpoint_record(source, target)
         _warn_of_settings(source, model)
     else:
         base = foreign = ForeignClassifier(
             source.name, model, target.fit, target.classes, target.task, device
         )
         foreign.warn_if_not_in(precision)
-        record = _foreign_record(source, foreign, target)
+        record = _foreign_record(source, foreign, target, list(external.values()))
+        graph_alone = _foreign_record(source, foreign, target, ()) if external else record
     if settings.fits_temperature:
         target.task.check_one_label("A temperature for each condition", "Use: --adapt batch-norm")
     classifier: Model = base
@@ -128,31 +145,42 @@ def _load(source: ModelSource, target: Target, device: torch.device, precision: 
         dropout.check(source.name, base.input_shape, device)
     if settings.tta:
         classifier = Flips(classifier)
-    if file := _own_calibration(source, record, base):
+    if file := _own_calibration(source, record, graph_alone, base):
         base.calibration = file.calibration.reordered(class_indices(base.classes, file.classes))
         record = record.recalibrated(base.calibration)
         if file.fit != target.fit.key:
-            warn(f"The calibration of {source.name} was fitted on images of another resizing or cropping.")
+            caveat(f"The calibration of {source.name} was fitted on images of another resizing or cropping.")
     paths = [*source.files, *(path for path, each in source.calibrations.items() if each is file)]
-    record = record.model_copy(update={"files": {path.name: sha256_of(path) for path in paths}})
+    record = record.model_copy(update={"files": {path.name: sha256_of(path) for path in paths} | external})
     return LoadedModel(source, record, classifier, base, file)
 
 
 def _warn_of_settings(source: ModelSource, checkpoint: Checkpoint) -> None:
     settings, header = source.settings, checkpoint.header
     if header.calibration and settings.changes() and not settings.fits_temperature:
-        warn(f"{source.name} keeps its calibration, which was fitted without {listing(settings.changes())}.")
+        caveat(
+            f"{source.name} keeps its calibration, which was fitted without {listing(settings.changes())}."
+        )
     if settings.tta and header.recipe.get("flips") != "both":
-        warn(f"{source.name} was trained with flips = {header.recipe.get('flips')}, but is shown both kinds.")
+        caveat(
+            f"{source.name} was trained with flips = {header.recipe.get('flips')}, but is shown both kinds."
+        )
 
 
-def _own_calibration(source: ModelSource, record: ModelRecord, base: OnNetwork) -> CalibrationFile | None:
+def _own_calibration(
+    source: ModelSource, record: ModelRecord, graph_alone: ModelRecord, base: OnNetwork
+) -> CalibrationFile | None:
+    """The file that was fitted for the model. One of format 1 knew an ONNX model by its graph alone."""
     if not source.calibrations:
         return None
     name = with_seed(source.name, source.seed)
     if base.calibration or source.settings.fits_temperature:
         raise InputError(f"{name} is calibrated already. Leave out --calibration.")
-    own = [each for each in source.calibrations.values() if each.fingerprint == record.fingerprint]
+    own = [
+        file
+        for file in source.calibrations.values()
+        if file.fingerprint == (graph_alone if file.format_version == 1 else record).fingerprint
+    ]
     if len(own) > 1:
         raise InputError(f"Several of {listing(source.calibrations)} are for {name}. Give one --calibration.")
     if not own:

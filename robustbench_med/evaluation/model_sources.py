@@ -11,8 +11,10 @@ import torch
 from torch import nn
 
 from robustbench_med.compute.pipelines import Pipeline
+from robustbench_med.core.caveats import collected_caveats
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.keywords import given, many, texts
+from robustbench_med.core.places import without_shared_folders
 from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import validated
 from robustbench_med.models.checkpoint import Checkpoint, is_checkpoint
@@ -104,7 +106,13 @@ def foreign_options(said: Mapping[str, Any]) -> ForeignOptions:
 
 
 def read_model(model: object, options: ForeignOptions, device: torch.device) -> Checkpoint | Foreign:
-    """Read anything that can stand for a model."""
+    """Read anything that can stand for a model, with the caveats that this raises as its `doubts`."""
+    with collected_caveats() as doubts:
+        read = _read(model, options, device)
+    return replace(read, doubts=tuple(doubts))
+
+
+def _read(model: object, options: ForeignOptions, device: torch.device) -> Checkpoint | Foreign:
     if isinstance(model, NetworkClassifier):
         return Checkpoint.of_classifier(model)
     if isinstance(model, nn.Module):
@@ -124,7 +132,7 @@ def files_of(model: object) -> tuple[Path, ...]:
     if not isinstance(model, str | os.PathLike):
         return ()
     path = reference.path if (reference := Reference.parse(model)) else Path(model)
-    found = path.iterdir() if path.is_dir() else [path, path.with_name(f"{path.name}.data")]  # ONNX's weights
+    found = path.iterdir() if path.is_dir() else [path]
     return tuple(sorted(each for each in found if each.is_file() and not each.name.startswith(".")))
 
 
@@ -179,9 +187,10 @@ def _names(models: Sequence[NamedModel], seeds: Sequence[int | None]) -> list[st
         for each, path in zip(models, paths, strict=True)
     ]
     uses = Counter(zip(names, seeds, strict=True))
-    for index, (each, path) in enumerate(zip(models, paths, strict=True)):
-        if uses[names[index], seeds[index]] > 1 and path and not each.name:
-            names[index] = Path(path).as_posix()
+    short_paths = without_shared_folders([Path(path).as_posix() if path else "" for path in paths])
+    for index, (model, path) in enumerate(zip(models, short_paths, strict=True)):
+        if uses[names[index], seeds[index]] > 1 and path and not model.name:
+            names[index] = path
     if twins := [name for (name, _), count in Counter(zip(names, seeds, strict=True)).items() if count > 1]:
         raise InputError(
             f"Several models are called {listing(twins)}. Name them apart, in Python by a dict: "

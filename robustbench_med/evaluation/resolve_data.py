@@ -3,26 +3,24 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.classes import same_classes
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.references import Reference
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
 from robustbench_med.data.fit import UsersFit, users_fit
-from robustbench_med.data.spec import FITS, DataSpec, Reading
+from robustbench_med.data.spec import FITS, REVISION, DataSpec, Reading
 from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.records.header import Header
 
 _READ_OTHERWISE = ("metadata", "group_pattern", "bit_depth")  # options that change a fingerprint on purpose
-_LABELLED_OTHERWISE = ("map_labels", "label_column", "group_column", "task", "masks", "uncertain")
+_LABELLED_OTHERWISE = ("map_labels", "label_column", "group_column", "task", "masks", "uncertain", "blank")
 
 
 def resolve_data(
@@ -90,10 +88,10 @@ def check_fits(sources: Sequence[ModelSource], data: Dataset) -> None:
         if isinstance(source.model, Checkpoint):
             data.check_square(source.name)
             if (trained := source.model.header.data).fit != data.record.fit:
-                warn(
-                    f"{source.name} was trained on other images: those of --fit {trained.spec.fit}"
-                    " as it was then."
+                fit = (
+                    reference.short if (reference := Reference.parse(trained.spec.fit)) else trained.spec.fit
                 )
+                caveat(f"{source.name} was trained on other images: those of --fit {fit} as it was then.")
 
 
 def _common_classes(sources: Sequence[ModelSource], options: Mapping[str, Any]) -> ModelClasses | None:
@@ -132,13 +130,17 @@ def _own_data(name: str, header: Header, options: Mapping[str, Any], fit: UsersF
             f"With {_as_options(others)}, the data is not that which {name} was trained with. "
             f"To test it so all the same, name the data: --data {shlex.quote(place)}"
         )
-    if data.record.skipped == header.data.skipped or data.record.split_digest != header.data.split_digest:
+    if (
+        data.record.skipped_count == header.data.skipped_count
+        or data.record.split_digest != header.data.split_digest
+    ):
         raise InputError(
             f"The images or labels at {place} have changed since {name} was trained. "
             "Restore them, or name them with --data to use them as they are."
         )
-    warn(f"With other images skipped, the rest cannot be checked against the fingerprint in {name}.")
-    return data
+    return data.with_caveat(
+        f"With other images skipped, the rest cannot be checked against the fingerprint in {name}."
+    )
 
 
 def _named_data(
@@ -170,47 +172,22 @@ def _as_options(keys: Sequence[str]) -> str:
 
 
 def _open_for(name: str, header: Header, spec: Reading, fit: UsersFit | None) -> Dataset:
-    """Open data for a checkpoint: by the rules of release 0.1.0 if that trained it, and this is its data."""
+    """Open data for a checkpoint: by the rules that it was trained under, if this is its data.
+
+    Today's rules could split that data otherwise, and so test the model on its own training images.
+    """
     classes = ModelClasses(header.classes, header.ordinal)
-    if header.data.revision == 1 and not any(getattr(spec, key) for key in _READ_OTHERWISE):
-        data = open_dataset(spec.model_copy(update={"as_released": True}), classes, fit)
-        if data.outdated and data.record.fingerprint == header.data.fingerprint:
-            warn(
-                f"{name} was trained on this data as release 0.1.0 read it, and is tested on it so: "
-                f"{'; '.join(data.outdated)}. Train it again for a sound result."
-            )
-        if not data.outdated or data.record.fingerprint == header.data.fingerprint:
+    if header.data.revision < REVISION:
+        as_released = header.data.revision == 1 and not any(getattr(spec, key) for key in _READ_OTHERWISE)
+        data = open_dataset(
+            spec.model_copy(update={"as_released": as_released, "by_revision_2": True}), classes, fit
+        )
+        if not data.outdated:
             return data
+        if data.record.fingerprint == header.data.fingerprint:
+            return data.with_caveat(
+                f"{name} was trained on this data as release 0.1.0 read it, and is tested on it so: "
+                f"{'; '.join(data.outdated)}.",
+                "Train it again for a sound result.",
+            )
     return open_dataset(spec, classes, fit)
-
-
-def check_leaks(sources: Sequence[ModelSource], data: Dataset, split: str, rows: NDArray[np.int64]) -> None:
-    """Refuse a split of our making that tests a model on its training images; warn of other overlaps."""
-    warn_once = cache(warn)  # a method's seeds have one name
-    for name, model in ((each.name, each.model) for each in sources):
-        if not isinstance(model, Checkpoint):
-            if not data.own_split and split != "all":
-                warn_once(
-                    f"robustmed made this {split} split, so {name} may have been trained on some of it. "
-                    "Give the data a `split` column, or use held-out images with --split all."
-                )
-            continue
-        is_new = not np.isin(data.content, model.trained_on).any()
-        if is_new and split == "test" and not data.own_split:
-            warn_once(
-                f"{name} was trained on none of {data.record.name}, but is tested on just its test split: "
-                f"{len(data.rows('test')):,} of {len(data.rows('all')):,} images. To test on them all: "
-                f"--split all"
-            )
-        seen = int(np.isin(data.content[rows], model.trained_on).sum())
-        if not seen or split == "train":
-            continue
-        fitted = "trained or calibrated" if model.header.calibration else "trained"
-        problem = f"{name} was {fitted} on {seen:,} of these {len(rows):,} images, or on identical ones"
-        if split == "all" or data.own_split or model.header.data.split_digest == data.record.split_digest:
-            warn_once(f"{problem}. That flatters its results.")
-        else:
-            raise InputError(
-                f"{problem}: its data or its split differs from this one. "
-                "Evaluate it alone on the data that it was trained with, or on new images only."
-            )

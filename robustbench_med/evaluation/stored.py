@@ -9,23 +9,26 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from robustbench_med.analysis.measure import measure, say_caveats
+from robustbench_med.analysis.measure import measure
 from robustbench_med.analysis.own_predictions import Agreement
+from robustbench_med.analysis.remarks import say_caveats
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.rows import Row, result_rows
 from robustbench_med.compute.devices import device_name
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, warn
+from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
 from robustbench_med.core.tables import column_key
 from robustbench_med.core.version import versions
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.splits import LEAK, leak_of_each
+from robustbench_med.evaluation.held_out import is_own_data
+from robustbench_med.evaluation.stale import changed_models
 from robustbench_med.evaluation.sweep import Sweep
+from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.runs import attributes
-from robustbench_med.runs.cell_file import read_cell
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, Manifest
@@ -66,11 +69,9 @@ def evaluate_sweep(
     say_caveats([results])
     rows = result_rows(results, sweep.conditions)
     if sweep.own_predictions:
-        paths = (RunFolder(run.path).cell_path(model.record.slot(CLEAN)) for model in sweep.models)
-        found = sweep.own_predictions.check(read_cell(path)[0] for path in paths)
         by_row = {
-            ("+".join([name, *results.views]), seed, CLEAN.corruption): each
-            for (name, seed), each in found.items()
+            ("+".join([slot.model, *results.views]), slot.seed, CLEAN.corruption): agreement
+            for slot, agreement in sweep.agreements.items()
         }
         for row in rows:
             key = row["model"], row["seed"], row.get("subgroup") or row["corruption"]
@@ -91,17 +92,17 @@ def check_views(sweep: Sweep, views: Views, kept: attributes.Attributes) -> None
     """Refuse views that cannot be applied, before the inference."""
     views.check_task(sweep.data.task)
     if views.fitted and not views.fit_on and sweep.options.split == "all":
-        raise InputError(f"With --split all, no image is left to fit {views.fitted} on. Give --fit-on RUN.")
-    headers = [header for model in sweep.models if (header := model.record.header())]
-    if (
-        views.fitted
-        and not views.fit_on
-        and any(each.data.fingerprint != sweep.data.record.fingerprint for each in headers)
-    ):
-        warn(
-            f"{views.fitted} is fitted anew on the validation split of {sweep.data.record.name}, which is "
-            f"not the "
-            "training data. To hold the fit from there: --fit-on RUN/validation"
+        raise InputError(
+            f"{sweep.data.record.name} is tested whole, so no image is left to fit {views.fitted} on. Give "
+            "the model's validation predictions with --fit-on RUN, or set some images aside with --split "
+            "test."
+        )
+    checkpoints = [model.source.model for model in sweep.models if isinstance(model.source.model, Checkpoint)]
+    if views.fitted and not views.fit_on and not all(is_own_data(own, sweep.data) for own in checkpoints):
+        raise InputError(
+            f"{views.fitted} would be fitted anew on {sweep.data.record.name}, which is not the training "
+            "data. To hold the fit from there, give --fit-on RUN/validation. To fit it here on purpose, "
+            "evaluate with --split val first, and give --fit-on that run."
         )
     if views.positive:
         positive_classes(views.positive, sweep.protocol)
@@ -177,6 +178,7 @@ def _cells(sweep: Sweep, writers: Mapping[int | None, RunWriter]) -> Iterator[Ce
     finished = set()
     for writer in {each.folder.path: each for each in writers.values()}.values():
         for cell in writer.reusable_cells():
+            sweep.check_clean(cell)
             finished.add(cell.slot)
             yield cell
     for cell in sweep.cells(finished=options.ranks.broadcast(finished)):
@@ -193,7 +195,10 @@ def _open_folder(manifest: Manifest, sweep: Sweep, out: Path | None, overwrite: 
         for number in count(1):
             path = out or Path("runs", name if number == 1 else f"{name}-{number}")
             try:
-                writer = stack.enter_context(open_writer(path, manifest, sweep.keys(), overwrite=overwrite))
+                changed = changed_models(sweep, RunFolder(path))
+                writer = stack.enter_context(
+                    open_writer(path, manifest, sweep.keys(), overwrite=overwrite, changed=changed)
+                )
                 break
             except ConflictError:
                 if out:

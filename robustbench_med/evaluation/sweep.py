@@ -5,6 +5,7 @@ Ranks split the batches of each condition between them, and pool their outputs.
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
@@ -12,19 +13,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from robustbench_med.analysis.own_predictions import OwnPredictions
+from robustbench_med.analysis.own_predictions import Agreement, OwnPredictions
 from robustbench_med.compute.allocator import freed_memory_kept
 from robustbench_med.compute.devices import halved, inference
 from robustbench_med.compute.randomness import pick_rng
 from robustbench_med.core.classes import class_indices
-from robustbench_med.core.conditions import Condition
+from robustbench_med.core.conditions import CLEAN, Condition
 from robustbench_med.core.console import note, progress
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.storage import digest
-from robustbench_med.corruptions.corruptor import Corruptor, check_size
+from robustbench_med.corruptions.corruptor import NO_CORRUPTION, Corruptor, check_size
+from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.adaptation import adapted
 from robustbench_med.evaluation.batches import CorruptedBatches
+from robustbench_med.evaluation.class_order import check_channel_order, check_class_order, may_be_misnamed
 from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.pixel_outputs import kept_of
@@ -32,6 +35,9 @@ from robustbench_med.models.classifier import Batch, Model, Output
 from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest, sweep_key
 
 Columns = dict[str, NDArray[np.float64]]  # a model's extras, and under "" its probabilities
+
+
+_TELLING_IMAGES = 24  # enough to check a model by, at little cost
 
 
 class Sweep:
@@ -42,6 +48,7 @@ class Sweep:
         self.corruptors = options.plan.corruptors(data.record.name)
         self.batch_size = options.batch_size  # halved if the device runs out of memory
         self.own_predictions: OwnPredictions | None = None  # those of --check-against
+        self.agreements: dict[Slot, Agreement] = {}  # of each clean cell with those
         check_size(self.corruptors, data.size)
 
     @property
@@ -84,7 +91,10 @@ class Sweep:
 
     @cached_property
     def condition_digests(self) -> dict[Condition, str]:
-        return {each.condition: digest(each.identity()) for each in self.corruptors}
+        return {
+            corruptor.condition: digest(corruptor.identity(self.data.channels))
+            for corruptor in self.corruptors
+        }
 
     @property
     def source_digests(self) -> dict[Condition, str]:
@@ -104,7 +114,7 @@ class Sweep:
         }
 
     def cells(self, finished: Container[Slot] = ()) -> Iterator[Cell]:
-        """Compute the cells that are not finished."""
+        """Compute the cells that are not finished. Clean ones come first, if they pass the checks."""
         work = [
             (c, [m for m in self.models if m.record.slot(c.condition) not in finished])
             for c in self.corruptors
@@ -115,6 +125,9 @@ class Sweep:
             + (f"; {total - missing} reused." if missing < total else ".")
         )
         share = self._share()
+        if missing and self.data.task.dense:
+            for model in self.models:
+                self.check_channel_order(model)
         with freed_memory_kept(), progress("Evaluating", missing * len(share)) as advance:
             for corruptor, models in work:
                 if models:
@@ -124,7 +137,57 @@ class Sweep:
                             self._cell(model, corruptor.condition, [part for part in parts if part])
                             for model, *parts in zip(models, *outputs, strict=True)
                         ]
+                    for model, cell in zip(models, cells, strict=True):
+                        model.base.check_unchanged()
+                        self.check_clean(cell)
                     yield from cells
+
+    def check_clean(self, cell: Cell) -> None:
+        """Refuse clean predictions that are not the user's own, or whose classes are in the wrong order."""
+        if not cell.slot.condition.is_clean:
+            return
+        model, faults = next(model for model in self.models if model.record.owns(cell.slot)), []
+        try:
+            if may_be_misnamed(model):
+                check_class_order(model, cell)
+        except InputError as error:
+            faults.append(str(error))
+        try:
+            if self.own_predictions:
+                self.agreements[cell.slot] = self.own_predictions.check(cell)
+        except InputError as error:
+            faults.insert(0, str(error))
+        if faults:
+            raise InputError("\n".join(faults))
+
+    def check_channel_order(self, model: LoadedModel) -> None:
+        """Refuse a segmenter whose channels are in the wrong order. Its cells keep too little to tell."""
+        if not may_be_misnamed(model):
+            return
+        assert self.data.masks is not None
+        rows = self.rows[self.telling_places()]
+        outputs = []
+        for batch in self.batches(NO_CORRUPTION).of(np.split(rows, len(rows))):
+            with inference(self.options.device, self.options.precision):
+                outputs.append(model.classifier.infer(batch).probabilities[0].cpu().numpy())
+        check_channel_order(model, self.data.classes, zip(outputs, self.data.masks[rows], strict=True))
+
+    def telling_places(self) -> list[int]:
+        """The places in `rows` of a few images that show every class, for a check that needs no more."""
+        has_class = self.data.task.classes_in(self.data.labels[self.rows], self.data.classes)
+        by_class = [np.flatnonzero(column) for column in has_class.T[:_TELLING_IMAGES] if column.any()]
+        count = _TELLING_IMAGES // max(1, len(by_class))
+        spread = (own[np.linspace(0, len(own) - 1, count).astype(int)] for own in by_class)
+        return sorted({0}.union(*(own.tolist() for own in spread)))
+
+    def clean_cell(self, model: LoadedModel, places: Sequence[int]) -> Cell:
+        """One model's clean predictions for just the images at these places in `rows`, made by this rank."""
+        part = Sweep([model], self.data, replace(self.options, plan=Plan()))
+        part.rows, part.batch_size = self.rows[list(places)], self.batch_size
+        with self.adapted_to(NO_CORRUPTION, [model]):
+            return part._cell(
+                model, CLEAN, part._predict(NO_CORRUPTION, [model], range(len(places)), lambda _: None)
+            )
 
     @contextmanager
     def adapted_to(self, corruptor: Corruptor, models: Sequence[LoadedModel]) -> Iterator[None]:
@@ -157,7 +220,7 @@ class Sweep:
                         kept.append(output)
                     done += pool
                     advance(pool * len(models))
-            except RuntimeError as error:
+            except Exception as error:  # libraries have no common class for running out of memory
                 self.batch_size = halved(self.batch_size, error)
         return list(map(_on_host, outputs))
 

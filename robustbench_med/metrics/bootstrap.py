@@ -16,6 +16,12 @@ RESAMPLES = 1000
 _CHUNK = 2**22  # counts at a time
 
 
+def group_share(weights: Floats, groups: Indices) -> float:
+    """One over the effective number of groups (Kish's), where each image has a weight, such as 1 or 0."""
+    sizes = np.bincount(groups, weights)
+    return float(np.square(sizes).sum() / sizes.sum() ** 2) if sizes.any() else 0.0
+
+
 def resampled_sums(per_image: Floats, groups: Indices) -> Floats:
     """The sums of N×k values in each resample of the images' groups: RESAMPLES×k."""
     images = np.arange(len(groups))

@@ -80,11 +80,16 @@ def recall(true_positives: Floats, labelled: Floats) -> Floats:
     higher_is_better=True,
     sums=[_true_positives, _labelled],
     rests_on=_groups_by_class,
+    mean_of=recall,
     tolerance=0.02,
 )
 def balanced_accuracy(true_positives: Floats, labelled: Floats) -> Floats:
     """The mean recall of the classes that occur in the labels."""
     return mean_of_defined(recall(true_positives, labelled))
+
+
+def _f1_by_class(true_positives: Floats, labelled: Floats, predicted: Floats) -> Floats:
+    return 2 * true_positives / (labelled + predicted)
 
 
 @metric(
@@ -94,10 +99,11 @@ def balanced_accuracy(true_positives: Floats, labelled: Floats) -> Floats:
     explanation="The balance of precision and recall, with every class counting alike.",
     sums=[_true_positives, _labelled, _predicted],
     rests_on=_groups_by_class,
+    mean_of=_f1_by_class,
 )
 def macro_f1(true_positives: Floats, labelled: Floats, predicted: Floats) -> Floats:
     """The mean of 2TP / (2TP + FP + FN) over the classes that are labelled or predicted."""
-    return mean_of_defined(2 * true_positives / (labelled + predicted))
+    return mean_of_defined(_f1_by_class(true_positives, labelled, predicted))
 
 
 @metric(
@@ -132,6 +138,17 @@ def qwk(distance: Floats, count: Floats, labelled: Floats, predicted: Floats) ->
     return np.asarray(1 - count * distance / by_chance)
 
 
+def _auroc_by_class(members: Floats, others: Floats, labelled: Floats, count: Floats) -> Floats:
+    of_members, of_others = members / labelled, others / (count[:, None] - labelled)
+    return np.asarray(of_members + (of_others - of_others[0]))
+
+
+def _groups_of_smaller_side(sample: Sample) -> Indices:
+    """For each class, its groups or, if they are fewer, those of all the other classes."""
+    own = sample.groups_by_class
+    return np.asarray(np.minimum(own, own.sum() - own))
+
+
 @metric(
     "AUROC",
     "area under the ROC curve",
@@ -139,7 +156,8 @@ def qwk(distance: Floats, count: Floats, labelled: Floats, predicted: Floats) ->
     explanation="How well each class is ranked above the rest: 1 is perfect, and 0.5 is guessing.",
     sums=[_placements_of_members, _placements_of_others, _labelled, images],
     interval=RARE_LARGE_ERRORS,
-    rests_on=_groups_by_class,
+    rests_on=_groups_of_smaller_side,
+    mean_of=_auroc_by_class,
 )
 def auroc(members: Floats, others: Floats, labelled: Floats, count: Floats) -> Floats:
     """The mean one-against-the-rest area under the ROC curve of the classes in the labels.
@@ -147,5 +165,4 @@ def auroc(members: Floats, others: Floats, labelled: Floats, count: Floats) -> F
     A tie counts as half. Undefined where the labels are all one class. The resamples are linearised, as in
     DeLong's method: the mean placement of a class's images, plus the change in that of the others.
     """
-    of_members, of_others = members / labelled, others / (count[:, None] - labelled)
-    return mean_of_defined(of_members + (of_others - of_others[0])).clip(0, 1)
+    return mean_of_defined(_auroc_by_class(members, others, labelled, count)).clip(0, 1)

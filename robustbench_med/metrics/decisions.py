@@ -98,28 +98,28 @@ def _share_that_is_right(parts: list[Floats]) -> Floats:
     "Sens",
     "sensitivity",
     higher_is_better=True,
-    sums=[_outcomes],
+    sums=[lambda sample: sample.happened & sample.correct, lambda sample: sample.happened],
     interval=SHARE,
     rests_on=lambda sample: sample.groups_by_class[1:],
     tolerance=0.02,
 )
-def sensitivity(outcomes: Floats) -> Floats:
+def sensitivity(true_positives: Floats, positives: Floats) -> Floats:
     """The share of the positive images whose risk is at or above the threshold."""
-    return outcomes[:, 0] / (outcomes[:, 0] + outcomes[:, 2])
+    return true_positives / positives
 
 
 @operating_metric(
     "Spec",
     "specificity",
     higher_is_better=True,
-    sums=[_outcomes],
+    sums=[lambda sample: ~sample.happened & sample.correct, lambda sample: ~sample.happened],
     interval=SHARE,
     rests_on=lambda sample: sample.groups_by_class[:1],
     tolerance=0.02,
 )
-def specificity(outcomes: Floats) -> Floats:
+def specificity(true_negatives: Floats, negatives: Floats) -> Floats:
     """The share of the negative images whose risk is below the threshold."""
-    return outcomes[:, 3] / (outcomes[:, 3] + outcomes[:, 1])
+    return true_negatives / negatives
 
 
 @operating_metric(

@@ -126,7 +126,7 @@ def auroc_of_finding(of_present: Floats, of_absent: Floats, present: Floats, abs
     return np.asarray(of_present / present + (others - others[0])).clip(0, 1)
 
 
-@_auroc(tolerance=0.01)
+@_auroc(mean_of=auroc_of_finding, tolerance=0.01)
 def mean_auroc(*sums: Floats) -> Floats:
     """The mean AUROC of the findings that are both present and absent in the labels."""
     return mean_of_defined(auroc_of_finding(*sums))
@@ -138,7 +138,7 @@ def average_precision_of_finding(total: Floats, count: Floats) -> Floats:
     return (total / count).clip(0, 1)
 
 
-@_average_precision()
+@_average_precision(mean_of=average_precision_of_finding)
 def mean_average_precision(total: Floats, count: Floats) -> Floats:
     """The mean average precision of the findings that any image has."""
     return mean_of_defined(average_precision_of_finding(total, count))
@@ -156,6 +156,10 @@ def mean_ece(gaps: Floats, count: Floats) -> Floats:
     return mean_of_defined(ece_of_finding(gaps, count))
 
 
+def _balanced_accuracy_of_finding(found: Floats, cleared: Floats, present: Floats, absent: Floats) -> Floats:
+    return (found / present + cleared / absent) / 2
+
+
 @_metric(
     "BalAcc",
     "balanced accuracy",
@@ -167,12 +171,13 @@ def mean_ece(gaps: Floats, count: Floats) -> Floats:
         _present,
         _absent,
     ],
+    mean_of=_balanced_accuracy_of_finding,
     explanation="The mean of sensitivity and specificity for probabilities above 0.5, averaged over the "
     "findings.",
 )
 def mean_balanced_accuracy(found: Floats, cleared: Floats, present: Floats, absent: Floats) -> Floats:
     """The findings' mean balanced accuracy, as MedMNIST-C's BE has it at a threshold of 0.5."""
-    return mean_of_defined((found / present + cleared / absent) / 2)
+    return mean_of_defined(_balanced_accuracy_of_finding(found, cleared, present, absent))
 
 
 def _log_loss(sample: FindingsSample) -> Floats:

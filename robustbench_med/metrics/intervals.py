@@ -15,6 +15,7 @@ Range = tuple[float | None, float | None]  # None is unbounded
 FEWEST_GROUPS = 10  # below this a bootstrap says nothing
 TAIL = 0.025
 NEGLIGIBLE = 1e-12  # a difference that is only rounding
+UNSEEN_CASES = -float(np.log(TAIL))  # 3.7: how many cases of a kind a test set may be due, and yet have none
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class Resampled:
     rule: "IntervalRule"
     range: Range = (0, 1)
     class_groups: tuple[int, ...] = ()  # of a mean over classes: the number of groups of each
+    class_values: tuple[float, ...] = ()  # and the value of each of those classes
+    by_group: Floats | None = None  # of a share: each group's part of it, for the groups that count in it
+    worst_case: float = 0.0  # how the value would change if one more lesion or patient were wholly missed
 
     @property
     def values(self) -> Floats:
@@ -57,15 +61,41 @@ class Resampled:
 
     def interval(self) -> Interval | None:
         """The 95% interval over test sets; None where the data cannot give one."""
-        return self.rule.bounds(self) if self.has_interval else None
+        bounds = self.rule.bounds(self) if self.has_interval else None
+        return self._allowing_for_misses(bounds) if bounds and self.rule is not SHARE else bounds
 
-    def exact_bounds(self) -> Interval | None:
-        """For a share, the binomial bounds with each group as one trial. They need no resamples."""
-        return (
-            _bounds_of_a_count(self, 1 / min(self.class_groups, default=self.groups), 1)
-            if self.rule is SHARE
-            else None
-        )
+    def _allowing_for_misses(self, bounds: Interval) -> Interval:
+        """Widen the worse end for outright misses, of which a small test set often has none to resample."""
+        value, (low, high), (lowest, highest) = float(self.values[0]), bounds, self.range
+        unseen = UNSEEN_CASES * self.worst_case
+        if unseen < 0:
+            low = max(value - float(np.hypot(value - low, unseen)), -np.inf if lowest is None else lowest)
+        elif unseen > 0:
+            high = min(value + float(np.hypot(high - value, unseen)), np.inf if highest is None else highest)
+        return low, high
+
+    def cautious_bounds(self) -> Interval | None:
+        """Wide bounds for a value that has no interval, which still show a clear failure for what it is.
+
+        Each lesion or patient is taken to be all right or all wrong, which is the most that it can vary. A
+        mean over classes joins its classes' bounds by MOVER, so a rare class blurs only its own part.
+        """
+        value, (lowest, highest) = float(self.values[0]), self.range
+        groups = min(self.class_groups, default=self.groups)
+        if np.isnan(value) or not groups:
+            return None
+        if self.class_values:
+            of_classes = np.array(self.class_values)
+            bounds = [
+                _bounds_of_a_count(class_value, self.range, step=1 / class_groups)
+                for class_value, class_groups in zip(of_classes, self.class_groups, strict=True)
+            ]
+            down, up = np.linalg.norm(np.array(bounds).T - of_classes, axis=1) / len(of_classes)
+            return value - float(down), value + float(up)
+        if lowest is None:
+            return _symmetric_bounds(self) if groups > 1 else None
+        extent = (value if highest is None else highest) - lowest
+        return _bounds_of_a_count(value, self.range, step=extent / groups) if extent > 0 else None
 
     def step(self) -> float:
         """How far one more error moves the value: 1/n for a share of n independent images.
@@ -91,6 +121,7 @@ class Resampled:
             rows=np.copysign(1, self.values[0] - ideal) * (self.rows[:1] - ideal),
             range=(None, None),
             rule=SYMMETRIC,
+            class_values=(),
         )
 
     def signed(self) -> "Resampled":
@@ -103,7 +134,14 @@ class Resampled:
         """The mean, resample by resample, of one metric for the same images."""
         if len(parts) == 1:
             return parts[0]
-        return replace(parts[0], rows=np.mean([part.rows for part in parts], axis=0))
+        of_groups = [part.by_group for part in parts if part.by_group is not None]
+        of_classes = [part.class_values for part in parts]
+        return replace(
+            parts[0],
+            rows=np.mean([part.rows for part in parts], axis=0),
+            class_values=tuple(np.mean(of_classes, axis=0).tolist()),
+            by_group=np.mean(of_groups, axis=0) if of_groups else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -116,13 +154,13 @@ class IntervalRule:
     signed_row: int | None = None  # of a metric that is the size of a gap: the further row with its sign
 
 
-def _bounds_of_a_count(resampled: Resampled, step: float, unseen_errors: int) -> Interval:
+def _bounds_of_a_count(value: float, range: Range, step: float, unseen_errors: int = 1) -> Interval:
     """Clopper and Pearson's bounds at the effective number of images (Korn and Graubard, 1998).
 
     The value is taken for a count of steps from each end of its range. Where the range has no upper end, the
     limit of those bounds is Poisson's. The exact bounds allow for one error more than was seen.
     """
-    value, (lowest, highest) = float(resampled.values[0]), resampled.range
+    lowest, highest = range
     assert lowest is not None
     below = (value - lowest) / step
     if highest is None:
@@ -141,7 +179,9 @@ def _bounds_of_unequal_errors(resampled: Resampled, unseen_errors: int) -> Inter
         return None
     groups = resampled.groups
     student = (stdtrit(groups - 1, TAIL) / ndtri(TAIL)) ** 2 * groups / (groups - 1)
-    return _bounds_of_a_count(resampled, resampled.step() * student, unseen_errors)
+    return _bounds_of_a_count(
+        float(resampled.values[0]), resampled.range, resampled.step() * student, unseen_errors
+    )
 
 
 def _symmetric_bounds(resampled: Resampled) -> Interval | None:
@@ -174,7 +214,8 @@ def widest_difference(range: Range) -> float:
 
 SYMMETRIC = IntervalRule(_symmetric_bounds)
 # A share of images, whose errors all count alike. It has bounds at 0 and 1 too, where no resample differs.
-SHARE = IntervalRule(lambda resampled: _bounds_of_a_count(resampled, resampled.step(), 1))
+# A metric with this rule is the ratio of its two sums: the images that are right, and all that count.
+SHARE = IntervalRule(lambda share: _bounds_of_a_count(float(share.values[0]), share.range, share.step()))
 # The numbers of unseen errors were chosen by benchmarks/simulation.py.
 UNEQUAL_ERRORS = IntervalRule(lambda resampled: _bounds_of_unequal_errors(resampled, 2))
 RARE_LARGE_ERRORS = IntervalRule(lambda resampled: _bounds_of_unequal_errors(resampled, 4))

@@ -17,6 +17,7 @@ SUMS = ("overlap", "hd95", "nll", "brier")
 BY_BIN = ("predicted", "confidence", "correct")
 WIDTH = len(SUMS) + len(BY_BIN) * DEFAULT_BINS
 _EPSILON = float(np.finfo(np.float64).eps)
+LARGEST_NLL = -math.log(_EPSILON)  # of one pixel
 
 
 def pixel_sums(probabilities: NDArray[Any], mask: NDArray[np.uint8], background: int) -> Floats:
@@ -97,14 +98,24 @@ class PixelSample:
         return np.asarray(2 * self.sum("overlap") / (self.pixels + self.predicted).clip(1))
 
     @cached_property
-    def dice(self) -> Floats:
-        return self.per_image(self.dice_by_class, 1)
+    def has_lesion(self) -> Flags:
+        """Whether each image's mask has any class but the background."""
+        return np.asarray(((self.pixels > 0) & self.foreground).any(axis=1))
 
-    def per_image(self, by_class: Floats, if_empty: float) -> Floats:
-        """Each image's mean over the foreground classes that its mask or its prediction has."""
+    @cached_property
+    def is_scored(self) -> Flags:
+        """Whether each image counts in Dice, IoU and HD95. One that is rightly empty does not."""
+        return np.asarray((self.involved & self.foreground).any(axis=1))
+
+    @cached_property
+    def dice(self) -> Floats:
+        """Each image's Dice; 0 for one that is not scored."""
+        return self.per_image(self.dice_by_class)
+
+    def per_image(self, by_class: Floats) -> Floats:
+        """Each image's mean over the foreground classes that its mask or its prediction has; else 0."""
         counted = self.involved & self.foreground
-        total, count = (by_class * counted).sum(axis=1), counted.sum(axis=1)
-        return np.where(count, total / count.clip(1), if_empty)
+        return np.asarray((by_class * counted).sum(axis=1) / counted.sum(axis=1).clip(1))
 
     @cached_property
     def groups_by_class(self) -> Indices:

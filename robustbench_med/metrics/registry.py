@@ -56,6 +56,8 @@ class Metric(MetricInfo):
     interval: IntervalRule
     per_class: bool
     rests_on: Callable[[Any], Any] | None
+    mean_of: Callable[..., Any] | None
+    worst_case: Callable[[Any], Any] | None
     floor: Callable[[Any], float] | None
     tasks: tuple[str, ...]
     explanation: str = ""
@@ -96,6 +98,8 @@ def metric(
     interval: IntervalRule = UNEQUAL_ERRORS,
     per_class: bool = False,
     rests_on: Callable[[Any], ArrayLike] | None = None,
+    mean_of: Callable[..., Any] | None = None,
+    worst_case: Callable[[Any], ArrayLike] | None = None,
     floor: Callable[[Any], float] | None = None,
     tolerance: float | None = None,
     tasks: Sequence[str] = ("classification", "operating-point"),
@@ -114,6 +118,9 @@ def metric(
         per_class: the function returns a column per class, and the keys are `<name>_<class>`.
         rests_on: for a metric of each class, or a mean over classes, the number of groups of each class.
             A class with too few gets no interval, and nor does a mean over it.
+        mean_of: for a mean over classes, the function of the same sums that gives each class's value.
+        worst_case: how far the value would worsen if one more lesion or patient were wholly missed. Its
+            interval then allows for such misses, even in a test set that has none.
         floor: what a perfect model would score on this sample, where that is not the end of the range.
         tolerance: the worsening that the gate allows by default. Without one it is watched only if asked.
         ideal: its best value, if it can be too high and too low. The gate watches the distance from it.
@@ -137,6 +144,8 @@ def metric(
             interval=interval,
             per_class=per_class,
             rests_on=rests_on,
+            mean_of=mean_of,
+            worst_case=worst_case,
             floor=floor,
             tasks=tuple(tasks),
             explanation=explanation,

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from robustbench_med.metrics.classification import images
 from robustbench_med.metrics.decisions import both_classes, operating_metric
 from robustbench_med.metrics.intervals import RARE_LARGE_ERRORS, SYMMETRIC
-from robustbench_med.metrics.sample import Flags, Floats, RiskSample
+from robustbench_med.metrics.sample import Flags, Floats, RiskSample, floors_of_zeros
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _MOST_STEPS = 100
@@ -68,8 +68,10 @@ def observed_expected(observed: Floats, expected: Floats) -> Floats:
 
 
 def _log_odds(sample: RiskSample) -> Floats:
-    """A risk of exactly 0 or 1 counts as 2.2e-16 from it, as in NLL."""
-    return np.asarray(logit(sample.stated.clip(_EPSILON, 1 - _EPSILON)))
+    """A risk of exactly 0 or 1 is taken for one that was rounded; see `floors_of_zeros`."""
+    floors = floors_of_zeros(np.column_stack([sample.stated, 1 - sample.stated])) or (0, 0)
+    above_zero, below_one = (max(floor, _EPSILON) for floor in floors)
+    return np.asarray(logit(sample.stated.clip(above_zero, 1 - below_one)))
 
 
 def _last_coefficient_by_image(columns: Floats, offset: Floats, outcome: Flags) -> Floats:

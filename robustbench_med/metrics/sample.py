@@ -165,3 +165,14 @@ def checked_sample(
 def group_numbers(groups: Sequence[str]) -> Indices:
     """Each image's lesion or patient, numbered from 0 in the order of their names."""
     return np.unique(np.asarray(groups), return_inverse=True)[1].astype(np.int64)
+
+
+def floors_of_zeros(probabilities: Floats) -> tuple[float, ...]:
+    """What a probability of exactly 0 stands for, in each column that has one; nothing if none has.
+
+    No model is that sure. A 0 is a value that was rounded away, in a file or in float32, and so lies under
+    the smallest one that was not. Half of that is taken, and at most half of a third decimal.
+    """
+    has_zero = (probabilities == 0).any(axis=0)
+    smallest = np.where(probabilities > 0, probabilities, 1).min(axis=0).clip(max=0.001)
+    return tuple(np.where(has_zero, smallest / 2, 0).tolist()) if has_zero.any() else ()

@@ -12,7 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from robustbench_med.core.errors import DamagedError, InputError, warn
+from robustbench_med.core.caveats import caveat
+from robustbench_med.core.errors import DamagedError, InputError
+from robustbench_med.core.places import as_found, as_stored
 from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import atomic_write, digest, parse_record
 from robustbench_med.models.classifier import NetworkClassifier
@@ -33,11 +35,14 @@ class Checkpoint:
     weights: Mapping[str, Tensor]
     trained_on: NDArray[np.uint64]  # content hashes of the images that it was fitted on, to catch leaks
     code: UsersCode | None = None  # that of its own backbone, once the user has allowed it to run
+    doubts: tuple[str, ...] = ()  # the caveats that reading it raised
 
     def save(self, path: Path) -> None:
         tensors = {name: tensor.contiguous() for name, tensor in self.weights.items()}
         tensors[_TRAINED_ON] = torch.from_numpy(np.unique(self.trained_on).view(np.int64))
-        header = self.header.model_dump_json()
+        portable = self.header.with_paths(lambda place, content: as_stored(place, path.parent, content))
+        version = max(FORMAT_VERSION, portable.format_version)
+        header = portable.model_copy(update={"format_version": version}).model_dump_json()
         with atomic_write(path) as file:
             file.write(safetensors.torch.save(tensors, {_KEY: _with_checksum(header, tensors)}))
 
@@ -72,7 +77,11 @@ class Checkpoint:
         if not (backbone or reference.path.is_file()):
             raise InputError(f"{name} needs {reference}, which is gone. Say where it is: --arch FILE.py:NAME")
         if (code := reference.load().digest) != trained.digest:
-            warn(f"{reference} is not the code that {name} was trained with. It is used as it is now.")
+            trained_model = Path(str(name)).name
+            caveat(
+                f"{reference.short} is not the code that {trained_model} was trained with. It is used as it "
+                "is."
+            )
         return replace(self, code=UsersCode(reference=str(reference), digest=code))
 
     def classifier(self, settings: InferenceSettings | None = None) -> NetworkClassifier:
@@ -154,7 +163,8 @@ def is_checkpoint(path: Path) -> bool:
 def _read_header(path: Path) -> Header:
     if _KEY not in (metadata := read_metadata(path)):
         raise InputError(f"{path} is not a robustmed checkpoint.")
-    return parse_record(Header, metadata[_KEY], FORMAT_VERSION, path)
+    header = parse_record(Header, metadata[_KEY], FORMAT_VERSION, path)
+    return header.with_paths(lambda place, content: as_found(place, path.resolve().parent, content))
 
 
 def header_of(path: Path) -> Header | None:

@@ -136,6 +136,7 @@ class OnNetwork(Model):
 
     explained_score: ClassVar[str] = "the logit of the predicted class"  # what `scores` gives
     network: nn.Module
+    is_random = False  # it draws numbers that robustmed does not seed, so no two passes are the same
     batch_sizes = range(1, sys.maxsize)  # of one pass. A graph fills a smaller batch, and splits a larger
 
     @property
@@ -154,6 +155,9 @@ class OnNetwork(Model):
     def weights(self) -> list[Tensor] | None:
         """The network's parameters; None if they are not torch's."""
         return list(self.network.parameters())
+
+    def check_unchanged(self) -> None:
+        """Refuse to go on if predicting has changed the model. Our own networks never change."""
 
     def stop_sharing(self) -> None:
         """Take no work from other models, and leave them none, since its passes are no longer theirs."""

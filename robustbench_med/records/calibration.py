@@ -13,6 +13,7 @@ from robustbench_med.metrics.sample import Floats, normalised, softmax
 CalibrationMethod = Literal["temperature", "logistic", "isotonic", "histogram"]
 Numbers = tuple[float, ...]
 _TINY = 1e-12
+_LOGISTIC_FLOOR = float(np.finfo(np.float64).eps)  # where netcal clips what it fits
 
 
 class Calibration(Record):
@@ -28,6 +29,7 @@ class Calibration(Record):
     values: tuple[Numbers, ...] = ()
     fitted_on: tuple[StoredCondition, ...] = ()  # the validation conditions
     of_findings: bool = False  # a temperature on each finding's own log-odds
+    floors: Numbers = ()  # see `floors_of_zeros`; for findings, those of being absent and of being present
 
     @property
     def temperature(self) -> float | None:
@@ -45,12 +47,14 @@ class Calibration(Record):
         A temperature also takes N×C×H×W, or those of findings.
         """
         if self.of_findings:
-            return np.asarray(special.expit(special.logit(probabilities) * self.scales[0]))
+            absent, present = self.floors or (0, 0)
+            return np.asarray(
+                special.expit(special.logit(probabilities.clip(present, 1 - absent)) * self.scales[0])
+            )
         if probabilities.ndim > 2:
-            logs = np.log(probabilities.clip(np.finfo(probabilities.dtype).tiny))
-            return np.asarray(special.softmax(logs * self.scales[0], axis=1))
+            return np.asarray(special.softmax(self.logs_of(probabilities) * self.scales[0], axis=1))
         if self.scales:
-            return softmax(np.log(probabilities.clip(np.finfo(np.float64).tiny)) * self.scales + self.biases)
+            return softmax(self.logs_of(probabilities) * self.scales + self.biases)
         columns = [
             np.interp(column, knots, values)
             if self.method == "isotonic"
@@ -60,8 +64,17 @@ class Calibration(Record):
         mapped = normalised(np.stack(columns, axis=1).clip(_TINY))
         return np.where(np.isnan(probabilities), probabilities, mapped)
 
+    def logs_of(self, probabilities: Floats) -> Floats:
+        """The log-probabilities that a temperature or a logistic calibration is fitted on and applied to."""
+        least = _LOGISTIC_FLOOR if self.method == "logistic" else np.finfo(probabilities.dtype).tiny
+        floors = np.maximum(self.floors or 0, least).astype(probabilities.dtype)
+        return np.asarray(
+            np.log(np.maximum(probabilities, floors.reshape(-1, *[1] * (probabilities.ndim - 2))))
+        )
+
     def reordered(self, order: Sequence[int]) -> "Calibration":
         """The same calibration for classes in another order, which lists their present indices."""
         per_class = {"scales": self.scales, "biases": self.biases, "knots": self.knots, "values": self.values}
+        per_class |= {} if self.of_findings else {"floors": self.floors}
         moved = {name: tuple(old[index] for index in order) for name, old in per_class.items() if old}
         return self.model_copy(update=moved)

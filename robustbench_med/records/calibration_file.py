@@ -13,7 +13,7 @@ from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import Record, atomic_write, parse_record
 from robustbench_med.records.calibration import Calibration
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class CalibrationFile(Record):

@@ -1,6 +1,7 @@
 """A checkpoint's header: how the model was trained, and all that inference needs beside the weights."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict
@@ -12,7 +13,7 @@ from robustbench_med.records.architecture import Architecture, Preprocessing
 from robustbench_med.records.calibration import Calibration
 from robustbench_med.tasks import DEFAULT_TASK
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Epoch(Record):
@@ -47,7 +48,7 @@ class EncoderRecord(Record):
 class UsersCode(Record):
     """A loss or a backbone of the user's own."""
 
-    reference: str  # FILE.py:NAME, with the path that it had then
+    reference: str  # FILE.py:NAME
     digest: str
 
 
@@ -72,6 +73,20 @@ class Header(Record):
     code: dict[str, UsersCode] = {}  # noqa: RUF012 - by the recipe key that names it
     calibration: Calibration | None = None
     versions: dict[str, str]
+
+    def with_paths(self, change: Callable[[str, str], str]) -> "Header":
+        """The header with `change` applied to the paths of its data and code. It gets their digests too.
+
+        Of an encoder's source, which is known by its weights, only the file's name is kept.
+        """
+        code = {
+            key: own.model_copy(update={"reference": change(own.reference, own.digest)})
+            for key, own in self.code.items()
+        }
+        recipe = self.recipe | (
+            {"encoder": Path(source).name} if (source := self.recipe.get("encoder")) else {}
+        )
+        return self.model_copy(update={"data": self.data.with_paths(change), "code": code, "recipe": recipe})
 
     @property
     def source_encoder_digest(self) -> str | None:

@@ -32,11 +32,16 @@ def build_report(sources: Sequence[RunSource], out: Path, views: Views, options:
     fuller = (RESULTS_FILE, ANALYSIS_FILE) if choices.methods else (RESULTS_FILE,)
     if file and file.resolve() in ((out / name).resolve() for name in fuller):
         raise InputError(f"A report from {file} would replace the fuller one there. Choose another --out.")
-    gate = options.get("gate")
-    verdict = gate if isinstance(gate, Verdict | None) else Verdict.load(Path(gate))
+    verdicts = [
+        gate if isinstance(gate, Verdict) else Verdict.load(Path(gate)) for gate in many(options.get("gate"))
+    ]
     analysis = read_analysis(sources, views, options.get("against"), choices)
-    if (verdict := analysis.gate if verdict is None else verdict) is not None:
-        verdict.check_is_about(analysis.results)
+    for given in verdicts:
+        given.check_is_about(analysis.results)
+        given.check_has_the_figures_of(analysis.results)
+    if not verdicts and analysis.gate is not None:
+        analysis.gate.check_is_about(analysis.results)
+    verdict = Verdict.joined(verdicts) if verdicts else analysis.gate
     images = [Path(each) for each in many(options.get("image"))]
     write_report(analysis.model_copy(update={"gate": verdict}), out, images)
 

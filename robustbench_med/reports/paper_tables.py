@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from robustbench_med.analysis.analysis import Analysis
-from robustbench_med.analysis.means import Mean, kept_apart
+from robustbench_med.analysis.means import Mean, kept_apart, without_overall
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
 from robustbench_med.core.errors import listing
 from robustbench_med.reports import clinical_tables, settings_tables, wording
@@ -79,11 +79,10 @@ def _corruptions(analysis: Analysis) -> Captioned | None:
     places: list[tuple[Column, Condition | Mean | list[Condition]]] = []
     if CLEAN in results.conditions:
         places.append((Column("Clean"), CLEAN))
-    for mean in means:
+    parts = without_overall(means)
+    for mean in parts:
         kind = mean.kind.partition("-")[2]
-        group = (
-            " ".join(filter(None, [kind, mean.benchmark and f"{mean.benchmark}-C"])) if len(means) > 1 else ""
-        )
+        group = f"{kind} {wording.benchmark_title(mean.benchmark)}".strip() if len(means) > 1 else ""
         group = wording.capitalised(group) if kind else group
         places += [
             (Column(wording.corruption_title(name, short=True), group), own)
@@ -91,6 +90,8 @@ def _corruptions(analysis: Analysis) -> Captioned | None:
         ]
         if len(mean.by_corruption) > 1:
             places.append((Column("Mean", group), mean))
+    for mean in (overall for overall in means if overall not in parts):
+        places.append((Column(wording.capitalised(mean.kind.partition("-")[2] or "mean"), "All"), mean))
 
     def column(under: Condition | Mean | list[Condition], key: str) -> list[Entry]:
         if not isinstance(under, list):
@@ -105,7 +106,7 @@ def _corruptions(analysis: Analysis) -> Captioned | None:
     blocks = _block_per_metric(analysis, lambda key: [column(under, key) for _, under in places])
     table = Table("corruptions", "Method" if len(methods) > 1 else "", [each for each, _ in places], blocks)
     scope = wording.under(means[0]) if len(means) == 1 and means[0].benchmark else "by corruption"
-    severities = _severities([each for mean in means for each in mean.conditions])
+    severities = _severities([condition for mean in parts for condition in mean.conditions])
     over = f"at {severities}" if severities.startswith("severity") else f"averaged over {severities}"
     comments = [*wording.what_means_are_over(results, means), *wording.seen_notes(results)]
     return Captioned(table.without_deviations(), f"Results{_of_whom(analysis)} {scope}, {over}.", comments)

@@ -37,7 +37,9 @@ class Captioned:
             )
         entries = layout.table.entries
         caption = [self.subject, *(_basis(analysis, entries) if self.of_test_set else ()), *_legend(entries)]
-        return layout.source(" ".join(caption), [wording.basis(analysis), *self.comments])
+        return layout.source(
+            " ".join(caption), [wording.basis(analysis), *analysis.results.input_caveats, *self.comments]
+        )
 
 
 def _basis(analysis: Analysis, entries: Sequence[Entry]) -> list[str]:

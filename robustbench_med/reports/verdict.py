@@ -1,19 +1,50 @@
 """The gate's verdict as JUnit XML and as Markdown."""
 
+import os
 import re
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
 from robustbench_med.analysis.checks import Check, Verdict
+from robustbench_med.core.conditions import CLEAN
 
 
-def write_verdict(verdict: Verdict, junit: Path | None, markdown: Path | None) -> None:
-    """Write the files that were asked for."""
-    for path, render in ((junit, as_junit), (markdown, as_markdown)):
-        if path:
+@contextmanager
+def verdict_files(junit: Path | None, markdown: Path | None) -> Iterator[Callable[[Verdict], None]]:
+    """Yield the function that writes a verdict's files. If the gate stops first, they say that it failed.
+
+    So an earlier, passing verdict never stands in for one that was not reached.
+    """
+    renderers = {path: render for path, render in ((junit, as_junit), (markdown, as_markdown)) if path}
+
+    def write(verdict: Verdict) -> None:
+        for path, render in renderers.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(render(verdict), encoding="utf-8")
+            if _is_step_summary(path):
+                with path.open("a", encoding="utf-8") as summary:
+                    summary.write(f"\n{render(verdict)}\n")
+            else:
+                path.write_text(render(verdict), encoding="utf-8")
+
+    for path in renderers:
+        if path.is_file() and not _is_step_summary(path):
+            path.write_bytes(b"")  # a gate that is killed writes nothing more
+    try:
+        yield write
+    except Exception as error:
+        cause = re.sub(r"(?<![\w.])(/[^/\s]+)+/", "", str(error))  # without the folders of absolute paths
+        with suppress(OSError):
+            write(Verdict([Check.incomplete("any model", CLEAN, f"the gate could not run: {cause}")], []))
+        raise
+
+
+def _is_step_summary(path: Path) -> bool:
+    """Whether GitHub Actions shows this file, to which every command of a step adds its own part."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    return bool(summary) and Path(summary or "").resolve() == path.resolve()
 
 
 def headline(verdict: Verdict) -> str:
@@ -52,9 +83,9 @@ def as_junit(verdict: Verdict) -> str:
     for check in verdict.checks:
         case = ElementTree.SubElement(suite, "testcase", classname=check.kind, name=_one_line(check.title))
         if check.undecided or not check.passed:
-            ElementTree.SubElement(
-                case, "skipped" if check.passed else "failure", message=_one_line(check.message)
-            )
+            message = _one_line(check.message)
+            outcome = ElementTree.SubElement(case, "skipped" if check.passed else "failure", message=message)
+            outcome.text = f"{_one_line(check.title)}: {message}"  # GitLab shows this, and not the attribute
     ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_one_line, verdict.notes))
     return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.findings import holding
-from robustbench_med.analysis.means import Mean
+from robustbench_med.analysis.means import IMAGENET_C, OTHERS, Mean
 from robustbench_med.analysis.results import Results
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
 from robustbench_med.core.errors import listing
@@ -118,6 +118,11 @@ def seen_notes(results: Results) -> list[str]:
     return notes
 
 
+def benchmark_title(benchmark: str) -> str:
+    """What a group of columns is headed, as in `dermamnist-C`."""
+    return {"": "", IMAGENET_C: "ImageNet-C", OTHERS: "Others"}.get(benchmark, f"{benchmark}-C")
+
+
 def under(mean: Mean) -> str:
     """A mean's scope, as in "under unseen corruptions of MedMNIST-C's dermamnist list"."""
     if mean.benchmark == SWEEP:
@@ -125,7 +130,8 @@ def under(mean: Mean) -> str:
     kind = mean.kind.partition("-")[2]
     if not (kind or mean.benchmark):
         return "under corruption"
-    of_list = f" of MedMNIST-C's {mean.benchmark} list" if mean.benchmark else ""
+    sources = {"": "", IMAGENET_C: " of ImageNet-C", OTHERS: " outside the published lists"}
+    of_list = sources.get(mean.benchmark, f" of MedMNIST-C's {mean.benchmark} list")
     return f"under {kind or 'the'} corruptions{of_list}"
 
 
@@ -136,7 +142,7 @@ def what_means_are_over(results: Results, means: Sequence[Mean]) -> list[str]:
         by_severities: dict[str, list[str]] = {}
         for name, conditions in mean.by_corruption.items():
             severities = listing((f"{each.severity:g}" for each in conditions), 20)
-            by_severities.setdefault(severities, []).append(name.rpartition("/")[2])
+            by_severities.setdefault(severities, []).append(name.removeprefix(f"{mean.benchmark}/"))
         parts = [f"{listing(names, 25)} at {severities}" for severities, names in by_severities.items()]
         sentences.append(f"The mean {under(mean)} is over {'; '.join(parts)}.")
     if unshared := [

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robustbench_med.core import tables
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.storage import atomic_write, exclusive_file
 from robustbench_med.data.patients import read_attributes
 from robustbench_med.data.spec import Reading
@@ -28,16 +29,16 @@ def by_id(ids: Sequence[str], columns: Mapping[str, Sequence[str]]) -> Attribute
 def from_metadata(path: Path, ids: Sequence[str]) -> Attributes:
     """The columns of a table that names these images."""
     columns, missed = read_attributes(path, ids, Reading(location=""))
-    if missed and set(ids) == set(map(str, range(len(ids)))):
+    if missed and tables.are_row_numbers(ids):
         raise InputError(
             f"The predictions have no ids but their rows' numbers from 0, and {path} lacks "
             f"{listing(missed, 3)}. "
             "Give the predictions file an `id` column, or put the table's columns into it."
         )
     if missed:
-        warn(
-            f"{path} lacks {len(missed):,} of the {len(ids):,} images, which count as unknown: "
-            f"{listing(missed, 3)}."
+        caveat(
+            f"{path.name} lacks {len(missed):,} of the {len(ids):,} images, which count as unknown.",
+            f"They are {listing(missed, 3)}.",
         )
     return by_id(ids, columns)
 

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robustbench_med.core.errors import InputError
+from robustbench_med.core.groups import numbered
 from robustbench_med.core.storage import Record, atomic_write, digest, parse_record
 from robustbench_med.runs.schema import FORMAT_VERSION, Cell, Slot
 from robustbench_med.tasks import DEFAULT_TASK, task_named
@@ -40,10 +42,13 @@ def cell_table(cell: Cell) -> pa.Table:
 
 
 def write_cell(path: Path, cell: Cell, key: str) -> None:
+    """Store a cell, with numbers in place of its groups' names, which may be patients' ids."""
     footer = _Footer(
         key=key, slot=cell.slot, classes=cell.classes, extras=tuple(cell.extras), task=cell.task.name
     )
-    table = cell_table(cell).replace_schema_metadata({_KEY: footer.model_dump_json()})
+    table = cell_table(replace(cell, groups=numbered(cell.groups))).replace_schema_metadata(
+        {_KEY: footer.model_dump_json()}
+    )
     with atomic_write(path) as file:
         pq.write_table(table, file, write_page_checksum=True)
 

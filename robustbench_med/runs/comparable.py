@@ -8,6 +8,7 @@ from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.groups import merge_groups
+from robustbench_med.runs.identities import check_same_order
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, Manifest, Protocol, images_digest
 
@@ -65,6 +66,9 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
     What imported predictions cannot know is left out of the comparison. Runs that differ in their fit keep
     only their clean cells.
     """
+    check_same_order(
+        (run.manifest.row_orders for run in runs), listing(dict.fromkeys(run.path for run in runs))
+    )
     if clean := _differ_in_fit(runs):
         if _have_corrupted_cells(runs):
             warn(f"{_FITTED_OTHERWISE}. They are compared on clean images only.")
@@ -131,11 +135,13 @@ def _with_one_naming(runs: list[Run]) -> list[Run]:
     plain = {images_digest(cell.ids, cell.labels, merge_groups(cell.ids, [cell.groups])) for cell in firsts}
     if len(firsts) < len(runs) or len(plain) > 1:
         return runs
-    chosen = min(firsts, key=Cell.images_digest)
+    chosen = min(firsts, key=Cell.numbered_digest)
     names = dict(zip(chosen.ids, chosen.groups, strict=True))
-    return [
-        run.changed(lambda cell: replace(cell, groups=[names[each] for each in cell.ids])) for run in runs
-    ]
+
+    def renamed(cell: Cell) -> Cell:
+        return replace(cell, groups=[names[image] for image in cell.ids])
+
+    return [run.changed(renamed, images=chosen.numbered_digest()) for run in runs]
 
 
 def in_one_class_order(runs: Sequence[Run]) -> list[Run]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from robustbench_med.core.errors import InputError
+from robustbench_med.core.places import as_found, as_stored
 from robustbench_med.core.storage import atomic_write, exclusive_file, parse_record
 from robustbench_med.runs import attributes
 from robustbench_med.runs.cell_file import file_name, read_cell
@@ -56,7 +57,16 @@ class RunFolder:
             )
         if not self.manifest_path.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no manifest.json.")
-        return parse_record(Manifest, self.manifest_path.read_bytes(), FORMAT_VERSION, self.manifest_path)
+        manifest = parse_record(Manifest, self.manifest_path.read_bytes(), FORMAT_VERSION, self.manifest_path)
+        return manifest.with_paths(lambda place, content: as_found(place, self.path, content))
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        """Store the manifest without any absolute path, since run folders get committed and sent."""
+        portable = manifest.with_paths(lambda place, content: as_stored(place, self.path, content))
+        models = tuple(model.without_paths() for model in manifest.models)
+        portable = portable.model_copy(update={"models": models, "format_version": FORMAT_VERSION})
+        with atomic_write(self.manifest_path) as file:
+            file.write(portable.model_dump_json(indent=2).encode())
 
     def cell_path(self, slot: Slot) -> Path:
         return self.path / "cells" / file_name(slot)

@@ -1,6 +1,6 @@
 """Turns predictions files into runs, and stores those as a run folder."""
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,26 +8,30 @@ from pathlib import Path
 
 import numpy as np
 
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.caveats import collected_caveats
+from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.version import versions
 from robustbench_med.runs.cell_file import read_cell
 from robustbench_med.runs.comparable import in_one_class_order
 from robustbench_med.runs.folder import RunFolder
-from robustbench_med.runs.predictions import read_predictions
+from robustbench_med.runs.identities import check_same_order, row_orders
+from robustbench_med.runs.predictions import FileOptions, read_predictions
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, ImportRecord, Manifest, ModelRecord, Protocol, imported_key
 from robustbench_med.runs.writer import open_writer
 
 
-def import_file(path: Path, *, ordinal: bool = False) -> list[Run]:
+def import_file(path: Path, options: FileOptions) -> list[Run]:
     """The predictions in a file, as one run for each set of images that they are of."""
+    with collected_caveats() as caveats:
+        cells = read_predictions(path, options)
     by_images = defaultdict(list)
-    for cell in read_predictions(path):
+    for cell in cells:
         by_images[cell.images_digest()].append(cell)
-    return [run_of_cells(path, cells, ordinal=ordinal) for cells in by_images.values()]
+    return [run_of_cells(path, own, caveats, ordinal=options.ordinal) for own in by_images.values()]
 
 
-def run_of_cells(path: Path, cells: Sequence[Cell], *, ordinal: bool) -> Run:
+def run_of_cells(path: Path, cells: Sequence[Cell], caveats: Sequence[str], *, ordinal: bool) -> Run:
     """A run in memory of cells that are of the same images. `path` is where they came from."""
     first = cells[0]
     models = dict.fromkeys((cell.slot.model, cell.slot.seed) for cell in cells)
@@ -40,8 +44,8 @@ def run_of_cells(path: Path, cells: Sequence[Cell], *, ordinal: bool) -> Run:
             ordinal=ordinal,
             task=first.task.name,
         ),
-        data=ImportRecord(files=(path.name,)),
-        models=tuple(ModelRecord(name=name, seed=seed) for name, seed in models),
+        data=ImportRecord(files=(path.name,), row_orders=row_orders(first)),
+        models=tuple(ModelRecord(name=name, seed=seed, caveats=tuple(caveats)) for name, seed in models),
         planned=tuple(cell.slot for cell in cells),
         versions=versions(),
     )
@@ -64,7 +68,13 @@ def store_imported(runs: Sequence[Run], out: Path, *, bins: int | None, overwrit
                 "so they cannot share a run. Store them apart."
             )
     models = {(model.name, model.seed): model for run in runs for model in run.manifest.models}
-    files = ImportRecord(files=tuple(dict.fromkeys(run.path.name for run in runs)))
+    orders = [run.manifest.row_orders for run in runs]
+    if not overwrite and RunFolder(out).manifest_path.is_file():
+        orders.append(RunFolder(out).manifest().row_orders)
+    check_same_order(orders, listing([*(run.path for run in runs), out]))
+    files = ImportRecord(
+        files=tuple(dict.fromkeys(run.path.name for run in runs)), row_orders=dict(ChainMap(*orders))
+    )
     manifest = first.model_copy(update={"models": tuple(models.values()), "data": files, "bins": bins})
     cells = [_as_stored(cell.sorted_by_id(), RunFolder(out)) for run in runs for cell in run.cells()]
     keys = {cell.slot: imported_key(first.protocol, cell) for cell in cells}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from robustbench_med.core.caveats import NO_PATIENTS, ONLY_LESIONS
 from robustbench_med.core.classes import same_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
@@ -90,7 +91,11 @@ def on_images_of(run: Run, imported: Run) -> Run:
         cells.append(replace(taken, ids=ours.ids, groups=ours.groups, attributes={}))
     if further := imported.manifest.protocol.n - len(ours.ids):
         note(f"{further:,} images of {path} are not in {run.path}, and are left out.")
-    return run_of_cells(path, cells, ordinal=False)
+    stored = (caveat for model in imported.manifest.models for caveat in model.caveats)
+    caveats = [caveat for caveat in dict.fromkeys(stored) if caveat not in (NO_PATIENTS, ONLY_LESIONS)]
+    matched = run_of_cells(path, cells, caveats, ordinal=False)
+    protocol = matched.manifest.protocol.model_copy(update={"images": run.manifest.protocol.images})
+    return replace(matched, manifest=matched.manifest.model_copy(update={"protocol": protocol}))
 
 
 def differing_rows(first: Targets, second: Targets) -> list[int]:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -11,13 +12,16 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from robustbench_med.core import tables
+from robustbench_med.core.caveats import TRAINING_IMAGES, caveat
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.core.groups import looks_like_bands, merge_groups, with_lesions_of_patients
-from robustbench_med.data.findings import marks_in, warn_of_blanks
+from robustbench_med.core.errors import InputError, listing, unknown
+from robustbench_med.core.places import without_shared_folders
+from robustbench_med.data.findings import marks_in, settled_blank
+from robustbench_med.data.spec import Blank
 from robustbench_med.metrics.findings import UNKNOWN
 from robustbench_med.metrics.sample import Floats, Indices, improper_rows, softmax
+from robustbench_med.runs.identities import check_same_order, group_columns, groups_of, row_orders, with_id
 from robustbench_med.runs.schema import Cell, Slot
 from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL, Task
 
@@ -25,9 +29,29 @@ _SCORE_COLUMN = re.compile(r"(prob|logit)[_ ](.+)", re.IGNORECASE)
 _LABEL_COLUMN = re.compile(r"label[_ ](.+)", re.IGNORECASE)
 _BARE_SCORE = re.compile(r"(prob|logit)(?:ability)?()", re.IGNORECASE)
 _SLOT_COLUMNS = ("model", "seed", "corruption", "severity")
+_NO_LOGITS = "The logits in {} look like probabilities. If they are, name the columns prob_<class>."
+_FEWEST_TO_TELL = 20  # different values, for logits to be told from probabilities by their range
 
 
-def read_predictions(path: Path, *, need_labels: bool = True, task: Task = DEFAULT_TASK) -> list[Cell]:
+@dataclass(frozen=True)
+class FileOptions:
+    """What a user says of a predictions file."""
+
+    ordinal: bool = False  # its classes are grades, in the order of its columns
+    group_column: str | None = None
+    blank: Blank | None = None
+
+    def __post_init__(self) -> None:
+        if self.blank not in (None, *get_args(Blank)):
+            raise unknown("meaning of a blank", str(self.blank), get_args(Blank))
+
+
+NOTHING_SAID = FileOptions()
+
+
+def read_predictions(
+    path: Path, options: FileOptions = NOTHING_SAID, *, need_labels: bool = True, task: Task = DEFAULT_TASK
+) -> list[Cell]:
     """A cell per model, seed, corruption and severity, in the file's order. Labels that it lacks are −1.
 
     It is of findings if it has label_<class> in place of `label`, or else if `task` says so.
@@ -52,7 +76,11 @@ def read_predictions(path: Path, *, need_labels: bool = True, task: Task = DEFAU
             f"{path} needs a `label` column and one column per class, either all prob_<class> or all "
             f"logit_<class> (for two classes, one will do). It has: {listing(table.columns, 20)}."
         )
-    table = _with_id(table, path)
+    if "split" in table and table["split"].str.lower().nunique() > 1:
+        raise InputError(f"{path} mixes the splits {listing(table['split'].unique())}. Keep the rows of one.")
+    if "split" in table and table["split"].iloc[0].lower() in ("train", "training"):
+        caveat(TRAINING_IMAGES)
+    table = with_id(table)
     for column in ("label", "id", "model", "corruption"):
         if column in table and (empty := table.index[table[column] == ""].tolist()):
             raise InputError(
@@ -63,19 +91,15 @@ def read_predictions(path: Path, *, need_labels: bool = True, task: Task = DEFAU
     if task.exclusive:
         labels, probabilities = _of_classes(table, classes, numbers, kinds, path)
     else:
-        labels, probabilities = _of_findings(
-            table, classes, marks, expit(numbers) if kinds == {"logit"} else numbers, path
-        )
-    if "group" in table and looks_like_bands(table["group"].tolist()):
-        warn(
-            f"The few values of 'group' in {path} are taken for lesions or patients. "
-            "If they are not, rename it."
-        )
-    cells, others = (
-        [],
-        [name for name in table.columns if name not in (*own, *_SLOT_COLUMNS, "id", "label")],
-    )
-    for slot, rows in _slots(table, path):
+        if kinds == {"logit"}:
+            _check_are_logits(numbers, path)
+        risks = expit(numbers) if kinds == {"logit"} else numbers
+        labels, probabilities = _of_findings(table, classes, marks, risks, options.blank, path)
+    others = [name for name in table.columns if name not in (*own, *_SLOT_COLUMNS, "id", "label")]
+    slots, cells = list(_slots(table, path)), []
+    first_cell = table.iloc[slots[0][1]][[*others, *(["label"] if "label" in table else [])]]
+    of_groups = group_columns(table, first_cell, options.group_column, path)
+    for slot, rows in slots:
         part = table.iloc[rows]
         ids = part["id"].tolist() if "id" in table else [str(number) for number in range(len(rows))]
         if repeats := part.index[pd.Series(ids).duplicated(keep=False)].tolist():
@@ -84,8 +108,11 @@ def read_predictions(path: Path, *, need_labels: bool = True, task: Task = DEFAU
                 f"or tell the rows apart with the columns {listing(_SLOT_COLUMNS)}."
             )
         further = {name: dict(zip(ids, part[name], strict=True)) for name in others}
-        cell = Cell(slot, classes, ids, _groups(part, ids), labels[rows], probabilities[rows], task=task)
+        cell = Cell(
+            slot, classes, ids, groups_of(part[of_groups], ids), labels[rows], probabilities[rows], task=task
+        )
         cells.append(replace(cell, attributes=further))
+    check_same_order(map(row_orders, cells), str(path))
     return cells
 
 
@@ -99,12 +126,27 @@ def _of_classes(
             f"{numbers[bad[0]].tolist()}. Keep three decimals or more, and name logits logit_<class>."
         )
     labels = _label_indices(table["label"], classes, path) if "label" in table else np.full(len(table), -1)
-
+    if "label" in table:
+        _say_if_ruled_out(probabilities[np.arange(len(labels)), labels], path)
     return labels, probabilities
 
 
+def _say_if_ruled_out(of_true_labels: Floats, path: Path) -> None:
+    if count := int((of_true_labels == 0).sum()):
+        caveat(
+            f"{path.name} gives {count:,} true labels a probability of exactly 0, which NLL counts as 36 "
+            "each.",
+            "If that is rounding, save the logits, or more digits.",
+        )
+
+
 def _of_findings(
-    table: pd.DataFrame, classes: Sequence[str], columns: Mapping[str, str], probabilities: Floats, path: Path
+    table: pd.DataFrame,
+    classes: Sequence[str],
+    columns: Mapping[str, str],
+    probabilities: Floats,
+    blank: Blank | None,
+    path: Path,
 ) -> tuple[Indices, Floats]:
     """`columns` names those of the labels, by finding."""
     if len(bad := table.index[np.flatnonzero(~((probabilities >= 0) & (probabilities <= 1)).all(axis=1))]):
@@ -120,8 +162,11 @@ def _of_findings(
     texts = table[[columns[name.casefold()] for name in classes]]
     if len(bad := table.index[(labels := texts.apply(marks_in)).isna().any(axis=1)]):
         raise InputError(f"{path}: a label in row {listing(bad)} is not 1, 0, -1 or blank.")
-    warn_of_blanks(texts, path)
-    return labels.to_numpy(np.int64), probabilities
+    if settled_blank(texts.set_axis(list(classes), axis=1), classes, blank, path) == "unknown":
+        labels = labels.mask(texts == "", UNKNOWN)
+    marks = labels.to_numpy(np.int64)
+    _say_if_ruled_out(np.where(marks == 1, probabilities, 1 - probabilities)[marks != UNKNOWN], path)
+    return marks, probabilities
 
 
 def _with_both_classes(table: pd.DataFrame, path: Path) -> pd.DataFrame:
@@ -149,6 +194,8 @@ def _with_both_classes(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     by_number = ", which the label 1 means," if "1" in labels and not positive.isdecimal() else ""
     note(f"{name} is taken for the class '{positive}'{by_number} against '{others[0]}'.")
     values = tables.numbers(table[name], path)
+    if kind == "logit":
+        _check_are_logits(values, path)
     both = {
         f"{kind}_{others[0]}": 1 - values if kind == "prob" else 0 * np.sign(values),
         f"{kind}_{positive}": values,
@@ -157,34 +204,15 @@ def _with_both_classes(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     return table.drop(columns=name).assign(**texts)
 
 
-def _with_id(table: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """Take a label table's names for the ids too."""
-    if "split" in table and table["split"].str.lower().nunique() > 1:
-        raise InputError(f"{path} mixes the splits {listing(table['split'].unique())}. Keep the rows of one.")
-    if "id" not in table and (names := [name for name in tables.ID_COLUMNS if name in table]):
-        table = table.assign(id=table[names[0]])
-    return table
-
-
-def _groups(rows: pd.DataFrame, ids: list[str]) -> list[str]:
-    """Each image's group: those that share a value in any column of lesions or patients are one.
-
-    Where one column alone gives those groups, they keep its names.
-    """
-    names = sorted(filter(tables.is_group_column, rows.columns))
-    columns = [tables.group_values(rows[name]) for name in names]
-    folded = {name: [each.casefold() for each in column] for name, column in zip(names, columns, strict=True)}
-    merged = merge_groups(ids, [ids, *with_lesions_of_patients(folded).values()])
-    for column in columns:
-        named = [group or f"image {image_id}" for group, image_id in zip(column, ids, strict=True)]
-        if len(set(named)) == len(set(merged)):
-            return named
-    return [f"with {each}" for each in merged] if columns else ids
+def _check_are_logits(values: Floats, path: Path) -> None:
+    """Refuse logits of sigmoids that all lie from 0 to 1: such a model would say yes to every image."""
+    if len(np.unique(values)) >= _FEWEST_TO_TELL and values.min() >= 0 and values.max() <= 1:
+        raise InputError(_NO_LOGITS.format(path))
 
 
 def _softmax(logits: NDArray[np.float64], path: Path) -> NDArray[np.float64]:
     if not len(improper_rows(logits)):
-        warn(f"The logits in {path} look like probabilities. If they are, name the columns prob_<class>.")
+        raise InputError(_NO_LOGITS.format(path))
     with np.errstate(invalid="ignore"):  # an infinite logit gives NaN, which the caller refuses by row
         return softmax(logits)
 
@@ -215,6 +243,7 @@ def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, NDArray[np.i
     """Each slot with the positions of its rows."""
     defaults = {"model": path.stem, "seed": "", "corruption": "clean", "severity": ""}
     frame = pd.DataFrame({name: table.get(name, defaults[name]) for name in defaults}, table.index)
+    frame["model"] = without_shared_folders(frame["model"].tolist())
     frame["corruption"] = frame["corruption"].mask(frame["corruption"].str.lower() == "clean", "clean")
     for name in ("model", "corruption"):
         if twins := tables.lookalikes(frame[name].unique()):

@@ -60,7 +60,13 @@ class Run:
             return cell.take([row for row, each in enumerate(cell.ids) if each in ids])
 
         first = next(self.cells(), None)
-        return replace(self.changed(part, n=len(part(first).ids) if first else 0), subgroups={})
+        count = len(part(first).ids) if first else 0
+        return replace(self.changed(part, n=count, limit=count), subgroups={})
+
+    def with_caveats(self, caveats: Sequence[str]) -> "Run":
+        """The run whose models all hold these caveats too."""
+        models = tuple(model.with_caveats(caveats) for model in self.manifest.models)
+        return replace(self, manifest=self.manifest.model_copy(update={"models": models}))
 
     def in_memory(self) -> "Run":
         """The same run, which reads its cells no more."""
@@ -79,7 +85,10 @@ class Run:
         def cells() -> Iterator[Cell]:
             return map(change, self.cells())
 
-        first = next(cells(), None)
-        changes = of_protocol | ({"images": first.images_digest()} if first else {})
+        changes = dict(of_protocol)
+        if before := next(self.cells(), None):
+            images = change(before).numbered_digest()
+            if images != before.numbered_digest():
+                changes.setdefault("images", images)
         protocol = self.manifest.protocol.model_copy(update=changes)
         return replace(self, manifest=self.manifest.model_copy(update={"protocol": protocol}), cells=cells)

@@ -1,7 +1,7 @@
 """What a run folder holds. docs/formats.md describes it for users."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -9,6 +9,8 @@ from pydantic import model_validator
 
 from robustbench_med.core.classes import class_indices
 from robustbench_med.core.conditions import Condition, StoredCondition
+from robustbench_med.core.groups import numbered
+from robustbench_med.core.places import name_only
 from robustbench_med.core.storage import Record, digest
 from robustbench_med.data.spec import DEFAULT_FIT, DataRecord
 from robustbench_med.metrics.sample import Floats
@@ -17,7 +19,7 @@ from robustbench_med.records.header import Header
 from robustbench_med.tasks import DEFAULT_TASK, Task
 from robustbench_med.tasks.task import Outputs, Targets
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Protocol(Record):
@@ -78,6 +80,7 @@ class ModelRecord(Record):
     threshold: float | None = None  # that a view has given it
     members: tuple[str, ...] = ()  # of an ensemble
     files: dict[str, str] = {}  # noqa: RUF012 - the SHA-256 of each that it was read from, by name
+    caveats: tuple[str, ...] = ()  # what makes its figures doubtful, in the model or in its data
 
     @model_validator(mode="after")
     def _has_a_sound_header(self) -> "ModelRecord":
@@ -93,13 +96,25 @@ class ModelRecord(Record):
 
     def recalibrated(self, calibration: Calibration) -> "ModelRecord":
         """The record of the other model that this one becomes under a calibration."""
+        numbers = calibration.model_dump(mode="json", exclude=None if calibration.floors else {"floors"})
         return self.model_copy(
             update={
-                "weights": self.weights and digest(self.weights, calibration.model_dump(mode="json")),
+                "weights": self.weights and digest(self.weights, numbers),
                 "views": (*self.views, calibration.method),
                 "seen": tuple(sorted({*self.seen, *calibration.corruptions})),
             }
         )
+
+    def with_caveats(self, caveats: Sequence[str]) -> "ModelRecord":
+        """The record with these caveats too."""
+        return self.model_copy(update={"caveats": tuple(dict.fromkeys([*self.caveats, *caveats]))})
+
+    def without_paths(self) -> "ModelRecord":
+        """The record with only the last name of each path in its header."""
+        if (header := self.header()) is None:
+            return self
+        plain = header.with_paths(lambda path, _: name_only(path)).model_dump(mode="json")
+        return self.model_copy(update={"details": self.details | plain})
 
     def header(self) -> Header | None:
         """The header of the model's checkpoint; None if it was not trained here."""
@@ -148,6 +163,7 @@ class ImportRecord(Record):
     """Where imported predictions came from."""
 
     files: tuple[str, ...]
+    row_orders: dict[str, str] = {}  # noqa: RUF012 - of a file without ids; see `identities.row_orders`
 
 
 class Manifest(Record):
@@ -168,6 +184,15 @@ class Manifest(Record):
     def dataset(self) -> DataRecord | None:
         """The data that was evaluated; None for imported predictions."""
         return self.data if isinstance(self.data, DataRecord) else None
+
+    @property
+    def row_orders(self) -> dict[str, str]:
+        """The order of the rows of imported files that had no ids; empty for any other run."""
+        return self.data.row_orders if isinstance(self.data, ImportRecord) else {}
+
+    def with_paths(self, change: Callable[[str, str], str]) -> "Manifest":
+        """The manifest with `change` applied to the paths of its data; see `DataRecord.with_paths`."""
+        return self.model_copy(update={"data": self.dataset.with_paths(change)}) if self.dataset else self
 
     def model_of(self, slot: Slot) -> ModelRecord | None:
         return next((model for model in self.models if model.owns(slot)), None)
@@ -240,6 +265,10 @@ class Cell:
         """A digest of the ids, labels and groups, whatever the order of the rows."""
         ordered = self.sorted_by_id()
         return images_digest(ordered.ids, ordered.labels, ordered.groups)
+
+    def numbered_digest(self) -> str:
+        """A digest of the ids, labels and groups, which is equal whether groups are named or numbered."""
+        return replace(self, groups=numbered(self.groups)).images_digest()
 
 
 def images_digest(ids: Sequence[str], labels: Targets, groups: Sequence[str]) -> str:

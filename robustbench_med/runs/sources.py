@@ -9,6 +9,7 @@ from robustbench_med.core.errors import InputError, listing
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.importing import import_file
 from robustbench_med.runs.matching import on_images_of
+from robustbench_med.runs.predictions import NOTHING_SAID, FileOptions
 from robustbench_med.runs.run import Run
 
 RunSource = str | os.PathLike[str] | Run
@@ -17,9 +18,13 @@ EXTERNAL = "external-"  # begins the name of a study's run on other data
 
 
 def open_runs(
-    sources: Iterable[RunSource], *, files: bool = False, ordinal: bool = False, external: bool = False
+    sources: Iterable[RunSource],
+    *,
+    files: bool = False,
+    options: FileOptions = NOTHING_SAID,
+    external: bool = False,
 ) -> list[Run]:
-    """The runs, each of them once. With `files`, predictions files are taken too, as `ordinal` says.
+    """The runs, each of them once. With `files`, predictions files are taken too, as `options` say.
 
     With `external`, a study's folder also stands for its runs on external data.
     """
@@ -30,7 +35,7 @@ def open_runs(
         elif not isinstance(source, str | os.PathLike):
             raise InputError(f"A run is a path or what load_run returns, not {type(source).__name__}.")
         elif files and not Path(source).is_dir():
-            runs[Path(source).resolve()] = import_file(Path(source), ordinal=ordinal)
+            runs[Path(source).resolve()] = import_file(Path(source), options)
         else:
             runs |= {
                 path.resolve(): [RunFolder(path).load()] for path in _run_folders(Path(source), external)

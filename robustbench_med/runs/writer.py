@@ -1,12 +1,13 @@
 """Creates and extends run folders, and keeps results that do not belong together apart."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.errors import DamagedError, InputError, listing, warn
-from robustbench_med.core.storage import atomic_write, exclusive
+from robustbench_med.core.storage import exclusive
 from robustbench_med.runs import attributes
 from robustbench_med.runs.cell_file import read_cell, read_key, write_cell
 from robustbench_med.runs.comparable import (
@@ -17,7 +18,7 @@ from robustbench_med.runs.comparable import (
 )
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Cell, Manifest, Slot
+from robustbench_med.runs.schema import Cell, Manifest, ModelRecord, Slot
 
 
 class ConflictError(InputError):
@@ -51,18 +52,26 @@ class RunWriter:
 
 @contextmanager
 def open_writer(
-    path: Path, manifest: Manifest, keys: Mapping[Slot, str], *, overwrite: bool = False
+    path: Path,
+    manifest: Manifest,
+    keys: Mapping[Slot, str],
+    *,
+    overwrite: bool = False,
+    changed: Sequence[ModelRecord] = (),
 ) -> Iterator[RunWriter]:
-    """Create or extend a run with the slots in `keys`, each with a digest of all that determines its cell."""
+    """Create or extend a run with the slots in `keys`, each with a digest of all that determines its cell.
+
+    Args:
+        changed: models that no longer predict what the folder holds, though their digests are the same.
+    """
     if path.is_file():
         raise InputError(f"{path} is a file, but a run is a folder. Choose another --out.")
     folder, manifest = RunFolder(path), manifest.model_copy(update={"planned": tuple(keys)})
     with exclusive(path / ".lock", path):
         if old := _stored_manifest(folder, keys, overwrite):
-            manifest = _reconcile(folder, old, manifest, keys, overwrite)
+            manifest = _reconcile(folder, old, manifest, keys, overwrite, changed)
         (path / "cells").mkdir(exist_ok=True)
-        with atomic_write(folder.manifest_path) as file:
-            file.write(manifest.model_dump_json(indent=2).encode())
+        folder.write_manifest(manifest)
         yield RunWriter(folder, manifest, keys)
 
 
@@ -93,7 +102,12 @@ def _stored_manifest(folder: RunFolder, keys: Mapping[Slot, str], overwrite: boo
 
 
 def _reconcile(
-    folder: RunFolder, old: Manifest, new: Manifest, keys: Mapping[Slot, str], overwrite: bool
+    folder: RunFolder,
+    old: Manifest,
+    new: Manifest,
+    keys: Mapping[Slot, str],
+    overwrite: bool,
+    changed_models: Sequence[ModelRecord],
 ) -> Manifest:
     """Refuse or remove the cells that conflict with `new`, and give the manifest of old and new together."""
     planned = dict.fromkeys(old.planned)
@@ -121,6 +135,12 @@ def _reconcile(
         its_slots = list(filter(model.owns, planned))
         if models.get((model.name, model.seed), model).weights != model.weights:
             discard(its_slots, f"results of other weights or code under the name '{model.name}'")
+        elif model in changed_models:
+            discard(
+                its_slots,
+                f"other predictions than '{model.name}' makes now, so something that it reads has changed",
+            )
+            folder.validation.cell_path(model.slot(CLEAN)).unlink(missing_ok=True)
         elif model.weights is None and set(its_slots) & set(stale):  # imported, so only its predictions tell
             discard(its_slots, f"other predictions under the name '{model.name}'")
         models[model.name, model.seed] = model

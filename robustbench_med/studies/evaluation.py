@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from robustbench_med.core.errors import DamagedError, listing, warn, within
+from robustbench_med.core.console import quietly
+from robustbench_med.core.errors import DamagedError, InputError, listing, warn, within
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.prepare import prepare
+from robustbench_med.evaluation.stale import changed_models
 from robustbench_med.evaluation.stored import store_sweep
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.runs.comparable import protocol_changes
@@ -66,7 +68,9 @@ class Evaluate:
                 stored_as = record.fingerprint or record.weights  # release 0.1.0 had only the latter
                 model = step.needs if isinstance(step, FitCalibration) else step
                 same = steps[model.out] != DONE or stored_as == step.fingerprint(entry, self.options)
-                if not (same and all(matches) and _is_of(record, entry, step)):
+                if not (same and all(matches) and _is_of(record, entry, step)) or (
+                    at_hand and self._has_changed(entry, step)
+                ):
                     stale.append(entry.name)
                 if not at_hand:
                     orphans.append(entry.name)
@@ -83,6 +87,14 @@ class Evaluate:
             return Status("conflict", f"it is unfinished, and models/ lacks {listing(orphans, 3)}")
         return Status("started" if done else "to do", f"{done} of {total} cells")
 
+    def _has_changed(self, entry: Entry, step: Step) -> bool:
+        """Whether a given model no longer predicts what the run holds; see `changed_models`."""
+        if not isinstance(step.needs or step, Load):
+            return False
+        with quietly():
+            sweep = prepare([step.source(entry, self.options)], self.data, self.options)
+        return bool(changed_models(sweep, RunFolder(self.out)))
+
     def check(self) -> None:
         """Refuse a given model that is missing or unusable, before hours of training."""
         for entry, step in self.models:
@@ -96,7 +108,13 @@ class Evaluate:
 def evaluate_together(seeds: Sequence[Evaluate], overwrite: bool) -> None:
     """Run the same evaluation of one or more seeds in one sweep."""
     sources = [step.source(entry, each.options) for each in seeds for entry, step in each.models]
-    sweep = prepare(sources, seeds[0].data, seeds[0].options)
+    data, options = seeds[0].data, seeds[0].options
+    sweep = prepare(sources, data, options, is_said_to_be_held_out=options.split == "all")
+    if len(sweep.data.rows(options.split)) < len(data.rows(options.split)):
+        raise InputError(
+            f"A model that the study is given was trained on some images of {data.record.name} that it would "
+            "score. Remove those images, or evaluate that model apart."
+        )
     store_sweep(sweep, {each.seed: each.out for each in seeds}, overwrite)
 
 

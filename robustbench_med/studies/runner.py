@@ -7,7 +7,7 @@ from tempfile import NamedTemporaryFile
 
 import filelock
 
-from robustbench_med.analysis.measure import say_caveats
+from robustbench_med.analysis.remarks import say_caveats
 from robustbench_med.analysis.sources import analyse_runs
 from robustbench_med.compute.ranks import Ranks
 from robustbench_med.core.console import note, notes_prefixed

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from robustbench_med.compute.randomness import pick_rng
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
@@ -14,6 +16,7 @@ from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
 from robustbench_med.data.spec import Reading
+from robustbench_med.evaluation.held_out import without_images
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.stored import attributes_to_keep, check_views
 from robustbench_med.evaluation.sweep import Sweep
@@ -115,21 +118,36 @@ def plan_seed(
         elif isinstance(step, Train) and not entry.inference.changes():
             models.append((entry, Calibrate(entry.name, entry.calibrate, path, step)))
         else:
-            models.append((entry, FitCalibration(entry, path.with_suffix(".json"), step, data, options)))
+            held_out = _held_out(study, data, "val", data)
+            models.append((entry, FitCalibration(entry, path.with_suffix(".json"), step, held_out, options)))
     loads = {each.out: each for _, last in reversed(models) if isinstance(each := last.needs or last, Load)}
     calibrations = [last for _, last in models if isinstance(last, Calibrate | FitCalibration)]
     steps: list[Step] = [*reversed(loads.values()), *trains.values(), *calibrations]
-    evaluations = [main := Evaluate(models, seed, data, options, folder / run_name(options))]
+    scored = _held_out(study, data, options.split, data)
+    evaluations = [main := Evaluate(models, seed, scored, options, folder / run_name(options))]
     if study.views.fitted:
         clean = replace(options, plan=Plan(), split="val", limit=None)
         evaluations.append(
-            replace(main, options=clean, out=RunFolder(main.out).validation.path, name="validation")
+            replace(
+                main,
+                data=_held_out(study, data, "val", data),
+                options=clean,
+                out=RunFolder(main.out).validation.path,
+                name="validation",
+            )
         )
     unadapted = [each for each in models if not each[0].inference.adapt]
     for name, other in external.items() if unadapted else ():
-        whole = replace(options, split="all")
+        whole, other = replace(options, split="all"), _held_out(study, other, "all", data)
         evaluations.append(Evaluate(unadapted, seed, other, whole, folder / f"{EXTERNAL}{name}", name))
     return SeedPlan(seed, steps, evaluations)
+
+
+def _held_out(study: Study, scored: Dataset, split: str, trained_with: Dataset) -> Dataset:
+    """The data to score, without copies of the images that the study's models learn from."""
+    calibrates = any(entry.calibrate or getattr(entry.origin, "calibrates", False) for entry in study.entries)
+    learnt = ["train", "val"] if calibrates and split != "val" else ["train"]
+    return without_images(trained_with.content[np.isin(trained_with.splits, learnt)], scored, split)
 
 
 def _trainings(study: Study, seed: int, data: Dataset, out: Path) -> dict[str, Train]:

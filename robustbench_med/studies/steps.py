@@ -1,6 +1,5 @@
 """The steps that give a study its models. Each tells from the files whether it is done."""
 
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from robustbench_med.compute.ranks import ALONE
 from robustbench_med.core.conditions import CLEAN
-from robustbench_med.core.console import notes_prefixed
+from robustbench_med.core.console import quietly
 from robustbench_med.core.errors import DamagedError, InputError
 from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import exclusive_file
@@ -180,7 +179,7 @@ class Load:
 
     def fingerprint(self, entry: Entry, options: EvaluationOptions) -> str | None:
         if entry.name not in self._fingerprints:
-            with warnings.catch_warnings(action="ignore"), notes_prefixed(None):  # the evaluation says it all
+            with quietly():  # the evaluation says it all
                 (model,) = prepare([self.source(entry, options)], self.data, options).models
             self._fingerprints[entry.name] = model.record.fingerprint
         return self._fingerprints[entry.name]

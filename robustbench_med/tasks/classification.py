@@ -87,7 +87,7 @@ class Classification(Task):
         return {recall.name: count for recall, count in zip(recalls, counts, strict=True)}
 
     def better_naming(self, sample: Sample) -> dict[str, str]:
-        return better_naming(sample)
+        return better_naming(sample.probabilities, sample.one_hot, sample.classes, sample.groups)
 
     def curves(self, sample: Sample) -> Curves:
         return Curves.of(sample)

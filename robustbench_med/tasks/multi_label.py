@@ -9,6 +9,7 @@ import pyarrow as pa
 from robustbench_med.metrics.confidence import equal_width_bins
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.findings import UNKNOWN, FindingsSample
+from robustbench_med.metrics.naming import better_naming
 from robustbench_med.metrics.sample import checked_bins, group_numbers
 from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task
 
@@ -18,15 +19,23 @@ if TYPE_CHECKING:
 _CONSTANT = 0.01  # the range of probabilities that say the same of every image
 
 
+NOT_LABELLED = -2  # the mark of a blank that means unknown, which --uncertain has no say in
+_PREFIXES = {1: "", UNKNOWN: "?", NOT_LABELLED: "??"}
+
+
 def joined_label(marks: Iterable[tuple[str, int]]) -> str:
-    """Findings with their marks of 1, 0 or −1 as one label, such as `Edema|?Mass`."""
-    return "|".join(sorted({f"{'?' if mark == UNKNOWN else ''}{name}" for name, mark in marks if mark}))
+    """Findings with their marks of 1, 0, −1 or `NOT_LABELLED` as one label, such as `Edema|?Mass`."""
+    return "|".join(sorted({f"{_PREFIXES[mark]}{name}" for name, mark in marks if mark}))
 
 
 def marks_of(label: str) -> dict[str, int]:
-    """The findings in a label that are present or uncertain. Being present goes first."""
-    parts = sorted(filter(None, label.split("|")), key=lambda part: not part.startswith("?"))
-    return {part.removeprefix("?"): UNKNOWN if part.startswith("?") else 1 for part in parts}
+    """The findings in a label that are not absent, with their marks. Being present goes first."""
+    marks: dict[str, int] = {}
+    for part in filter(None, label.split("|")):
+        mark = min(mark for mark, prefix in _PREFIXES.items() if part.startswith(prefix))
+        name = part.removeprefix(_PREFIXES[mark])
+        marks[name] = max(mark, marks.get(name, mark))
+    return marks
 
 
 class MultiLabel(Task):
@@ -95,6 +104,9 @@ class MultiLabel(Task):
 
     def groups_found(self, sample: FindingsSample) -> dict[str, int]:
         return {}
+
+    def better_naming(self, sample: FindingsSample) -> dict[str, str]:
+        return better_naming(sample.probabilities, sample.labels == 1, sample.classes, sample.groups)
 
     def curves(self, sample: FindingsSample) -> Curves:
         """The reliability of all the findings' probabilities together."""

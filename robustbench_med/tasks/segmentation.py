@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.metrics.curves import RATES, Curves
@@ -50,6 +51,11 @@ class Segmentation(Task):
             sums, axis=1
         )
 
+    def outputs_differ(self, first: Outputs, second: Outputs, rounding: float) -> NDArray[Any]:
+        """By their squared errors, which any change moves and rounding hardly does."""
+        now, before = (outputs[:, :, SUMS.index("brier")] for outputs in (first, second))
+        return np.asarray(~np.isclose(now, before, rtol=10 * rounding, atol=0.5).all(axis=1))
+
     def sample(
         self, targets: Targets, outputs: Outputs, classes: Sequence[str], groups: Sequence[str], bins: int
     ) -> PixelSample:
@@ -65,7 +71,7 @@ class Segmentation(Task):
             loss="nll",
             tabled=("dice", "hd95", "ece", "ace"),
             compared=everything,
-            printed=everything,
+            printed=(*everything[:4], "empty_specificity", *everything[4:]),
             unit="pixels",
             misaligned=("elastic_transform", "zoom_blur"),
         )
@@ -89,4 +95,5 @@ class Segmentation(Task):
 
     def curves(self, sample: PixelSample) -> Curves:
         curves = Curves.from_sums([sample.by_bin(key).sum(axis=(0, 1)).tolist() for key in BY_BIN], [], None)
-        return curves.model_copy(update={"spread": np.quantile(sample.dice, RATES).tolist()})
+        dice = sample.dice[sample.is_scored]
+        return curves.model_copy(update={"spread": np.quantile(dice, RATES).tolist() if len(dice) else None})

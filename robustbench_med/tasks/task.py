@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -79,6 +80,10 @@ class Task(ABC):
     @abstractmethod
     def from_columns(self, table: pa.Table, classes: Sequence[str]) -> tuple[Targets, Outputs]:
         """Read back what `to_columns` gave."""
+
+    def outputs_differ(self, first: Outputs, second: Outputs, rounding: float) -> NDArray[Any]:
+        """For each image, whether two outputs differ by more than this rounding of a probability."""
+        return np.asarray(np.abs(first - second).max(axis=1) > rounding)
 
     def reorder_targets(self, targets: Targets, order: Sequence[int]) -> Targets:
         """The targets after the classes are put in `order`, which lists their old indices."""

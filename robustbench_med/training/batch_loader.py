@@ -46,7 +46,7 @@ class BatchLoader:
 
     def identity(self) -> list[object]:
         """All that determines the batches, beside the recipe's keys."""
-        conditions = [each.identity() for each in self.corruptors]
+        conditions = [corruptor.identity(self.data.channels) for corruptor in self.corruptors]
         return [self.data.record.identity(), conditions, self.seed, str(self.device), self.precision]
 
     def augmented(self, rows: Rows, rng: np.random.Generator) -> Tensor:

@@ -10,6 +10,7 @@ import math
 import time
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from robustbench_med.compute.devices import autocast, halved, inference
+from robustbench_med.compute.devices import autocast, halved, inference, with_halving
 from robustbench_med.compute.ranks import Ranks
 from robustbench_med.core.console import format_value, note, progress
 from robustbench_med.core.errors import InputError
@@ -142,7 +143,7 @@ class Loop:
             try:
                 value = self._gradients(rows, rng)
                 break
-            except RuntimeError as error:
+            except (RuntimeError, MemoryError) as error:
                 if self.ranks.size > 1:  # the others cannot go back with this one
                     raise
                 self.at_a_time = halved(self.at_a_time, error)
@@ -164,8 +165,13 @@ class Loop:
 
     def _validate(self) -> dict[str, float | None]:
         self.modules.eval()
+
+        def validate(batch_size: int) -> Tensor:
+            recipe = self.loader.recipe.model_copy(update={"batch_size": batch_size})
+            return self.stage.validate(replace(self.loader, recipe=recipe))
+
         with inference(self.loader.device, self.loader.precision):
-            probabilities = self.stage.validate(self.loader).cpu().numpy()
+            probabilities = with_halving(validate, self.at_a_time).cpu().numpy()
         if not np.isfinite(probabilities).all():
             raise InputError(_DIVERGED)
         data = self.loader.data

@@ -172,7 +172,7 @@ class Recipe(BaseModel):
 
     def identity(self) -> tuple[dict[str, Any], list[str]]:
         """The keys, and digests of what they name, so that a changed file makes it another training."""
-        conditions = [digest(each.identity()) for each in self.corruptors()]
+        conditions = [digest(corruptor.identity(channels=3)) for corruptor in self.corruptors()]
         return self.record(), [*conditions, *(each.digest for each in self.code.values())]
 
     def code_digests(self) -> list[str]:

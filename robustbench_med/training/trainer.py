@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from robustbench_med.compute.allocator import freed_memory_kept
-from robustbench_med.compute.devices import check_precision, device_name
+from robustbench_med.compute.devices import check_precision, device_name, full_float32
 from robustbench_med.compute.ranks import ALONE, Ranks
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
@@ -156,6 +156,7 @@ class Training:
             return State(self.job)
 
     @freed_memory_kept()
+    @full_float32()
     def _train(self, state: State, loader: BatchLoader, ranks: Ranks) -> None:
         recipe, data = self.recipe, self.data
         torch.manual_seed(self.seed)
@@ -198,7 +199,12 @@ class Training:
         checkpoint = method.finish(
             Checkpoint(header, state.best_weights, trained_on, recipe.code.get("backbone")), loader
         )
-        (_calibrated(checkpoint, loader) if recipe.calibrates else checkpoint).save(self.out)
+        try:
+            checkpoint = _calibrated(checkpoint, loader) if recipe.calibrates else checkpoint
+        except InputError as error:
+            checkpoint.save(kept := self.out.with_name(f"{self.out.name}.uncalibrated"))
+            raise InputError(f"{error} The trained model is kept as {kept}.") from error
+        checkpoint.save(self.out)
         self.state_path.unlink(missing_ok=True)
 
 

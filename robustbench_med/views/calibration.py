@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from robustbench_med.core.errors import warn
+from robustbench_med.core.caveats import caveat
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, ModelRecord, Slot
 from robustbench_med.views.calibration_fit import fit_calibration
@@ -77,8 +77,9 @@ class Recalibration:
 
 def _warn_if_fitted_on(name: str, validation: Cell, scored: Cell) -> bool:
     if shared := shared_images(validation, scored):
-        warn(
-            f"{name} is calibrated on {shared:,} of the {len(scored.ids):,} images that it is "
-            "scored on. That flatters its results: give --fit-on a run of the validation split."
+        caveat(
+            f"{name} is calibrated on {shared:,} of the {len(scored.ids):,} images that it is scored on. "
+            "That flatters its results.",
+            "Give --fit-on a run of the validation split.",
         )
     return bool(shared)

@@ -1,5 +1,6 @@
 """Fits a calibration to predictions for validation images."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -8,44 +9,65 @@ from scipy.special import log_softmax
 
 from robustbench_med.core.classes import class_indices, sorted_classes
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.errors import InputError, listing
 from robustbench_med.data.splits import check_validation_size
 from robustbench_med.metrics import DEFAULT_BINS, score
 from robustbench_med.metrics.findings import UNKNOWN
-from robustbench_med.metrics.sample import Floats, Indices
+from robustbench_med.metrics.intervals import NEGLIGIBLE
+from robustbench_med.metrics.sample import Floats, Indices, floors_of_zeros, normalised
 from robustbench_med.records.calibration import Calibration
 from robustbench_med.runs.schema import Cell
 from robustbench_med.tasks import Task
 
-_TEMPERATURES = (0.02, 50)
+_INVERSE_TEMPERATURES = (0.02, 50)
 
 
 def fit_temperature(probabilities: Floats, labels: Indices) -> Calibration:
-    """Fit the temperature of least NLL. It is 1 if no other is better."""
+    """Fit the temperature of least NLL. It is 1 if no other is better, and an error if none is the best."""
     from scipy.optimize import minimize_scalar
 
-    logits = np.log(probabilities.clip(np.finfo(np.float64).tiny))
+    unfitted = Calibration(method="temperature", floors=floors_of_zeros(probabilities))
+    logits = unfitted.logs_of(probabilities)
 
     def nll(inverse: float) -> float:
         return float(-log_softmax(logits * inverse, axis=1)[np.arange(len(labels)), labels].mean())
 
-    found = float(minimize_scalar(nll, bounds=_TEMPERATURES, method="bounded").x)  # convex in 1/T
-    classes = probabilities.shape[1]
-    inverse = found if nll(found) < nll(1) else 1.0
+    _check_has_mistakes(probabilities, labels, "temperature")
+    found = float(minimize_scalar(nll, bounds=_INVERSE_TEMPERATURES, method="bounded").x)  # convex in 1/T
+    inverse, classes = found if nll(found) < nll(1) - NEGLIGIBLE else 1.0, probabilities.shape[1]
+    if any(math.isclose(inverse, bound, rel_tol=0.01) for bound in _INVERSE_TEMPERATURES):
+        cause = "know next to nothing of these labels" if inverse < 1 else "hardly differ from each other"
+        raise InputError(
+            f"The temperature's fit ended at its bound, {1 / inverse:.2g}, since the validation "
+            f"probabilities {cause}. Check the labels and the order of the classes, or leave the "
+            "calibration out."
+        )
+    return unfitted.model_copy(update={"scales": (inverse,) * classes, "biases": (0.0,) * classes})
+
+
+def _check_has_mistakes(probabilities: Floats, labels: Indices, method: str) -> None:
+    """Without a mistake, a surer model always fits better, so the fit would only end at its bound."""
     if (probabilities.argmax(axis=1) == labels).all():
-        warn("No validation image is misclassified, so the temperature is fitted far too low. Add images.")
-    return Calibration(method="temperature", scales=(inverse,) * classes, biases=(0.0,) * classes)
+        raise InputError(
+            f"No validation prediction is wrong, so a {method} calibration has no best value: it would make "
+            "the model certain of everything. Add validation images, or leave the calibration out."
+        )
 
 
 def fit_logistic(probabilities: Floats, labels: Indices) -> Calibration:
     """netcal's vector scaling; for two classes, Platt scaling."""
     from netcal.scaling import LogisticCalibration
 
-    fitted = LogisticCalibration().fit(probabilities, labels)
+    unfitted = Calibration(method="logistic", floors=floors_of_zeros(probabilities))
+    floored = np.exp(unfitted.logs_of(probabilities))
+    # Of two classes netcal reads only the second, so that one must show the floor of the first.
+    fitted = LogisticCalibration().fit(normalised(floored) if floored.shape[1] == 2 else floored, labels)
     scales, biases = (np.ravel(each).tolist() for each in (fitted.weights, fitted.intercept))
     if probabilities.shape[1] == 2:
         scales, biases = scales * 2, [0.0, *biases]
-    return Calibration(method="logistic", scales=scales, biases=biases)
+    calibration = unfitted.model_copy(update={"scales": tuple(scales), "biases": tuple(biases)})
+    _check_has_mistakes(calibration(probabilities), labels, "logistic")
+    return calibration
 
 
 def fit_per_class(probabilities: Floats, labels: Indices, *, isotonic: bool) -> Calibration:
@@ -120,5 +142,6 @@ def fit_calibration(method: str, cells: Sequence[Cell], classes: Sequence[str]) 
             scales=calibration.scales[:1] * len(classes),
             fitted_on=fitted_on,
             of_findings=True,
+            floors=calibration.floors,
         )
     return calibration.reordered(class_indices(classes, by_name)).model_copy(update={"fitted_on": fitted_on})

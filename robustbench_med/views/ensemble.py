@@ -58,6 +58,7 @@ def ensemble_of(runs: Sequence[Run], name: str) -> Run:
         members=tuple(with_seed(each.name, each.seed) for each in members.values()),
         seen=tuple(sorted({seen for each in members.values() for seen in each.seen_corruptions()})),
         adapted=any(each.adapted for each in members.values()),
+        caveats=tuple(dict.fromkeys(caveat for member in members.values() for caveat in member.caveats)),
     )
     cells = [replace(images, slot=record.slot(c), probabilities=means[c]) for c in shared]
     leading = next((run for run in runs if run.manifest.protocol.origin == "sweep"), runs[0])

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.classes import match_class, sorted_classes
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.metrics.findings import UNKNOWN
 from robustbench_med.metrics.sample import Flags, Floats
 from robustbench_med.runs.run import Run
@@ -80,10 +81,10 @@ class AtThreshold:
                 )
                 if first and (shared := shared_images(run.validation[key], first)):
                     flattered = True
-                    warn(
+                    caveat(
                         f"The threshold of {with_seed(*key)} is fitted on {shared:,} of the "
-                        f"{len(first.ids):,} images "
-                        "that it is scored on. That flatters it: give --fit-on a run of the validation split."
+                        f"{len(first.ids):,} images that it is scored on. That flatters it.",
+                        "Give --fit-on a run of the validation split.",
                     )
 
         def viewed(cell: Cell) -> Cell:
@@ -120,7 +121,7 @@ class AtThreshold:
                 f"No validation image is {kind}, so no threshold can be fitted. Give --threshold."
             )
         if count < _FEW:
-            warn(f"The threshold of {name} rests on just {count} {kind} validation image(s).")
+            caveat(f"The threshold of {name} rests on just {count} {kind} validation image(s).")
         fit = threshold_at_sensitivity if self.at_sensitivity else threshold_at_specificity
         threshold = fit(cell.probabilities[:, 1], positive, self.at_sensitivity or self.at_specificity or 0)
         note(f"Threshold of {name}: {threshold:.6g}, from {count:,} {kind} validation images.")

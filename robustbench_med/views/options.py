@@ -7,6 +7,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from robustbench_med.core.caveats import collected_caveats
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.keywords import many, texts
 from robustbench_med.runs.run import Run
@@ -15,6 +16,7 @@ from robustbench_med.tasks import Task, task_named
 from robustbench_med.views.calibration import Recalibration
 from robustbench_med.views.calibration_fit import FITTERS
 from robustbench_med.views.operating_point import AtThreshold
+from robustbench_med.views.patients import with_patients_of
 from robustbench_med.views.subgroups import Division, Subgroups
 from robustbench_med.views.validation import with_validation
 
@@ -78,11 +80,12 @@ class Views:
         return next((_flag(key) for key in ("calibrate", *_THRESHOLDS[1:]) if getattr(self, key)), None)
 
     def storable(self) -> "Views":
-        """Just the view whose result a run folder can hold: the calibration."""
-        return Views(self.calibrate, self.fit_on if self.calibrate else ())
+        """Just the views whose results a run folder can hold: the calibration, and a table's patients."""
+        return Views(self.calibrate, self.fit_on if self.calibrate else (), metadata=self.metadata)
 
     def without_subgroups(self) -> "Views":
-        return replace(self, by=())
+        """These views without --by and its --metadata, whose table is of one test set's images."""
+        return replace(self, by=(), metadata=None)
 
     def only_subgroups(self) -> "Views":
         return Views(by=self.by, metadata=self.metadata)
@@ -98,6 +101,13 @@ class Views:
     def __call__(self, runs: Sequence[Run]) -> list[Run]:
         for run in runs:
             self.check_task(task_named(run.manifest.protocol.task))
+        with collected_caveats() as caveats:
+            viewed = self._applied(runs)
+        return [run.with_caveats(caveats) for run in viewed]
+
+    def _applied(self, runs: Sequence[Run]) -> Sequence[Run]:
+        if self.metadata:
+            runs = [with_patients_of(self.metadata, run) for run in runs]
         if self.fitted:
             runs = with_validation(runs, self._validation_runs, self.fitted)
         if self.calibrate:
@@ -107,7 +117,7 @@ class Views:
         if self.positive:
             numbers = self.threshold, self.at_sensitivity, self.at_specificity, self.prevalence
             runs = AtThreshold(self.positive, *numbers)(runs)
-        return list(runs)
+        return runs
 
     @cached_property
     def _validation_runs(self) -> list[Run]:

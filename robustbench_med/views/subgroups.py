@@ -13,8 +13,8 @@ import pandas as pd
 from robustbench_med.core import tables
 from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.data.patients import PLACEHOLDERS
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.tables import PLACEHOLDERS
 from robustbench_med.runs import attributes
 from robustbench_med.runs.run import Run
 
@@ -125,15 +125,7 @@ class Subgroups:
                 each.column for each in self.divisions if each.column in joined.keys() & known.keys()
             ]:
                 note(f"{listing(replaced)} is taken from {self.metadata}, not from {run.path}.")
-            if len(set(first.groups)) == len(first.ids) and (
-                groups := list(filter(tables.is_group_column, joined))
-            ):
-                warn(
-                    f"The intervals take the images of {run.path} for independent: here {self.metadata} "
-                    f"gives only "
-                    f"attributes. Put its {listing(groups)} into the predictions file, or give it to "
-                    f"`evaluate`."
-                )
+
             known |= joined
         columns = attributes.chosen(
             known, (each.column for each in self.divisions), self.metadata or run.path, _ADVICE

@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
+import numpy as np
+
+from robustbench_med.core.caveats import NO_PATIENTS, OTHER_DATA, TRAINING_IMAGES, caveat
 from robustbench_med.core.classes import same_classes
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.tables import are_row_numbers
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.schema import Cell, ModelRecord, with_seed
 
+_MOST_ALIKE_BY_CHANCE = 20  # different probabilities, that two sets of images may both have
 _SAME_LABELS = 0.95  # the share of numbered images that two tables of the same ones label alike
 
 
@@ -24,25 +29,26 @@ def with_validation(runs: Sequence[Run], fit_on: Sequence[Run], option: str) -> 
                 f"{option} needs --fit-on RUN: the same models evaluated with --split val. Or give {option} "
                 "to `evaluate`, which then makes and keeps those predictions."
             )
+        if runs[0].manifest.protocol.fingerprint not in (own.manifest.protocol.fingerprint for own in fit_on):
+            raise InputError(
+                f"{runs[0].path} has no validation predictions, so {option} would be fitted on the external "
+                f"data of {fit_on[0].path}. Give {option} to `evaluate` on the first data too, or name a "
+                "run: --fit-on RUN"
+            )
         note(f"Fitting on the validation predictions in {listing((run.path for run in fit_on), 3)}.")
-    cells, notes = ValidationCells(fit_on, first_counts=are_own), []
+    cells = ValidationCells(fit_on, first_counts=are_own)
     scored = {run.manifest.protocol.images for run in runs}
     if tests := [
         each.path
         for each in fit_on
         if each.manifest.protocol.split == "test" and each.manifest.protocol.images not in scored
     ]:
-        warn(
-            f"{listing(tests)} is of a test split, not of validation images. Did you mean --fit-on "
-            f"{tests[0]}/validation?"
+        caveat(
+            "The images that served for validation here are another run's test split.",
+            f"{listing(tests)} is of a test split. Did you mean --fit-on {tests[0]}/validation?",
         )
-        notes = ["The images that served for validation here are another run's test split."]
     return [
-        replace(
-            run,
-            validation={(m.name, m.seed): cells.of(m, run) for m in run.manifest.models},
-            notes=[*run.notes, *notes],
-        )
+        replace(run, validation={(m.name, m.seed): cells.of(m, run) for m in run.manifest.models})
         for run in runs
     ]
 
@@ -76,8 +82,16 @@ class ValidationCells:
                 f"'{record.name}' in {source.path} could be the model of {other.path} or of "
                 f"{run.path}. Give each its own validation predictions, and its own name in a `model` column."
             )
-        if source.manifest.protocol.split in ("train", "all"):
-            warn(f"{source.path} has training images, on which {model.name} is too sure. Use --split val.")
+        if source.manifest.protocol.split in ("train", "all") or TRAINING_IMAGES in record.caveats:
+            caveat(
+                f"The images that served for validation may include training images, on which {model.name} "
+                "is too sure.",
+                f"Make {source.path} with --split val.",
+            )
+        trained, fitted = model.header(), source.manifest.dataset
+        if trained and fitted and trained.data.fingerprint != fitted.fingerprint:
+            caveat(f"{model.name} is fitted on {fitted.name}, which is not the data as it was trained on.")
+        _say_if_patients_may_be_shared(source, cell, run)
         return cell
 
     def _place_of(self, model: ModelRecord, run: Run) -> int:
@@ -109,11 +123,35 @@ class ValidationCells:
         return places[0]
 
 
+def _say_if_patients_may_be_shared(source: Run, validation: Cell, run: Run) -> None:
+    """Two splits of one dataset were checked when it was read. Of others, only files still name patients."""
+    fingerprint, scored = run.manifest.protocol.fingerprint, next(run.cells(), None)
+    is_one_dataset = fingerprint is not None and fingerprint == source.manifest.protocol.fingerprint
+    if is_one_dataset or scored is None or shared_images(validation, scored):
+        return
+    if source.path.is_file() and run.path.is_file() and all(map(_names_groups, (validation, scored))):
+        patients = {group.casefold() for group in validation.groups}
+        if count := sum(group.casefold() in patients for group in scored.groups):
+            caveat(
+                f"LEAK: {count:,} of the {len(scored.ids):,} images that are scored have the id of a lesion "
+                "or patient in validation. That flatters results."
+            )
+    elif not all(NO_PATIENTS in model.caveats for model in run.manifest.models):
+        caveat(OTHER_DATA)
+
+
+def _names_groups(cell: Cell) -> bool:
+    """Whether a predictions file named lesions or patients. Without them, each image is its own group."""
+    return list(cell.groups) != list(cell.ids)
+
+
 def shared_images(first: Cell, second: Cell) -> int:
-    """How many images two cells have in common, as far as their ids and labels tell."""
-    if all(set(cell.ids) == set(map(str, range(len(cell.ids)))) for cell in (first, second)) and len(
-        first.ids
-    ) != len(second.ids):
+    """How many images two cells have in common, as far as their ids, labels and predictions tell."""
+    outputs, other_outputs = (np.sort(cell.probabilities, axis=None) for cell in (first, second))
+    is_varied = len(np.unique(outputs)) > _MOST_ALIKE_BY_CHANCE
+    if is_varied and outputs.shape == other_outputs.shape and np.allclose(outputs, other_outputs, 0, 1e-9):
+        return len(first.ids)  # the same predictions, whatever their ids and their order
+    if are_row_numbers(first.ids) and are_row_numbers(second.ids) and len(first.ids) != len(second.ids):
         return 0  # files without ids number their rows
     ours, theirs = map(_classes_by_id, (first, second))
     shared = ours.keys() & theirs.keys()

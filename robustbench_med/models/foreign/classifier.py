@@ -1,55 +1,35 @@
 """A foreign module as a classifier."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import chain
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from robustbench_med.compute.devices import inference, unfused, widest_float
+from robustbench_med.compute.devices import inference, unfused, widest_float, with_halving
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, first_line, listing, warn
 from robustbench_med.core.keywords import comma_joined, given
 from robustbench_med.core.storage import digest
-from robustbench_med.core.user_objects import code_digest, is_users_code
 from robustbench_med.data.fit import Fit
 from robustbench_med.metrics.sample import Floats
 from robustbench_med.models.checkpoint import weights_digest
 from robustbench_med.models.classifier import Batch, OnNetwork, Output, at_size_of, memory_format
 from robustbench_med.models.foreign.inputs import Inputs, ways_to_prepare
+from robustbench_med.models.foreign.modules import (
+    first_float,
+    frozen_weights,
+    say_if_training,
+    users_code_in,
+)
 from robustbench_med.models.foreign.spec import Foreign
+from robustbench_med.models.foreign.steadiness import random_state, unsteady, weights_watched
 from robustbench_med.tasks import Task
 
-
-@contextmanager
-def restored_afterwards(models: Sequence[object]) -> Iterator[None]:
-    """Give those of the models that are modules back on their devices and in their modes."""
-    homes = [(each, _first_float(each).device) for each in models if isinstance(each, nn.Module)]
-    modes = [
-        (part, part.training) for each, _ in homes for part in each.modules() if hasattr(part, "training")
-    ]
-    try:
-        yield
-    finally:
-        for module, home in homes:
-            module.to(home)
-        for part, training in modes:
-            part.training = training
-
-
-def _first_float(module: nn.Module) -> Tensor:
-    tensors = chain(module.parameters(), module.buffers(), _frozen_weights(module))
-    return next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(0))
-
-
-def _frozen_weights(module: nn.Module) -> Iterator[Tensor]:
-    """The weights of frozen TorchScript, which are constants of its code."""
-    if isinstance(module, torch.jit.ScriptModule):
-        constants = module.code_with_constants[1].const_mapping.values()
-        yield from (each for each in constants if isinstance(each, Tensor) and each.ndim > 1)
+_TRIAL_IMAGES = 4
 
 
 class ForeignClassifier(OnNetwork):
@@ -62,15 +42,27 @@ class ForeignClassifier(OnNetwork):
         self, name: str, foreign: Foreign, fit: Fit, classes: Sequence[str], task: Task, device: torch.device
     ) -> None:
         facts, self.task = foreign.facts, task
-        _say_if_training(name, foreign.module)
+        say_if_training(name, foreign.module)
         self.name, self.network, self._digest = name, foreign.module.eval().to(device), foreign.digest
         self._foreign, self._layout = foreign, torch.contiguous_format
         self.batch_sizes = foreign.batch_sizes
         self._fitted_shape = fit.shape or ()
-        self._code = _users_code(self.network)
-        self._dtype = _first_float(self.network).dtype
+        self._code = users_code_in(self.network)
+        self._trial_batch_size = _TRIAL_IMAGES
+        self._dtype = first_float(self.network).dtype
         self.classes = list(facts.classes or classes)
-        self._trial = self._first_that_runs(ways_to_prepare(foreign, fit, device), device)
+        if not task.exclusive and not facts.classes and len(classes) > 1:
+            raise InputError(
+                f"{name} does not name its findings, and no order of them is usual. List its outputs in "
+                f"their order; the data has these: --classes {comma_joined(classes)}"
+            )
+        with weights_watched(name, self.network):
+            self._trial = self._first_that_runs(ways_to_prepare(foreign, fit, device), device)
+        self.check_unchanged()
+        if self.is_random or self._depends_on_batch:
+            caveat(
+                f"The output of {name} is random or depends on its batch.", "Was it saved in training mode?"
+            )
         self.assumed = self.inputs.assumed | (
             {"classes": tuple(classes)} if classes and not facts.classes else {}
         )
@@ -94,20 +86,26 @@ class ForeignClassifier(OnNetwork):
                     f"If they are logits: --outputs logits"
                 )
             if self.outputs == "logits" and ((self._trial > 0) & (self._trial <= 1)).all():
-                warn(f"The outputs of {name} look like a sigmoid per class, but are read as logits.")
+                raise InputError(
+                    f"The outputs of {name} look like a sigmoid per class, which a softmax would flatten. "
+                    "Make it return its logits, or give --task multi-label. If they are logits: --outputs "
+                    "logits"
+                )
         if task.dense:
             self._check_keeps_geometry()
         if self._trial.shape[1] == 1 and task.exclusive:
             first, second = self.classes
-            (warn if "classes" in self.assumed else note)(
-                f"The one output of {name} is taken for the class '{second}'. "
-                f"If it is for '{first}': --classes {comma_joined([second, first])}"
-            )
+            taken = f"The one output of {name} is taken for the class '{second}'."
+            advice = f"If it is for '{first}': --classes {comma_joined([second, first])}"
+            if "classes" in self.assumed:
+                caveat(taken, advice)
+            else:
+                note(f"{taken} {advice}")
         if self.assumed:
             said = "; ".join(
                 f"{key} {listing(v, 20) if isinstance(v, tuple) else v}" for key, v in self.assumed.items()
             )
-            warn(f"Assuming for {name}: {said}. Give what it was trained with, if that differs.")
+            caveat(f"Assuming for {name}: {said}.", "Give what it was trained with, if that differs.")
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -121,7 +119,7 @@ class ForeignClassifier(OnNetwork):
                 f"{listing(steps)} would move the images of {self.name} off their masks. Put that into --fit."
             )
         if self.inputs.may_crop:
-            warn(
+            caveat(
                 f"{self.name} resizes the images itself. If it crops or pads them too, its figures are wrong."
             )
 
@@ -138,11 +136,11 @@ class ForeignClassifier(OnNetwork):
 
     def _try(self, device: torch.device) -> Tensor:
         """Outputs for made-up inputs. The extreme ones drive a logit out of 0 to 1, but no sigmoid."""
-        noise = torch.randn(4, *self.inputs.shape, generator=torch.Generator().manual_seed(0)) / 2
-        usual = (noise + torch.linspace(-1.5, 1.5, 4).view(4, 1, 1, 1)).to(device)
+        noise = torch.randn(_TRIAL_IMAGES, *self.inputs.shape, generator=torch.Generator().manual_seed(0)) / 2
+        usual = (noise + torch.linspace(-1.5, 1.5, _TRIAL_IMAGES).view(-1, 1, 1, 1)).to(device)
+        state_before = random_state(device)
         try:
-            with inference(device, "fp32"):
-                outputs, extreme, again = (self._run(inputs) for inputs in (usual, usual * 50, usual[:2]))
+            outputs, extreme, again = map(self._run_trial, (usual, usual * 50, usual[:2]))
         except InputError:
             raise
         except Exception as error:  # the model is the user's code
@@ -158,7 +156,7 @@ class ForeignClassifier(OnNetwork):
             side % own for side, own in zip(usual.shape[2:], outputs.shape[2:], strict=True)
         ):
             sizes = ["×".join(map(str, each.shape[2:])) for each in (outputs, usual)]
-            warn(
+            caveat(
                 f"{self.name} gives {sizes[0]} pixels for {sizes[1]}, which are stretched. If it crops, its "
                 f"figures are wrong."
             )
@@ -169,13 +167,35 @@ class ForeignClassifier(OnNetwork):
                 f"({listing(self.classes)}). Name a class for each output: --classes A,B,C"
             )
         self._tolerance = max(1e-4, 2 * torch.finfo(outputs.dtype).eps)
-        if not torch.allclose(outputs[:2], again, rtol=0.02, atol=0.02, equal_nan=True):
-            warn(
-                f"The output of {self.name} is random or depends on its batch. Was it saved in training mode?"
-            )
+        self._usual_trial = usual, outputs
+        self._depends_on_batch = not torch.allclose(outputs[:2], again, rtol=0.02, atol=0.02, equal_nan=True)
+        self.is_random = random_state(device) != state_before and not self._repeats_its_trial()
         self._layout = self._fastest_layout(usual, outputs)
         both = torch.cat([outputs, extreme]).cpu().double().movedim(1, -1).flatten(0, -2)
         return both[both.isfinite().all(1)]
+
+    def _run_trial(self, inputs: Tensor) -> Tensor:
+        """The outputs for a few made-up inputs, which pass in parts if memory runs out."""
+
+        def in_parts(size: int) -> Tensor:
+            self._trial_batch_size = size
+            return torch.cat([self._run(part) for part in inputs.clone().split(size)])
+
+        with inference(inputs.device, "fp32"):
+            return with_halving(in_parts, self._trial_batch_size)
+
+    def _repeats_its_trial(self) -> bool:
+        inputs, outputs = self._usual_trial
+        return torch.allclose(
+            self._run_trial(inputs), outputs, self._tolerance, self._tolerance, equal_nan=True
+        )
+
+    def check_unchanged(self) -> None:
+        """Whatever the model keeps its state in, a change of it shows in the outputs of its trial."""
+        if not (self.is_random or self._repeats_its_trial()):
+            raise unsteady(
+                self.name, "gives other outputs for the same images than it did, as if it learnt from them"
+            )
 
     def _fastest_layout(self, inputs: Tensor, outputs: Tensor) -> torch.memory_format:
         """That of our own networks' inputs, if the model gives the same for it, as `view` may not."""
@@ -187,10 +207,10 @@ class ForeignClassifier(OnNetwork):
 
     def warn_if_not_in(self, precision: str) -> None:
         """Say where the model cannot compute in the precision that the run will record."""
-        if caveat := self._foreign.caveats.get(precision):
-            warn(f"{self.name} {caveat}.")
+        if shortfall := self._foreign.caveats.get(precision):
+            caveat(f"{self.name} {shortfall}.")
         elif precision == "fp32" and self._dtype.itemsize < 4:
-            warn(f"{self.name} has {self._dtype} weights, and computes in that, not in float32.")
+            caveat(f"{self.name} has {self._dtype} weights, and computes in that, not in float32.")
 
     def _are_probabilities(self, outputs: Tensor) -> Tensor:
         in_range = ((outputs >= 0) & (outputs <= 1 + self._tolerance)).all(1)
@@ -257,7 +277,7 @@ class ForeignClassifier(OnNetwork):
     def weights(self) -> list[Tensor] | None:
         if not self._foreign.is_torch:
             return None
-        return [*self.network.parameters(), *_frozen_weights(self.network), *self._foreign.graph_weights]
+        return [*self.network.parameters(), *frozen_weights(self.network), *self._foreign.graph_weights]
 
     def calibrated(self, probabilities: Floats) -> Floats:
         """Refuse the rows that `infer` marked with −1. To refuse them there, it would have had to wait."""
@@ -288,30 +308,3 @@ class ForeignClassifier(OnNetwork):
         return digest(self._digest, weights, here, trial, *self._code), digest(
             self._digest, weights, used, *self._code
         )
-
-
-def _say_if_training(name: str, module: nn.Module) -> None:
-    """Say that a module which came in training mode will not be run in it."""
-    if any(getattr(each, "training", False) and _depends_on_mode(each) for each in module.modules()):
-        note(f"{name} is in training mode. It is run in eval mode.")
-
-
-def _depends_on_mode(layer: nn.Module) -> bool:
-    return isinstance(layer, nn.modules.batchnorm._BatchNorm | nn.modules.dropout._DropoutNd)
-
-
-def _users_code(module: nn.Module) -> list[str]:
-    """The digest of the user's own classes, functions and hooks in a module, if it has any."""
-    found = [
-        each
-        for part in module.modules()
-        for each in (
-            part,
-            *vars(part).values(),
-            *part._forward_pre_hooks.values(),
-            *part._forward_hooks.values(),
-        )
-        if callable(each) and is_users_code(each)
-    ]
-    layers = [part.extra_repr() for part in module.modules()]
-    return [code_digest([found, [re.sub(r"0x\w+", "", each) for each in layers]])] if found else []

@@ -1,6 +1,7 @@
 """Models that are saved with their computation: ONNX, torch.export and TorchScript."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +16,8 @@ from robustbench_med.models.foreign.spec import Facts, Foreign
 
 _ANY_SIZE = range(1, 2**31)
 _ON_CUDA = "CUDAExecutionProvider"
+# In protobuf, a tensor's external_data entry with the key `location`, up to the length of its value.
+_EXTERNAL_LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 _ONNX_TYPES = {
     "tensor(float)": torch.float32,
     "tensor(float16)": torch.float16,
@@ -91,9 +94,20 @@ def load_onnx(path: Path, device: torch.device) -> Foreign:
     return replace(
         _foreign(run, shape, _ONNX_TYPES[entry.type], path),
         is_torch=False,
+        external_weights=external_weights(path),
         computes_on=None if as_asked else "cpu",
         caveats={"bf16": "computes in the types that it was exported with, not in bf16"},
     )
+
+
+def external_weights(model: Path) -> tuple[Path, ...]:
+    """The files that an ONNX model names for its weights. ONNX Runtime does not tell them."""
+    content = model.read_bytes()
+    names = set()
+    for entry in _EXTERNAL_LOCATION.finditer(content):
+        length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(entry[1]))
+        names.add(os.fsdecode(content[entry.end() : entry.end() + length]))
+    return tuple(sorted(file for name in names if (file := model.parent / name).is_file()))
 
 
 def load_exported(path: Path, *, trust: bool) -> Foreign:

@@ -1,12 +1,15 @@
 """timm and transformers image classifiers, from the Hugging Face hub or a folder in its layout."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from huggingface_hub import hf_hub_download
+from PIL import Image
 from torch import Tensor
 
 from robustbench_med.compute.pixels import as_picture, luminance
@@ -55,7 +58,22 @@ def _timm(source: str) -> Foreign:
         classes=[names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names,  # type: ignore[arg-type]
         outputs="logits",
     )
-    return Foreign(module.float(), facts, config["input_size"][0])
+    settings, channels = timm.data.config.resolve_model_data_config(module), config["input_size"][0]
+    return Foreign(
+        module.float(),
+        facts,
+        channels,
+        processor=partial(_transformed, timm.data.transforms_factory.create_transform(**settings), channels),
+        processor_name="timm's, with {crop_mode} crop_pct {crop_pct} and {interpolation} resizing".format(
+            **settings
+        ),
+    )
+
+
+def _transformed(transform: Callable[[Image.Image], Tensor], channels: int, images: Tensor) -> Tensor:
+    """What timm's own validation transform makes of uint8 images. It runs on the host, image by image."""
+    pictures = (as_picture(image).convert("L" if channels == 1 else "RGB") for image in images.cpu().numpy())
+    return torch.stack([transform(picture) for picture in pictures]).to(images.device)
 
 
 def _transformers(source: str, wraps_timm: bool) -> Foreign:

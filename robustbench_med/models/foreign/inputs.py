@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from robustbench_med.compute.pipelines import trial_pictures
-from robustbench_med.core.errors import InputError, warn
+from robustbench_med.core.caveats import caveat
+from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
 from robustbench_med.data.fit import Fit
 from robustbench_med.models.backbones import IMAGENET
@@ -43,7 +44,9 @@ def ways_to_prepare(foreign: Foreign, fit: Fit, device: torch.device) -> list[In
         raise InputError(f"Images of {fit.shape[1]}×{fit.shape[0]} are not square, and so need --transform.")
     if foreign.processor:
         shape = foreign.processor(torch.zeros(1, 3, *fit.shape, dtype=torch.uint8, device=device)).shape
-        return [Inputs(foreign.processor, tuple(shape[1:]), {"processor": "its own"}, may_crop=True)]
+        return [
+            Inputs(foreign.processor, tuple(shape[1:]), {"processor": foreign.processor_name}, may_crop=True)
+        ]
     return _by_mean_and_std(foreign, fit.shape[0])
 
 
@@ -67,9 +70,10 @@ def _by_transform(foreign: Foreign, fit: Fit) -> list[Inputs]:
     shape, may_crop = tuple(output.shape[1:]), output.shape[2:] != fit.shape
     if may_crop:
         sizes = ["×".join(map(str, reversed(each))) for each in (fit.shape, shape[1:])]
-        warn(
+        caveat(
             f"The images are corrupted at {sizes[0]}, and {foreign.transform.label} then makes them "
-            f"{sizes[1]}. Shrinking them weakens noise and blur. To corrupt them at that size, set --size."
+            f"{sizes[1]}. Shrinking them weakens noise and blur.",
+            "To corrupt them at that size, set --size.",
         )
     ways = [Inputs(transform, shape, details, may_crop=may_crop)]
     with suppress(InputError):  # it normalises three channels

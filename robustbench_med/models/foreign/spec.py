@@ -3,13 +3,15 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, InstanceOf
 from torch import Tensor, nn
 
 from robustbench_med.compute.pipelines import Pipeline
-from robustbench_med.core.errors import InputError, warn
+from robustbench_med.core.caveats import caveat
+from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import Record
 from robustbench_med.data.spec import MAX_SIZE
 
@@ -30,6 +32,7 @@ class ForeignOptions(Facts):
     arch: str | None = None
     weights: str | None = None  # which of several sets in a file
     trust: bool = False
+    accept_class_order: bool = False
     transform: InstanceOf[Pipeline] | None = None
 
 
@@ -40,21 +43,27 @@ class Foreign:
     channels: int = 3
     digest: str = ""  # of weights or source files that the module's state dict does not show
     processor: Callable[[Tensor], Tensor] | None = None  # its own way from uint8 images to inputs
+    processor_name: str = "its own"  # as a run records it
     transform: Pipeline | None = None  # the user's way, which goes before any other
     is_torch: bool = True  # its work is torch's, so that it has gradients and can be counted
     graph_weights: tuple[Tensor, ...] = ()  # parameters that the module does not list
     batch_sizes: range = range(1, sys.maxsize)  # that a graph was exported for
     computes_on: str | None = None  # the type of device, if not the one that it is given
     caveats: Mapping[str, str] = field(default_factory=dict)  # by precision: how it cannot compute as asked
+    external_weights: tuple[Path, ...] = ()  # the files beside an ONNX model that hold its weights
+    doubts: tuple[str, ...] = ()  # the caveats that reading it raised
+    accepts_class_order: bool = False  # its user knows that its outputs fit the labels better in another
 
     def told(self, options: ForeignOptions) -> "Foreign":
         said = options.model_dump(include=set(Facts.model_fields), exclude_none=True)
+        told = replace(
+            self, facts=self.facts.model_copy(update=said), accepts_class_order=options.accept_class_order
+        )
         if options.transform:
             if said.keys() & {"mean", "std"}:
                 raise InputError("A transform normalises the images itself. Leave out --mean and --std.")
-            return replace(self, facts=self.facts.model_copy(update=said), transform=options.transform)
-        processor = self.processor
-        if processor and said.keys() & {"input_size", "mean", "std"}:
-            warn("With --input-size, --mean or --std, the model's own image processor is not used.")
-            processor = None
-        return replace(self, facts=self.facts.model_copy(update=said), processor=processor)
+            return replace(told, transform=options.transform)
+        if self.processor and said.keys() & {"input_size", "mean", "std"}:
+            caveat("With --input-size, --mean or --std, the model's own image processor is not used.")
+            return replace(told, processor=None)
+        return told

@@ -5,14 +5,15 @@ import shlex
 import textwrap
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, unknown, warn
+from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.references import Reference
 from robustbench_med.models.backbones import backbone_config, create_backbone, create_users_backbone
 from robustbench_med.models.foreign.spec import Facts, Foreign, ForeignOptions
@@ -58,16 +59,23 @@ def load(content: object, path: Path, options: ForeignOptions) -> Foreign:
     module.load_state_dict({name: weights.get(name, own) for name, own in ours.items()})
     taken = {place + name for name in ours}
     _say_what_was_taken(path, place, places, [name for name in tensors if name not in taken])
-    if unread := [f"{key} = {value}" for key, value in _settings(content, options)]:
-        warn(
-            f"{path} also holds {'; '.join(unread)}. That is not read, since each program means its own by "
-            "it. If the model was trained so, give --input-size, --mean, --std or --classes."
-        )
+    _check_settings(list(_settings(content, options)), path, options)
     if own := Reference.parse(options.arch):
         return Foreign(module, digest=own.load().digest)
     fixed = not options.arch.startswith("torchvision:") and backbone_config(options.arch).fixed_input_size
     size = backbone_config(options.arch).input_size[-1] if fixed else None
     return Foreign(module, Facts(input_size=size, outputs="logits"), channels)
+
+
+def _check_settings(unread: Sequence[tuple[str, str]], path: Path, options: ForeignOptions) -> None:
+    """Assume no normalisation beside a file that seems to state one, and point out its other settings."""
+    if not unread:
+        return
+    settings = "; ".join(f"{key} = {value}" for key, value in unread)
+    found = f"{path.name} also holds {settings}. That is not read, since each program means its own by it."
+    if not options.transform and any(key in ("mean", "std") for key, _ in unread):
+        raise InputError(f"{found} Say what the model was trained with: --mean and --std, or --transform")
+    caveat(found, "If the model was trained so, give --input-size, --mean, --std or --classes.")
 
 
 def _flattened(content: object, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
@@ -161,9 +169,9 @@ def _say_what_was_taken(path: Path, place: str, places: list[str], left: list[st
     if rivals:
         kind = "averaged (EMA) weights" if _AVERAGED.search(place) else "weights"
         others = listing(map(_name, rivals))
-        warn(
-            f"{path}: using the {kind} in {_name(place)}, not those in {others}. For those: --weights "
-            f"{_name(rivals[0])}"
+        caveat(
+            f"{path.name}: using the {kind} in {_name(place)}, not those in {others}.",
+            f"For those: --weights {_name(rivals[0])}",
         )
     elif place:
         note(f"{path}: using the weights in {_name(place)}.")
@@ -171,9 +179,9 @@ def _say_what_was_taken(path: Path, place: str, places: list[str], left: list[st
     if of_training := [name for name in left if _OF_TRAINING.search(name)]:
         note(f"{path}: left out, as a part of training: {listing(sorted(of_training, key=len), 4)}.")
     if unknown_parts := [name for name in left if name not in of_training]:
-        warn(
-            f"{path}: left out {listing(unknown_parts, 6)}. If the model uses that, give --model "
-            "file.py:function."
+        caveat(
+            f"{path.name}: left out {listing(unknown_parts, 6)}.",
+            "If the model uses that, give --model file.py:function.",
         )
 
 

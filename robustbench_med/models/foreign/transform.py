@@ -11,7 +11,8 @@ from torch import Tensor
 
 from robustbench_med.compute.pipelines import Pipeline, as_pixels, in_form_of, trial_pictures
 from robustbench_med.compute.pixels import as_picture
-from robustbench_med.core.errors import InputError, warn
+from robustbench_med.core.caveats import caveat
+from robustbench_med.core.errors import InputError
 from robustbench_med.data.fit import Fit, UsersFit
 
 _ROUNDING = 0.02  # of the inputs' range: what a resize moves by, if it rounds to 8 bits
@@ -81,9 +82,10 @@ def _resizing_once(whole: Pipeline, first: Pipeline, fit: Fit, outputs: list[Ten
             f"{whole.label} gives other tensors after {first.label} than without it, so a part of it would "
             "be done twice. Give --transform only the steps that follow those of --fit."
         )
-    warn(
+    caveat(
         f"{whole.label} resizes images that --fit has resized already, so the clean predictions will differ "
-        "from your own loop's. --check-against measures by how much."
+        "from your own loop's.",
+        "--check-against says by how much.",
     )
     return whole
 

@@ -1,0 +1,60 @@
+"""Caveats: warnings that make a figure doubtful, and so are stored with it and shown wherever it is."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from robustbench_med.core.console import is_quiet, note
+from robustbench_med.core.errors import warn
+
+NO_PATIENTS = (
+    "No patient is known, so the images count as independent, and a leak of patients between the splits is "
+    "unknown."
+)
+ONLY_LESIONS = "Lesions are known but patients are not, so a leak of patients between the splits is unknown."
+OTHER_DATA = "A model has learnt from other data, so a leak of its patients into this data is unknown."
+TRAINING_IMAGES = "These are training images, so the figures say little of new ones."
+
+_collecting: list[list[str]] = []
+_said: list[set[str]] = []
+
+
+@contextmanager
+def each_caveat_once() -> Iterator[None]:
+    """Show no caveat twice, though a command meets it both as it arises and as it is stored."""
+    _said.append(set())
+    try:
+        yield
+    finally:
+        _said.pop()
+
+
+@contextmanager
+def collected_caveats() -> Iterator[list[str]]:
+    """Yield a list that gets each caveat that is raised meanwhile."""
+    caveats: list[str] = []
+    _collecting.append(caveats)
+    try:
+        yield caveats
+    finally:
+        _collecting.pop()
+
+
+def caveat(sentence: str, details: str = "") -> None:
+    """Warn, and hand the sentence to whoever collects caveats.
+
+    Args:
+        sentence: it goes into files that users share, so it names no image, patient or folder.
+        details: what is said only now, such as examples and the option that mends it.
+    """
+    if _collecting and sentence not in _collecting[-1]:
+        _collecting[-1].append(sentence)
+    say_caveat(sentence, details)
+
+
+def say_caveat(sentence: str, details: str = "") -> None:
+    """Show a caveat. That a leak is unknown is so common that it is a note and not a warning."""
+    if _said and not is_quiet():
+        if sentence in _said[-1]:
+            return
+        _said[-1].add(sentence)
+    (note if sentence in (NO_PATIENTS, ONLY_LESIONS, OTHER_DATA) else warn)(f"{sentence} {details}".strip())

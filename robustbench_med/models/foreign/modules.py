@@ -1,0 +1,68 @@
+"""Looks into a user's torch module: its device, its mode, its weights and its own code."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from robustbench_med.core.console import note
+from robustbench_med.core.user_objects import code_digest, is_users_code
+
+
+@contextmanager
+def restored_afterwards(models: Sequence[object]) -> Iterator[None]:
+    """Give those of the models that are modules back on their devices and in their modes."""
+    homes = [(model, first_float(model).device) for model in models if isinstance(model, nn.Module)]
+    modes = [
+        (part, part.training) for model, _ in homes for part in model.modules() if hasattr(part, "training")
+    ]
+    try:
+        yield
+    finally:
+        for module, home in homes:
+            module.to(home)
+        for part, training in modes:
+            part.training = training
+
+
+def first_float(module: nn.Module) -> Tensor:
+    """The first floating-point weight of a module, which shows its device and type; else an empty tensor."""
+    tensors = chain(module.parameters(), module.buffers(), frozen_weights(module))
+    return next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(0))
+
+
+def frozen_weights(module: nn.Module) -> Iterator[Tensor]:
+    """The weights of frozen TorchScript, which are constants of its code."""
+    if isinstance(module, torch.jit.ScriptModule):
+        constants = module.code_with_constants[1].const_mapping.values()
+        yield from (value for value in constants if isinstance(value, Tensor) and value.ndim > 1)
+
+
+def say_if_training(name: str, module: nn.Module) -> None:
+    """Say that a module which came in training mode will not be run in it."""
+    if any(getattr(layer, "training", False) and _depends_on_mode(layer) for layer in module.modules()):
+        note(f"{name} is in training mode. It is run in eval mode.")
+
+
+def _depends_on_mode(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.modules.batchnorm._BatchNorm | nn.modules.dropout._DropoutNd)
+
+
+def users_code_in(module: nn.Module) -> list[str]:
+    """The digest of the user's own classes, functions and hooks in a module, if it has any."""
+    found = [
+        member
+        for part in module.modules()
+        for member in (
+            part,
+            *vars(part).values(),
+            *part._forward_pre_hooks.values(),
+            *part._forward_hooks.values(),
+        )
+        if callable(member) and is_users_code(member)
+    ]
+    layers = [part.extra_repr() for part in module.modules()]
+    return [code_digest([found, [re.sub(r"0x\w+", "", layer) for layer in layers]])] if found else []
