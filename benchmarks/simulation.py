@@ -161,13 +161,11 @@ def print_coverage(trials: int) -> None:
             print(f"| {setting} | {' | '.join(shares)} |", flush=True)
 
 
-def print_gate(trials: int, groupings: Sequence[bool]) -> None:
-    print("| Images | Seeds | False alarms | Rises caught | Lost classes caught |\n|---|--:|--:|--:|--:|")
-    for grouped in groupings:
-        lost = lost_class_rates(trials, grouped)
-        for count, (false_alarms, caught) in gate_rates(trials, grouped).items():
-            rates = f"{false_alarms:.1%} | {caught:.1%} | {lost[count]:.1%}"
-            print(f"| {_images(grouped)} | {count} | {rates} |", flush=True)
+def print_gate(trials: int) -> None:
+    print("| Seeds | False alarms | Rises caught | Lost classes caught |\n|--:|--:|--:|--:|")
+    lost = lost_class_rates(trials, grouped=True)
+    for count, (false_alarms, caught) in gate_rates(trials, grouped=True).items():
+        print(f"| {count} | {false_alarms:.1%} | {caught:.1%} | {lost[count]:.1%} |", flush=True)
 
 
 def _images(grouped: bool) -> str:
@@ -182,7 +180,7 @@ def main() -> None:
     if arguments.part == "coverage":
         print_coverage(arguments.trials)
     else:
-        print_gate(arguments.trials, (True, False))
+        print_gate(arguments.trials)
 
 
 if __name__ == "__main__":

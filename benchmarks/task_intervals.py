@@ -19,14 +19,18 @@ KINDS = ("first", "second", "difference")
 
 
 def discs(count):
-    """Two models' sums for discs. They misplace them and miss one in 40, and the second is too sure."""
+    """Two models' sums for discs. They misplace them and miss one in 40, and the second is too sure.
+
+    One image in three has no disc, and both models see one in a tenth of those.
+    """
     rng, (down, across) = np.random.default_rng(0), np.mgrid[:32, :32]
     pixels, sums = [], ([], [])
     for _ in range(count):
         centre, radius, error = rng.uniform(12, 20, 2), rng.uniform(3, 10), rng.standard_t(4, 3)
-        mask = (np.hypot(down - centre[0], across - centre[1]) < radius).astype(np.uint8)
+        is_empty = rng.random() < 1 / 3
+        mask = ((np.hypot(down - centre[0], across - centre[1]) < radius) & ~is_empty).astype(np.uint8)
         pixels.append(np.bincount(mask.ravel(), minlength=2))
-        missed = 12 * (rng.random() < 1 / 40)
+        missed = 12 * (rng.random() < (9 / 10 if is_empty else 1 / 40))
         for own, sharpness in zip(sums, (1.0, 2.5), strict=True):
             shift = 0.7 * error + 0.2 * sharpness * rng.normal(size=3)
             inside = (
@@ -91,18 +95,22 @@ def main():
     parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
     for task, counts, size in (
-        (SEGMENTATION, (100, 300, 600, 2000), 20_000),
+        (SEGMENTATION, (30, 50, 100, 300, 2000), 20_000),
         (MULTI_LABEL, (500, 2000), 100_000),
     ):
         for count in counts:
             hits = coverage(task, count, trials, size)
-            keys = dict.fromkeys(key for key, _ in hits)
+            keys = [
+                f"{metric.name}_<class>" if metric.per_class else metric.name
+                for metric in task.declared_metrics()
+            ]
             if count == counts[0]:
                 print(
                     f"\n| n | Of | {' | '.join(f'`{key}`' for key in keys)} |\n|--:|---|" + "--:|" * len(keys)
                 )
             for kind in KINDS:
-                shares = (f"{100 * np.mean(hits[key, kind]):.1f}" for key in keys)
+                given = [hits[key, kind] for key in keys]
+                shares = (f"{100 * np.mean(own):.1f}" if len(own) >= trials / 10 else "–" for own in given)
                 print(f"| {count:,} | {kind} | {' | '.join(shares)} |", flush=True)
 
 
