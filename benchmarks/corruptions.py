@@ -17,8 +17,8 @@ from robustbench_med.compute.devices import device_name, pick_device, to_device
 from robustbench_med.corruptions.reference import Published
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES
 from robustbench_med.corruptions.suites import SUITES
-from robustbench_med.data.fit import BuiltInFit
-from robustbench_med.data.images import decode_file
+from robustbench_med.data.images.files import decode_file
+from robustbench_med.data.images.fit import BuiltInFit
 
 
 def milliseconds(work: Callable[[], object], device: torch.device, repeats: int = 3) -> float:

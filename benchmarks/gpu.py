@@ -22,13 +22,13 @@ from robustbench_med.compute.devices import check_precision, device_name, infere
 from robustbench_med.corruptions.corruptor import NO_CORRUPTION, Corruptor, create_corruptor
 from robustbench_med.corruptions.registry import CORRUPTIONS, Operation
 from robustbench_med.corruptions.suites import OF_THE_DATASET, SUITES
-from robustbench_med.data.synthetic import draw_fundus
+from robustbench_med.data.layouts.synthetic import draw_fundus
 from robustbench_med.evaluation.model_sources import NamedModel
 from robustbench_med.evaluation.prepare import prepare_command
 from robustbench_med.evaluation.sweep import Sweep
+from robustbench_med.formats.cell_file import write_cell
 from robustbench_med.metrics import DEFAULT_BINS
 from robustbench_med.models.checkpoint import header_of
-from robustbench_med.runs.cell_file import write_cell
 
 ROOT = Path(__file__).resolve().parents[1]
 TESTS = [

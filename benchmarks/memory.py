@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from robustbench_med.data.synthetic import draw_fundus
+from robustbench_med.data.layouts.synthetic import draw_fundus
 
 ROBUSTMED = [sys.executable, "-m", "robustbench_med"]
 TRAIN = "train baseline --backbone test_resnet --input-size 32 --epochs 1 --set pretrained=false"

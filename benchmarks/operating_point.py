@@ -13,8 +13,8 @@ from worlds import World, population
 from robustbench_med.analysis.differences import difference
 from robustbench_med.analysis.results import Figures
 from robustbench_med.metrics import DEFAULT_BINS, METRICS
-from robustbench_med.metrics.intervals import bounds_of_difference
 from robustbench_med.metrics.scoring import compute
+from robustbench_med.stats.intervals import bounds_of_difference
 from robustbench_med.tasks.operating_point import OperatingPoint
 
 MEASURES = [each for each in METRICS.values() if each.tasks == (OperatingPoint.name,)] + [METRICS["ece"]]

@@ -15,8 +15,8 @@ from scipy.special import softmax
 
 from robustbench_med.core.conditions import CLEAN, Condition
 from robustbench_med.core.names import IMAGENET_C
-from robustbench_med.runs.importing import run_of_cells, store_imported
-from robustbench_med.runs.schema import Cell, Slot
+from robustbench_med.formats.run import Cell, Slot
+from robustbench_med.runs.predictions.importing import run_of_cells, store_imported
 
 FEW = [CLEAN, *(Condition(name, step) for name in IMAGENET_C[:3] for step in (1, 3, 5))]
 ALL = [CLEAN, *(Condition(name, step) for name in IMAGENET_C for step in range(1, 6))]

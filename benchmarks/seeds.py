@@ -12,9 +12,9 @@ from worlds import APTOS2019, SEPARATION, World
 
 from robustbench_med import score
 from robustbench_med.analysis.differences import difference
-from robustbench_med.analysis.gate import Rules, gate
 from robustbench_med.analysis.over_seeds import over_seeds
 from robustbench_med.core.conditions import Condition
+from robustbench_med.gating.criteria import Rules, gate
 
 SEEDS, IMAGES = 3, 1000
 CONDITIONS = [Condition(f"corruption{index}", 1) for index in range(6)]

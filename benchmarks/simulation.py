@@ -13,9 +13,9 @@ from worlds import HAM10000, SEPARATION, World, population, sharpening
 
 from robustbench_med import score
 from robustbench_med.analysis.differences import difference
-from robustbench_med.analysis.gate import Rules, gate
 from robustbench_med.analysis.results import Basis, CellResult, ModelResults, Results
 from robustbench_med.core.conditions import Condition
+from robustbench_med.gating.criteria import Rules, gate
 from robustbench_med.metrics import DEFAULT_BINS, Metric
 from robustbench_med.metrics.sample import checked_sample
 from robustbench_med.metrics.scoring import compute, defined

@@ -10,7 +10,7 @@ from scipy.special import expit
 from robustbench_med.analysis.differences import difference
 from robustbench_med.analysis.results import Figures
 from robustbench_med.metrics import DEFAULT_BINS
-from robustbench_med.metrics.pixels import pixel_sums
+from robustbench_med.metrics.mask_sums import pixel_sums
 from robustbench_med.metrics.scoring import compute
 from robustbench_med.tasks import MULTI_LABEL, SEGMENTATION
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import softmax
 
-from robustbench_med.runs.schema import Cell, Slot
+from robustbench_med.formats.run import Cell, Slot
 
 APTOS2019 = (0.49, 0.10, 0.27, 0.06, 0.08)  # the classes' shares, roughly
 HAM10000 = (0.033, 0.051, 0.11, 0.012, 0.111, 0.669, 0.014)

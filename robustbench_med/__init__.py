@@ -39,10 +39,10 @@ if TYPE_CHECKING:
     from robustbench_med.corruptions.apply import corrupt
     from robustbench_med.corruptions.custom import register_corruption
     from robustbench_med.metrics import score
-    from robustbench_med.training.bgdb import BGDBLoss
+    from robustbench_med.training.methods.bgdb import BGDBLoss
 
 _HOMES = {
-    "BGDBLoss": "training.bgdb",
+    "BGDBLoss": "training.methods.bgdb",
     "calibrate": "api.inference",
     "compare": "api.results",
     "corrupt": "corruptions.apply",

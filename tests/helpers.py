@@ -21,8 +21,8 @@ from robustbench_med.cli import main
 from robustbench_med.corruptions.extra import require
 from robustbench_med.corruptions.reference import modules_for
 from robustbench_med.data.dataset import open_dataset
+from robustbench_med.data.layouts.synthetic import draw_fundus, draw_with_mask
 from robustbench_med.data.spec import DataSpec
-from robustbench_med.data.synthetic import draw_fundus, draw_with_mask
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.runs.folder import RunFolder
 

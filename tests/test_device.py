@@ -21,7 +21,7 @@ from robustbench_med.evaluation import batches, sweep
 from robustbench_med.models.foreign.graphs import load_onnx
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.training import loop
-from robustbench_med.training.methods import METHODS
+from robustbench_med.training.methods.registry import METHODS
 from robustbench_med.training.state import State
 
 pytestmark = pytest.mark.filterwarnings("ignore")

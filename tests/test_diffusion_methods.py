@@ -7,7 +7,7 @@ from helpers import TINY_HEAD, refusal, results, robustmed, stored
 
 from robustbench_med import evaluate, load_model
 from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.models.dual_stream import DualStreamEncoder
+from robustbench_med.models.diffusion.dual_stream import DualStreamEncoder
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.training import loop
 

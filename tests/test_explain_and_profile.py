@@ -8,10 +8,10 @@ from helpers import refusal, results, robustmed
 from PIL import Image
 from torch import nn
 
-from robustbench_med.data.fit import BuiltInFit
-from robustbench_med.data.lesion_masks import LesionMasks
-from robustbench_med.evaluation.explain import share_inside
-from robustbench_med.evaluation.grad_cam import grad_cam
+from robustbench_med.data.images.fit import BuiltInFit
+from robustbench_med.data.masks.lesions import LesionMasks
+from robustbench_med.evaluation.pictures.explain import share_inside
+from robustbench_med.evaluation.pictures.grad_cam import grad_cam
 from robustbench_med.evaluation.profiling import count_flops, peak_bytes
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import NetworkClassifier, Preprocessing

@@ -11,7 +11,7 @@ from helpers import TINY_STUDY, make_class_folders, patients, refusal, results, 
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 import robustbench_med as rm
-from robustbench_med.evaluation import error_sheets
+from robustbench_med.evaluation.pictures import error_sheets
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
 

@@ -25,8 +25,8 @@ from helpers import (
 from torch import nn
 
 import robustbench_med as rm
-from robustbench_med.data.fit import BuiltInFit
-from robustbench_med.evaluation.grad_cam import grad_cam
+from robustbench_med.data.images.fit import BuiltInFit
+from robustbench_med.evaluation.pictures.grad_cam import grad_cam
 from robustbench_med.models.foreign.classifier import ForeignClassifier
 from robustbench_med.models.foreign.spec import Foreign
 from robustbench_med.tasks import DEFAULT_TASK

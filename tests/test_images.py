@@ -9,8 +9,8 @@ from PIL import Image
 
 from robustbench_med import InputError
 from robustbench_med.core.storage import cache_dir, digest
-from robustbench_med.data import images
-from robustbench_med.data.fit import BuiltInFit
+from robustbench_med.data.images import files as images
+from robustbench_med.data.images.fit import BuiltInFit
 
 PICTURE = np.random.default_rng(0).integers(256, size=(32, 48, 3), dtype=np.uint8)
 

@@ -5,11 +5,17 @@ import pytest
 import torch
 
 from robustbench_med.models.classifier import Batch
-from robustbench_med.models.denoisers import Conditioning
-from robustbench_med.models.diffusion_classifier import DiffusionClassifier, DiffusionNetwork, Sampling
-from robustbench_med.models.diffusion_head import DiffusionHead, HeadSpec, guidance_map
-from robustbench_med.models.dual_stream import Encoding, crop_patches, pick_patches
-from robustbench_med.models.label_diffusion import ALPHA_BAR, LabelSpace, add_noise, sample, sampling_times
+from robustbench_med.models.diffusion.classifier import DiffusionClassifier, DiffusionNetwork, Sampling
+from robustbench_med.models.diffusion.denoisers import Conditioning
+from robustbench_med.models.diffusion.dual_stream import Encoding, crop_patches, pick_patches
+from robustbench_med.models.diffusion.head import DiffusionHead, HeadSpec, guidance_map
+from robustbench_med.models.diffusion.label_diffusion import (
+    ALPHA_BAR,
+    LabelSpace,
+    add_noise,
+    sample,
+    sampling_times,
+)
 from robustbench_med.training.loop import rate_factor
 
 

@@ -17,11 +17,11 @@ from robustbench_med.core.references import Reference
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.training import loop
 from robustbench_med.training.augment import augmix
-from robustbench_med.training.baseline import Mixed
 from robustbench_med.training.batch_loader import balanced_chances, epoch_order
-from robustbench_med.training.contrastive import supervised_contrastive_loss
 from robustbench_med.training.losses import LOSSES
-from robustbench_med.training.multi_task import MaskedCrossEntropy
+from robustbench_med.training.methods.baseline import Mixed
+from robustbench_med.training.methods.contrastive import supervised_contrastive_loss
+from robustbench_med.training.methods.multi_task import MaskedCrossEntropy
 from robustbench_med.training.recipe_file import load_recipe
 
 P = [[0.7, 0.2, 0.1], [0.25, 0.25, 0.5], [0.1, 0.6, 0.3], [0.4, 0.4, 0.2]]

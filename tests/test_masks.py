@@ -12,8 +12,8 @@ from PIL import Image, ImageFilter
 from robustbench_med import InputError
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import open_dataset
+from robustbench_med.data.layouts.synthetic import draw_with_mask
 from robustbench_med.data.spec import DataSpec
-from robustbench_med.data.synthetic import draw_with_mask
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
 TRUTH = np.stack([draw_with_mask(index % 5, np.random.default_rng(index), 64)[1] for index in range(10)])

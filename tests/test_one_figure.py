@@ -24,8 +24,8 @@ from helpers import (
 )
 
 import robustbench_med
+from robustbench_med.formats.run import Slot
 from robustbench_med.runs.folder import RunFolder
-from robustbench_med.runs.schema import Slot
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
 

@@ -14,8 +14,8 @@ from task_intervals import discs
 from worlds import World
 
 import robustbench_med as rm
-from robustbench_med.runs.importing import run_of_cells, store_imported
-from robustbench_med.runs.schema import Cell, Slot
+from robustbench_med.formats.run import Cell, Slot
+from robustbench_med.runs.predictions.importing import run_of_cells, store_imported
 from robustbench_med.tasks import SEGMENTATION
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")

@@ -17,11 +17,11 @@ from robustbench_med.analysis.over_seeds import Estimate
 from robustbench_med.analysis.presentation import Choices
 from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.core.names import IMAGENET_C
-from robustbench_med.reports import latex
-from robustbench_med.reports.figures import figures
-from robustbench_med.reports.letters import styled
-from robustbench_med.reports.paper_tables import paper_tables
-from robustbench_med.reports.table_parts import ranked
+from robustbench_med.reports.figures.letters import styled
+from robustbench_med.reports.figures.standard import figures
+from robustbench_med.reports.latex import text as latex
+from robustbench_med.reports.latex.paper_tables import paper_tables
+from robustbench_med.reports.latex.table_parts import ranked
 from robustbench_med.views.options import Views
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")

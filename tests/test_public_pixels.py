@@ -10,7 +10,7 @@ from helpers import TINY, advice, dataset, results, robustmed, save_image, store
 from PIL import Image
 
 from robustbench_med.data.dataset import open_dataset
-from robustbench_med.data.pixels import PixelRules, open_picture
+from robustbench_med.data.images.decode import PixelRules, open_picture
 from robustbench_med.data.spec import Reading
 from robustbench_med.runs.folder import RunFolder
 

@@ -21,11 +21,11 @@ from helpers import (
 )
 
 from robustbench_med import calibrate, evaluate, load_model, score, train
-from robustbench_med.data.readers import READERS
+from robustbench_med.data.layouts.registry import READERS
 from robustbench_med.data.spec import Reading
 from robustbench_med.metrics import METRICS, metric
 from robustbench_med.metrics.classification import images
-from robustbench_med.training.methods import METHODS
+from robustbench_med.training.methods.registry import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
 

@@ -24,7 +24,7 @@ from helpers import (
 
 import robustbench_med as rm
 from robustbench_med.analysis import analysis as analysing
-from robustbench_med.analysis import findings
+from robustbench_med.analysis import rankings as findings
 from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.views.options import Views

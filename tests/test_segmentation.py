@@ -16,7 +16,7 @@ from task_intervals import coverage
 from torch import nn
 
 import robustbench_med as rm
-from robustbench_med.metrics.pixels import pixel_sums
+from robustbench_med.metrics.mask_sums import pixel_sums
 from robustbench_med.metrics.scoring import values_of
 from robustbench_med.tasks import SEGMENTATION
 from robustbench_med.tasks.losses import MaskLoss

@@ -8,8 +8,8 @@ import pytest
 from helpers import TINY_STUDY, make_class_folders, refusal, results, robustmed, stored
 
 from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.models.dual_stream import DualStreamEncoder
-from robustbench_med.training import diffusion
+from robustbench_med.models.diffusion.dual_stream import DualStreamEncoder
+from robustbench_med.training.methods import diffusion
 
 METHODS = TINY_STUDY + "[evaluate]\nsigmas = [0.1]\n[methods.baseline]\n[methods.simplex]\n[methods.diffmic]"
 SENTENCE = "Seeds of simplex, diffmic share an encoder, so they vary the heads alone"

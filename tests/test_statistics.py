@@ -10,18 +10,18 @@ from simulation import WITH_INTERVALS, coverage
 from worlds import World
 
 from robustbench_med import load_run, score
-from robustbench_med.analysis.corrections import MaxT, holm, normal_draws
 from robustbench_med.analysis.differences import difference
 from robustbench_med.analysis.measure import measure_cell
 from robustbench_med.analysis.methods import method_names
 from robustbench_med.analysis.results import Figures
+from robustbench_med.formats.run import ModelRecord
 from robustbench_med.metrics import METRICS
-from robustbench_med.metrics.bootstrap import resample_counts
-from robustbench_med.metrics.intervals import UNEQUAL_ERRORS, Resampled
 from robustbench_med.metrics.sample import checked_sample
 from robustbench_med.metrics.scoring import compute
 from robustbench_med.models.checkpoint import header_of
-from robustbench_med.runs.schema import ModelRecord
+from robustbench_med.stats.bootstrap import resample_counts
+from robustbench_med.stats.corrections import MaxT, holm, normal_draws
+from robustbench_med.stats.intervals import UNEQUAL_ERRORS, Resampled
 
 
 def simulated(count, grouped=True):

@@ -22,11 +22,11 @@ from helpers import (
 from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.reports.paper_tables import paper_tables
+from robustbench_med.reports.latex.paper_tables import paper_tables
 from robustbench_med.runs.writer import RunWriter
 from robustbench_med.studies.definition import load_study
-from robustbench_med.training import diffusion
 from robustbench_med.training.loop import Loop
+from robustbench_med.training.methods import diffusion
 from robustbench_med.views.options import Views
 
 METHODS = """

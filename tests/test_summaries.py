@@ -12,7 +12,7 @@ from robustbench_med.analysis.results import Basis, CellResult, ModelResults, Re
 from robustbench_med.analysis.rows import summary_rows
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.names import medmnist_c_lists
-from robustbench_med.data import medmnist_catalog
+from robustbench_med.data.layouts import medmnist_catalog
 from robustbench_med.tasks import DEFAULT_TASK
 
 METRICS = DEFAULT_TASK.metrics([])

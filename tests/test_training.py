@@ -9,8 +9,8 @@ import torch
 from helpers import ROOT, TINY, dataset, make_class_folders, refusal, results, robustmed
 
 from robustbench_med import load_model, score
+from robustbench_med.formats.header import Epoch
 from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.records.header import Epoch
 from robustbench_med.training import loop
 from robustbench_med.training.augment import augment
 from robustbench_med.training.recipe import Recipe

@@ -15,7 +15,7 @@ from torch import nn
 from torchvision import transforms
 
 import robustbench_med as rm
-from robustbench_med.data.fit import BuiltInFit
+from robustbench_med.data.images.fit import BuiltInFit
 from robustbench_med.runs.folder import RunFolder
 
 PIPELINES = """

@@ -12,7 +12,7 @@ import strict
 from helpers import make_run, refusal, results, risks_run, robustmed
 from scipy.special import expit
 
-from robustbench_med.metrics.paired_shares import largest_rise
+from robustbench_med.stats.paired_shares import largest_rise
 
 
 def checks_of(*arguments, code):

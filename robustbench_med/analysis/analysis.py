@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from robustbench_med.analysis.checks import Verdict
 from robustbench_med.analysis.comparisons import Comparison
 from robustbench_med.analysis.external import External
 from robustbench_med.analysis.leads import MOST_FOR_ALL_PAIRS, Leads, comparisons_for_report, leads_of
@@ -17,6 +16,7 @@ from robustbench_med.analysis.presentation import Presentation
 from robustbench_med.analysis.relative_errors import RATIOS, Yardsticks
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.subgroups import SubgroupCell, subgroup_cells
+from robustbench_med.analysis.verdict import Verdict
 from robustbench_med.core.conditions import Condition, StoredCondition
 from robustbench_med.core.console import note
 from robustbench_med.core.storage import Record, parse_record

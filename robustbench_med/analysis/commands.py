@@ -15,15 +15,15 @@ from robustbench_med.analysis.sources import read_results
 from robustbench_med.analysis.summaries import summarise
 from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, unknown, warn
-from robustbench_med.metrics.intervals import FEWEST_GROUPS
+from robustbench_med.formats.run import Slot
 from robustbench_med.runs import attributes
 from robustbench_med.runs.comparable import comparable
-from robustbench_med.runs.importing import store_imported
-from robustbench_med.runs.predictions import FileOptions
+from robustbench_med.runs.predictions.importing import store_imported
+from robustbench_med.runs.predictions.reading import FileOptions
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Slot
 from robustbench_med.runs.sources import RunSource, open_runs, open_runs_and_files
 from robustbench_med.runs.writer import store_run
+from robustbench_med.stats.intervals import FEWEST_GROUPS
 from robustbench_med.views.ensemble import ensemble_of
 from robustbench_med.views.options import Views
 

@@ -5,15 +5,15 @@ from itertools import combinations, product
 
 import numpy as np
 
-from robustbench_med.analysis.corrections import holm
 from robustbench_med.analysis.differences import ALPHA, BySeed, Difference, difference
 from robustbench_med.analysis.means import Mean, compared_means, mean_of_all
 from robustbench_med.analysis.results import Results
 from robustbench_med.core.conditions import Condition, StoredCondition, match_corruption
 from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.core.storage import Record
-from robustbench_med.metrics.intervals import Interval
 from robustbench_med.metrics.registry import MetricInfo, metrics_named
+from robustbench_med.stats.corrections import holm
+from robustbench_med.stats.intervals import Interval
 
 
 class Comparison(Record):

@@ -8,14 +8,14 @@ import numpy as np
 from scipy.special import chdtri, stdtr, stdtrit
 
 from robustbench_med.analysis.results import Figures
-from robustbench_med.metrics.intervals import (
+from robustbench_med.stats.intervals import (
     NEGLIGIBLE,
     UNSEEN_CASES,
     Interval,
     Resampled,
     widest_difference,
 )
-from robustbench_med.metrics.paired_shares import largest_rise
+from robustbench_med.stats.paired_shares import largest_rise
 
 ALPHA = 0.05
 # A method's figures of the same conditions, one for each seed. Two methods' seeds have the same key only if

@@ -8,8 +8,8 @@ from robustbench_med.analysis.comparisons import Comparison, PairTester, compare
 from robustbench_med.analysis.means import Mean, compared_means, mean_of_all
 from robustbench_med.analysis.results import Results
 from robustbench_med.core.conditions import CLEAN, Condition
-from robustbench_med.metrics.intervals import NEGLIGIBLE
 from robustbench_med.metrics.registry import MetricInfo
+from robustbench_med.stats.intervals import NEGLIGIBLE
 
 MOST_FOR_ALL_PAIRS = 12  # methods. Pairs grow with the square of their number
 Leads = Mapping[tuple[str, Condition, str], float]  # p-values by method, condition and metric

@@ -12,7 +12,7 @@ from robustbench_med.core import names
 from robustbench_med.core.conditions import SWEEP, Condition, StoredCondition
 from robustbench_med.core.errors import listing, warn
 from robustbench_med.core.storage import Record
-from robustbench_med.metrics.intervals import Resampled
+from robustbench_med.stats.intervals import Resampled
 
 Kind = Literal["mean", "mean-unseen", "mean-seen"]
 IMAGENET_C, OTHERS = "imagenet-c", "other"  # where they stand beside a list of MedMNIST-C

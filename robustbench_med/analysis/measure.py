@@ -24,12 +24,12 @@ from robustbench_med.core.conditions import Condition, blur_caveat
 from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import digest
+from robustbench_med.formats.run import Cell, Cost, Manifest, ModelRecord, Slot
 from robustbench_med.metrics.naming import misnaming
 from robustbench_med.metrics.sample import DEFAULT_BINS, checked_bins
 from robustbench_med.metrics.scoring import compute, defined
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Cell, Cost, Manifest, ModelRecord, Slot
 from robustbench_med.runs.seen import is_seen
 from robustbench_med.tasks import task_named
 

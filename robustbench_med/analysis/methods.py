@@ -10,7 +10,7 @@ from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import listing, warn
 from robustbench_med.core.storage import digest
-from robustbench_med.runs.schema import ModelRecord
+from robustbench_med.formats.run import ModelRecord
 
 
 def method_names(records: Sequence[ModelRecord], origins: Sequence[Path]) -> list[str]:

@@ -7,8 +7,8 @@ from statistics import fmean, stdev
 from robustbench_med.analysis.differences import ALPHA, Uncertainty, sampling_variance, seed_variance
 from robustbench_med.analysis.results import Figures
 from robustbench_med.core.storage import Record
-from robustbench_med.metrics.intervals import Interval, Resampled
 from robustbench_med.metrics.registry import MetricInfo
+from robustbench_med.stats.intervals import Interval, Resampled
 
 
 class Estimate(Record):

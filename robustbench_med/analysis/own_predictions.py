@@ -12,11 +12,11 @@ from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import Record
 from robustbench_med.core.tables import NO_GROUPS
+from robustbench_med.formats.inference import InferenceSettings
+from robustbench_med.formats.run import Cell, ModelRecord, with_seed
 from robustbench_med.metrics import DEFAULT_BINS
-from robustbench_med.records.inference import InferenceSettings
-from robustbench_med.runs.matching import differing_rows, matched_rows
-from robustbench_med.runs.predictions import FileOptions, read_predictions
-from robustbench_med.runs.schema import Cell, ModelRecord, with_seed
+from robustbench_med.runs.predictions.matching import differing_rows, matched_rows
+from robustbench_med.runs.predictions.reading import FileOptions, read_predictions
 from robustbench_med.tasks import Task
 
 _ROUNDING = 1e-3  # a predictions file may have as few as three decimals

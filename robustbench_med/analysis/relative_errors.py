@@ -9,7 +9,7 @@ from robustbench_med.analysis.results import ModelResults, Results
 from robustbench_med.core.conditions import CLEAN, Condition
 from robustbench_med.core.errors import listing, warn
 from robustbench_med.core.storage import Record, package_toml
-from robustbench_med.metrics.intervals import bounds_of_difference
+from robustbench_med.stats.intervals import bounds_of_difference
 
 RATIOS = ("corruption_error", "relative_corruption_error", "be", "rbe")
 _STEADY_DENOMINATOR = 0.015

@@ -6,8 +6,8 @@ from robustbench_med.analysis.over_seeds import Estimate, over_seeds
 from robustbench_med.analysis.results import ModelResults, Results
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.storage import Record
-from robustbench_med.metrics.intervals import Interval, bounds_of_difference, widest_difference
 from robustbench_med.metrics.registry import MetricInfo
+from robustbench_med.stats.intervals import Interval, bounds_of_difference, widest_difference
 
 
 class Gap(Record):

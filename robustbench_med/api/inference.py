@@ -26,10 +26,10 @@ from robustbench_med.evaluation.calibrate import calibrate_command
 from robustbench_med.evaluation.model_sources import NamedModel
 from robustbench_med.evaluation.prepare import prepare_command
 from robustbench_med.evaluation.stored import evaluate_sweep
+from robustbench_med.formats.inference import DEFAULT_DRAWS
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import Classifier, Origin
 from robustbench_med.models.foreign.modules import restored_afterwards
-from robustbench_med.records.inference import DEFAULT_DRAWS
 
 AnyModel = PathLike | Classifier | nn.Module
 _NOT_OF_THE_SWEEP = ("model", "out", "overwrite", "method", "options", "keep")

@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Unpack
 
 import pandas as pd
 
-from robustbench_med.analysis import gate as gating
-from robustbench_med.analysis.checks import Verdict
 from robustbench_med.analysis.commands import compare_runs, ensemble_runs, summarise_runs
-from robustbench_med.analysis.errors import DEFAULT_TOP, list_errors
 from robustbench_med.analysis.measure import check_has_cells, measure
+from robustbench_med.analysis.mistakes import DEFAULT_TOP, list_errors
 from robustbench_med.analysis.presentation import Choices
 from robustbench_med.analysis.remarks import say_caveats
 from robustbench_med.analysis.rows import result_rows
 from robustbench_med.analysis.sources import read_against_baseline, read_analysis
+from robustbench_med.analysis.verdict import Verdict
 from robustbench_med.api.keywords import PathLike, Runs, ViewKeywords, data_frame, run_sources, views_of
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import many
 from robustbench_med.data.spec import Blank
-from robustbench_med.reports.verdict import verdict_files
-from robustbench_med.runs.cell_file import cell_table
-from robustbench_med.runs.predictions import FileOptions
+from robustbench_med.formats.cell_file import cell_table
+from robustbench_med.gating import criteria as gating
+from robustbench_med.gating.files import verdict_files
+from robustbench_med.runs.predictions.reading import FileOptions
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import open_runs
 from robustbench_med.views.ensemble import DEFAULT_NAME
@@ -189,7 +189,7 @@ def plot(
         metric: kappa by default, or QWK for grades.
         corruption: clean images by default.
     """
-    from robustbench_med.reports.plots import check_plot, draw_plot  # it loads matplotlib
+    from robustbench_med.reports.figures.plots import check_plot, draw_plot  # it loads matplotlib
 
     check_plot(kind, metric, corruption, severity)
     choices = Choices.of({"method": method, "rename": rename, "width": width})

@@ -7,9 +7,9 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.command import Command
-from robustbench_med.cli.output import print_json, print_table
-from robustbench_med.cli.streams import echo
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.reports.console.printing import print_json, print_table
+from robustbench_med.reports.console.streams import echo
 
 _FINDINGS = {
     "groups_across_splits": "Groups that span splits",

@@ -7,7 +7,7 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.command import Command
-from robustbench_med.cli.streams import echo
+from robustbench_med.reports.console.streams import echo
 
 
 @click.command("calibrate", cls=Command)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from robustbench_med.cli.streams import stdout_reserved
+from robustbench_med.reports.console.streams import stdout_reserved
 
 
 class Command(click.Command):

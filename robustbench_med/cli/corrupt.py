@@ -44,7 +44,7 @@ def command(
     from robustbench_med.data.dataset import open_dataset
     from robustbench_med.data.spec import DataSpec, data_options
     from robustbench_med.evaluation.options import take_plan
-    from robustbench_med.evaluation.pictures import export_split
+    from robustbench_med.evaluation.pictures.corrupted import export_split
 
     if (image is None) == (data is None):
         raise InputError("Give either an IMAGE, for a contact sheet, or --data, for an export.")
@@ -67,9 +67,9 @@ def _draw_sheet(
     image: Path, plan: "Plan", settings: dict[str, Any], seed: int, rng: str | None, out: Path
 ) -> None:
     from robustbench_med.corruptions.corruptor import check_size
-    from robustbench_med.data.fit import create_fit
-    from robustbench_med.data.images import decode_file
-    from robustbench_med.evaluation.pictures import contact_sheet
+    from robustbench_med.data.images.files import decode_file
+    from robustbench_med.data.images.fit import create_fit
+    from robustbench_med.evaluation.pictures.corrupted import contact_sheet
 
     if out.suffix.lower() != ".png" or out.resolve() == image.resolve():
         raise InputError(f"The sheet must be a new .png file, not {out}.")

@@ -7,7 +7,7 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.command import Command
-from robustbench_med.cli.output import print_results
+from robustbench_med.reports.console.results import print_results
 
 
 @click.command("ensemble", cls=Command)

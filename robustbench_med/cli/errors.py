@@ -7,7 +7,7 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.command import Command
-from robustbench_med.cli.output import print_json, print_table
+from robustbench_med.reports.console.printing import print_json, print_table
 
 _WORDS = ("label", "predicted")
 _PRINTED = 3  # rows of each model and condition
@@ -32,11 +32,11 @@ def command(
     """List the most confident mistakes, and the images that a corruption flips."""
     import pandas as pd
 
-    from robustbench_med.analysis.errors import list_errors
+    from robustbench_med.analysis.mistakes import list_errors
     from robustbench_med.core.console import format_value, note
     from robustbench_med.core.storage import check_free
     from robustbench_med.core.tables import csv_bytes
-    from robustbench_med.runs.schema import Slot
+    from robustbench_med.formats.run import Slot
     from robustbench_med.runs.sources import open_runs
 
     check_free(out, overwrite)
@@ -49,7 +49,7 @@ def command(
     )
     for each, own in zip(opened, by_run, strict=True):
         if own and "label" in own[0] and (each.manifest.dataset or data):
-            from robustbench_med.evaluation.error_sheets import draw_sheets  # it loads torch
+            from robustbench_med.evaluation.pictures.error_sheets import draw_sheets  # it loads torch
 
             draw_sheets(own, each.manifest, data, out)
     if as_json:

@@ -7,7 +7,7 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.command import ManyModels
-from robustbench_med.cli.output import print_results, print_summary
+from robustbench_med.reports.console.results import print_results, print_summary
 
 
 @click.command("evaluate", cls=ManyModels)

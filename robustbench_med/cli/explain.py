@@ -8,7 +8,8 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.command import ManyModels
-from robustbench_med.cli.output import print_by_model, print_json
+from robustbench_med.reports.console.printing import print_json
+from robustbench_med.reports.console.results import print_by_model
 
 
 @click.command("explain", cls=ManyModels)
@@ -29,9 +30,9 @@ def command(
     """Draw Grad-CAM maps under corruption, and measure how much of each lies in the lesion."""
     from robustbench_med.core.console import note
     from robustbench_med.core.storage import check_free
-    from robustbench_med.data.lesion_masks import LesionMasks
-    from robustbench_med.evaluation.explain import explain
+    from robustbench_med.data.masks.lesions import LesionMasks
     from robustbench_med.evaluation.model_sources import NamedModel
+    from robustbench_med.evaluation.pictures.explain import explain
     from robustbench_med.evaluation.prepare import prepare_command
 
     masks = Path(folder) if (folder := settings.pop("masks")) else None  # here they mean no segmentation

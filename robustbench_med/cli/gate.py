@@ -10,8 +10,8 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.command import Command
-from robustbench_med.cli.output import print_json
-from robustbench_med.cli.streams import echo
+from robustbench_med.reports.console.printing import print_json
+from robustbench_med.reports.console.streams import echo
 
 Bounds = list[tuple[str, float]]
 
@@ -37,7 +37,7 @@ class _Gate(Command):
         try:
             return super().parse_args(ctx, args)
         except click.UsageError:
-            from robustbench_med.reports.verdict import verdict_files
+            from robustbench_med.gating.files import verdict_files
 
             with verdict_files(files.get("junit"), files.get("markdown")):
                 raise
@@ -76,9 +76,9 @@ def command(
     **settings: Any,
 ) -> None:
     """Exit with 1 if RUN is really worse than the baseline, or breaks a limit."""
-    from robustbench_med.analysis.gate import Rules, gate
     from robustbench_med.analysis.sources import read_against_baseline
-    from robustbench_med.reports.verdict import as_text, verdict_files
+    from robustbench_med.gating.criteria import Rules, gate
+    from robustbench_med.gating.files import as_text, verdict_files
 
     tightest = {metric: min(x for name, x in tolerance if name == metric) for metric, _ in tolerance}
     with verdict_files(junit, markdown) as write:

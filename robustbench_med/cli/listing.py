@@ -7,7 +7,7 @@ import click
 
 from robustbench_med.cli.command import Command
 from robustbench_med.cli.options import json_option
-from robustbench_med.cli.output import print_json, print_table
+from robustbench_med.reports.console.printing import print_json, print_table
 
 
 def _summary(documented: object) -> str:
@@ -31,7 +31,7 @@ def _suites() -> dict[str, str]:
 
 def _methods() -> dict[str, str]:
     from robustbench_med.core.names import PRESETS
-    from robustbench_med.training.methods import METHODS
+    from robustbench_med.training.methods.registry import METHODS
 
     return {name: _summary(method) for name, method in METHODS.items()} | {
         name: f"The baseline with {key} = {json.dumps(value)}."
@@ -53,7 +53,7 @@ def _metrics() -> dict[str, str]:
 
 
 def _datasets() -> dict[str, str]:
-    from robustbench_med.data import medmnist_catalog, synthetic
+    from robustbench_med.data.layouts import medmnist_catalog, synthetic
 
     return {synthetic.NAME: _summary(synthetic)} | {
         entry.name: f"MedMNIST, {len(entry.classes)} classes, 28 px; or add _64, _128 or _224. Downloaded."

@@ -20,7 +20,7 @@ def command(models: tuple[str, ...], show: int, out: Path, overwrite: bool, **se
     from robustbench_med.core.console import note
     from robustbench_med.core.storage import check_free
     from robustbench_med.evaluation.model_sources import NamedModel
-    from robustbench_med.evaluation.outlines import draw_outlines
+    from robustbench_med.evaluation.pictures.outlines import draw_outlines
     from robustbench_med.evaluation.prepare import prepare_command
 
     check_free(out, overwrite)

@@ -7,8 +7,8 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.command import ManyModels
-from robustbench_med.cli.output import print_json, print_table
-from robustbench_med.cli.streams import echo
+from robustbench_med.reports.console.printing import print_json, print_table
+from robustbench_med.reports.console.streams import echo
 
 
 @click.command("profile", cls=ManyModels)

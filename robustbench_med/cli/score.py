@@ -7,7 +7,8 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.command import Command
-from robustbench_med.cli.output import print_json, print_results
+from robustbench_med.reports.console.printing import print_json
+from robustbench_med.reports.console.results import print_results
 
 
 @click.command("score", cls=Command)
@@ -44,7 +45,7 @@ def command(
     """
     from robustbench_med.analysis.commands import score_sources
     from robustbench_med.analysis.rows import merged_rows
-    from robustbench_med.runs.predictions import FileOptions
+    from robustbench_med.runs.predictions.reading import FileOptions
 
     chosen_bins = None if ctx.get_parameter_source("bins") == click.core.ParameterSource.DEFAULT else bins
     scored = score_sources(

@@ -8,9 +8,9 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.command import Command
-from robustbench_med.cli.output import print_json, print_table
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import given, one_value_each
+from robustbench_med.reports.console.printing import print_json, print_table
 
 if TYPE_CHECKING:
     from robustbench_med.studies.seed_plan import SeedPlan

@@ -7,7 +7,8 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.command import Command
-from robustbench_med.cli.output import print_json, print_summary
+from robustbench_med.reports.console.printing import print_json
+from robustbench_med.reports.console.results import print_summary
 
 
 @click.command("summary", cls=Command)

@@ -14,7 +14,7 @@ from robustbench_med.core.groups import merge_groups
 from robustbench_med.core.storage import atomic_write, exclusive_file
 from robustbench_med.core.tables import csv_bytes
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.data.mask_files import MISSING, WRONG_SIZE
+from robustbench_med.data.masks.files import MISSING, WRONG_SIZE
 from robustbench_med.data.splits import check_validation_size
 
 

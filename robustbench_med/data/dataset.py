@@ -15,18 +15,15 @@ from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.groups import merge_groups, say_if_patients_are_unknown
 from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import digest
-from robustbench_med.data import synthetic
-from robustbench_med.data.cache import DECODER_REVISION, CachedImages, cached_images
 from robustbench_med.data.classes import ModelClasses, settle_classes
-from robustbench_med.data.findings import rarest_findings, with_findings
-from robustbench_med.data.fit import BuiltInFit, Fit, UsersFit, users_fit
-from robustbench_med.data.labels import joined_findings, with_labels_mapped, without_joined_findings
+from robustbench_med.data.images.cache import DECODER_REVISION, CachedImages, cached_images
+from robustbench_med.data.images.decode import PixelRules, check_depth, needs_depth
+from robustbench_med.data.images.fit import BuiltInFit, Fit, UsersFit, users_fit
+from robustbench_med.data.layouts import synthetic
+from robustbench_med.data.layouts.registry import read_source
 from robustbench_med.data.limits import check_count
-from robustbench_med.data.mask_cache import Masks, open_masks
-from robustbench_med.data.mask_files import MaskFiles
-from robustbench_med.data.patients import describe_groups, with_groups
-from robustbench_med.data.pixels import PixelRules, check_depth, needs_depth
-from robustbench_med.data.readers import read_source
+from robustbench_med.data.masks.cache import Masks, open_masks
+from robustbench_med.data.masks.files import MaskFiles
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import (
     DEFAULT_SIZE,
@@ -38,6 +35,9 @@ from robustbench_med.data.spec import (
     checked_size,
 )
 from robustbench_med.data.splits import make_splits
+from robustbench_med.data.tables.findings import rarest_findings, with_findings
+from robustbench_med.data.tables.labels import joined_findings, with_labels_mapped, without_joined_findings
+from robustbench_med.data.tables.patients import describe_groups, with_groups
 from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL, SEGMENTATION
 from robustbench_med.tasks.task import Targets, Task
 

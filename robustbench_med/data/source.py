@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from robustbench_med.data.fit import Fit
-from robustbench_med.data.images import Decoded
-from robustbench_med.data.pixels import PixelRules
+from robustbench_med.data.images.decode import PixelRules
+from robustbench_med.data.images.files import Decoded
+from robustbench_med.data.images.fit import Fit
 from robustbench_med.tasks import DEFAULT_TASK, Task
 
 

@@ -18,7 +18,7 @@ from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.splits import check_validation_size
 from robustbench_med.evaluation.batches import CorruptedBatches, Rows
 from robustbench_med.evaluation.loaded_model import LoadedModel
-from robustbench_med.records.calibration import Calibration
+from robustbench_med.formats.calibration import Calibration
 from robustbench_med.views.calibration_fit import fit_temperature
 
 _MOST_IMAGES = 1024

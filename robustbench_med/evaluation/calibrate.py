@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from robustbench_med.compute.devices import inference, with_halving
+from robustbench_med.core.arrays import Floats, Indices
 from robustbench_med.core.classes import class_indices
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown
@@ -19,10 +20,9 @@ from robustbench_med.evaluation.model_sources import NamedModel
 from robustbench_med.evaluation.pixel_outputs import sampled_pixels
 from robustbench_med.evaluation.prepare import prepare_command
 from robustbench_med.evaluation.sweep import Sweep
-from robustbench_med.metrics.sample import Floats, Indices
+from robustbench_med.formats.calibration import Calibration
+from robustbench_med.formats.calibration_file import CalibrationFile
 from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.records.calibration import Calibration
-from robustbench_med.records.calibration_file import CalibrationFile
 from robustbench_med.views.calibration_fit import FITTERS, check_fittable, fit_calibration, fit_temperature
 
 

@@ -10,11 +10,11 @@ from robustbench_med.core.classes import class_indices
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import comma_joined
 from robustbench_med.evaluation.loaded_model import LoadedModel
+from robustbench_med.formats.run import Cell
 from robustbench_med.metrics import DEFAULT_BINS
+from robustbench_med.metrics.mask_sums import IGNORED
 from robustbench_med.metrics.naming import better_naming_of_channels, misnaming
-from robustbench_med.metrics.pixels import IGNORED
 from robustbench_med.models.foreign.spec import Foreign
-from robustbench_med.runs.schema import Cell
 
 
 def may_be_misnamed(model: LoadedModel) -> bool:

@@ -10,14 +10,14 @@ from robustbench_med.core.classes import class_indices, same_classes
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.storage import digest, sha256_of
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.data.fit import Fit
+from robustbench_med.data.images.fit import Fit
 from robustbench_med.evaluation.model_sources import ModelSource
+from robustbench_med.formats.calibration_file import CalibrationFile
+from robustbench_med.formats.run import ModelRecord, with_seed
 from robustbench_med.models.averaging import Flips, MonteCarloDropout
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import Model, OnNetwork
 from robustbench_med.models.foreign.classifier import ForeignClassifier
-from robustbench_med.records.calibration_file import CalibrationFile
-from robustbench_med.runs.schema import ModelRecord, with_seed
 from robustbench_med.tasks import DEFAULT_TASK, Task
 
 

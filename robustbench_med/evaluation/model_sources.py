@@ -17,12 +17,12 @@ from robustbench_med.core.keywords import given, many, texts
 from robustbench_med.core.places import without_shared_folders
 from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import validated
+from robustbench_med.formats.calibration_file import CalibrationFile
+from robustbench_med.formats.inference import INFERENCE_KEYS, InferenceSettings, check_all_apply
 from robustbench_med.models.checkpoint import Checkpoint, is_checkpoint
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.foreign.load import load_foreign, short_name
 from robustbench_med.models.foreign.spec import Foreign, ForeignOptions
-from robustbench_med.records.calibration_file import CalibrationFile
-from robustbench_med.records.inference import INFERENCE_KEYS, InferenceSettings, check_all_apply
 
 
 class NamedModel(NamedTuple):

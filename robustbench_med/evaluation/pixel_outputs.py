@@ -5,10 +5,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from robustbench_med.core.arrays import Floats, Indices
 from robustbench_med.core.classes import class_indices
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.metrics.pixels import IGNORED, pixel_sums
-from robustbench_med.metrics.sample import Floats, Indices
+from robustbench_med.metrics.mask_sums import IGNORED, pixel_sums
 from robustbench_med.models.classifier import Model
 
 _SAMPLED = 2_000_000  # pixels of a split, to fit a temperature on

@@ -19,13 +19,13 @@ from robustbench_med.compute.allocator import freed_memory_kept
 from robustbench_med.compute.devices import check_precision, device_name, inference, pick_device, unfused
 from robustbench_med.core.console import progress
 from robustbench_med.core.errors import InputError
-from robustbench_med.data.fit import UsersFit, create_fit
+from robustbench_med.data.images.fit import UsersFit, create_fit
 from robustbench_med.data.spec import FITS
 from robustbench_med.evaluation.loaded_model import LoadedModel, Target, load_models
 from robustbench_med.evaluation.model_sources import NamedModel, take_sources
+from robustbench_med.formats.run import Cost
 from robustbench_med.models.classifier import Batch
 from robustbench_med.runs.folder import RunFolder
-from robustbench_med.runs.schema import Cost
 
 FLOP_CONVENTION = "torch's FlopCounterMode: 2 per multiply-add, in convolutions and matrix products"
 

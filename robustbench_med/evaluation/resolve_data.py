@@ -13,11 +13,11 @@ from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.references import Reference
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
-from robustbench_med.data.fit import UsersFit, users_fit
+from robustbench_med.data.images.fit import UsersFit, users_fit
 from robustbench_med.data.spec import FITS, REVISION, DataSpec, Reading
 from robustbench_med.evaluation.model_sources import ModelSource
+from robustbench_med.formats.header import Header
 from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.records.header import Header
 
 _READ_OTHERWISE = ("metadata", "group_pattern", "bit_depth")  # options that change a fingerprint on purpose
 _LABELLED_OTHERWISE = ("map_labels", "label_column", "group_column", "task", "masks", "uncertain", "blank")

@@ -8,10 +8,10 @@ from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import quietly
 from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.sweep import Sweep
+from robustbench_med.formats.cell_file import read_cell
+from robustbench_med.formats.run import ModelRecord
 from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.runs.cell_file import read_cell
 from robustbench_med.runs.folder import RunFolder
-from robustbench_med.runs.schema import ModelRecord
 
 _ROUNDING = {"fp32": 1e-3, "bf16": 0.05}  # in a probability, between machines or batch sizes
 

@@ -27,11 +27,11 @@ from robustbench_med.data.splits import LEAK, leak_of_each
 from robustbench_med.evaluation.held_out import is_own_data
 from robustbench_med.evaluation.stale import changed_models
 from robustbench_med.evaluation.sweep import Sweep
+from robustbench_med.formats.run import Cell, Manifest
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.runs import attributes
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Cell, Manifest
 from robustbench_med.runs.writer import ConflictError, RunWriter, open_writer
 from robustbench_med.views.operating_point import positive_classes
 from robustbench_med.views.options import Views

@@ -31,8 +31,8 @@ from robustbench_med.evaluation.class_order import check_channel_order, check_cl
 from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.pixel_outputs import kept_of
+from robustbench_med.formats.run import Cell, ModelRecord, Protocol, Slot, images_digest, sweep_key
 from robustbench_med.models.classifier import Batch, Model, Output
-from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, Slot, images_digest, sweep_key
 
 Columns = dict[str, NDArray[np.float64]]  # a model's extras, and under "" its probabilities
 

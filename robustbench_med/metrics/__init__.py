@@ -1,6 +1,6 @@
 """Metrics, each declared once. Importing a family's module registers its metrics."""
 
-from robustbench_med.metrics import classification, confidence, decisions, findings, risks, segmentation
+from robustbench_med.metrics import classification, confidence, decisions, multi_label, risks, segmentation
 from robustbench_med.metrics.registry import METRICS, Metric, MetricInfo, metric
 from robustbench_med.metrics.sample import DEFAULT_BINS, Sample
 from robustbench_med.metrics.scoring import score
@@ -14,8 +14,8 @@ __all__ = [
     "classification",
     "confidence",
     "decisions",
-    "findings",
     "metric",
+    "multi_label",
     "risks",
     "score",
     "segmentation",

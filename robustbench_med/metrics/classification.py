@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from robustbench_med.metrics.intervals import RARE_LARGE_ERRORS, SHARE
+from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.metrics.registry import metric
-from robustbench_med.metrics.sample import Flags, Floats, Indices, Sample
+from robustbench_med.metrics.sample import Sample
+from robustbench_med.stats.intervals import RARE_LARGE_ERRORS, SHARE
 
 # Statistics of single images. A metric's argument is the sum of the statistic in the same place.
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.metrics.classification import images
-from robustbench_med.metrics.intervals import RARE_LARGE_ERRORS, TAIL, Interval, IntervalRule, Resampled
 from robustbench_med.metrics.registry import metric
-from robustbench_med.metrics.sample import Flags, Floats, Indices, Sample
+from robustbench_med.metrics.sample import Sample
+from robustbench_med.stats.intervals import RARE_LARGE_ERRORS, TAIL, Interval, IntervalRule, Resampled
 
 _FLOOR_TRIALS = 200
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from robustbench_med.core.arrays import Floats
 from robustbench_med.core.storage import Record
 from robustbench_med.metrics.confidence import equal_width_bins, selective_risks
-from robustbench_med.metrics.sample import Floats, RiskSample, Sample
+from robustbench_med.metrics.sample import RiskSample, Sample
 
 COVERAGES = np.arange(1, 51) / 50
 RATES = np.arange(101) / 100

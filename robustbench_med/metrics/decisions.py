@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 
+from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.metrics.classification import images
-from robustbench_med.metrics.intervals import SHARE, Interval, IntervalRule, Resampled, bounds_of_difference
 from robustbench_med.metrics.registry import metric
-from robustbench_med.metrics.sample import Flags, Floats, Indices, RiskSample
+from robustbench_med.metrics.sample import RiskSample
+from robustbench_med.stats.intervals import SHARE, Interval, IntervalRule, Resampled, bounds_of_difference
 
 operating_metric = partial(metric, tasks=["operating-point"])
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import gammaln, log_ndtr
 
+from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.core.errors import listing
-from robustbench_med.metrics.sample import Flags, Floats, Indices
 
 _LEAST_GAIN = 0.1  # in the mean AUROC of the outputs that would be renamed
 _STANDARD_ERRORS = 3

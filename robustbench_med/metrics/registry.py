@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from robustbench_med.core.errors import unknown
 from robustbench_med.core.storage import Record
-from robustbench_med.metrics.intervals import UNEQUAL_ERRORS, IntervalRule, Range
+from robustbench_med.stats.intervals import UNEQUAL_ERRORS, IntervalRule, Range
 
 # A task's sample → a number, or a row of numbers, for each image.
 Statistic = Callable[[Any], ArrayLike]

@@ -7,10 +7,11 @@ mean is the value, and the resamples are those of its linearisation.
 import numpy as np
 from scipy.special import expit, logit
 
+from robustbench_med.core.arrays import Flags, Floats
 from robustbench_med.metrics.classification import images
 from robustbench_med.metrics.decisions import both_classes, operating_metric
-from robustbench_med.metrics.intervals import RARE_LARGE_ERRORS, SYMMETRIC
-from robustbench_med.metrics.sample import Flags, Floats, RiskSample, floors_of_zeros
+from robustbench_med.metrics.sample import RiskSample, floors_of_zeros
+from robustbench_med.stats.intervals import RARE_LARGE_ERRORS, SYMMETRIC
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _MOST_STEPS = 100

@@ -7,12 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.core.classes import MAX_CLASSES, class_indices, sorted_classes
 from robustbench_med.core.errors import InputError, listing
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
-Flags = NDArray[np.bool_]
 
 DEFAULT_BINS = 15
 MAX_BINS = 1000

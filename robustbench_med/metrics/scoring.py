@@ -8,10 +8,11 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robustbench_med.metrics.bootstrap import group_share, resampled_sums
-from robustbench_med.metrics.intervals import SHARE, Resampled
+from robustbench_med.core.arrays import Floats, Indices
 from robustbench_med.metrics.registry import Metric, Statistic, declared_for
-from robustbench_med.metrics.sample import DEFAULT_BINS, Floats, Indices, checked_sample
+from robustbench_med.metrics.sample import DEFAULT_BINS, checked_sample
+from robustbench_med.stats.bootstrap import group_share, resampled_sums
+from robustbench_med.stats.intervals import SHARE, Resampled
 
 
 class TaskSample(Protocol):

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from robustbench_med.metrics.bootstrap import group_share
+from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.metrics.classification import mean_of_defined
 from robustbench_med.metrics.confidence import OF_GAPS, ece
-from robustbench_med.metrics.intervals import RARE_LARGE_ERRORS, SHARE
-from robustbench_med.metrics.pixels import LARGEST_NLL, PixelSample
+from robustbench_med.metrics.mask_sums import LARGEST_NLL, PixelSample
 from robustbench_med.metrics.registry import metric
-from robustbench_med.metrics.sample import Flags, Floats, Indices
+from robustbench_med.stats.bootstrap import group_share
+from robustbench_med.stats.intervals import RARE_LARGE_ERRORS, SHARE
 
 _metric = partial(metric, tasks=["segmentation"], interval=RARE_LARGE_ERRORS)
 

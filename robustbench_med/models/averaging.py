@@ -11,8 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from robustbench_med.compute.devices import inference
 from robustbench_med.compute.randomness import PerImageRandom
+from robustbench_med.core.arrays import Floats
 from robustbench_med.core.errors import InputError
-from robustbench_med.metrics.sample import Floats
 from robustbench_med.models.classifier import Batch, Model, Output
 
 _FLIPS = ((3,), (2,), (2, 3))  # the dimensions: left to right, top to bottom, and both

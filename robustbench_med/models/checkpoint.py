@@ -17,12 +17,12 @@ from robustbench_med.core.errors import DamagedError, InputError
 from robustbench_med.core.places import as_found, as_stored
 from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import atomic_write, digest, parse_record
+from robustbench_med.formats.architecture import PlainArchitecture
+from robustbench_med.formats.header import FORMAT_VERSION, Header, UsersCode
+from robustbench_med.formats.inference import InferenceSettings
 from robustbench_med.models.classifier import NetworkClassifier
-from robustbench_med.models.networks import create_classifier
+from robustbench_med.models.networks.build import create_classifier
 from robustbench_med.models.weights_file import read_metadata
-from robustbench_med.records.architecture import PlainArchitecture
-from robustbench_med.records.header import FORMAT_VERSION, Header, UsersCode
-from robustbench_med.records.inference import InferenceSettings
 from robustbench_med.tasks import task_named
 
 _KEY = "robustmed"

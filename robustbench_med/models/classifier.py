@@ -15,11 +15,11 @@ from torch.nn import functional
 from robustbench_med.compute.devices import widest_float
 from robustbench_med.compute.pixels import check_images, content_ids, luminance
 from robustbench_med.compute.randomness import PerImageRandom
+from robustbench_med.core.arrays import Floats
 from robustbench_med.core.errors import InputError
-from robustbench_med.metrics.sample import Floats
-from robustbench_med.records.architecture import Preprocessing
-from robustbench_med.records.calibration import Calibration
-from robustbench_med.records.header import Header, UsersCode
+from robustbench_med.formats.architecture import Preprocessing
+from robustbench_med.formats.calibration import Calibration
+from robustbench_med.formats.header import Header, UsersCode
 from robustbench_med.tasks import DEFAULT_TASK, Task
 
 T = TypeVar("T")

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from robustbench_med.analysis.analysis import Analysis
-from robustbench_med.analysis.checks import Verdict
 from robustbench_med.analysis.gap_tables import gap_tables
 from robustbench_med.analysis.presentation import Choices
 from robustbench_med.analysis.results_csv import results_csv
 from robustbench_med.analysis.sources import ANALYSIS_FILE, RESULTS_FILE, read_analysis, saved_file
+from robustbench_med.analysis.verdict import Verdict
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.keywords import many
 from robustbench_med.core.storage import atomic_write
-from robustbench_med.reports import latex
-from robustbench_med.reports.figures import figures
-from robustbench_med.reports.letters import styled
-from robustbench_med.reports.page import page
-from robustbench_med.reports.paper_tables import paper_tables
+from robustbench_med.reports.figures.letters import styled
+from robustbench_med.reports.figures.standard import figures
+from robustbench_med.reports.html.page import page
+from robustbench_med.reports.latex import text as latex
+from robustbench_med.reports.latex.paper_tables import paper_tables
 from robustbench_med.runs.sources import RunSource
 from robustbench_med.views.options import Views
 

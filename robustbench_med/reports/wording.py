@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from robustbench_med.analysis.analysis import Analysis
-from robustbench_med.analysis.findings import holding
 from robustbench_med.analysis.means import IMAGENET_C, OTHERS, Mean
+from robustbench_med.analysis.rankings import holding
 from robustbench_med.analysis.results import Results
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
 from robustbench_med.core.errors import listing

@@ -13,8 +13,8 @@ from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.storage import atomic_write, exclusive_file
-from robustbench_med.data.patients import read_attributes
 from robustbench_med.data.spec import Reading
+from robustbench_med.data.tables.patients import read_attributes
 
 Attributes = Mapping[str, Mapping[str, str]]  # by column, and then by the image's id
 T = TypeVar("T")

@@ -8,9 +8,9 @@ from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.groups import merge_groups
-from robustbench_med.runs.identities import check_same_order
+from robustbench_med.formats.run import Cell, Manifest, Protocol, images_digest
+from robustbench_med.runs.predictions.identities import check_same_order
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Cell, Manifest, Protocol, images_digest
 
 _DIGESTS = {"fingerprint": "the datasets differ", "images": "the images, labels or groups differ"}
 _OF_CORRUPTIONS = ("fit", "size", "seed", "backend", "rng", "device_type")

@@ -10,10 +10,10 @@ from pydantic import TypeAdapter, ValidationError
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.places import as_found, as_stored
 from robustbench_med.core.storage import atomic_write, exclusive_file, parse_record
+from robustbench_med.formats.cell_file import file_name, read_cell
+from robustbench_med.formats.run import FORMAT_VERSION, Cell, Cost, Manifest, Slot
 from robustbench_med.runs import attributes
-from robustbench_med.runs.cell_file import file_name, read_cell
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import FORMAT_VERSION, Cell, Cost, Manifest, Slot
 
 _COSTS = TypeAdapter(list[Cost])
 

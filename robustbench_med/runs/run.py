@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.runs.schema import Cell, Cost, Manifest, ModelRecord, Slot
+from robustbench_med.formats.run import Cell, Cost, Manifest, ModelRecord, Slot
 
 
 @dataclass(frozen=True)

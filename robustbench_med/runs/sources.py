@@ -7,9 +7,9 @@ from pathlib import Path
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.runs.folder import RunFolder
-from robustbench_med.runs.importing import import_file
-from robustbench_med.runs.matching import on_images_of
-from robustbench_med.runs.predictions import NOTHING_SAID, FileOptions
+from robustbench_med.runs.predictions.importing import import_file
+from robustbench_med.runs.predictions.matching import on_images_of
+from robustbench_med.runs.predictions.reading import NOTHING_SAID, FileOptions
 from robustbench_med.runs.run import Run
 
 RunSource = str | os.PathLike[str] | Run

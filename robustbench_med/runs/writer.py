@@ -8,8 +8,9 @@ from pathlib import Path
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.errors import DamagedError, InputError, listing, warn
 from robustbench_med.core.storage import exclusive
+from robustbench_med.formats.cell_file import read_cell, read_key, write_cell
+from robustbench_med.formats.run import Cell, Manifest, ModelRecord, Slot
 from robustbench_med.runs import attributes
-from robustbench_med.runs.cell_file import read_cell, read_key, write_cell
 from robustbench_med.runs.comparable import (
     card_changes,
     changed_conditions,
@@ -18,7 +19,6 @@ from robustbench_med.runs.comparable import (
 )
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Cell, Manifest, ModelRecord, Slot
 
 
 class ConflictError(InputError):

@@ -15,8 +15,8 @@ from robustbench_med.core.errors import InputError, listing, unknown, within
 from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import is_toml, read_toml, validated
 from robustbench_med.corruptions.suites import Plan
-from robustbench_med.data.fit import UsersFit
-from robustbench_med.data.readers import is_name
+from robustbench_med.data.images.fit import UsersFit
+from robustbench_med.data.layouts.registry import is_name
 from robustbench_med.data.spec import PATH_KEYS, DataSpec
 from robustbench_med.metrics import METRICS
 from robustbench_med.studies.entries import Entry, GivenModels, Table, read_methods

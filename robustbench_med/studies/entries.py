@@ -14,10 +14,10 @@ from robustbench_med.core.keywords import many
 from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import is_toml, validated
 from robustbench_med.evaluation.model_sources import foreign_options
+from robustbench_med.formats.calibration import CalibrationMethod
+from robustbench_med.formats.inference import INFERENCE_KEYS, InferenceSettings, check_all_apply
 from robustbench_med.models.foreign.spec import ForeignOptions
-from robustbench_med.records.calibration import CalibrationMethod
-from robustbench_med.records.inference import INFERENCE_KEYS, InferenceSettings, check_all_apply
-from robustbench_med.training.methods import METHODS
+from robustbench_med.training.methods.registry import METHODS
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.recipe_file import load_recipe
 

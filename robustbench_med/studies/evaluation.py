@@ -13,9 +13,9 @@ from robustbench_med.evaluation.prepare import prepare
 from robustbench_med.evaluation.stale import changed_models
 from robustbench_med.evaluation.stored import store_sweep
 from robustbench_med.evaluation.sweep import Sweep
+from robustbench_med.formats.run import ModelRecord, Slot
 from robustbench_med.runs.comparable import protocol_changes
 from robustbench_med.runs.folder import RunFolder
-from robustbench_med.runs.schema import ModelRecord, Slot
 from robustbench_med.studies.entries import Entry
 from robustbench_med.studies.steps import DONE, FitCalibration, Load, Status, Step, Train
 

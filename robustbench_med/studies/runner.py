@@ -15,10 +15,10 @@ from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.stored import attributes_to_keep
 from robustbench_med.evaluation.sweep import Sweep
+from robustbench_med.formats.run import Slot
 from robustbench_med.runs import attributes
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Slot
 from robustbench_med.runs.sources import ENSEMBLES
 from robustbench_med.runs.writer import store_run
 from robustbench_med.studies.definition import Study

@@ -19,10 +19,10 @@ from robustbench_med.evaluation.loaded_model import Target, checkpoint_record
 from robustbench_med.evaluation.model_sources import ModelSource, check_options_apply, files_of, read_model
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.prepare import prepare
+from robustbench_med.formats.calibration_file import CalibrationFile
+from robustbench_med.formats.header import Header
+from robustbench_med.formats.run import ModelRecord
 from robustbench_med.models.checkpoint import Checkpoint, header_of, weights_digest
-from robustbench_med.records.calibration_file import CalibrationFile
-from robustbench_med.records.header import Header
-from robustbench_med.runs.schema import ModelRecord
 from robustbench_med.studies.entries import Entry, GivenModels
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.state import State

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robustbench_med.metrics.findings import UNKNOWN
-from robustbench_med.metrics.pixels import IGNORED
+from robustbench_med.metrics.mask_sums import IGNORED
+from robustbench_med.metrics.multi_label import UNKNOWN
 
 
 class KnownLabelsLoss(nn.Module):

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from robustbench_med.metrics.confidence import equal_width_bins
 from robustbench_med.metrics.curves import Curves
-from robustbench_med.metrics.findings import UNKNOWN, FindingsSample
+from robustbench_med.metrics.multi_label import UNKNOWN, FindingsSample
 from robustbench_med.metrics.naming import better_naming
 from robustbench_med.metrics.sample import checked_bins, group_numbers
 from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.metrics.curves import RATES, Curves
-from robustbench_med.metrics.pixels import BY_BIN, SUMS, PixelSample
+from robustbench_med.metrics.mask_sums import BY_BIN, SUMS, PixelSample
 from robustbench_med.metrics.sample import DEFAULT_BINS, group_numbers
 from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task
 

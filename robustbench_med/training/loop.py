@@ -23,9 +23,9 @@ from robustbench_med.compute.devices import autocast, halved, inference, with_ha
 from robustbench_med.compute.ranks import Ranks
 from robustbench_med.core.console import format_value, note, progress
 from robustbench_med.core.errors import InputError
+from robustbench_med.formats.header import Epoch
 from robustbench_med.metrics import DEFAULT_BINS, METRICS
 from robustbench_med.metrics.scoring import values_of
-from robustbench_med.records.header import Epoch
 from robustbench_med.training.batch_loader import BatchLoader, Rows, balanced_chances, epoch_order
 from robustbench_med.training.stage import Stage
 from robustbench_med.training.state import State

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 if TYPE_CHECKING:
-    from robustbench_med.training.plain_recipe import PlainRecipe
+    from robustbench_med.training.methods.plain_recipe import PlainRecipe
 
 DEFAULT_LOSS = "cross-entropy"
 MASK_LOSSES = {  # the keywords of `MaskLoss`

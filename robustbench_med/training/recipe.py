@@ -13,11 +13,11 @@ from robustbench_med.corruptions.corruptor import Corruptor, checked_severity, c
 from robustbench_med.corruptions.registry import SEVERITIES, find
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.spec import MAX_SIZE, MIN_SIZE
+from robustbench_med.formats.calibration import CalibrationMethod
+from robustbench_med.formats.header import UsersCode
+from robustbench_med.formats.inference import InferenceSettings
 from robustbench_med.metrics import METRICS
-from robustbench_med.models.backbones import backbone_config
-from robustbench_med.records.calibration import CalibrationMethod
-from robustbench_med.records.header import UsersCode
-from robustbench_med.records.inference import InferenceSettings
+from robustbench_med.models.networks.backbones import backbone_config
 from robustbench_med.tasks import Task
 
 # Two of the four that ImageNet-C sets aside for validation, so that its 15 test corruptions stay unseen.

@@ -9,7 +9,7 @@ from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.core.names import PRESETS
 from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import is_toml, read_toml, validated
-from robustbench_med.training.methods import METHODS
+from robustbench_med.training.methods.registry import METHODS
 from robustbench_med.training.recipe import Recipe
 
 

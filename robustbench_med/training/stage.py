@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from robustbench_med.compute.devices import to_device
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.pixel_outputs import kept_of
+from robustbench_med.formats.architecture import Architecture
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import NetworkClassifier
-from robustbench_med.records.architecture import Architecture
 from robustbench_med.training.batch_loader import BatchLoader, Rows
 from robustbench_med.training.recipe import Recipe
 

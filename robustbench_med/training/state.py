@@ -11,7 +11,7 @@ from torch import Tensor
 
 from robustbench_med.core.errors import DamagedError, InputError
 from robustbench_med.core.storage import atomic_write
-from robustbench_med.records.header import Epoch
+from robustbench_med.formats.header import Epoch
 
 
 @dataclass

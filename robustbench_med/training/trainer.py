@@ -25,11 +25,11 @@ from robustbench_med.evaluation.calibrate import calibrated_checkpoint
 from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.prepare import prepare
+from robustbench_med.formats.header import Header
 from robustbench_med.models.checkpoint import Checkpoint, header_of
-from robustbench_med.records.header import Header
 from robustbench_med.training.batch_loader import BatchLoader
 from robustbench_med.training.loop import Loop
-from robustbench_med.training.methods import METHODS
+from robustbench_med.training.methods.registry import METHODS
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.state import State
 from robustbench_med.views.calibration_fit import check_fittable

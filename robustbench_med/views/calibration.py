@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from robustbench_med.core.caveats import caveat
+from robustbench_med.formats.run import Cell, ModelRecord, Slot
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Cell, ModelRecord, Slot
 from robustbench_med.views.calibration_fit import fit_calibration
 from robustbench_med.views.validation import shared_images
 

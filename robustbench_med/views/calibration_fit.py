@@ -7,16 +7,17 @@ from functools import partial
 import numpy as np
 from scipy.special import log_softmax
 
+from robustbench_med.core.arrays import Floats, Indices
 from robustbench_med.core.classes import class_indices, sorted_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.data.splits import check_validation_size
+from robustbench_med.formats.calibration import Calibration
+from robustbench_med.formats.run import Cell
 from robustbench_med.metrics import DEFAULT_BINS, score
-from robustbench_med.metrics.findings import UNKNOWN
-from robustbench_med.metrics.intervals import NEGLIGIBLE
-from robustbench_med.metrics.sample import Floats, Indices, floors_of_zeros, normalised
-from robustbench_med.records.calibration import Calibration
-from robustbench_med.runs.schema import Cell
+from robustbench_med.metrics.multi_label import UNKNOWN
+from robustbench_med.metrics.sample import floors_of_zeros, normalised
+from robustbench_med.stats.intervals import NEGLIGIBLE
 from robustbench_med.tasks import Task
 
 _INVERSE_TEMPERATURES = (0.02, 50)

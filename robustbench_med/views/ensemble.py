@@ -11,9 +11,9 @@ from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import digest
 from robustbench_med.core.version import versions
+from robustbench_med.formats.run import Cell, ModelRecord, with_seed
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Cell, ModelRecord, with_seed
 from robustbench_med.tasks import task_named
 from robustbench_med.tasks.task import Outputs
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from robustbench_med.core.arrays import Flags, Floats
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.classes import match_class, sorted_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown
-from robustbench_med.metrics.findings import UNKNOWN
-from robustbench_med.metrics.sample import Flags, Floats
+from robustbench_med.formats.run import Cell, ModelRecord, Protocol, with_seed
+from robustbench_med.metrics.multi_label import UNKNOWN
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Cell, ModelRecord, Protocol, with_seed
 from robustbench_med.tasks import task_named
 from robustbench_med.tasks.operating_point import OperatingPoint
 from robustbench_med.views.validation import shared_images

@@ -11,9 +11,9 @@ from robustbench_med.core.classes import same_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.tables import are_row_numbers
+from robustbench_med.formats.run import Cell, ModelRecord, with_seed
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.schema import Cell, ModelRecord, with_seed
 
 _MOST_ALIKE_BY_CHANCE = 20  # different probabilities, that two sets of images may both have
 _SAME_LABELS = 0.95  # the share of numbered images that two tables of the same ones label alike

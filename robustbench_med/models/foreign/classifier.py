@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from robustbench_med.compute.devices import inference, unfused, widest_float, with_halving
+from robustbench_med.core.arrays import Floats
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, first_line, listing, warn
 from robustbench_med.core.keywords import comma_joined, given
 from robustbench_med.core.storage import digest
-from robustbench_med.data.fit import Fit
-from robustbench_med.metrics.sample import Floats
+from robustbench_med.data.images.fit import Fit
 from robustbench_med.models.checkpoint import weights_digest
 from robustbench_med.models.classifier import Batch, OnNetwork, Output, at_size_of, memory_format
 from robustbench_med.models.foreign.inputs import Inputs, ways_to_prepare

@@ -14,12 +14,12 @@ from robustbench_med.compute.pipelines import trial_pictures
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
-from robustbench_med.data.fit import Fit
-from robustbench_med.models.backbones import IMAGENET
+from robustbench_med.data.images.fit import Fit
+from robustbench_med.formats.architecture import Preprocessing
 from robustbench_med.models.classifier import preprocess
 from robustbench_med.models.foreign.spec import Foreign
 from robustbench_med.models.foreign.transform import Transform
-from robustbench_med.records.architecture import Preprocessing
+from robustbench_med.models.networks.backbones import IMAGENET
 
 _HALVES = {"mean": (0.5,), "std": (0.5,)}
 

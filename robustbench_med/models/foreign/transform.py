@@ -13,7 +13,7 @@ from robustbench_med.compute.pipelines import Pipeline, as_pixels, in_form_of, t
 from robustbench_med.compute.pixels import as_picture
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.errors import InputError
-from robustbench_med.data.fit import Fit, UsersFit
+from robustbench_med.data.images.fit import Fit, UsersFit
 
 _ROUNDING = 0.02  # of the inputs' range: what a resize moves by, if it rounds to 8 bits
 

@@ -1,0 +1,140 @@
+"""Finds image files, and decodes images to the protocol size."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, UnidentifiedImageError
+
+from robustbench_med.core.errors import InputError, within
+from robustbench_med.core.storage import digest
+from robustbench_med.data.images.decode import PixelRules, check_depth, open_picture
+from robustbench_med.data.images.dicom import MAGIC_ENDS, is_dicom
+from robustbench_med.data.images.fit import BuiltInFit, Fit
+from robustbench_med.data.spec import MIN_SIZE
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
+_USUAL_RULES = PixelRules()
+_IN_FLIGHT = 64  # images decoded ahead of the writer
+
+
+class Decoded(NamedTuple):
+    pixels: NDArray[np.uint8]  # C×H×W, at the protocol size
+    content: int  # 64-bit hash of the pixels at full size: equal for identical images
+    stored: int  # 64-bit hash of the bytes as stored: no decoder's version changes it
+    changed: bool = False  # see `Picture`
+    peak: int = 0
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def find_files(root: Path) -> Iterator[str]:
+    """The visible files below `root`, as relative paths with forward slashes. Links are followed."""
+    for folder, folders, files in os.walk(root, followlinks=True):
+        here = Path(folder)
+        folders[:] = sorted(name for name in folders if not (is_hidden(name) or _loops(here / name)))
+        prefix = "" if here == root else f"{here.relative_to(root).as_posix()}/"
+        yield from (prefix + name for name in sorted(files) if not is_hidden(name))
+
+
+def find_images(root: Path) -> Iterator[str]:
+    """The image files below `root`. A DICOM file without a suffix is known by its content."""
+    return (path for path in find_files(root) if has_image_suffix(path) or _is_bare_dicom(root, path))
+
+
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def _is_bare_dicom(root: Path, path: str) -> bool:
+    if (file := root / path).name.upper() == "DICOMDIR" or not file.is_file():
+        return False
+    if re.fullmatch(r"\.[a-z]+", suffix := file.suffix.lower()) and suffix not in (".ima", ".img", ".dic"):
+        return False
+    with file.open("rb") as start:
+        return is_dicom(start.read(MAGIC_ENDS))
+
+
+def _loops(folder: Path) -> bool:
+    return folder.is_symlink() and any(folder.samefile(parent) for parent in folder.absolute().parents)
+
+
+def file_stamp(path: Path) -> str:
+    if not path.is_file():
+        return f"{path} missing"
+    status = path.stat()
+    return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def decode_array(array: NDArray[np.uint8], fit: Fit) -> Decoded:
+    """Prepare an H×W or H×W×3 array."""
+    image = Image.fromarray(array)
+    content = _hash64(image.convert("RGB").tobytes())
+    return Decoded(fit(image), content, content)
+
+
+def decode_file(path: Path, fit: Fit, bit_depth: int | None = None) -> NDArray[np.uint8]:
+    """One image under the protocol, with one channel if it is grey."""
+    if not path.is_file():
+        raise InputError(f"The image {path} is not a file. Check the path.")
+    (image,) = ImageFiles(path.parent, [path.name]).decode(fit, PixelRules(bit_depth))
+    if isinstance(image, str):
+        raise InputError(f"Cannot read the image {image}.")
+    check_depth([image.peak], bit_depth, str(path))
+    return image.pixels[:1] if is_grey(image.pixels) else image.pixels
+
+
+def is_grey(pixels: NDArray[np.uint8]) -> bool:
+    return bool((pixels == pixels[0]).all())
+
+
+def _hash64(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:8])
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    """An `ImageStore` of files below one folder."""
+
+    root: Path
+    paths: Sequence[str]
+    stored_size = None
+    channels = 3
+
+    def stamp(self) -> str:
+        return digest([file_stamp(self.root / path) for path in self.paths])
+
+    def can_read(self, row: int, rules: PixelRules) -> bool:
+        return isinstance(
+            next(ImageFiles(self.root, [self.paths[row]]).decode(BuiltInFit(MIN_SIZE), rules)), Decoded
+        )
+
+    def decode(self, fit: Fit, rules: PixelRules = _USUAL_RULES) -> Iterator[Decoded | str]:
+        def attempt(path: str) -> Decoded | str:
+            try:
+                data = (self.root / path).read_bytes()
+                image, changed, peak = open_picture(data, rules)
+            except InputError:
+                raise
+            except FileNotFoundError:
+                return f"{path} (missing)"
+            except UnidentifiedImageError:
+                kind = "a DICOM file with its header" if path.lower().endswith(".dcm") else "an image"
+                return f"{path} (not {kind})"
+            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+                return f"{path} ({error})"
+            with within(path):
+                return Decoded(fit(image), _hash64(image.tobytes()), _hash64(data), changed, peak)
+
+        with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+            for start in range(0, len(self.paths), _IN_FLIGHT):
+                yield from pool.map(attempt, self.paths[start : start + _IN_FLIGHT])

@@ -1,0 +1,1 @@
+"""Segmentation masks: their files, the classes of their values, and their cache."""

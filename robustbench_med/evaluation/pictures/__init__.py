@@ -1,0 +1,1 @@
+"""Pictures of what models see: corrupted images, Grad-CAM maps, outlines and mistakes."""

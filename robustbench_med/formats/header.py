@@ -1,0 +1,124 @@
+"""A checkpoint's header: how the model was trained, and all that inference needs beside the weights."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict
+
+from robustbench_med.core.errors import listing
+from robustbench_med.core.storage import Record, digest
+from robustbench_med.data.spec import DEFAULT_FIT, DataRecord
+from robustbench_med.formats.architecture import Architecture, Preprocessing
+from robustbench_med.formats.calibration import Calibration
+from robustbench_med.tasks import DEFAULT_TASK
+
+FORMAT_VERSION = 2
+
+
+class Epoch(Record):
+    """One epoch of a training. Its further keys are the validation metrics, as `val_<metric>`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    stage: str
+    epoch: int  # from 1
+    loss: float
+    seconds: float
+    precision: str | None = None
+    ranks: int | None = None
+
+    @property
+    def validation(self) -> dict[str, float | None]:
+        """The validation metrics by name."""
+        further = self.model_extra or {}
+        return {key.removeprefix("val_"): value for key, value in further.items() if key.startswith("val_")}
+
+
+class EncoderRecord(Record):
+    """Which encoder a model holds, if it has one that others can share."""
+
+    digest: str  # equal for checkpoints that hold the same one
+    taken_from: str | None  # the file name of the encoder's source, given as --encoder
+    taken_digest: str | None = None  # of the source's encoder, which differs from `digest` after fine-tuning
+    recipe: dict[str, Any]  # the keys that only its training used
+    val_accuracy: float  # of its global prior
+
+
+class UsersCode(Record):
+    """A loss or a backbone of the user's own."""
+
+    reference: str  # FILE.py:NAME
+    digest: str
+
+
+class Header(Record):
+    """The checkpoint's metadata."""
+
+    format_version: int = FORMAT_VERSION
+    task: str = DEFAULT_TASK.name
+    method: str
+    recipe: dict[str, Any]
+    job: str  # a digest of the recipe, seed and data, by which a repeated command knows its checkpoint
+    seed: int
+    architecture: Architecture
+    preprocessing: Preprocessing
+    classes: tuple[str, ...]
+    ordinal: bool
+    data: DataRecord
+    epoch: int  # of the last stage, whose weights these are; from 1
+    history: list[Epoch]
+    encoder: EncoderRecord | None = None
+    augmented_with: tuple[str, ...] = ()  # the corruptions that any of its weights were trained on
+    code: dict[str, UsersCode] = {}  # noqa: RUF012 - by the recipe key that names it
+    calibration: Calibration | None = None
+    versions: dict[str, str]
+
+    def with_paths(self, change: Callable[[str, str], str]) -> "Header":
+        """The header with `change` applied to the paths of its data and code. It gets their digests too.
+
+        Of an encoder's source, which is known by its weights, only the file's name is kept.
+        """
+        code = {
+            key: own.model_copy(update={"reference": change(own.reference, own.digest)})
+            for key, own in self.code.items()
+        }
+        recipe = self.recipe | (
+            {"encoder": Path(source).name} if (source := self.recipe.get("encoder")) else {}
+        )
+        return self.model_copy(update={"data": self.data.with_paths(change), "code": code, "recipe": recipe})
+
+    @property
+    def source_encoder_digest(self) -> str | None:
+        """The digest of the encoder that the training started from, if it had a source."""
+        return self.encoder.taken_digest if self.encoder else None
+
+    @property
+    def initial_encoder_digest(self) -> str | None:
+        """The digest of the encoder as it was before any fine-tuning."""
+        return self.source_encoder_digest or (self.encoder.digest if self.encoder else None)
+
+    @property
+    def calibrated_by_recipe(self) -> bool:
+        """Whether a robust recipe calibrated the model as the last step of its training."""
+        return bool(self.recipe.get("robust_calibration", "none") != "none")
+
+    def seen_corruptions(self) -> list[str]:
+        """The corruptions that the model met in training or calibration."""
+        return sorted({*self.augmented_with, *(self.calibration.corruptions if self.calibration else ())})
+
+    def settings(self, inference: Mapping[str, Any]) -> dict[str, Any]:
+        """All that makes the model what it is under these inference settings, but for its seed."""
+        merged = self.recipe | dict(inference) | self.architecture.settings()
+        merged.pop("encoder", None)  # a path, which may differ from seed to seed
+        if self.encoder:
+            merged |= self.encoder.recipe
+        calibration = "none"
+        if self.calibration:
+            corrupted = [each.key for each in self.calibration.fitted_on if not each.is_clean]
+            calibration = self.calibration.method + (f" on {listing(corrupted, 100)}" if corrupted else "")
+        merged |= {f"{key}_code": each.digest[:8] for key, each in self.code.items()}
+        if self.data.fit != DEFAULT_FIT:
+            merged["fit"] = self.data.fit
+        training_data = digest(self.data.fingerprint, self.data.split_digest)[:8]
+        return merged | {"calibration": calibration, "training_data": training_data}

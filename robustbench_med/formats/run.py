@@ -1,0 +1,286 @@
+"""What a run folder holds. docs/formats.md describes it for users."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from pydantic import model_validator
+
+from robustbench_med.core.arrays import Floats
+from robustbench_med.core.classes import class_indices
+from robustbench_med.core.conditions import Condition, StoredCondition
+from robustbench_med.core.groups import numbered
+from robustbench_med.core.places import name_only
+from robustbench_med.core.storage import Record, digest
+from robustbench_med.data.spec import DEFAULT_FIT, DataRecord
+from robustbench_med.formats.calibration import Calibration
+from robustbench_med.formats.header import Header
+from robustbench_med.tasks import DEFAULT_TASK, Task
+from robustbench_med.tasks.task import Outputs, Targets
+
+FORMAT_VERSION = 2
+
+
+class Protocol(Record):
+    """What all cells of a run share. Fields that imported predictions cannot know are None."""
+
+    origin: Literal["sweep", "import"]
+    fingerprint: str | None = None  # of the whole dataset
+    images: str  # a digest of the ids, labels and groups that were scored
+    n: int
+    classes: tuple[str, ...]
+    ordinal: bool
+    size: int | None = None
+    decoder: int | None = None  # the first revision of the decoding that gave these pixels
+    split: str | None = None
+    limit: int | None = None
+    seed: int | None = None  # of the corruptions
+    backend: str | None = None
+    device_type: str | None = None
+    precision: str | None = None
+    task: str = DEFAULT_TASK.name
+    rng: str = "device"  # of a sweep: `portable` draws do not depend on `device_type`
+    fit: str = DEFAULT_FIT  # of a sweep: how images reached `size`, and so what was corrupted
+
+
+def with_seed(name: str, seed: int | None) -> str:
+    """A model as messages name it."""
+    return name if seed is None else f"{name} (seed {seed})"
+
+
+class Slot(Record):
+    """The name of a cell: one model under one condition."""
+
+    model: str
+    seed: int | None
+    corruption: str
+    severity: int | float
+
+    @property
+    def condition(self) -> Condition:
+        return Condition(self.corruption, self.severity)
+
+    def __str__(self) -> str:
+        model = with_seed(self.model, self.seed)
+        return f"{model} on clean images" if self.condition.is_clean else f"{model} under {self.condition}"
+
+
+class ModelRecord(Record):
+    """A run knows a model by its name and training seed."""
+
+    name: str
+    seed: int | None = None
+    weights: str | None = None  # a digest of all that determines its predictions
+    details: dict[str, Any] = {}  # noqa: RUF012 - a checkpoint's header, or what is known of a foreign model
+    views: tuple[str, ...] = ()  # those that its predictions have passed through, and `edited`
+    fingerprint: str | None = None  # as `weights`, but without a trial's outputs, so equal on every machine
+    seen: tuple[str, ...] = ()  # corruptions that it has met beside those in its header
+    adapted: bool = False  # to each condition, on validation images under that condition
+    threshold: float | None = None  # that a view has given it
+    members: tuple[str, ...] = ()  # of an ensemble
+    files: dict[str, str] = {}  # noqa: RUF012 - the SHA-256 of each that it was read from, by name
+    caveats: tuple[str, ...] = ()  # what makes its figures doubtful, in the model or in its data
+
+    @model_validator(mode="after")
+    def _has_a_sound_header(self) -> "ModelRecord":
+        self.header()
+        return self
+
+    @classmethod
+    def of_checkpoint(
+        cls, name: str, header: Header, weights: str, inference: Mapping[str, Any]
+    ) -> "ModelRecord":
+        details = header.model_dump(mode="json") | ({"sampling": dict(inference)} if inference else {})
+        return cls(name=name, seed=header.seed, weights=weights, details=details)
+
+    def recalibrated(self, calibration: Calibration) -> "ModelRecord":
+        """The record of the other model that this one becomes under a calibration."""
+        numbers = calibration.model_dump(mode="json", exclude=None if calibration.floors else {"floors"})
+        return self.model_copy(
+            update={
+                "weights": self.weights and digest(self.weights, numbers),
+                "views": (*self.views, calibration.method),
+                "seen": tuple(sorted({*self.seen, *calibration.corruptions})),
+            }
+        )
+
+    def with_caveats(self, caveats: Sequence[str]) -> "ModelRecord":
+        """The record with these caveats too."""
+        return self.model_copy(update={"caveats": tuple(dict.fromkeys([*self.caveats, *caveats]))})
+
+    def without_paths(self) -> "ModelRecord":
+        """The record with only the last name of each path in its header."""
+        if (header := self.header()) is None:
+            return self
+        plain = header.with_paths(lambda path, _: name_only(path)).model_dump(mode="json")
+        return self.model_copy(update={"details": self.details | plain})
+
+    def header(self) -> Header | None:
+        """The header of the model's checkpoint; None if it was not trained here."""
+        return Header.model_validate(self.details) if "recipe" in self.details else None
+
+    def training(self) -> str | None:
+        """A digest that is equal for models that share their encoder or, failing one, their training."""
+        return (header.initial_encoder_digest or header.job) if (header := self.header()) else self.weights
+
+    def named_outputs(self) -> list[str]:
+        """The classes of a foreign model's outputs, as --classes lists them; none for any other model."""
+        return list(self.details.get("classes", ())) if "assumed" in self.details else []
+
+    def description(self) -> tuple[dict[str, Any], tuple[str, ...]]:
+        """How a foreign model was run, and the keys of that which were assumed; nothing for any other."""
+        if "assumed" not in self.details:
+            return {}, ()
+        facts = {key: each for key, each in self.details.items() if key not in ("assumed", "sampling")}
+        return facts | self.inference(), tuple(self.details["assumed"])
+
+    def inference(self) -> dict[str, Any]:
+        """The inference settings that its predictions were made with."""
+        return dict(self.details.get("sampling", {}))
+
+    def settings(self) -> dict[str, Any]:
+        """All that makes the model what it is, but for its seed. Empty if it was not trained here."""
+        if (header := self.header()) is None:
+            return {}
+        further = {"views": "+".join(self.views), "seen": " ".join(self.seen)}
+        return header.settings(self.inference()) | {key: each for key, each in further.items() if each}
+
+    def seen_corruptions(self) -> list[str]:
+        """The corruptions that it met in training or calibration, as far as that is known."""
+        return sorted({*self.seen, *(header.seen_corruptions() if (header := self.header()) else ())})
+
+    def slot(self, condition: Condition) -> Slot:
+        return Slot(
+            model=self.name, seed=self.seed, corruption=condition.corruption, severity=condition.severity
+        )
+
+    def owns(self, slot: Slot) -> bool:
+        return (slot.model, slot.seed) == (self.name, self.seed)
+
+
+class ImportRecord(Record):
+    """Where imported predictions came from."""
+
+    files: tuple[str, ...]
+    row_orders: dict[str, str] = {}  # noqa: RUF012 - of a file without ids; see `identities.row_orders`
+
+
+class Manifest(Record):
+    """A run's table of contents."""
+
+    format_version: int = FORMAT_VERSION
+    protocol: Protocol
+    data: DataRecord | ImportRecord
+    models: tuple[ModelRecord, ...]
+    planned: tuple[Slot, ...] = ()  # every slot ever asked for, so that an unfinished run shows
+    conditions: dict[StoredCondition, str] = {}  # noqa: RUF012 - a digest of how each was corrupted
+    sources: dict[StoredCondition, str] = {}  # noqa: RUF012 - and of the code of users' own corruptions
+    versions: dict[str, str]
+    device: str | None = None
+    bins: int | None = None  # of the calibration errors, if the user chose them
+
+    @property
+    def dataset(self) -> DataRecord | None:
+        """The data that was evaluated; None for imported predictions."""
+        return self.data if isinstance(self.data, DataRecord) else None
+
+    @property
+    def row_orders(self) -> dict[str, str]:
+        """The order of the rows of imported files that had no ids; empty for any other run."""
+        return self.data.row_orders if isinstance(self.data, ImportRecord) else {}
+
+    def with_paths(self, change: Callable[[str, str], str]) -> "Manifest":
+        """The manifest with `change` applied to the paths of its data; see `DataRecord.with_paths`."""
+        return self.model_copy(update={"data": self.dataset.with_paths(change)}) if self.dataset else self
+
+    def model_of(self, slot: Slot) -> ModelRecord | None:
+        return next((model for model in self.models if model.owns(slot)), None)
+
+    def key_of(self, model: ModelRecord, cell: "Cell") -> str:
+        """The key that a cell of this run is stored under."""
+        if self.protocol.origin == "import":
+            return imported_key(self.protocol, cell)
+        condition = cell.slot.condition
+        return sweep_key(self.protocol, model, self.conditions.get(condition), self.sources.get(condition))
+
+
+class Cost(Record):
+    """What `robustmed profile` measured of one model."""
+
+    model: str
+    seed: int | None
+    weights: str | None
+    latency_ms: float
+    images_per_second: float
+    gflops: float | None  # these three are None where the work is not torch's, as with ONNX
+    parameters: int | None
+    peak_memory_mb: float | None
+    input_size: int
+    batch_size: int
+    precision: str
+    device: str
+    flop_convention: str
+
+    @property
+    def setup(self) -> str:
+        return f"{self.device}, {self.precision}, batches of {self.batch_size}"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One model's predictions under one condition, with a row per image."""
+
+    slot: Slot
+    classes: tuple[str, ...]
+    ids: list[str]
+    groups: list[str]
+    labels: Targets
+    probabilities: Outputs  # a column per class
+    extras: Mapping[str, Floats] = field(default_factory=dict)  # a value per image
+    task: Task = DEFAULT_TASK
+    attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # of a predictions file, by id
+
+    def sorted_by_id(self) -> "Cell":
+        return self.take(sorted(range(len(self.ids)), key=self.ids.__getitem__))
+
+    def take(self, order: list[int]) -> "Cell":
+        """The cell with just these rows, in this order."""
+        ids, groups = [self.ids[row] for row in order], [self.groups[row] for row in order]
+        extras = {name: values[order] for name, values in self.extras.items()}
+        labels, probabilities = self.labels[order], self.probabilities[order]
+        return replace(
+            self, ids=ids, groups=groups, labels=labels, probabilities=probabilities, extras=extras
+        )
+
+    def in_class_order(self, classes: tuple[str, ...]) -> "Cell":
+        """The same predictions, with the same classes in another order."""
+        if classes == self.classes:
+            return self
+        order = class_indices(classes, self.classes)
+        labels = self.task.reorder_targets(self.labels, order)
+        return replace(self, classes=classes, labels=labels, probabilities=self.probabilities[:, order])
+
+    def images_digest(self) -> str:
+        """A digest of the ids, labels and groups, whatever the order of the rows."""
+        ordered = self.sorted_by_id()
+        return images_digest(ordered.ids, ordered.labels, ordered.groups)
+
+    def numbered_digest(self) -> str:
+        """A digest of the ids, labels and groups, which is equal whether groups are named or numbered."""
+        return replace(self, groups=numbered(self.groups)).images_digest()
+
+
+def images_digest(ids: Sequence[str], labels: Targets, groups: Sequence[str]) -> str:
+    return digest(ids, labels.tolist(), groups)
+
+
+def sweep_key(protocol: Protocol, model: ModelRecord, corruption: str | None, source: str | None) -> str:
+    """A digest of all that determines a computed cell's predictions."""
+    stated = protocol.model_dump(exclude_defaults=True)  # so that a later field keeps old keys
+    return digest(stated, model.weights, digest(corruption, source) if source else corruption)
+
+
+def imported_key(protocol: Protocol, cell: Cell) -> str:
+    """A digest of an imported cell's images and predictions."""
+    return digest(protocol.images, hashlib.sha256(cell.probabilities.tobytes()).hexdigest())

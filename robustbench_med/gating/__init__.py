@@ -1,0 +1,1 @@
+"""The release gate: its criteria, its checks, and the files of its verdict."""

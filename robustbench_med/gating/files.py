@@ -1,0 +1,102 @@
+"""The gate's verdict as JUnit XML and as Markdown."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from xml.etree import ElementTree
+
+from robustbench_med.analysis.verdict import Check, Verdict
+from robustbench_med.core.conditions import CLEAN
+
+
+@contextmanager
+def verdict_files(junit: Path | None, markdown: Path | None) -> Iterator[Callable[[Verdict], None]]:
+    """Yield the function that writes a verdict's files. If the gate stops first, they say that it failed.
+
+    So an earlier, passing verdict never stands in for one that was not reached.
+    """
+    renderers = {path: render for path, render in ((junit, as_junit), (markdown, as_markdown)) if path}
+
+    def write(verdict: Verdict) -> None:
+        for path, render in renderers.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if _is_step_summary(path):
+                with path.open("a", encoding="utf-8") as summary:
+                    summary.write(f"\n{render(verdict)}\n")
+            else:
+                path.write_text(render(verdict), encoding="utf-8")
+
+    for path in renderers:
+        if path.is_file() and not _is_step_summary(path):
+            path.write_bytes(b"")  # a gate that is killed writes nothing more
+    try:
+        yield write
+    except Exception as error:
+        cause = re.sub(r"(?<![\w.])(/[^/\s]+)+/", "", str(error))  # without the folders of absolute paths
+        with suppress(OSError):
+            write(Verdict([Check.incomplete("any model", CLEAN, f"the gate could not run: {cause}")], []))
+        raise
+
+
+def _is_step_summary(path: Path) -> bool:
+    """Whether GitHub Actions shows this file, to which every command of a step adds its own part."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    return bool(summary) and Path(summary or "").resolve() == path.resolve()
+
+
+def headline(verdict: Verdict) -> str:
+    checks, total = verdict.checks, len(verdict.checks)
+    failed, undecided = sum(not check.passed for check in checks), sum(check.undecided for check in checks)
+    if failed:
+        return f"The gate failed {failed} of {total} checks" + (
+            f"; {undecided} undecided." if undecided else "."
+        )
+    if undecided:
+        return f"The gate passed, with {undecided} of its {total} checks undecided. --strict fails those."
+    return f"The gate passed all {total} checks."
+
+
+def as_text(verdict: Verdict) -> str:
+    """The checks that failed, those that are undecided, the notes and the headline."""
+    lines = [f"{c.outcome} {c.title}: {c.message}" for c in verdict.checks if c.undecided or not c.passed]
+    return "\n".join([*lines, *verdict.notes, headline(verdict)])
+
+
+def _one_line(text: str) -> str:
+    """The text without control characters, which XML and a table's cell cannot hold."""
+    return re.sub(r"[\x00-\x1f]", " ", text)
+
+
+def as_junit(verdict: Verdict) -> str:
+    """A test case for each check. One that is undecided but passes counts as skipped."""
+    outcomes = Counter(check.outcome for check in verdict.checks)
+    counts = {
+        "tests": str(outcomes.total()),
+        "failures": str(outcomes["FAIL"]),
+        "skipped": str(outcomes["UNDECIDED"]),
+    }
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name="robustmed gate")
+    for check in verdict.checks:
+        case = ElementTree.SubElement(suite, "testcase", classname=check.kind, name=_one_line(check.title))
+        if check.undecided or not check.passed:
+            message = _one_line(check.message)
+            outcome = ElementTree.SubElement(case, "skipped" if check.passed else "failure", message=message)
+            outcome.text = f"{_one_line(check.title)}: {message}"  # GitLab shows this, and not the attribute
+    ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_one_line, verdict.notes))
+    return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
+
+
+def as_markdown(verdict: Verdict) -> str:
+    def text(value: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&~$!#@]", r"\\\g<0>", _one_line(value))
+
+    def outcome(check: Check) -> str:
+        return check.outcome.lower() if check.passed else "**FAIL**"
+
+    rows = [f"| {outcome(check)} | {text(check.title)} | {text(check.message)} |" for check in verdict.checks]
+    table = "\n".join(["| Result | Check | Detail |", "|---|---|---|", *rows])
+    return "\n\n".join([f"## {headline(verdict)}", *map(text, verdict.notes), table]) + "\n"

@@ -1,0 +1,113 @@
+"""The gate's checks of a run against fixed limits, on all the images and in each subgroup."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from robustbench_med.analysis.over_seeds import over_seeds
+from robustbench_med.analysis.results import CellResult, Results
+from robustbench_med.analysis.verdict import Check
+from robustbench_med.core.conditions import Condition
+from robustbench_med.core.errors import InputError, warn
+from robustbench_med.metrics.registry import MetricInfo, metrics_named
+from robustbench_med.stats.intervals import FEWEST_GROUPS, Resampled
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most or the least that a metric may be."""
+
+    kind: Literal["max", "min"]
+    metric: str
+    number: float
+
+    def is_broken_by(self, value: float) -> bool:
+        return value > self.number if self.kind == "max" else value < self.number
+
+
+def limit_checks(
+    run: Results, conditions: Sequence[Condition], limits: Sequence[Limit], strict: bool
+) -> Iterator[Check]:
+    """Check each limit for each method, condition and subgroup. One on `recall` holds for every class."""
+    named = {
+        replace(limit, metric=metric.name): metric
+        for limit in limits
+        for metric in metrics_named([limit.metric], run.metrics, "metric")
+    }
+    for limit, metric in named.items():
+        _check_is_in_range(limit, metric)
+    for subgroup, part in run.parts.items():
+        for limit, metric in named.items():
+            for method in part.methods:
+                for condition in conditions:
+                    cells = part.cells(method, condition)
+                    check = Check(limit.kind, method, *condition, metric.name, False, "", limit=limit.number)
+                    check = _judged(replace(check, subgroup=subgroup), cells, metric, limit, strict)
+                    if subgroup and cells and _is_too_small_to_tell(cells, metric, limit):
+                        check = _left_undecided(check, part.basis.n, strict)
+                    yield check
+
+
+def _check_is_in_range(limit: Limit, metric: MetricInfo) -> None:
+    """Refuse a limit that no model could break, as one that is meant in percent."""
+    lowest, highest = metric.range
+    worst = highest if limit.kind == "max" else lowest
+    if worst is not None and limit.number != worst and not limit.is_broken_by(worst):
+        raise InputError(
+            f"--{limit.kind} {limit.metric}={limit.number:g} can never fail, since it cannot pass "
+            f"{worst:g}. Give a share, not a percentage."
+        )
+
+
+def _judged(
+    check: Check, cells: Sequence[CellResult], metric: MetricInfo, limit: Limit, strict: bool
+) -> Check:
+    """Judge the mean over a method's seeds by its value or, if `strict`, by its confidence bound."""
+    found = over_seeds(cells, {metric.name: metric}, seen=False).get(metric.name) if cells else None
+    if found is None:
+        return replace(check, message="is undefined" if cells else "is missing from the run")
+    bound = found.interval[limit.kind == "max"] if found.interval else None
+    within = not limit.is_broken_by(found.mean)
+    undecided = strict and within and (bound is None or limit.is_broken_by(bound))
+    message = f"{found.mean:.4f} is {'within' if within else 'beyond'} the {limit.kind} of {limit.number:g}"
+    if undecided:
+        message += ", but it has no interval" if bound is None else f", but its bound of {bound:.4f} is not"
+    of_seeds = [value for cell in cells if (value := cell.values[metric.name]) is not None]
+    if within and (beyond := list(filter(limit.is_broken_by, of_seeds))):
+        message += f"; a seed has {beyond[0]:.4f}"
+        warn(f"{check.title}: the mean passes, but a seed has {beyond[0]:.4f}.")
+    return replace(
+        check,
+        passed=within and not undecided,
+        message=message,
+        value=found.mean,
+        bound=bound,
+        undecided=undecided,
+    )
+
+
+def _is_too_small_to_tell(cells: Sequence[CellResult], metric: MetricInfo, limit: Limit) -> bool:
+    """Whether a subgroup's figure rests on too few lesions or patients, and shows no clear breach."""
+    if any(cell.values[metric.name] is None for cell in cells):
+        groups_by_class = cells[0].groups_by_class
+        needed = [groups_by_class[metric.class_name]] if metric.class_name else groups_by_class.values()
+        return min(needed) < FEWEST_GROUPS or _lacks_its_cases(cells, metric)
+    if not metric.has_interval:
+        return max(figure.groups for figure in cells[0].resamples.values()) < FEWEST_GROUPS
+    figure = Resampled.mean([cell.resamples[metric.name] for cell in cells])
+    if min((figure.groups, *figure.class_groups)) >= FEWEST_GROUPS:
+        return False
+    bounds = figure.cautious_bounds()
+    return bounds is None or not all(map(limit.is_broken_by, bounds))
+
+
+def _lacks_its_cases(cells: Sequence[CellResult], metric: MetricInfo) -> bool:
+    """Whether the metric is a share of cases that the labels do not have, such as empty masks."""
+    figure = cells[0].resamples.get(metric.name)
+    return figure is not None and figure.by_group is not None and not len(figure.by_group)
+
+
+def _left_undecided(check: Check, images: int, strict: bool) -> Check:
+    reason = "is too small to tell" if check.value is not None else "has none of the images that it needs"
+    message = f"{check.message}; the subgroup ({images:,} images) {reason}"
+    return replace(check, passed=not strict, undecided=True, message=message)

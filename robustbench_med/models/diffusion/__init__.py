@@ -1,0 +1,1 @@
+"""The diffusion classifiers: a dual-stream encoder, and a head that denoises labels."""

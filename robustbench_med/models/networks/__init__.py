@@ -1,0 +1,1 @@
+"""Builds the networks that a checkpoint can describe."""

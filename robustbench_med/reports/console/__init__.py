@@ -1,0 +1,1 @@
+"""Results on the console, as tables or as JSON."""

@@ -1,0 +1,1 @@
+"""The vector figures of a report."""

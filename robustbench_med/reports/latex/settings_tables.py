@@ -1,0 +1,112 @@
+"""The tables that come from the methods' settings and costs: Tables 3, 8 and 4 of Wu and Gao (MIDL 2026)."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from robustbench_med.analysis.analysis import Analysis
+from robustbench_med.analysis.over_seeds import Estimate
+from robustbench_med.core.conditions import CLEAN, SWEEP
+from robustbench_med.reports.latex.table_layout import Block, Column, Entry, Table
+from robustbench_med.reports.latex.table_parts import (
+    Captioned,
+    figures_under,
+    metric_columns,
+    ranked,
+    rows_of,
+)
+
+_SWITCHES = ("method", "label_space", "fusion")
+_SYMBOLS = {"scale": "λ / ln C", "smoothing": "ε", "focal_alpha": "α", "focal_gamma": "γ"}  # noqa: RUF001
+_COSTS = (  # the key, the title, the unit and the digits
+    ("latency_ms", "Latency, ms ↓", 1, 2),
+    ("images_per_second", "Images/s ↑", 1, 1),
+    ("gflops", "GFLOPs ↓", 1, 3),
+    ("parameters", "Params, M ↓", 1e6, 2),
+    ("peak_memory_mb", "Memory, MB ↓", 1, 0),
+)
+
+
+def _settings(analysis: Analysis, method: str) -> dict[str, Any]:
+    return analysis.results.methods[method][0].settings
+
+
+def _families(analysis: Analysis, varying: Sequence[str]) -> list[list[str]]:
+    """The groups of methods that differ in these settings, and in no other."""
+    groups: dict[str, dict[str, str]] = defaultdict(dict)
+    for method in analysis.methods:
+        settings = _settings(analysis, method)
+        if all(key in settings for key in varying):
+            rest = sorted(
+                (key, str(value)) for key, value in settings.items() if key not in (*varying, "method")
+            )
+            kind = None if "label_space" in settings else settings["method"]  # diffusion methods are one
+            groups[str((kind, rest))][method] = str([settings[key] for key in varying])
+    return [list(group) for group in groups.values() if len(set(group.values())) > 1]
+
+
+def ablation(analysis: Analysis) -> Captioned | None:
+    if not (families := _families(analysis, _SWITCHES[1:])):
+        return None
+    metrics = analysis.shown_metrics("accuracy", "macro_f1", "ece")
+    places, heads = [(CLEAN, key) for key in metrics], metric_columns(analysis, metrics)
+    subject = "Ablation of the scaled CLR (Simplex) and the Transformer layer (Interact.), on clean images."
+    if sweep := analysis.results.conditions_of(SWEEP):
+        places.append((noisy := min(sweep, key=lambda each: abs(each.severity - 0.1)), metrics[0]))
+        heads.append(Column(f"Noise {heads[0].title}"))
+        subject += f" Noise is {noisy.title}."
+
+    def switches(method: str) -> tuple[bool, bool]:
+        settings = _settings(analysis, method)
+        return settings["label_space"] == "clr", settings["fusion"] == "transformer"
+
+    blocks = []
+    for family in (sorted(family, key=switches) for family in families):
+        on = [[Entry("yes" if switches(method)[index] else "no") for method in family] for index in (0, 1)]
+        blocks.append(
+            Block("", rows_of(family, [*on, *(figures_under(analysis, family, *each) for each in places)]))
+        )
+    return Captioned(
+        Table("ablation", "Method", [Column("Simplex"), Column("Interact."), *heads], blocks), subject
+    )
+
+
+def sensitivity(analysis: Analysis) -> Captioned | None:
+    keys = dict.fromkeys(
+        key for method in analysis.methods for key in _settings(analysis, method) if key not in _SWITCHES
+    )
+    metrics, blocks = analysis.shown_metrics(*analysis.results.headlines.tabled), []
+    for key, family in [(name, each) for name in keys for each in _families(analysis, [name])]:
+        values: dict[str, Any] = {method: _settings(analysis, method)[key] for method in family}
+        if all(isinstance(value, int | float) for value in values.values()):
+            family = sorted(family, key=values.__getitem__)
+        names = [m if m.endswith(f"{key}={values[m]}") else f"{str(values[m])[:24]} ({m})" for m in family]
+        columns = [figures_under(analysis, family, CLEAN, metric) for metric in metrics]
+        blocks.append(Block(_SYMBOLS.get(key, key), rows_of(names, columns)))
+    if not blocks:
+        return None
+    table = Table("sensitivity", "Setting", metric_columns(analysis, metrics), blocks)
+    return Captioned(table, "Sensitivity to one setting at a time, on clean images.")
+
+
+def cost(analysis: Analysis) -> Captioned | None:
+    measured = {
+        method: costs[0]
+        for method, models in analysis.results.methods.items()
+        if (costs := [model.cost for model in models if model.cost])
+    }
+    if not measured:
+        return None
+    columns = []
+    for key, title, unit, digits in _COSTS:
+        values = [getattr(each, key) for each in measured.values()]
+        estimates = [None if value is None else Estimate(mean=value / unit) for value in values]
+        columns.append(
+            ranked(estimates, operator.neg if title.endswith("↑") else operator.pos, digits=digits)
+        )
+    setups = "; ".join(dict.fromkeys(each.setup for each in measured.values()))
+    heads = [Column(title) for _, title, _, _ in _COSTS]
+    table = Table("cost", "Method", heads, [Block("", rows_of(list(measured), columns))], align="r")
+    subject = f"Cost on {setups}. Latency and FLOPs are for one image; a multiply-add is two FLOPs."
+    return Captioned(table, subject, of_test_set=False)

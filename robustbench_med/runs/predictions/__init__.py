@@ -1,0 +1,1 @@
+"""Predictions files from elsewhere: reading them, and making runs of them."""

@@ -1,0 +1,1 @@
+"""Resampling, confidence intervals, paired tests and corrections, as functions of arrays."""

@@ -1,0 +1,1 @@
+"""The training methods, each with its recipe and its stages."""

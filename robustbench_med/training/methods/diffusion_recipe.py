@@ -1,0 +1,118 @@
+"""The recipe of the diffusion methods, and the architecture that it describes."""
+
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from robustbench_med.core.errors import InputError
+from robustbench_med.data.dataset import Dataset
+from robustbench_med.formats.architecture import DenoiserKind, DiffusionArchitecture, EncoderSpec, HeadSpec
+from robustbench_med.formats.inference import InferenceSettings, Sampling
+from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.training.recipe import MetricName, Recipe
+
+_FULL_SCALE_FROM = 160  # pixels; below this the local stream is scaled down to cost less than the global one
+
+
+class SimplexRecipe(Recipe):
+    """A diffusion classifier's recipe. `epochs`, `learning_rate` and `select` are the encoder's."""
+
+    inference_type: ClassVar[type[InferenceSettings]] = Sampling
+
+    label_space: Literal["one-hot", "clr"] = "clr"
+    fusion: Literal["static", "transformer"] = "transformer"
+    denoiser: DenoiserKind = "anchored"
+    anchor_share: float = Field(default=0.5, ge=0, lt=1)  # of the labels, drawn from the encoder in training
+    scale: float = Field(default=1.5, gt=0)  # λ = scale · ln C
+    smoothing: float = Field(default=1e-3, gt=0, lt=1)  # ε
+    focal_alpha: float = Field(default=0.0, ge=0)
+    focal_gamma: float = Field(default=1.0, ge=0)
+    fusion_width: int = Field(default=512, ge=8, multiple_of=8)
+    denoiser_width: int = Field(default=128, ge=8)
+    head_epochs: int = Field(default=6, ge=1)
+    head_learning_rate: float = Field(default=1e-3, gt=0)
+    head_select: MetricName = "nll"
+    cached_views: int = Field(default=2, ge=0, le=64)  # 0 runs the encoder at every step of the head
+    finetune: bool = False
+    encoder: str | None = None  # the encoder's source: a checkpoint, in place of stage 1
+    patches: int | None = Field(default=None, ge=1, le=36)
+    patch_size: int | None = Field(default=None, ge=4)
+    local_backbone: str = "resnet18"
+    local_stages: int | None = Field(default=None, ge=1, le=5)
+
+    def record(self) -> dict[str, Any]:
+        """The recipe as a checkpoint stores it. No `denoiser` means the paper's, as in release 0.1.0."""
+        return {key: each for key, each in super().record().items() if (key, each) != ("denoiser", "paper")}
+
+    def idle_keys(self) -> dict[str, str]:
+        idle = {} if self.denoiser == "anchored" else {"anchor_share": "the anchored denoiser"}
+        return super().idle_keys() | idle
+
+    def as_released(self) -> tuple[Recipe, str] | None:
+        if self.model_fields_set & {"denoiser", "anchor_share"}:
+            return None
+        return self.model_copy(update={"denoiser": "paper"}), 'denoiser = "paper"'
+
+    def identity(self) -> tuple[dict[str, Any], list[str]]:
+        """The keys and digests. The encoder's source is known by its weights, so that its file may move."""
+        keys, sources = super().identity()
+        if self.encoder:
+            sources.append(Checkpoint.load(Path(self.encoder)).encoder_digest())
+        return keys | {"encoder": None}, sources
+
+    def encoder_keys(self) -> dict[str, Any]:
+        """All that determines the encoder of stage 1, beside the seed and the data."""
+        keys = {*Recipe.model_fields, *EncoderSpec.model_fields} - {"method", "robust_calibration"}
+        return {key: value for key, value in self.record().items() if key in keys}
+
+    def keeps_its_encoder(self) -> bool:
+        return not self.finetune
+
+    def encoder_source(self) -> str | None:
+        return self.encoder
+
+    def with_encoder_source(self, path: str) -> Recipe:
+        return self.model_copy(update={"encoder": path})
+
+    def architecture(self, data: Dataset, source: Checkpoint | None) -> DiffusionArchitecture:
+        head = HeadSpec(**self.model_dump(include=set(HeadSpec.model_fields)))
+        if source:
+            return self._architecture_of(source, data).model_copy(update={"head": head})
+        side = self.input_size or data.size
+        full = side >= _FULL_SCALE_FROM
+        encoder = EncoderSpec(
+            patches=self.patches or (6 if full else 3),
+            patch_size=self.patch_size or (round(side / 7) if full else max(4, side // 4)),
+            local_backbone=self.local_backbone,
+            local_stages=self.local_stages or (5 if full else 3),
+        )
+        if encoder.patch_size > side:
+            raise InputError(f"patch_size {encoder.patch_size} is more than the input size, {side}.")
+        return DiffusionArchitecture(
+            backbone=self.backbone, input_size=side, outputs=len(data.classes), encoder=encoder, head=head
+        )
+
+    def _architecture_of(self, source: Checkpoint, data: Dataset) -> DiffusionArchitecture:
+        header, theirs = source.header, source.header.architecture
+        if not isinstance(theirs, DiffusionArchitecture):
+            raise InputError(
+                f"{self.encoder} has no dual-stream encoder. Give a simplex or diffmic checkpoint."
+            )
+        if header.classes != data.classes or header.data.identity() != data.record.identity():
+            raise InputError(
+                f"The encoder of {self.encoder} was trained on other data, classes, size or split, so it may "
+                "have seen these test images. Give the data options that it was trained with."
+            )
+        fixed = theirs.model_dump(include={"backbone", "input_size"}) | theirs.encoder.model_dump()
+        for key in self.model_fields_set & set(fixed):
+            if getattr(self, key) not in (None, fixed[key]):
+                raise InputError(
+                    f"The encoder of {self.encoder} has {key} {fixed[key]}, not {getattr(self, key)}."
+                )
+        return theirs
+
+
+class DiffmicRecipe(SimplexRecipe):
+    label_space: Literal["one-hot", "clr"] = "one-hot"
+    fusion: Literal["static", "transformer"] = "static"
