@@ -105,16 +105,14 @@ class Bench:
                 yield f"| {method} | {epoch.stage} | {images / epoch.seconds:.0f} | {epoch.loss:.3f} |"
 
     def sweep(self, method: str, precision: str, **options: object) -> Sweep:
-        usual = {"split": "all", "device": self.device, "batch_size": self.batch_size, "rng": "portable"}
+        usual = {"split": "all", "device": self.device, "batch_size": self.batch_size}
         return prepare_command([NamedModel(self.folder / method)], usual | {"precision": precision} | options)
 
     def agreement(self) -> Iterator[str]:
         yield "| What | Largest difference | Limit | |\n|---|--:|--:|---|"
         images, shares = torch.from_numpy(self.sweep("baseline", "fp32").data.images(np.arange(4))), {}
         for each in self.corruptors.values():
-            host, device = (
-                each.apply(images.to(on), "abcd", 0, "portable").cpu() for on in ("cpu", self.device)
-            )
+            host, device = (each.apply(images.to(on), "abcd", 0).cpu() for on in ("cpu", self.device))
             shares[each.condition.corruption] = float(((host.int() - device).abs() > 1).float().mean())
         worst = max(shares, key=shares.__getitem__)
         what = f"Share of pixels over one grey level from the CPU's ({worst})"

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import TINY, TINY_STUDY, refusal, results, robustmed, stored
+from helpers import TINY, robustmed, stored
 from torch import nn
 
 import robustbench_med as rm
@@ -19,7 +19,6 @@ from robustbench_med.corruptions import weather
 from robustbench_med.corruptions.registry import CORRUPTIONS
 from robustbench_med.evaluation import batches, sweep
 from robustbench_med.models.foreign.graphs import load_onnx
-from robustbench_med.runs.folder import RunFolder
 from robustbench_med.training import loop
 from robustbench_med.training.methods.registry import METHODS
 from robustbench_med.training.state import State
@@ -30,37 +29,13 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def test_a_sweep_with_threads_and_pools_gives_the_plain_cpus_predictions(
     checkpoint, simplex, device, monkeypatch
 ):
-    options = {"corruption": ["shot", "jpeg", "fog"], "severity": 2, "rng": "portable", "limit": 30}
+    options = {"corruption": ["shot", "jpeg", "fog"], "severity": 2, "limit": 30}
     rm.evaluate([checkpoint, simplex], device="cpu", out="plain", **options)
     monkeypatch.setattr(batches, "threads_for", lambda device: 3)
     monkeypatch.setattr(sweep, "batches_to_pool", lambda device: 3)
     rm.evaluate([checkpoint, simplex], device=str(device), batch_size=4, out="pooled", **options)
     for slot, plain in stored("plain").items():
         np.testing.assert_allclose(stored("pooled")[slot], plain, atol=1e-5 if device.type == "cpu" else 5e-3)
-
-
-def test_the_rng_reaches_corruptions_and_the_sampler_and_is_recorded(simplex):
-    for rng in (None, "device", "portable"):
-        rm.evaluate(simplex, sigma=0.1, limit=8, device="cpu", rng=rng, out=str(rng))
-        assert RunFolder(Path(str(rng))).manifest().protocol.rng == (rng or "device")
-    for slot, default in stored("None").items():
-        assert np.array_equal(default, stored("device")[slot])
-        assert not np.allclose(default, stored("portable")[slot], atol=1e-6)
-    images = torch.full((1, 3, 8, 8), 99, dtype=torch.uint8)
-    assert not torch.equal(rm.corrupt(images, "shot", 1), rm.corrupt(images, "shot", 1, rng="portable"))
-    with pytest.raises(rm.InputError, match="Did you mean 'portable'"):
-        rm.corrupt(images, "shot", 1, rng="portible")
-
-
-def test_a_study_goes_on_with_the_rng_that_it_began_with(folders):
-    Path("study.toml").write_text("seeds = [1, 2]" + TINY_STUDY + "[methods.baseline]")
-    command = ["study", "study.toml", "--data", folders, "--out", "out", "--device", "cpu"]
-    robustmed(*command, "--seeds", 1, "--rng", "portable")
-    assert [row["state"] for row in results(*command, "--dry-run")] == ["done"] * 2 + ["to do"] * 2
-    assert "Using --rng portable" in robustmed(*command, "--dry-run").stderr
-    assert "rng is portable there" in refusal(*command, "--rng", "device")
-    assert "Other seeds in out have --rng portable" in refusal(*command, "--seeds", 2, "--rng", "device")
-    assert "Using --rng portable" in robustmed(*command, "--limit", 10, "--dry-run").stderr
 
 
 @pytest.mark.parametrize("side", [4, 32, 256])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from fake_cuda import CUDA, StrayTensorError, fake_cuda
-from helpers import TINY, TINY_HEAD, dataset, refusal, robustmed
+from helpers import TINY, TINY_HEAD, dataset, robustmed
 from torch import nn
 
 import robustbench_med as rm
@@ -45,9 +45,9 @@ def check(gpu, work):
     return many
 
 
-def corrupting(data, corruptor, rng="portable"):
+def corrupting(data, corruptor):
     def work(size):
-        (batch,) = CorruptedBatches(data, corruptor, 0, rng, CUDA).of([np.arange(size)])
+        (batch,) = CorruptedBatches(data, corruptor, 0, CUDA).of([np.arange(size)])
         assert (batch.images.device, batch.images.dtype) == (CUDA, torch.uint8)
         assert batch.images.shape == (size, 3, 224, 224)
 
@@ -176,17 +176,11 @@ def test_training_does_not_wait_at_every_step(folders, sites, gpu, method, monke
     assert first == second
 
 
-def test_a_cpu_baseline_gates_a_gpu_run_only_with_portable_draws(checkpoint, monkeypatch):
+def test_a_cpu_baseline_gates_a_gpu_run(checkpoint):
     command = ["evaluate", "--model", checkpoint, "--sigma", 0.1, "--out"]
     robustmed(*command, "cpu", "--device", "cpu")
-    robustmed(*command, "portable", "--device", "cpu", "--rng", "portable")
     with fake_cuda():
         robustmed(*command, "gpu", "--device", "cuda")
-        robustmed(*command, "one card", "--device", "cuda", "--rng", "device")
-        with monkeypatch.context() as patch:
-            patch.setattr("torch.cuda.get_device_name", lambda device: "Other GPU")
-            robustmed(*command, "another card", "--device", "cuda", "--rng", "device")
-            assert "Fake GPU there" in refusal(*command, "one card", "--device", "cuda", "--rng", "device")
-    assert "collapsed" in robustmed("gate", "gpu", "--baseline", "portable", code=1).stdout  # it is made up
-    assert "--rng portable" in refusal("gate", "gpu", "--baseline", "cpu")
-    assert "rng is that of Fake GPU there" in refusal("compare", "one card", "another card")
+    verdict = robustmed("gate", "gpu", "--baseline", "cpu", code=1)
+    assert "collapsed" in verdict.stdout  # the fake device's predictions are made up
+    assert "random noise" not in verdict.output

@@ -12,7 +12,7 @@ SHAPE = (3, 224, 224)
 
 
 def draws(device, key=(0, "noise", 3), ids=tuple("abcdefgh")):
-    return PerImageRandom(key, ids, device, "portable")
+    return PerImageRandom(key, ids, device)
 
 
 def values(field):
@@ -37,7 +37,7 @@ def test_the_integers_are_splitmix64s(device):
 
 
 def test_the_numbers_are_pinned(device):
-    """If these change, runs with --rng portable are stale."""
+    """If these change, stored runs are stale."""
     assert (
         hashlib.sha256(draws(device).uniform(*SHAPE).cpu().numpy().tobytes()).hexdigest()[:16]
         == "b995c656155c8e22"

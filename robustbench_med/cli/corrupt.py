@@ -31,7 +31,6 @@ def command(
     split: str,
     limit: int | None,
     seed: int,
-    rng: str | None,
     device: str,
     overwrite: bool,
     **settings: Any,
@@ -53,19 +52,17 @@ def command(
         raise InputError("Say how to corrupt, with --corruption, --suite or --sigma.")
     check_free(out, overwrite)
     if image is not None:
-        _draw_sheet(image, plan, settings, seed, rng, out)
+        _draw_sheet(image, plan, settings, seed, out)
     else:
         target = pick_device(device)
         dataset = open_dataset(DataSpec(location=data or "", **data_options(settings)))
         corruptors = plan.corruptors(dataset.record.name)
         check_size(corruptors, dataset.size)
-        export_split(dataset, dataset.rows(split, limit), corruptors, seed, rng, target, out)
+        export_split(dataset, dataset.rows(split, limit), corruptors, seed, target, out)
     note(f"Wrote {out}.")
 
 
-def _draw_sheet(
-    image: Path, plan: "Plan", settings: dict[str, Any], seed: int, rng: str | None, out: Path
-) -> None:
+def _draw_sheet(image: Path, plan: "Plan", settings: dict[str, Any], seed: int, out: Path) -> None:
     from robustbench_med.corruptions.corruptor import check_size
     from robustbench_med.data.images.files import decode_file
     from robustbench_med.data.images.fit import create_fit
@@ -76,6 +73,6 @@ def _draw_sheet(
     corruptors = plan.corruptors("a single image")
     pixels = decode_file(image, create_fit(settings["fit"], settings["size"]), settings["bit_depth"])
     check_size(corruptors, min(pixels.shape[1:]))
-    sheet = contact_sheet(pixels, image.stem, corruptors, seed, rng)
+    sheet = contact_sheet(pixels, image.stem, corruptors, seed)
     out.parent.mkdir(parents=True, exist_ok=True)
     sheet.save(out)

@@ -93,12 +93,6 @@ plugin_option = click.option(
     "--plugin", multiple=True, type=Path, metavar="FILE.py", help="Runs it, for its corruptions."
 )
 
-rng_option = click.option(
-    "--rng",
-    type=click.Choice(["device", "portable"]),
-    help="portable draws the same noise on every device. Default: portable on a GPU, device on a CPU.",
-)
-
 
 def _names_checked_first(command: F) -> F:
     """Refuse a mistyped corruption before the command loads torch. A plugin's names are not known yet."""
@@ -127,7 +121,6 @@ condition_options = _together(
     ),
     plugin_option,
     click.option("--seed", type=int, default=0, help="The seed of the corruptions."),
-    rng_option,
     _names_checked_first,
 )
 

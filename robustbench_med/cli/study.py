@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 @click.option("--split", type=click.Choice(["test", "val"]), help="Default: the file's, or test.")
 @options.limit_option
 @options.batch_size_option
-@options.rng_option
 @options.plugin_option
 @options.splitting_options
 @options.data_options
@@ -44,7 +43,6 @@ def command(
     split: str | None,
     limit: int | None,
     batch_size: int,
-    rng: str | None,
     plugin: tuple[Path, ...],
     device: str,
     precision: str,
@@ -62,7 +60,7 @@ def command(
     from robustbench_med.evaluation.options import EvaluationOptions
     from robustbench_med.studies.definition import load_study
     from robustbench_med.studies.runner import report, run_seeds
-    from robustbench_med.studies.seed_plan import open_study_data, plan_seed, seeds_in, with_stored_rng
+    from robustbench_med.studies.seed_plan import open_study_data, plan_seed, seeds_in
     from robustbench_med.training.recipe_file import parse_setting
 
     load_plugins(plugin)
@@ -70,7 +68,7 @@ def command(
         file,
         data=given(**data),
         settings=one_value_each(map(parse_setting, settings)),
-        evaluate=given(split=split, limit=limit, rng=rng),
+        evaluate=given(split=split, limit=limit),
     )
     if (out := out or Path("runs", file.stem)).is_file():
         raise InputError(f"{out} is a file, but a study needs a folder. Choose another --out.")
@@ -78,12 +76,11 @@ def command(
         evaluation = EvaluationOptions(
             ranks.device(device),
             study.plan,
-            **study.evaluate.model_dump(include={"split", "seed", "limit", "rng"}),
+            **study.evaluate.model_dump(include={"split", "seed", "limit"}),
             batch_size=batch_size,
             precision=precision,
             ranks=ranks,
         )
-        evaluation = with_stored_rng(evaluation, out, seeds or study.seeds)
         dataset, external = open_study_data(study, evaluation)
         known = dict.fromkeys([*study.seeds, *(seeds or ()), *seeds_in(out)])
         plans = {seed: plan_seed(study, seed, dataset, evaluation, out, external) for seed in known}

@@ -1,25 +1,16 @@
-"""Random numbers that belong to an image, not to its batch."""
+"""Random numbers that belong to an image, not to its batch, and are the same on every device."""
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from robustbench_med.compute.devices import to_device
-from robustbench_med.core.errors import unknown
 
-RNGS = ("device", "portable")
 _BITS = 24  # of each number: all that a float32 holds
-
-
-def pick_rng(name: str | None, device: torch.device) -> str:
-    """The generator of random fields. By default a CPU takes torch's own, and a GPU the portable one."""
-    if name is not None and name not in RNGS:
-        raise unknown("rng", name, RNGS)
-    return name or ("device" if device.type == "cpu" else "portable")
 
 
 def splitmix64(seeds: Tensor, count: int) -> Tensor:
@@ -40,24 +31,21 @@ def splitmix64(seeds: Tensor, count: int) -> Tensor:
 class PerImageRandom:
     """One stream per image of a batch, seeded by the image's id and by `key` (seed, corruption, severity)."""
 
-    def __init__(
-        self, key: Sequence[object], ids: Sequence[str], device: torch.device, rng: str | None = None
-    ) -> None:
+    def __init__(self, key: Sequence[object], ids: Sequence[str], device: torch.device) -> None:
         self._key, self._ids, self._device = key, ids, device
-        self._portable, self._calls = pick_rng(rng, device) == "portable", 0
+        self._calls = 0
 
     def uniform(self, *shape: int) -> Tensor:
         """N×shape float32 values in [0, 1), on the images' device."""
-        if self._portable:
-            return self._integers(shape).mul_(2.0**-_BITS)
-        return self._filled(shape, Tensor.uniform_)
+        return self._integers(shape).mul_(2.0**-_BITS)
 
     def normal(self, *shape: int) -> Tensor:
-        """N×shape standard normal float32 values, on the images' device."""
-        if self._portable:  # the quantiles of the middles of 2²⁴ equal bins, which reach ±5.4
-            middles = self._integers(shape).sub_(2 ** (_BITS - 1) - 0.5).mul_(2.0 ** (1 - _BITS))
-            return middles.erfinv_().mul_(math.sqrt(2))
-        return self._filled(shape, Tensor.normal_)
+        """N×shape standard normal float32 values, on the images' device.
+
+        They are the quantiles of the middles of 2²⁴ equal bins, which reach ±5.4.
+        """
+        middles = self._integers(shape).sub_(2 ** (_BITS - 1) - 0.5).mul_(2.0 ** (1 - _BITS))
+        return middles.erfinv_().mul_(math.sqrt(2))
 
     def generators(self) -> list[np.random.Generator]:
         """A new NumPy generator per image, for the few numbers that the host needs, such as an angle."""
@@ -68,14 +56,6 @@ class PerImageRandom:
         seeds, count = np.array(self._next_seeds(), np.uint64).view(np.int64), math.prod(shape)
         halves = splitmix64(to_device(seeds, self._device), (count + 1) // 2).view(torch.int32)
         return halves.bitwise_and_(2**_BITS - 1)[:, :count].float().reshape(len(seeds), *shape)
-
-    def _filled(self, shape: tuple[int, ...], fill: Callable[..., Tensor]) -> Tensor:
-        """By torch's generator, image by image. On a GPU its numbers depend on the card."""
-        seeds = self._next_seeds()
-        field = torch.empty(len(seeds), *shape, dtype=torch.float32, device=self._device)
-        for row, seed in zip(field, seeds, strict=True):
-            fill(row, generator=torch.Generator(self._device).manual_seed(seed))
-        return field
 
     def _next_seeds(self) -> list[int]:
         self._calls += 1

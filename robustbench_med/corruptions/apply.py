@@ -7,7 +7,6 @@ from torch import Tensor
 
 from robustbench_med.compute.allocator import settle_allocator
 from robustbench_med.compute.pixels import check_images, content_ids
-from robustbench_med.compute.randomness import pick_rng
 from robustbench_med.core.errors import InputError
 from robustbench_med.corruptions.corruptor import check_size, create_corruptor
 
@@ -20,7 +19,6 @@ def corrupt(
     seed: int = 0,
     ids: Sequence[str] | None = None,
     backend: str = "torch",
-    rng: str | None = None,
 ) -> Tensor:
     """Corrupt a batch on its device, uint8 N×C×H×W to the same, with 1 or 3 channels.
 
@@ -31,7 +29,6 @@ def corrupt(
         ids: one per image. A sweep's ids give a sweep's pixels. Without them an image's pixels are its id,
             which costs a copy from the GPU; copies of one image in a batch still get different draws.
         backend: `reference` runs the published packages, one image at a time on the CPU.
-        rng: `portable` gives the same draws on every device, and is a GPU's default; `device` is torch's own.
     """
     check_images(images)
     chosen = create_corruptor(name, severity, backend)
@@ -40,7 +37,7 @@ def corrupt(
         raise InputError(f"There are {len(images)} images but {len(ids)} ids.")
     settle_allocator()
     names = _distinct_ids(images) if ids is None else [str(each) for each in ids]
-    return chosen.apply(images, names, int(seed), pick_rng(rng, images.device))
+    return chosen.apply(images, names, int(seed))
 
 
 def _distinct_ids(images: Tensor) -> list[str]:

@@ -52,7 +52,7 @@ class Corruptor:
         of_grey = ["one channel"] if channels == 1 and self.keeps_one_channel else []
         return [REVISION, *self.condition, level, *self.versions, *of_grey]
 
-    def apply(self, images: Tensor, ids: Sequence[str], seed: int, rng: str | None = None) -> Tensor:
+    def apply(self, images: Tensor, ids: Sequence[str], seed: int) -> Tensor:
         """Corrupt uint8 N×C×H×W images. Grey ones are corrupted as RGB and converted back."""
         if self.operation is None or not images.numel():
             return images
@@ -61,7 +61,7 @@ class Corruptor:
         result = torch.empty(images.shape, dtype=torch.uint8, device=images.device)
         for start in range(0, len(images), step):
             part = slice(start, start + step)
-            randomness = PerImageRandom((seed, *self.condition), ids[part], images.device, rng)
+            randomness = PerImageRandom((seed, *self.condition), ids[part], images.device)
             rgb = self.operation(images[part].expand(-1, 3, -1, -1).contiguous(), self.level, randomness)
             if images.shape[1] == 3:
                 result[part] = rgb

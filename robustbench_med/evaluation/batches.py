@@ -29,34 +29,29 @@ class CorruptedBatches:
     data: Dataset
     corruptor: Corruptor
     seed: int
-    rng: str
     device: torch.device
 
     def of(self, parts: Sequence[Rows]) -> Iterator[Batch]:
         """A batch for each part. For a GPU, threads read the next ones, and do what the CPU must to them."""
         for rows, pixels in zip(parts, ahead(self._on_host, parts, threads_for(self.device)), strict=True):
             images, named = to_device(pixels, self.device), self.named(rows)
-            if not self._is_for_host:
-                images = self.corruptor.apply(images, self._ids(rows), self.seed, self.rng)
-            yield Batch(images, named.ids, named.key, self.rng)
+            if not self.corruptor.on_host:
+                images = self.corruptor.apply(images, self._ids(rows), self.seed)
+            yield Batch(images, named.ids, named.key)
 
     def named(self, rows: Rows) -> Batch:
         """A batch without its pixels."""
         key = (self.seed, *self.corruptor.condition)
-        return Batch(torch.empty(0, dtype=torch.uint8, device=self.device), self._ids(rows), key, self.rng)
-
-    @property
-    def _is_for_host(self) -> bool:
-        return self.corruptor.on_host and self.rng == "portable"  # or the host would draw other numbers
+        return Batch(torch.empty(0, dtype=torch.uint8, device=self.device), self._ids(rows), key)
 
     def _ids(self, rows: Rows) -> list[str]:
         return [self.data.ids[row] for row in rows]
 
     def _on_host(self, rows: Rows) -> NDArray[np.uint8]:
         pixels = self.data.images(rows)
-        if not self._is_for_host:
+        if not self.corruptor.on_host:
             return pixels
-        return self.corruptor.apply(torch.from_numpy(pixels), self._ids(rows), self.seed, self.rng).numpy()
+        return self.corruptor.apply(torch.from_numpy(pixels), self._ids(rows), self.seed).numpy()
 
 
 def threads_for(device: torch.device) -> int:

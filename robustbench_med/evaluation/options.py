@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from robustbench_med.compute.devices import check_precision
-from robustbench_med.compute.randomness import pick_rng
 from robustbench_med.compute.ranks import ALONE, Ranks
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import given, many
@@ -27,20 +26,16 @@ class EvaluationOptions:
     batch_size: int = 64
     precision: str = "fp32"
     ranks: Ranks = ALONE
-    rng: str | None = None  # as the user gave it; see `pick_rng`
 
     def __post_init__(self) -> None:
         check_precision(self.precision, self.device)
-        pick_rng(self.rng, self.device)
         if self.batch_size < 1 or (self.limit is not None and self.limit < 1):
             raise InputError("The batch size and the limit must be at least 1.")
 
 
 def take_options(keywords: dict[str, Any], ranks: Ranks = ALONE) -> EvaluationOptions:
     """Take an evaluation's options out of a command's, which have the names of its flags."""
-    plain = given(
-        **{key: keywords.pop(key, None) for key in ("split", "limit", "batch_size", "precision", "rng")}
-    )
+    plain = given(**{key: keywords.pop(key, None) for key in ("split", "limit", "batch_size", "precision")})
     return EvaluationOptions(
         plan=take_plan(keywords),
         device=ranks.device(str(keywords.pop("device", "auto"))),

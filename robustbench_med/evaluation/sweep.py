@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from robustbench_med.analysis.own_predictions import Agreement, OwnPredictions
 from robustbench_med.compute.allocator import freed_memory_kept
 from robustbench_med.compute.devices import halved, inference
-from robustbench_med.compute.randomness import pick_rng
 from robustbench_med.core.classes import class_indices
 from robustbench_med.core.conditions import CLEAN, Condition
 from robustbench_med.core.console import note, progress
@@ -31,7 +30,7 @@ from robustbench_med.evaluation.class_order import check_channel_order, check_cl
 from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.pixel_outputs import kept_of
-from robustbench_med.formats.run import Cell, ModelRecord, Protocol, Slot, images_digest, sweep_key
+from robustbench_med.formats.run import GENERATOR, Cell, ModelRecord, Protocol, Slot, images_digest, sweep_key
 from robustbench_med.models.classifier import Batch, Model, Output
 
 Columns = dict[str, NDArray[np.float64]]  # a model's extras, and under "" its probabilities
@@ -85,7 +84,7 @@ class Sweep:
             device_type=self.options.device.type,
             precision=self.options.precision,
             task=self.data.task.name,
-            rng=pick_rng(self.options.rng, self.options.device),
+            rng=GENERATOR,
             fit=self.data.record.fit,
         )
 
@@ -260,9 +259,7 @@ class Sweep:
         )
 
     def batches(self, corruptor: Corruptor) -> CorruptedBatches:
-        return CorruptedBatches(
-            self.data, corruptor, self.options.seed, self.protocol.rng, self.options.device
-        )
+        return CorruptedBatches(self.data, corruptor, self.options.seed, self.options.device)
 
     def batch(self, corruptor: Corruptor, part: slice) -> Batch:
         """A part of `rows`, corrupted and on the device."""

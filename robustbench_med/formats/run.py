@@ -20,6 +20,7 @@ from robustbench_med.tasks import DEFAULT_TASK, Task
 from robustbench_med.tasks.task import Outputs, Targets
 
 FORMAT_VERSION = 2
+GENERATOR = "portable"  # the name of `PerImageRandom`, whose numbers are the same on every device
 
 
 class Protocol(Record):
@@ -40,7 +41,7 @@ class Protocol(Record):
     device_type: str | None = None
     precision: str | None = None
     task: str = DEFAULT_TASK.name
-    rng: str = "device"  # of a sweep: `portable` draws do not depend on `device_type`
+    rng: str = "device"  # what drew a sweep's noise: `GENERATOR`, or else the device's own generator
     fit: str = DEFAULT_FIT  # of a sweep: how images reached `size`, and so what was corrupted
 
 

@@ -40,9 +40,7 @@ class Flips(_Averaging):
     """Test-time augmentation: the mean of the probabilities of an image and of its three flips."""
 
     def infer(self, batch: Batch) -> Output:
-        flipped = [
-            Batch(batch.images.flip(dims), batch.ids, (*batch.key, dims), batch.rng) for dims in _FLIPS
-        ]
+        flipped = [Batch(batch.images.flip(dims), batch.ids, (*batch.key, dims)) for dims in _FLIPS]
         own, *others = (self.inner.infer(each) for each in (batch, *flipped))
         if own.probabilities.ndim > 2:  # each pixel's go back to their place
             others = [

@@ -64,7 +64,6 @@ class Batch:
     images: Tensor
     ids: Sequence[str] | None = None  # without them, an image is known by its pixels
     key: Sequence[object] = ()  # the seed, corruption and severity
-    rng: str | None = None
     _shared: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, key: tuple[Hashable, ...], compute: Callable[[], T]) -> T:
@@ -79,7 +78,7 @@ class Batch:
     def randomness(self, device: torch.device) -> PerImageRandom:
         """Each image's random numbers for a model that samples. They are apart from the corruption's."""
         ids = content_ids(self.images) if self.ids is None else self.ids
-        return PerImageRandom(["model", *self.key], ids, device, self.rng)
+        return PerImageRandom(["model", *self.key], ids, device)
 
 
 class Output(NamedTuple):

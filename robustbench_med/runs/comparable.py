@@ -8,13 +8,17 @@ from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.groups import merge_groups
-from robustbench_med.formats.run import Cell, Manifest, Protocol, images_digest
+from robustbench_med.formats.run import GENERATOR, Cell, Manifest, Protocol, images_digest
 from robustbench_med.runs.predictions.identities import check_same_order
 from robustbench_med.runs.run import Run
 
 _DIGESTS = {"fingerprint": "the datasets differ", "images": "the images, labels or groups differ"}
-_OF_CORRUPTIONS = ("fit", "size", "seed", "backend", "rng", "device_type")
+_OF_CORRUPTIONS = ("fit", "size", "seed", "backend")
 _OF_TWO_TEST_SETS = " For runs of different datasets: robustmed report RUN OTHER"
+OTHER_NOISE = (
+    "The runs drew other random noise for their corruptions. They are paired by image, but part of any "
+    "difference under a random corruption is that noise."
+)
 _FITTED_OTHERWISE = "The runs resize and crop differently, and so corrupt other pixels"
 
 
@@ -23,11 +27,9 @@ def protocol_changes(there: Protocol, here: Protocol, *, strict: bool, clean: bo
 
     With `clean`, what bears only on corrupted images does not count either.
     """
-    apart = {"origin", "ordinal", *(_OF_CORRUPTIONS if clean else ())}
+    apart = {"origin", "ordinal", "rng", "device_type", *(_OF_CORRUPTIONS if clean else ())}
     if "import" in (there.origin, here.origin):
-        apart |= {"rng", "fit"}
-    if there.rng == here.rng == "portable":
-        apart.add("device_type")
+        apart.add("fit")
     return [
         _DIGESTS.get(name, f"{name} is {old} there and {new} here")
         for (name, old), (_, new) in zip(there, here, strict=True)
@@ -35,16 +37,21 @@ def protocol_changes(there: Protocol, here: Protocol, *, strict: bool, clean: bo
     ]
 
 
-def card_changes(there: Manifest, here: Manifest) -> list[str]:
-    """That two runs drew their noise on different cards, if they did: torch's numbers depend on the card."""
-    own_draws = all(
-        (each.protocol.device_type, each.protocol.rng) == ("cuda", "device") for each in (there, here)
-    )
-    return (
-        [f"rng is that of {there.device} there and of {here.device} here"]
-        if own_draws and there.device != here.device
-        else []
-    )
+def _differ_in_noise(runs: Sequence[Run]) -> bool:
+    """Whether the runs' corrupted images were made with different random numbers."""
+    manifests = [
+        run.manifest
+        for run in runs
+        if run.manifest.protocol.origin == "sweep" and _have_corrupted_cells([run])
+    ]
+    return len(set(map(_noise_source, manifests))) > 1
+
+
+def _noise_source(manifest: Manifest) -> str | None:
+    """What a run's random numbers depend on, beside its seed. A GPU's own numbers depend on its card."""
+    if manifest.protocol.rng == GENERATOR:
+        return GENERATOR
+    return manifest.device if manifest.protocol.device_type == "cuda" else manifest.protocol.device_type
 
 
 def changed_conditions(there: Manifest, here: Manifest) -> list[Condition]:
@@ -77,7 +84,6 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
     for earlier, later in combinations(runs, 2):
         there, here = earlier.manifest, later.manifest
         changes = protocol_changes(there.protocol, here.protocol, strict=False, clean=clean)
-        changes += [] if clean else card_changes(there, here)
         changes = (
             changes
             or [f"{each} has other code or parameters" for each in changed_conditions(there, here)][:3]
@@ -85,12 +91,7 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
         if changes:
             raise InputError(
                 f"{earlier.path} and {later.path} cannot be compared: {'; '.join(changes)}. "
-                "Evaluate both on the same images with the same options"
-                + (
-                    ", and with --rng portable."
-                    if any(each.startswith(("rng", "device")) for each in changes)
-                    else "."
-                )
+                "Evaluate both on the same images with the same options."
                 + (_OF_TWO_TEST_SETS if set(changes) & set(_DIGESTS.values()) else "")
             )
         if unrecorded := [*unrecorded_conditions(there, here), *unrecorded_conditions(here, there)]:
@@ -98,7 +99,7 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
                 f"One of {earlier.path} and {later.path} has no record of the code of "
                 f"{listing(unrecorded, 3)}. It is taken to be the same."
             )
-    return runs
+    return [run.with_caveats([OTHER_NOISE]) for run in runs] if _differ_in_noise(runs) else runs
 
 
 def check_same_fit(runs: Sequence[Run]) -> None:

@@ -12,7 +12,6 @@ from robustbench_med.formats.cell_file import read_cell, read_key, write_cell
 from robustbench_med.formats.run import Cell, Manifest, ModelRecord, Slot
 from robustbench_med.runs import attributes
 from robustbench_med.runs.comparable import (
-    card_changes,
     changed_conditions,
     protocol_changes,
     unrecorded_conditions,
@@ -121,7 +120,7 @@ def _reconcile(
         for slot in slots:
             planned.pop(slot, None)
 
-    if changes := protocol_changes(old.protocol, new.protocol, strict=True) + card_changes(old, new):
+    if changes := protocol_changes(old.protocol, new.protocol, strict=True):
         discard(list(planned), f"results of another protocol ({'; '.join(changes)})")
         if old.protocol.images != new.protocol.images:
             (folder.path / attributes.FILE).unlink(missing_ok=True)

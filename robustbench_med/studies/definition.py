@@ -64,7 +64,6 @@ class Evaluate(Table):
     sigmas: list[float] = Field(default=[])
     backend: str = "torch"
     seed: int = 0
-    rng: Literal["device", "portable"] | None = None
     split: Literal["test", "val"] = "test"
     limit: int | None = Field(default=None, ge=1)
 

@@ -48,7 +48,8 @@ class Evaluate:
             manifest = run.manifest()
         except DamagedError:
             return Status("conflict", "its manifest.json is damaged")
-        there = here.protocol.model_copy(update={"device_type": manifest.protocol.device_type or "cpu"})
+        machine = {"device_type": manifest.protocol.device_type or "cpu", "rng": manifest.protocol.rng}
+        there = here.protocol.model_copy(update=machine)
         if changes := protocol_changes(manifest.protocol, there, strict=True):
             return Status("conflict", listing(changes))
         records = {record.name: record for record in manifest.models if record.seed == self.seed}

@@ -1,14 +1,12 @@
 """One seed's plan: which trainings its methods share, and where its files go."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from robustbench_med.compute.randomness import pick_rng
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import digest
@@ -63,33 +61,6 @@ class SeedPlan:
 def run_name(options: EvaluationOptions) -> str:
     """The name of a seed's run. Validation and samples have their own, so a look at them spoils nothing."""
     return options.split if options.limit is None else f"{options.split}-{options.limit}"
-
-
-def with_stored_rng(options: EvaluationOptions, out: Path, chosen: Sequence[int]) -> EvaluationOptions:
-    """Take the generator of the study's runs so far, and refuse another unless every seed is to get it."""
-    runs = {seed: out / f"seed-{seed}" / run_name(options) for seed in seeds_in(out)}
-    stored = _rngs(runs.values()) or _rngs(out.glob("seed-*/*"))
-    if options.rng:
-        if others := _rngs(run for seed, run in runs.items() if seed not in chosen) - {options.rng}:
-            raise InputError(
-                f"Other seeds in {out} have --rng {min(others)}, and would not compare. Take that, or "
-                f"evaluate them all again: --seeds {','.join(map(str, sorted({*runs, *chosen})))} --overwrite"
-            )
-        return options
-    if len(stored) > 1:
-        raise InputError(f"The runs in {out} differ in their random numbers. Choose, as in: --rng portable")
-    if not stored or pick_rng(None, options.device) in stored:
-        return options
-    note(f"Using --rng {min(stored)}, as the runs in {out} do.")
-    return replace(options, rng=min(stored))
-
-
-def _rngs(runs: Iterable[Path]) -> set[str]:
-    found = set()
-    for run in runs:
-        with suppress(InputError):  # no run yet, or one that its status will show to be damaged
-            found.add(RunFolder(run).manifest().protocol.rng)
-    return found
 
 
 def seeds_in(out: Path) -> list[int]:

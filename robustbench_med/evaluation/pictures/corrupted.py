@@ -23,7 +23,7 @@ _BATCH = 64
 
 
 def contact_sheet(
-    pixels: NDArray[np.uint8], image_id: str, corruptors: Sequence[Corruptor], seed: int, rng: str | None
+    pixels: NDArray[np.uint8], image_id: str, corruptors: Sequence[Corruptor], seed: int
 ) -> Image.Image:
     """A row per corruption: the clean image, then each severity. `corruptors` starts with clean."""
     clean, *others = corruptors
@@ -34,7 +34,7 @@ def contact_sheet(
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
     for row, entries in enumerate(rows):
         for column, each in enumerate(entries):
-            corrupted = each.apply(torch.tensor(pixels)[None], [image_id], seed, rng)[0].numpy()
+            corrupted = each.apply(torch.tensor(pixels)[None], [image_id], seed)[0].numpy()
             left, top = _GAP + column * across, _GAP + row * down
             name = "sigma" if each.condition.is_sweep else each.condition.corruption
             pen.text(
@@ -50,7 +50,6 @@ def export_split(
     rows: NDArray[np.int64],
     corruptors: Sequence[Corruptor],
     seed: int,
-    rng: str | None,
     device: torch.device,
     out: Path,
 ) -> None:
@@ -75,7 +74,7 @@ def export_split(
             (folder / "labels.csv").unlink(missing_ok=True)  # it comes last, and marks the folder as whole
             for start in range(0, len(rows), _BATCH):
                 part = slice(start, start + _BATCH)
-                images = each.apply(to_device(data.images(rows[part]), device), ids[part], seed, rng)
+                images = each.apply(to_device(data.images(rows[part]), device), ids[part], seed)
                 for name, pixels in zip(table["image"][part], images.cpu().numpy(), strict=True):
                     as_picture(pixels).save(folder / name, compress_level=1)
                 advance(len(images))

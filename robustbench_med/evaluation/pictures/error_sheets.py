@@ -19,7 +19,7 @@ from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
 from robustbench_med.data.spec import FITS, Reading
 from robustbench_med.formats.cell_file import file_name
-from robustbench_med.formats.run import Manifest, Slot
+from robustbench_med.formats.run import GENERATOR, Manifest, Slot
 
 _MOST_SHOWN, _ACROSS = 24, 6
 
@@ -62,7 +62,7 @@ def _corruptor(manifest: Manifest, condition: Condition, channels: int) -> Corru
     protocol = manifest.protocol
     if condition.is_clean:
         return NO_CORRUPTION
-    if protocol.rng == "portable" or protocol.device_type == "cpu":
+    if protocol.rng == GENERATOR:
         with suppress(InputError):
             corruptor = create_corruptor(*condition, protocol.backend or "torch")
             if digest(corruptor.identity(channels)) == manifest.conditions.get(condition):
@@ -77,9 +77,7 @@ def _sheet(
     clean = data.images(np.array([place[each] for each in ids]))
     pictures, is_clean = clean, slot.condition.is_clean
     if not is_clean:
-        corrupted = corruptor.apply(
-            torch.from_numpy(clean), ids, manifest.protocol.seed or 0, manifest.protocol.rng
-        )
+        corrupted = corruptor.apply(torch.from_numpy(clean), ids, manifest.protocol.seed or 0)
         pictures = np.concatenate([clean, np.full_like(clean[..., :2], 255), corrupted.numpy()], axis=3)
     across = _ACROSS if is_clean else _ACROSS // 2
     down = -(-len(rows) // across)
