@@ -13,18 +13,39 @@ from worlds import HAM10000, SEPARATION, World, population, sharpening
 
 from robustbench_med import score
 from robustbench_med.analysis.differences import difference
-from robustbench_med.analysis.results import Basis, CellResult, ModelResults, Results
+from robustbench_med.analysis.results import Basis, CellResult, Figures, ModelResults, Results
 from robustbench_med.core.conditions import Condition
 from robustbench_med.gating.criteria import Rules, gate
 from robustbench_med.metrics import DEFAULT_BINS, Metric
 from robustbench_med.metrics.sample import checked_sample
 from robustbench_med.metrics.scoring import compute, defined
+from robustbench_med.stats.intervals import Interval, Resampled
 from robustbench_med.tasks import DEFAULT_TASK
 
 Logits = NDArray[np.float64]
-WITH_INTERVALS = [each for each in DEFAULT_TASK.declared_metrics() if each.has_interval]
-WATCHED = [each for each in DEFAULT_TASK.declared_metrics() if each.tolerance is not None]
+WITH_INTERVALS = [metric for metric in DEFAULT_TASK.declared_metrics() if metric.has_interval]
+WATCHED = [metric for metric in DEFAULT_TASK.declared_metrics() if metric.tolerance is not None]
 SEEDS = (1, 2, 3)
+
+
+def tally(hits: list[bool], interval: Interval | None, truth: float) -> None:
+    """Note whether an interval covers the truth. One that was withheld counts neither way."""
+    if interval:
+        low, high = interval
+        hits.append(low <= truth <= high)
+
+
+def percent_covered(hits: Sequence[bool], trials: int) -> str:
+    """For a table: the percentage of hits or, if few trials gave an interval, their counts."""
+    return f"{100 * np.mean(hits):.1f}" if len(hits) >= trials / 10 else f"({sum(hits)}/{len(hits)})"
+
+
+def paired_interval(first: dict[str, Resampled], second: dict[str, Resampled], key: str) -> Interval | None:
+    """The interval that `compare` gives of one model's metric less another's."""
+    found = difference(
+        {0: Figures(values={}, resamples=first)}, {1: Figures(values={}, resamples=second)}, key
+    )
+    return found and found.interval
 
 
 def measured(world: World, logits: Logits, metrics: Sequence[Metric]) -> CellResult:
@@ -32,7 +53,7 @@ def measured(world: World, logits: Logits, metrics: Sequence[Metric]) -> CellRes
     sample = checked_sample(softmax(logits, axis=1), world.labels, groups=world.groups)
     resamples = compute(sample, metrics)
     return CellResult(
-        values={key: defined(each.values[0]) for key, each in resamples.items()},
+        values={key: defined(figure.value) for key, figure in resamples.items()},
         resamples=resamples,
         collapse=DEFAULT_TASK.collapse(sample),
         groups_found=DEFAULT_TASK.groups_found(sample),
@@ -47,28 +68,26 @@ def two_models(world: World, separation: float) -> tuple[Logits, Logits]:
 
 @cache
 def truths(separation: float) -> tuple[dict[str, float], dict[str, float]]:
+    """The true values of the `two_models`, by key."""
     world = population(HAM10000, 1_000_000)
-    first, second = (score(softmax(each, axis=1), world.labels) for each in two_models(world, separation))
+    first, second = (score(softmax(logits, axis=1), world.labels) for logits in two_models(world, separation))
     return first | {"ece": 0.0}, second
 
 
 def coverage(count: int, grouped: bool, separation: float, trials: int) -> dict[tuple[str, str], list[bool]]:
     """By metric and kind, whether each interval that was given covers the truth. The recalls are pooled."""
     rng, hits = np.random.default_rng([4, count, grouped]), defaultdict(list)
-    first, second = truths(separation)
+    true_first, true_second = truths(separation)
     for _ in range(trials):
         world = World(rng, count, grouped, HAM10000)
-        cells = [measured(world, logits, WITH_INTERVALS) for logits in two_models(world, separation)]
-        for key in cells[0].resamples:
-            found = difference({0: cells[1]}, {1: cells[0]}, key)
-            for kind, interval, truth in (
-                ("calibrated", cells[0].resamples[key].interval(), first[key]),
-                ("too sure", cells[1].resamples[key].interval(), second[key]),
-                ("difference", found and found.interval, second[key] - first[key]),
-            ):
-                if interval:
-                    family = "recall" if key.startswith("recall_") else key
-                    hits[family, kind].append(interval[0] <= truth <= interval[1])
+        models = two_models(world, separation)
+        first, second = (measured(world, logits, WITH_INTERVALS).resamples for logits in models)
+        for key in first:
+            family = "recall" if key.startswith("recall_") else key
+            true_difference = true_second[key] - true_first[key]
+            tally(hits[family, "calibrated"], first[key].interval(), true_first[key])
+            tally(hits[family, "too sure"], second[key].interval(), true_second[key])
+            tally(hits[family, "difference"], paired_interval(second, first, key), true_difference)
     return hits
 
 
@@ -81,7 +100,9 @@ def results(seeds: Sequence[Mapping[Condition, CellResult]]) -> Results:
         metrics=dict(DEFAULT_TASK.metrics(classes)),
         headlines=DEFAULT_TASK.headlines(ordinal=False),
         conditions=tuple(seeds[0]),
-        models=tuple(ModelResults(method="m", name="m", seed=s, cells=own) for s, own in enumerate(seeds)),
+        models=tuple(
+            ModelResults(method="m", name="m", seed=seed, cells=cells) for seed, cells in enumerate(seeds)
+        ),
     )
 
 
@@ -99,22 +120,25 @@ def gate_rates(
     """
     factor = sharpening(population(shares).logits(), 0.05)
     conditions = [Condition(f"corruption{index}", 1) for index in range(cells)]
-    rng, failures = np.random.default_rng([2, grouped]), {count: np.zeros(2) for count in seeds}
+    rng = np.random.default_rng([2, grouped])
+    false_alarms, caught = dict.fromkeys(seeds, 0), dict.fromkeys(seeds, 0)
+
+    def new_model(world: World) -> dict[Condition, CellResult]:
+        return {condition: measured(world, world.logits(0.8), WATCHED) for condition in conditions}
+
     for _ in range(trials):
         world = World(rng, 3000, grouped, shares)
-        old, new = (
-            [
-                {each: measured(world, world.logits(0.8), WATCHED) for each in conditions}
-                for _ in range(max(seeds))
-            ]
-            for _ in range(2)
-        )
-        risen = [own | {conditions[0]: measured(world, factor * world.logits(0.8), WATCHED)} for own in new]
+        old = [new_model(world) for _ in range(max(seeds))]
+        equal = [new_model(world) for _ in range(max(seeds))]
+        risen = [
+            model | {conditions[0]: measured(world, factor * world.logits(0.8), WATCHED)} for model in equal
+        ]
         for count in seeds:
-            equal, worse = (gate(results(run[:count]), results(old[:count]), Rules()) for run in (new, risen))
-            caught = any(not each.passed and each.corruption == "corruption0" for each in worse.checks)
-            failures[count] += not equal.passed, caught
-    return {count: tuple(each / trials) for count, each in failures.items()}
+            baseline = results(old[:count])
+            false_alarms[count] += not gate(results(equal[:count]), baseline, Rules()).passed
+            checks = gate(results(risen[:count]), baseline, Rules()).checks
+            caught[count] += any(not check.passed and check.corruption == "corruption0" for check in checks)
+    return {count: (false_alarms[count] / trials, caught[count] / trials) for count in seeds}
 
 
 def lost_class_rates(trials: int, grouped: bool, seeds: Sequence[int] = SEEDS) -> dict[int, float]:
@@ -128,35 +152,30 @@ def lost_class_rates(trials: int, grouped: bool, seeds: Sequence[int] = SEEDS) -
     members = truth.logits()[truth.labels == 3]
     shift = -np.quantile(members[:, 3] - members[:, ~rare].max(axis=1), 0.7)
     rng, caught = np.random.default_rng([3, grouped]), dict.fromkeys(seeds, 0)
+
+    def new_model(world: World, shift_of_rare: float) -> dict[Condition, CellResult]:
+        return {Condition("clean", 0): measured(world, world.logits(0.8) + shift_of_rare * rare, WATCHED)}
+
     for _ in range(trials):
-        while ((world := World(rng, 3000, grouped, shares)).labels == 3).sum() != 60:
-            pass
-        old, new = (
-            [
-                {Condition("clean", 0): measured(world, world.logits(0.8) + each * rare, WATCHED)}
-                for _ in range(max(seeds))
-            ]
-            for each in (shift, -30)
-        )
+        world = World(rng, 3000, grouped, shares)
+        while (world.labels == 3).sum() != 60:
+            world = World(rng, 3000, grouped, shares)
+        old = [new_model(world, shift) for _ in range(max(seeds))]
+        new = [new_model(world, -30) for _ in range(max(seeds))]
         for count in seeds:
             checks = gate(results(new[:count]), results(old[:count]), Rules()).checks
-            caught[count] += any(
-                each.metric == "recall_3" and not each.passed and "lost" in each.message for each in checks
-            )
-    return {count: each / trials for count, each in caught.items()}
+            failed = [check for check in checks if check.metric == "recall_3" and not check.passed]
+            caught[count] += any("lost" in check.message for check in failed)
+    return {count: caught[count] / trials for count in seeds}
 
 
 def print_coverage(trials: int) -> None:
-    print(f"| Accuracy | n | Images | Of | {' | '.join(each.title for each in WITH_INTERVALS)} |")
+    print(f"| Accuracy | n | Images | Of | {' | '.join(metric.title for metric in WITH_INTERVALS)} |")
     print("|--:|--:|---|---|" + "--:|" * len(WITH_INTERVALS))
     for separation, count, grouped in product((SEPARATION, 3.0), (400, 3000), (False, True)):
         hits = coverage(count, grouped, separation, trials)
         for kind in ("calibrated", "too sure", "difference"):
-            given = [hits[each.name, kind] for each in WITH_INTERVALS]
-            shares = [
-                f"{100 * np.mean(own):.1f}" if len(own) >= trials / 10 else f"({sum(own)}/{len(own)})"
-                for own in given
-            ]
+            shares = [percent_covered(hits[metric.name, kind], trials) for metric in WITH_INTERVALS]
             setting = f"{truths(separation)[0]['accuracy']:.2f} | {count:,} | {_images(grouped)} | {kind}"
             print(f"| {setting} | {' | '.join(shares)} |", flush=True)
 

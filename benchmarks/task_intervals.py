@@ -6,15 +6,15 @@ from functools import cache
 
 import numpy as np
 from scipy.special import expit
+from simulation import paired_interval, tally
 
-from robustbench_med.analysis.differences import difference
-from robustbench_med.analysis.results import Figures
 from robustbench_med.metrics import DEFAULT_BINS
 from robustbench_med.metrics.mask_sums import pixel_sums
 from robustbench_med.metrics.scoring import compute
 from robustbench_med.tasks import MULTI_LABEL, SEGMENTATION
 
 PREVALENCES = np.array([0.04, 0.1, 0.2, 0.4])
+CLASSES = {SEGMENTATION.name: ("background", "lesion"), MULTI_LABEL.name: tuple("abcd")}
 KINDS = ("first", "second", "difference")
 
 
@@ -31,16 +31,12 @@ def discs(count):
         mask = ((np.hypot(down - centre[0], across - centre[1]) < radius) & ~is_empty).astype(np.uint8)
         pixels.append(np.bincount(mask.ravel(), minlength=2))
         missed = 12 * (rng.random() < (9 / 10 if is_empty else 1 / 40))
-        for own, sharpness in zip(sums, (1.0, 2.5), strict=True):
-            shift = 0.7 * error + 0.2 * sharpness * rng.normal(size=3)
-            inside = (
-                radius
-                + shift[2]
-                - missed
-                - np.hypot(down - centre[0] - shift[0], across - centre[1] - shift[1])
-            )
-            own.append(pixel_sums(np.stack([expit(-sharpness * inside), expit(sharpness * inside)]), mask, 0))
-    return np.array(pixels), [np.array(each) for each in sums]
+        for of_model, sharpness in zip(sums, (1.0, 2.5), strict=True):
+            off_down, off_across, too_wide = 0.7 * error + 0.2 * sharpness * rng.normal(size=3)
+            distance = np.hypot(down - centre[0] - off_down, across - centre[1] - off_across)
+            logits = sharpness * (radius + too_wide - missed - distance)
+            of_model.append(pixel_sums(np.stack([expit(-logits), expit(logits)]), mask, background=0))
+    return np.array(pixels), [np.array(of_model) for of_model in sums]
 
 
 def findings(count):
@@ -54,64 +50,57 @@ def findings(count):
 
 
 def computed(task, targets, outputs, resample=True):
-    classes = ("background", "lesion") if task.dense else "abcd"
-    sample = task.sample(targets, outputs, classes, np.arange(len(targets)), DEFAULT_BINS)
+    """All the task's metrics of one model, by key."""
+    sample = task.sample(targets, outputs, CLASSES[task.name], np.arange(len(targets)), DEFAULT_BINS)
     return compute(sample, task.declared_metrics(), resample=resample)
 
 
 @cache
 def population(task, size):
     """So many images that their figures are the truth, and those figures."""
-    targets, outputs = (discs if task.dense else findings)(size)
-    truths = [
-        {key: each.values[0] for key, each in computed(task, targets, own, False).items()} for own in outputs
-    ]
+    targets, outputs = discs(size) if task is SEGMENTATION else findings(size)
+    truths = []
+    for of_model in outputs:
+        figures = computed(task, targets, of_model, resample=False)
+        truths.append({key: figure.value for key, figure in figures.items()})
     return targets, outputs, truths
 
 
 def coverage(task, count, trials, size):
     """By metric and kind, whether each interval that was given covers. Those of single classes are pooled."""
-    targets, outputs, (first, second) = population(task, size)
+    targets, outputs, (true_first, true_second) = population(task, size)
     rng, hits = np.random.default_rng([6, count]), defaultdict(list)
     for _ in range(trials):
         rows = rng.integers(size, size=count)
-        cells = [computed(task, targets[rows], own[rows]) for own in outputs]
-        sides = [{seed: Figures(values={}, resamples=each)} for seed, each in enumerate(cells)]
-        for key, metric in task.metrics(("background", "lesion") if task.dense else "abcd").items():
-            paired = difference(sides[1], sides[0], key)
-            intervals = cells[0][key].interval(), cells[1][key].interval(), paired and paired.interval
-            for kind, interval, truth in zip(
-                KINDS, intervals, (first[key], second[key], second[key] - first[key]), strict=True
-            ):
-                if interval:
-                    hits[f"{metric.family}_<class>" if metric.family else key, kind].append(
-                        interval[0] <= truth <= interval[1]
-                    )
+        first, second = (computed(task, targets[rows], of_model[rows]) for of_model in outputs)
+        for key, metric in task.metrics(CLASSES[task.name]).items():
+            column = f"{metric.family}_<class>" if metric.family else key
+            true_difference = true_second[key] - true_first[key]
+            tally(hits[column, "first"], first[key].interval(), true_first[key])
+            tally(hits[column, "second"], second[key].interval(), true_second[key])
+            tally(hits[column, "difference"], paired_interval(second, first, key), true_difference)
     return hits
+
+
+def print_table(task, counts, trials, size):
+    metrics = task.declared_metrics()
+    columns = [f"{metric.name}_<class>" if metric.per_class else metric.name for metric in metrics]
+    print(f"\n| n | Of | {' | '.join(f'`{column}`' for column in columns)} |")
+    print("|--:|---|" + "--:|" * len(columns))
+    for count in counts:
+        hits = coverage(task, count, trials, size)
+        for kind in KINDS:
+            row = [hits[column, kind] for column in columns]
+            shares = [f"{100 * np.mean(given):.1f}" if len(given) >= trials / 10 else "–" for given in row]
+            print(f"| {count:,} | {kind} | {' | '.join(shares)} |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
-    for task, counts, size in (
-        (SEGMENTATION, (30, 50, 100, 300, 2000), 20_000),
-        (MULTI_LABEL, (500, 2000), 100_000),
-    ):
-        for count in counts:
-            hits = coverage(task, count, trials, size)
-            keys = [
-                f"{metric.name}_<class>" if metric.per_class else metric.name
-                for metric in task.declared_metrics()
-            ]
-            if count == counts[0]:
-                print(
-                    f"\n| n | Of | {' | '.join(f'`{key}`' for key in keys)} |\n|--:|---|" + "--:|" * len(keys)
-                )
-            for kind in KINDS:
-                given = [hits[key, kind] for key in keys]
-                shares = (f"{100 * np.mean(own):.1f}" if len(own) >= trials / 10 else "–" for own in given)
-                print(f"| {count:,} | {kind} | {' | '.join(shares)} |", flush=True)
+    print_table(SEGMENTATION, (30, 50, 100, 300, 2000), trials, size=20_000)
+    print_table(MULTI_LABEL, (500, 2000), trials, size=100_000)
 
 
 if __name__ == "__main__":

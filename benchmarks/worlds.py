@@ -18,7 +18,13 @@ SEPARATION = 2.0  # gives an accuracy near 0.8
 
 @dataclass
 class World:
-    """Images show their label through unit normal noise, so each model's true posterior is known."""
+    """Images show their label through unit normal noise, so each model's true posterior is known.
+
+    Attributes:
+        count: the number of images.
+        grouped: whether several images may be of one lesion.
+        shares: how common each class is.
+    """
 
     rng: np.random.Generator
     count: int
@@ -36,6 +42,7 @@ class World:
         return self.rng.normal(size=(self.count, len(self.shares)))
 
     def _mixed(self, noise: NDArray[np.float64], shared: float) -> NDArray[np.float64]:
+        """Unit normal noise that has `shared` of its variance from `noise`, and the rest fresh."""
         return np.sqrt(shared) * noise + np.sqrt(1 - shared) * self._normal()
 
     def logits(self, shared: float = 1.0, separation: float = SEPARATION) -> NDArray[np.float64]:
@@ -44,6 +51,7 @@ class World:
         return separation * (signal + self._mixed(self.noise, shared)) + np.log(self.shares)
 
     def cell(self, logits: NDArray[np.float64], corruption: str = "clean", seed: int = 0) -> Cell:
+        """N×C logits as a run would hold them."""
         slot = Slot(model="model", seed=seed, corruption=corruption, severity=int(corruption != "clean"))
         ids, classes = (list(map(str, range(count))) for count in logits.shape)
         return Cell(slot, tuple(classes), ids, self.groups.tolist(), self.labels, softmax(logits, axis=1))
@@ -57,4 +65,8 @@ def population(shares: Sequence[float], count: int = 400_000) -> World:
 def sharpening(logits: NDArray[np.float64], ece: float) -> float:
     """The factor on a calibrated model's logits that gives it this true ECE."""
     calibrated = softmax(logits, axis=1).max(1).mean()
-    return brentq(lambda f: softmax(f * logits, axis=1).max(1).mean() - calibrated - ece, 0.9, 9, xtol=1e-4)
+
+    def excess(factor: float) -> float:
+        return softmax(factor * logits, axis=1).max(1).mean() - calibrated - ece
+
+    return brentq(excess, 0.9, 9, xtol=1e-4)

@@ -7,7 +7,9 @@ from sklearn import metrics as sklearn
 
 from robustbench_med import InputError, score
 from robustbench_med.metrics.sample import checked_sample
-from robustbench_med.tasks import DEFAULT_TASK
+from robustbench_med.metrics.scoring import compute, values_of
+from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL
+from robustbench_med.tasks.operating_point import OperatingPoint
 
 
 def sure(predictions, classes):
@@ -171,3 +173,33 @@ def test_refuses_what_is_not_probabilities_and_labels(probabilities, labels, mes
 def test_collapse_is_one_class_predicted_though_not_labelled(predicted_ones, labelled_ones, expected):
     predicted, labels = ((np.arange(100) < ones).astype(int) for ones in (predicted_ones, labelled_ones))
     assert DEFAULT_TASK.collapse(checked_sample(sure(predicted, 2), labels)) == expected
+
+
+def of_findings(labels, risks):
+    labels, risks = np.array(labels), np.array(risks)
+    return MULTI_LABEL.sample(labels, risks, "ab"[: labels.shape[1]], np.arange(len(labels)), 15)
+
+
+@pytest.mark.parametrize("name", ["auroc", "average_precision", "ece", "balanced_accuracy", "nll"])
+def test_a_multi_label_metric_is_the_mean_of_the_binary_one_on_the_known_labels(name):
+    rng, binary = np.random.default_rng(0), OperatingPoint()
+    risks = rng.random((200, 2))
+    labels = np.where(rng.random((200, 2)) < 0.1, -1, rng.random((200, 2)) < risks)
+    expected = []
+    for label, risk in zip(labels.T, risks.T, strict=True):
+        known = np.flatnonzero(label >= 0)
+        sample = binary.sample(label[known], np.column_stack([1 - risk, risk])[known], "01", known, 15)
+        expected.append(values_of(sample, binary.declared_metrics())[name])
+    figures = compute(of_findings(labels, risks), MULTI_LABEL.declared_metrics())
+    assert figures[name].value == pytest.approx(np.mean(expected), abs=1e-12)
+    assert figures[name].interval() is not None
+
+
+def test_a_findings_smallest_risks_still_rank_its_images():
+    sample = of_findings([[0], [0], [1], [1]], [[1e-30], [1e-25], [1e-20], [0.9]])
+    assert values_of(sample, MULTI_LABEL.declared_metrics())["auroc_a"] == 1
+
+
+def test_a_findings_balanced_accuracy_needs_both_classes_and_a_risk_above_a_half():
+    sample = of_findings([[1, 0], [1, 0], [0, 0]], [[0.5, 0.1], [0.6, 0.1], [0.5, 0.1]])
+    assert values_of(sample, MULTI_LABEL.declared_metrics())["balanced_accuracy"] == 0.75

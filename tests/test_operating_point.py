@@ -146,6 +146,7 @@ def test_a_fitted_threshold_is_the_last_that_reaches_its_target(kind, target):
     assert threshold_at_specificity(risks, outcomes, target) == lowest
 
 
+@pytest.mark.slow
 def test_the_intervals_cover_with_30_positives():
     """benchmarks/operating_point.py has the trials to hold each one to 93%; these hold all together."""
     hits = coverage(Setting(300, 30, False, 1.6, 0.02), 150)

@@ -1,5 +1,7 @@
-"""What is declared once works everywhere: a new metric, and every method and reader in its registry."""
+"""What is declared once works everywhere: a new metric or layout, and all that a registry has."""
 
+import runpy
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import (
+    TINY_STUDY,
     calibrated,
     dataset,
     make_class_folders,
@@ -15,37 +18,68 @@ from helpers import (
     page_data,
     page_difference,
     page_figure,
+    refusal,
     results,
     robustmed,
     save_image,
 )
 
-from robustbench_med import calibrate, evaluate, load_model, score, train
+from robustbench_med import InputError, calibrate, evaluate, gate, load_model, load_run, score, train
 from robustbench_med.data.layouts.registry import READERS
 from robustbench_med.data.spec import Reading
-from robustbench_med.metrics import METRICS, metric
-from robustbench_med.metrics.classification import images
+from robustbench_med.metrics import meaning_of, metric, metric_named, metric_names, registry
+from robustbench_med.tasks import TASKS
 from robustbench_med.training.methods.registry import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
 
 
-@pytest.fixture
-def declared():
-    @metric(
-        "Doubt", "mean doubt", higher_is_better=False, sums=[lambda sample: 1 - sample.confidence, images]
-    )
-    def doubt(total, count):
-        """One less the mean confidence."""
-        return total / count
+NEW_METRIC = """
+from robustbench_med.metrics import metric
+from robustbench_med.metrics.classification import images
 
-    yield
-    del METRICS["doubt"]
+@metric("Doubt", "mean doubt", higher_is_better=False, sums=[lambda sample: 1 - sample.confidence, images])
+def doubt(total_doubt, n_images):
+    "One less the mean confidence."
+    return total_doubt / n_images
+"""
+
+NEW_LAYOUT = """
+from pathlib import Path
+
+from robustbench_med.data.images.files import ImageFiles
+from robustbench_med.data.layouts.registry import READERS
+from robustbench_med.data.source import Source
+
+def read(spec):
+    "One folder of files that are named LABEL--NUMBER.png."
+    root = Path(spec.location).resolve()
+    paths = sorted(path.name for path in root.glob("*--*.png"))
+    if not paths:
+        return None
+    labels, images = [path.partition("--")[0] for path in paths], ImageFiles(root, paths)
+    return Source(name=root.name, location=str(root), ids=paths, labels=labels, images=images)
+
+READERS["labels in names"] = read
+"""
+
+
+def run_as_a_file(source):
+    Path("addition.py").write_text(source)
+    runpy.run_path("addition.py")
+
+
+@pytest.fixture
+def declared(monkeypatch):
+    monkeypatch.setattr(registry, "_METRICS", dict(registry._METRICS))
+    run_as_a_file(NEW_METRIC)
 
 
 def test_one_declaration_gives_a_metric_its_interval_everywhere(declared, checkpoint):
     (row,) = results("evaluate", "--model", checkpoint)
     assert row["doubt_low"] < row["doubt"] < row["doubt_high"]
+    assert "One less the mean confidence." in results("list", "metrics")["metrics"]["doubt"]
+    assert score([[0.9, 0.1], [0.3, 0.7]], [0, 0])["doubt"] == pytest.approx(0.2)
 
     unsure = make_run("unsure", {("unsure", 1): lambda logits, _: logits * 0.9})
     sure = make_run("sure", {("sure", 1): calibrated})
@@ -55,6 +89,9 @@ def test_one_declaration_gives_a_metric_its_interval_everywhere(declared, checkp
 
     failed = robustmed("gate", unsure, "--baseline", sure, "--tolerance", "doubt=0.001", code=1).stdout
     assert "FAIL unsure, clean, doubt" in failed
+    checks = gate(unsure, sure, tolerance={"doubt": 0.001}).checks
+    assert [check.passed for check in checks if check.metric == "doubt"] == [False]
+    assert load_run(sure).results().doubt_low[0] == results("score", "sure.parquet")[0]["doubt_low"]
 
     robustmed("report", sure, unsure, "--out", "report")
     data, table = page_data("report"), pd.read_csv("report/results.csv")
@@ -66,6 +103,45 @@ def test_one_declaration_gives_a_metric_its_interval_everywhere(declared, checkp
         compared["difference_low"], abs=1e-6
     )
     assert data["metrics"]["doubt"]["title"] == "Doubt"
+    assert data["metrics"]["doubt"]["meaning"] == "One less the mean confidence."
+
+
+def test_a_new_metric_can_lead_a_studys_report(declared):
+    Path("study.toml").write_text(f'seeds = [1]{TINY_STUDY}[methods.baseline]\n[report]\nmetrics = ["doubt"]')
+    robustmed("study", "study.toml", "--data", make_class_folders("eyes", 20), "--out", "study")
+    assert "Doubt" in Path("study/report/tables/clean.tex").read_text()
+    assert 0 < pd.read_csv("study/report/results.csv").doubt[0] < 1
+
+
+def test_a_name_that_a_task_has_cannot_be_declared_again():
+    with pytest.raises(InputError, match="has a metric 'ece' already"):
+        metric("ECE", "another", higher_is_better=False, name="ece", tasks=["new", "segmentation"])(len)
+    assert not registry.declared_for("new")
+
+
+def test_the_listed_metrics_are_just_those_that_can_be_asked_for():
+    listed = results("list", "metrics")["metrics"]
+    assert list(listed) == metric_names()
+    for task in TASKS.values():
+        known = task.metrics(["a", "b"])
+        of_task = [name for name, meanings in listed.items() if task.name in meanings]
+        assert {found.family or found.name for found in registry.metrics_named(of_task, known, "metric")} == {
+            info.family or info.name for info in known.values()
+        }
+    assert set(listed) == {found.name for task in TASKS.values() for found in task.declared_metrics()}
+
+
+def test_the_page_defines_each_metric_as_its_own_task_does():
+    risks = np.random.default_rng(0).random((40, 2))
+    columns = {"prob_a": risks[:, 0], "prob_b": risks[:, 1], "label_a": [0, 1] * 20, "label_b": [1, 0] * 20}
+    pd.DataFrame(columns).to_csv("findings.csv", index=False)
+    robustmed("score", "findings.csv", "--out", "run")
+    robustmed("report", "run", "--metric", "auroc,auroc_a", "--out", "report")
+    meanings = {key: about["meaning"] for key, about in page_data("report")["metrics"].items()}
+    assert all("finding" in meaning for meaning in meanings.values())
+    assert "mean over the findings" in meanings["auroc"]
+    assert "mean over the findings" not in meanings["auroc_a"]
+    assert "pixel" in meaning_of("segmentation", metric_named("segmentation", "ece"))
 
 
 def test_a_recall_has_a_paired_test_and_a_tolerance():
@@ -90,6 +166,7 @@ def trained(folders, sites, tmp_path_factory):
     small |= {"fusion_width": 16, "denoiser_width": 16}
     folder = tmp_path_factory.mktemp("methods")
 
+    @cache
     def checkpoint(method):
         keys = {key: value for key, value in small.items() if key in METHODS[method].recipe_type.model_fields}
         keys |= (
@@ -150,7 +227,28 @@ def arrays():
     return "data.npz"
 
 
-TASKS = {"images and masks": "segmentation"}
+@pytest.fixture
+def readers_restored():
+    yield
+    READERS.pop("labels in names", None)
+
+
+def test_one_file_adds_a_layout_to_the_command_the_api_and_a_study(checkpoint, readers_restored):
+    for index in range(60):
+        save_image(f"named/{('healthy', 'mild', 'severe')[index % 3]}--{index}.png", index, 2 * (index % 3))
+    command = ["evaluate", "--model", checkpoint, "--data", "named", "--split", "all"]
+    assert "Found no labelled images" in refusal(*command)
+
+    run_as_a_file(NEW_LAYOUT)
+    (row,) = results(*command)
+    assert row["n"] == 60
+    assert evaluate(checkpoint, data="named", split="all").nll[0] == pytest.approx(row["nll"])
+    Path("study.toml").write_text(f"seeds = [1]{TINY_STUDY}[methods.baseline]")
+    steps = results("study", "study.toml", "--data", "named", "--dry-run")
+    assert {"train", "evaluate"} <= {step["step"] for step in steps}
+
+
+TASK_OF_READER = {"images and masks": "segmentation"}
 EXAMPLES = {
     "synthetic": lambda: "synthetic",
     "medmnist": arrays,
@@ -165,7 +263,7 @@ EXAMPLES = {
 @pytest.mark.parametrize("reader", READERS)
 class TestEveryReader:
     def test_it_is_the_first_to_take_its_layout(self, reader):
-        spec = Reading(location=EXAMPLES[reader](), task=TASKS.get(reader))
+        spec = Reading(location=EXAMPLES[reader](), task=TASK_OF_READER.get(reader))
         assert next(name for name, read in READERS.items() if read(spec)) == reader
 
     def test_it_leaves_an_empty_folder_to_the_others(self, reader):
@@ -173,10 +271,10 @@ class TestEveryReader:
         assert READERS[reader](Reading(location="empty")) is None
 
     def test_its_data_can_be_scored_and_no_group_spans_splits(self, reader):
-        data = dataset(EXAMPLES[reader](), task=TASKS.get(reader))
+        data = dataset(EXAMPLES[reader](), task=TASK_OF_READER.get(reader))
         assert data.pixels.shape[0::2] == (len(set(data.ids)), 32)
         assert data.task.classes_in(data.labels, data.classes).any(axis=1).all()
-        if reader not in TASKS:
+        if reader not in TASK_OF_READER:
             assert score(np.eye(len(data.classes))[data.labels], data.labels)["accuracy"] == 1
         assert pd.Series(data.splits).groupby(list(data.groups)).nunique().max() == 1
-        assert dataset(data.record.spec.location, task=TASKS.get(reader)).record == data.record
+        assert dataset(data.record.spec.location, task=TASK_OF_READER.get(reader)).record == data.record

@@ -15,7 +15,7 @@ from robustbench_med.analysis.measure import measure_cell
 from robustbench_med.analysis.methods import method_names
 from robustbench_med.analysis.results import Figures
 from robustbench_med.formats.run import ModelRecord
-from robustbench_med.metrics import METRICS
+from robustbench_med.metrics import metric_named
 from robustbench_med.metrics.sample import checked_sample
 from robustbench_med.metrics.scoring import compute
 from robustbench_med.models.checkpoint import header_of
@@ -44,6 +44,7 @@ def test_a_resample_is_the_metric_of_its_repeated_groups(row):
         assert each.values[row] == pytest.approx(expected[name], abs=1.5e-3 if linearised else 1e-12), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "grouped"), [(400, True), (1200, False)])
 def test_intervals_of_every_metric_and_difference_cover_the_truth(count, grouped):
     """benchmarks/simulation.py has the trials to hold each one to 93%; these hold all of them together."""
@@ -117,9 +118,9 @@ def test_the_floor_is_what_a_calibrated_model_scores():
     rng = np.random.default_rng(1)
     worlds = [World(rng, 733) for _ in range(100)]
     mean = np.mean([score(softmax(world.logits(), axis=1), world.labels)["ece"] for world in worlds])
-    assert METRICS["ece"].floor(checked_sample(*simulated(733, grouped=False)[:2])) == pytest.approx(
-        mean, rel=0.1
-    )
+    assert metric_named("classification", "ece").floor(
+        checked_sample(*simulated(733, grouped=False)[:2])
+    ) == pytest.approx(mean, rel=0.1)
 
 
 def test_the_maximum_counts_copies_of_a_test_once_and_independent_tests_each():
@@ -147,7 +148,7 @@ def test_without_test_set_noise_a_difference_is_a_t_test_over_seeds(seeds, test)
 
     def without_noise(values, seeds):
         return {
-            seed: Figures(values={}, resamples={"x": Resampled(np.full((1, 50), value), 100, UNEQUAL_ERRORS)})
+            seed: Figures(values={}, resamples={"x": Resampled(np.full(50, value), 100, UNEQUAL_ERRORS)})
             for seed, value in zip(seeds, values, strict=True)
         }
 

@@ -1,6 +1,10 @@
-"""`robustmed list`."""
+"""`robustmed list`: the names that other commands take, each with a description.
+
+Each kind imports its registry only when it is listed, since some of them load torch.
+"""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable
 
 import click
@@ -11,16 +15,19 @@ from robustbench_med.reports.console.printing import print_json, print_table
 
 
 def _summary(documented: object) -> str:
+    """The first line of a docstring."""
     return (documented.__doc__ or "").strip().partition("\n")[0]
 
 
 def _corruptions() -> dict[str, str]:
     from robustbench_med.corruptions.registry import CORRUPTIONS
 
-    return {
-        name: _summary(each.operation) + (" Needs the `reference` extra." if each.needs else "")
-        for name, each in sorted(CORRUPTIONS.items(), key=lambda item: item[0].rpartition("/"))
-    }
+    descriptions = {}
+    for name in sorted(CORRUPTIONS, key=lambda name: name.rpartition("/")):  # by benchmark, then by name
+        corruption = CORRUPTIONS[name]
+        needs = " Needs the `reference` extra." if corruption.needs else ""
+        descriptions[name] = _summary(corruption.operation) + needs
+    return descriptions
 
 
 def _suites() -> dict[str, str]:
@@ -33,11 +40,11 @@ def _methods() -> dict[str, str]:
     from robustbench_med.core.names import PRESETS
     from robustbench_med.training.methods.registry import METHODS
 
-    return {name: _summary(method) for name, method in METHODS.items()} | {
-        name: f"The baseline with {key} = {json.dumps(value)}."
-        for name, preset in PRESETS.items()
-        for key, value in preset.items()
-    }
+    descriptions = {name: _summary(method) for name, method in METHODS.items()}
+    for name, preset in PRESETS.items():
+        settings = ", ".join(f"{key} = {json.dumps(value)}" for key, value in preset.items())
+        descriptions[name] = f"The baseline with {settings}."
+    return descriptions
 
 
 def _losses() -> dict[str, str]:
@@ -47,9 +54,14 @@ def _losses() -> dict[str, str]:
 
 
 def _metrics() -> dict[str, str]:
-    from robustbench_med.metrics import METRICS
+    """Each name that `--metric` takes, with a line for each of its meanings, which says of which tasks."""
+    from robustbench_med.metrics import all_metrics
 
-    return {name: _summary(metric.function) for name, metric in METRICS.items()}
+    lines = defaultdict(list)
+    for metric in all_metrics():
+        keys = f", as {metric.name}_<class>" if metric.per_class else ""
+        lines[metric.name].append(f"{', '.join(metric.tasks)}{keys}: {metric.meaning}")
+    return {name: "\n".join(meanings) for name, meanings in lines.items()}
 
 
 def _datasets() -> dict[str, str]:
@@ -75,7 +87,10 @@ _KINDS: dict[str, Callable[[], dict[str, str]]] = {
 @click.argument("kind", required=False, type=click.Choice(list(_KINDS)))
 @json_option
 def command(kind: str | None, as_json: bool) -> None:
-    """List the built-in corruptions, suites, methods, losses, metrics and datasets."""
+    """List the built-in corruptions, suites, methods, losses, metrics and datasets.
+
+    Example: robustmed list metrics
+    """
     listed = {name: gather() for name, gather in _KINDS.items() if kind in (None, name)}
     if as_json:
         print_json(listed)

@@ -1,20 +1,52 @@
-"""Metrics, each declared once. Importing a family's module registers its metrics."""
+"""Every metric, each declared once and known by its task and its name.
+
+Start with `registry`, which says how a metric is declared, and `classification`, which has the plainest.
+
+| Module           | Metrics                                                                  |
+|------------------|--------------------------------------------------------------------------|
+| `classification` | accuracy, recall, F1, kappa, AUROC                                       |
+| `confidence`     | ECE and its relatives, NLL, the Brier score, AURC                        |
+| `decisions`      | at a threshold: sensitivity, specificity, PPV, NPV, net benefit          |
+| `risks`          | of one class's risk: average precision, calibration slope and intercept  |
+| `multi_label`    | some of the above, for each finding and as means over the findings       |
+| `segmentation`   | Dice, IoU, HD95, and the calibration of pixels                           |
+
+Importing a module declares its metrics, and results list them in that order. `scoring` computes them.
+
+In shapes, N is the number of images and C that of classes. R is the number of rows of a sum: one for the test
+set itself, and then one for each bootstrap resample.
+"""
 
 from robustbench_med.metrics import classification, confidence, decisions, multi_label, risks, segmentation
-from robustbench_med.metrics.registry import METRICS, Metric, MetricInfo, metric
+from robustbench_med.metrics.registry import (
+    Metric,
+    MetricInfo,
+    all_metrics,
+    declared_for,
+    is_metric_key,
+    meaning_of,
+    metric,
+    metric_named,
+    metric_names,
+)
 from robustbench_med.metrics.sample import DEFAULT_BINS, Sample
 from robustbench_med.metrics.scoring import score
 
 __all__ = [
     "DEFAULT_BINS",
-    "METRICS",
     "Metric",
     "MetricInfo",
     "Sample",
+    "all_metrics",
     "classification",
     "confidence",
     "decisions",
+    "declared_for",
+    "is_metric_key",
+    "meaning_of",
     "metric",
+    "metric_named",
+    "metric_names",
     "multi_label",
     "risks",
     "score",

@@ -1,64 +1,115 @@
-"""How honest the probabilities are: calibration errors, proper scores and selective risk."""
+"""How honest the probabilities are: calibration errors, proper scores and selective risk.
+
+An image's *gap* is what happened (1 or 0) less the probability that was stated for it. Among a calibrated
+model's images of like probability, the gaps cancel. A calibration error measures what is left.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.metrics.classification import images
+from robustbench_med.metrics.probabilities import EPSILON
 from robustbench_med.metrics.registry import metric
 from robustbench_med.metrics.sample import Sample
-from robustbench_med.stats.intervals import RARE_LARGE_ERRORS, TAIL, Interval, IntervalRule, Resampled
+from robustbench_med.stats.intervals import (
+    RARE_LARGE_ERRORS,
+    TAIL,
+    Details,
+    Interval,
+    IntervalRule,
+    Resampled,
+)
 
 _FLOOR_TRIALS = 200
 
 
 def equal_width_bins(probabilities: Floats, bins: int) -> Indices:
-    """The bin (lo, hi] of each probability."""
-    return np.asarray((np.arange(1, bins, dtype=np.float64) / bins).searchsorted(probabilities), np.int64)
+    """The bin of each probability, numbered from 0. One on an edge is in the lower bin.
+
+    Example:
+        >>> equal_width_bins(np.array([0.0, 0.25, 0.26, 1.0]), bins=4).tolist()
+        [0, 0, 1, 3]
+    """
+    inner_edges = np.arange(1, bins, dtype=np.float64) / bins
+    return np.asarray(inner_edges.searchsorted(probabilities), np.int64)
 
 
 def _gap_by_bin(sample: Sample) -> Floats:
-    """N×bins: each image's correctness less its confidence, in the column of its bin."""
-    gaps = np.zeros((len(sample.labels), sample.bins))
-    own_bins = equal_width_bins(sample.stated, sample.bins)
-    gaps[np.arange(len(gaps)), own_bins] = sample.happened - sample.stated
+    """N×bins: each image's gap in the column of its bin, and 0 in the others."""
+    n_images = len(sample.labels)
+    gaps = np.zeros((n_images, sample.bins))
+    gaps[np.arange(n_images), equal_width_bins(sample.stated, sample.bins)] = sample.happened - sample.stated
     return gaps
 
 
-def _errors_of_gaps(gaps: Floats, count: Floats) -> list[Floats]:
-    """For each resample, its gaps' total error, their sum along the observed ones, and their plain sum."""
-    weighted = gaps / count[:, None]
-    return [np.abs(weighted - weighted[0]).sum(axis=1), weighted @ np.sign(weighted[0]), weighted.sum(axis=1)]
+@dataclass(frozen=True)
+class GapDetails(Details):
+    """What ECE's interval needs to know of the bins' gaps. Each field has R values.
+
+    Attributes:
+        total_error: how far the gaps lie from the test set's own, summed over the bins.
+        along_observed: the gaps' sum, with each counted in the direction that it has in the test set.
+        signed: the gaps' plain sum. Below 0, the stated probabilities are too high.
+    """
+
+    total_error: Floats
+    along_observed: Floats
+    signed: Floats
+
+    @classmethod
+    def of(cls, gaps: Floats, n_images: Floats) -> "GapDetails":
+        """From the arguments of `ece`."""
+        weighted = gaps / n_images[:, None].clip(1)
+        observed = weighted[0]
+        return cls(
+            total_error=np.abs(weighted - observed).sum(axis=1),
+            along_observed=weighted @ np.sign(observed),
+            signed=weighted.sum(axis=1),
+        )
 
 
-def _ece_bounds(resampled: Resampled) -> Interval:
-    """Bound ECE, whose estimate is biased upward, so that percentiles would miss a small true value.
+def _ece_bounds(ece: Resampled) -> Interval:
+    """The confidence interval of ECE, whose estimate is too high, so that percentiles would miss a small one.
 
     By the triangle inequality, the true ECE is at least the estimate less the total error of the gaps. It is
     seldom above the estimate by more than the noise in the direction of the observed gaps.
     """
-    value, (total_error, directed) = resampled.values[0], resampled.rows[1:3, 1:]
-    low, high = value - np.quantile(total_error, 1 - TAIL), value + 1.96 * directed.std()
+    assert isinstance(ece.details, GapDetails)
+    low = ece.value - np.quantile(ece.details.total_error[1:], 1 - TAIL)  # row 0 is no resample
+    high = ece.value + 1.96 * ece.details.along_observed[1:].std()
     return max(0.0, float(low)), min(1.0, float(high))
 
 
-def _ece_bias(resampled: Resampled) -> float:
-    """The bias of a calibrated model's ECE, of which resamples show just √2 − 1. Any other has less."""
-    return max(0.0, float(resampled.values[1:].mean() - resampled.values[0])) / (2**0.5 - 1)
+def _largest_ece_bias(ece: Resampled) -> float:
+    """How far too high the ECE of a calibrated model is. That of any other model is less so.
+
+    A calibrated model's gaps are pure noise. A resample has that noise twice, which makes its ECE √2 times as
+    large, so the resamples exceed the estimate by √2 − 1 times the bias.
+    """
+    return max(0.0, float(ece.resamples.mean() - ece.value)) / (2**0.5 - 1)
 
 
-OF_GAPS = IntervalRule(_ece_bounds, _errors_of_gaps, _ece_bias, signed_row=3)  # of sums by bin, and a count
+# The interval of any metric that is the summed size of its bins' gaps.
+OF_GAPS = IntervalRule(_ece_bounds, GapDetails.of, _largest_ece_bias, signed_gap=lambda gaps: gaps.signed)
 
 
 def ece_floor(sample: Sample) -> float:
-    """The mean ECE that a perfectly calibrated model with these confidences scores on independent images."""
-    confidence = np.sort(sample.stated)
-    _, starts = np.unique(equal_width_bins(confidence, sample.bins), return_index=True)
+    """The ECE that a perfectly calibrated model with these probabilities would score, by chance alone.
+
+    It is the mean over simulated test sets of as many independent images, in which each event happens with
+    just its stated probability.
+    """
+    stated = np.sort(sample.stated)
+    _, bin_starts = np.unique(equal_width_bins(stated, sample.bins), return_index=True)
     rng = np.random.default_rng(0)
-    totals = [
-        np.abs(np.add.reduceat((rng.random(len(confidence)) < confidence) - confidence, starts)).sum()
-        for _ in range(_FLOOR_TRIALS)
-    ]
-    return float(np.mean(totals) / len(confidence))
+    totals = []
+    for _ in range(_FLOOR_TRIALS):
+        happened = rng.random(len(stated)) < stated
+        gap_by_bin = np.add.reduceat(happened - stated, bin_starts)
+        totals.append(np.abs(gap_by_bin).sum())
+    return float(np.mean(totals) / len(stated))
 
 
 @metric(
@@ -66,38 +117,51 @@ def ece_floor(sample: Sample) -> float:
     "expected calibration error",
     higher_is_better=False,
     explanation="How far the stated probability is from how often it comes true, on average. 0 is honest.",
+    tolerance=0.01,
     sums=[_gap_by_bin, images],
     interval=OF_GAPS,
     floor=ece_floor,
-    tolerance=0.01,
 )
-def ece(gaps: Floats, count: Floats) -> Floats:
-    """Top-label expected calibration error: Σ share × |accuracy − confidence| over equal-width bins.
+def ece(gaps: Floats, n_images: Floats) -> Floats:
+    """Expected calibration error: Σ share of the images × |accuracy − confidence|, over equal-width bins.
 
-    Bins are (lo, hi]. With two classes it is still the predicted class's, unless one is named as positive.
+    It is that of the predicted class (top-label), for two classes too. Where one class is named as positive,
+    it is that of the risk.
+
+    Args:
+        gaps: R×bins, the summed gaps of each bin's images.
+        n_images: R.
+
+    Example:
+        A model that is 80% sure of two images, and right about one:
+
+        >>> from robustbench_med import score
+        >>> round(score([[0.8, 0.2], [0.2, 0.8]], [1, 1])["ece"], 3)
+        0.3
     """
-    return np.asarray(np.abs(gaps).sum(axis=1) / count)
+    return np.asarray(np.abs(gaps).sum(axis=1) / n_images)
 
 
-def _expected_gap(stated: Floats, happened: Flags, bins: Indices) -> float:
-    """The mean over the images of their bin's |frequency − mean probability|."""
-    return float(np.abs(np.bincount(bins, happened - stated)).sum() / len(stated))
+def _ece_over(bin_of_image: Indices, stated: Floats, happened: Flags) -> float:
+    """The ECE of N images that are put in bins in any way."""
+    gap_by_bin = np.bincount(bin_of_image, happened - stated)
+    return float(np.abs(gap_by_bin).sum() / len(stated))
 
 
 @metric("ECE-mass", "expected calibration error over bins of equal mass", higher_is_better=False)
 def equal_mass_ece(sample: Sample) -> float:
     """ECE over bins that hold equally many images; equal confidences stay in one bin."""
-    last_of_bin = (np.arange(1, sample.bins) * len(sample.labels) - 1) // sample.bins
-    bins = np.sort(sample.stated)[last_of_bin].searchsorted(sample.stated)
-    return _expected_gap(sample.stated, sample.happened, bins)
+    last_of_each_bin = (np.arange(1, sample.bins) * len(sample.labels) - 1) // sample.bins
+    inner_edges = np.sort(sample.stated)[last_of_each_bin]
+    return _ece_over(inner_edges.searchsorted(sample.stated), sample.stated, sample.happened)
 
 
 @metric("cwECE", "class-wise expected calibration error", higher_is_better=False, tasks=["classification"])
 def classwise_ece(sample: Sample) -> float:
     """The mean, over the declared classes, of the ECE of each class's probability."""
-    columns = zip(sample.probabilities.T, sample.one_hot.T, strict=True)
     errors = [
-        _expected_gap(stated, member, equal_width_bins(stated, sample.bins)) for stated, member in columns
+        _ece_over(equal_width_bins(probability, sample.bins), probability, has_class)
+        for probability, has_class in zip(sample.probabilities.T, sample.one_hot.T, strict=True)
     ]
     return float(np.mean(errors))
 
@@ -110,14 +174,15 @@ def classwise_ece(sample: Sample) -> float:
 )
 def mce(sample: Sample) -> float:
     """Maximum calibration error: the largest |accuracy − confidence| among ECE's bins."""
-    bins = equal_width_bins(sample.stated, sample.bins)
-    gaps = np.abs(np.bincount(bins, sample.happened - sample.stated))
-    return float((gaps / np.bincount(bins).clip(1)).max())
+    bin_of_image = equal_width_bins(sample.stated, sample.bins)
+    gap_by_bin = np.bincount(bin_of_image, sample.happened - sample.stated)
+    images_by_bin = np.bincount(bin_of_image)
+    return float((np.abs(gap_by_bin) / images_by_bin.clip(1)).max())
 
 
-def _per_image_nll(sample: Sample) -> Floats:
+def _log_loss(sample: Sample) -> Floats:
     of_label = sample.probabilities[sample.one_hot]
-    return np.asarray(np.abs(np.log(of_label.clip(np.finfo(np.float64).eps, 1))))
+    return np.asarray(np.abs(np.log(of_label.clip(EPSILON, 1))))  # a minus would make a loss of −0.0
 
 
 @metric(
@@ -126,13 +191,13 @@ def _per_image_nll(sample: Sample) -> Floats:
     higher_is_better=False,
     explanation="How surprised the model is by the true labels. Confident mistakes cost the most.",
     range=(0, None),
-    sums=[_per_image_nll, images],
-    interval=RARE_LARGE_ERRORS,
     tolerance=0.02,
+    sums=[_log_loss, images],
+    interval=RARE_LARGE_ERRORS,
 )
-def nll(total: Floats, count: Floats) -> Floats:
+def nll(total_loss: Floats, n_images: Floats) -> Floats:
     """The mean of −ln p(label). A probability under 2.2e-16 counts as that, as in scikit-learn."""
-    return total / count
+    return total_loss / n_images
 
 
 def _squared_error(sample: Sample) -> Floats:
@@ -145,31 +210,38 @@ def _squared_error(sample: Sample) -> Floats:
     higher_is_better=False,
     explanation="The squared error of the probabilities, from 0 to 2.",
     range=(0, 2),
-    sums=[_squared_error, images],
     tolerance=0.01,
+    sums=[_squared_error, images],
 )
-def brier(total: Floats, count: Floats) -> Floats:
-    """The mean of Σ (p − one-hot label)² over all classes: from 0 to 2, for two classes too."""
-    return total / count
+def brier(total_error: Floats, n_images: Floats) -> Floats:
+    """The mean of Σ (p − one-hot label)², summed over all the classes: from 0 to 2, for two classes too."""
+    return total_error / n_images
+
+
+def selective_risks(sample: Sample) -> Floats:
+    """N: for each k from 1 to N, the error rate among the k most confident images.
+
+    Images of equal confidence share their errors, which gives the mean over all their orders.
+
+    Example:
+        >>> from robustbench_med.metrics.sample import checked_sample
+        >>> selective_risks(checked_sample([[0.6, 0.4], [0.9, 0.1]], labels=[1, 0])).tolist()
+        [0.0, 0.5]
+    """
+    # A level is one value of the confidence. The highest comes first.
+    _, level_of_image, level_sizes = np.unique(-sample.confidence, return_inverse=True, return_counts=True)
+    error_rate_by_level = np.bincount(level_of_image, ~sample.correct) / level_sizes
+    errors = np.repeat(error_rate_by_level, level_sizes)
+    return np.asarray(errors.cumsum() / np.arange(1, len(errors) + 1), dtype=np.float64)
 
 
 @metric(
     "AURC",
     "area under the risk–coverage curve",
-    tasks=["classification"],
     higher_is_better=False,
+    tasks=["classification"],
     explanation="The mean error as the least confident images are set aside, one by one.",
 )
 def aurc(sample: Sample) -> float:
-    """Area under the risk–coverage curve: the mean, over k, of the error of the k most confident images.
-
-    Images of equal confidence share their errors, which gives the mean over all their orders.
-    """
+    """Area under the risk–coverage curve: the mean, over k, of the error of the k most confident images."""
     return float(selective_risks(sample).mean())
-
-
-def selective_risks(sample: Sample) -> Floats:
-    """For each k, the error of the k most confident images."""
-    _, level, counts = np.unique(-sample.confidence, return_inverse=True, return_counts=True)
-    errors = np.repeat(np.bincount(level, ~sample.correct) / counts, counts)
-    return np.asarray(errors.cumsum() / np.arange(1, len(errors) + 1), dtype=np.float64)

@@ -1,4 +1,4 @@
-"""What the plots of one cell draw: reliability, risk against coverage, and confusion."""
+"""The points that the plots of one cell draw. They lie on fixed grids, so that seeds can be averaged."""
 
 from collections.abc import Sequence
 
@@ -9,64 +9,78 @@ from robustbench_med.core.storage import Record
 from robustbench_med.metrics.confidence import equal_width_bins, selective_risks
 from robustbench_med.metrics.sample import RiskSample, Sample
 
-COVERAGES = np.arange(1, 51) / 50
-RATES = np.arange(101) / 100
-THRESHOLDS = np.arange(1, 100) / 100
-MOST_CLASSES_DRAWN = 40
+COVERAGES = np.arange(1, 51) / 50  # 0.02 to 1
+RATES = np.arange(101) / 100  # 0 to 1
+THRESHOLDS = np.arange(1, 100) / 100  # 0.01 to 0.99
+MOST_CLASSES_DRAWN = 40  # in a confusion matrix
+_HISTOGRAM_BINS = 20
 
 
 class RiskCurves(Record):
-    """The points of the plots of one class's risk, on fixed grids, so that seeds can be averaged."""
+    """The ROC, precision–recall and decision curves of one class's risk, and its histograms."""
 
     roc: list[float]  # the sensitivity at each false-positive rate of `RATES`
     precision: list[float]  # at each sensitivity of `RATES`
-    benefit: list[float]  # at each of `THRESHOLDS`
-    benefit_of_all: list[float]  # of flagging every image
-    negatives: list[float]  # their shares in 20 equal bins of the risk
+    benefit: list[float]  # the net benefit at each of `THRESHOLDS`
+    benefit_of_all: list[float]  # that of flagging every image
+    negatives: list[float]  # their shares in equal bins of the risk
     positives: list[float]
 
     @classmethod
     def of(cls, sample: RiskSample) -> "RiskCurves | None":
-        """None unless the sample has both classes. Precision and benefit are at any restated prevalence."""
-        sides = [np.sort(sample.stated[sample.labels == label]) for label in (0, 1)]
-        if not all(map(len, sides)):
+        """The curves; None if it lacks a class. Precision and benefit follow any restated prevalence."""
+        positives, negatives = np.sort(sample.risk[sample.positive]), np.sort(sample.risk[~sample.positive])
+        if not len(positives) or not len(negatives):
             return None
-        prevalence = sample.prevalence or float(sample.happened.mean())
+        prevalence = sample.prevalence or float(sample.positive.mean())
 
-        def rates(thresholds: Floats) -> list[Floats]:
-            return [1 - side.searchsorted(thresholds) / len(side) for side in sides]
+        # Every threshold that decides otherwise than the last, from flagging no image to flagging all.
+        thresholds = np.flip(np.append(np.unique(sample.risk), np.inf))
+        sensitivity = _share_flagged(positives, thresholds)
+        false_positive_rate = _share_flagged(negatives, thresholds)
 
-        false, true = rates(np.append(np.unique(sample.stated), np.inf)[::-1])
-        first = true.searchsorted(RATES.clip(1e-9) - 1e-12)  # the highest threshold of each sensitivity
-        found, wrong = prevalence * true[first], (1 - prevalence) * false[first]
-        at_false, at_true = rates(THRESHOLDS)
-        price = (1 - prevalence) * THRESHOLDS / (1 - THRESHOLDS)
-        negatives, positives = (np.histogram(side, 20, (0, 1))[0] / len(side) for side in sides)
+        # The highest threshold that reaches each sensitivity. For 0 it is the first that finds any positive.
+        reaching = sensitivity.searchsorted(RATES.clip(1e-9) - 1e-12)
+        true_positives = prevalence * sensitivity[reaching]
+        false_positives = (1 - prevalence) * false_positive_rate[reaching]
+
+        harm_of_flagging_all = (1 - prevalence) * THRESHOLDS / (1 - THRESHOLDS)
+        gain = prevalence * _share_flagged(positives, THRESHOLDS)
+        harm = harm_of_flagging_all * _share_flagged(negatives, THRESHOLDS)
         return cls(
-            roc=np.interp(RATES, false, true).tolist(),
-            precision=(found / (found + wrong)).tolist(),
-            benefit=(prevalence * at_true - price * at_false).tolist(),
-            benefit_of_all=(prevalence - price).tolist(),
-            negatives=negatives.tolist(),
-            positives=positives.tolist(),
+            roc=np.interp(RATES, false_positive_rate, sensitivity).tolist(),
+            precision=(true_positives / (true_positives + false_positives)).tolist(),
+            benefit=(gain - harm).tolist(),
+            benefit_of_all=(prevalence - harm_of_flagging_all).tolist(),
+            negatives=_histogram(negatives),
+            positives=_histogram(positives),
         )
 
     @classmethod
     def mean(cls, parts: Sequence["RiskCurves"]) -> "RiskCurves":
-        return cls(
-            **{
-                key: np.mean([getattr(each, key) for each in parts], axis=0).tolist()
-                for key in cls.model_fields
-            }
-        )
+        """Average each curve, point by point."""
+        means = {}
+        for curve in cls.model_fields:
+            means[curve] = np.mean([getattr(part, curve) for part in parts], axis=0).tolist()
+        return cls(**means)
+
+
+def _share_flagged(sorted_risks: Floats, thresholds: Floats) -> Floats:
+    """For each threshold, the share of the risks that are at or above it."""
+    return np.asarray(1 - sorted_risks.searchsorted(thresholds) / len(sorted_risks))
+
+
+def _histogram(risks: Floats) -> list[float]:
+    counts, _ = np.histogram(risks, _HISTOGRAM_BINS, range=(0, 1))
+    return [float(count / len(risks)) for count in counts]
 
 
 class Curves(Record):
-    """The points of a cell's plots, or their means over a method's seeds."""
+    """A cell's reliability diagram, risk–coverage curve and confusion matrix, or their means over seeds."""
 
-    counts: list[float]  # of images, in each confidence bin
-    confidence: list[float | None]  # the bin's mean; None if it is empty
-    accuracy: list[float | None]
+    counts: list[float]  # of images, in each bin of the stated probability
+    confidence: list[float | None]  # each bin's mean stated probability; None if it is empty
+    accuracy: list[float | None]  # and how often that came true
     risks: list[float]  # the error at each of `COVERAGES`; empty where an image has no one answer
     confusion: list[list[float]] | None  # a row per label, a column per prediction; None for many classes
     of_risk: RiskCurves | None = None  # at an operating point
@@ -74,47 +88,62 @@ class Curves(Record):
 
     @classmethod
     def of(cls, sample: Sample) -> "Curves":
-        count, width = sample.probabilities.shape
-        bins = equal_width_bins(sample.stated, sample.bins)
-        sums = [np.bincount(bins, weights, sample.bins) for weights in (None, sample.stated, sample.happened)]
-        confusion: list[list[float]] | None = None
-        if width <= MOST_CLASSES_DRAWN:
-            pairs = np.bincount(sample.labels * width + sample.predicted, minlength=width**2)
-            confusion = pairs.reshape(width, width).astype(float).tolist()
-        risks = selective_risks(sample)[np.ceil(COVERAGES * count - 1e-9).astype(int) - 1]
-        return cls.from_sums(np.array(sums).tolist(), risks.tolist(), confusion)
+        """The curves of images that each have one class."""
+        bin_of_image = equal_width_bins(sample.stated, sample.bins)
+        sums = [
+            np.bincount(bin_of_image, weights, minlength=sample.bins).astype(float).tolist()
+            for weights in (None, sample.stated, sample.happened)
+        ]
+        n_answered = np.ceil(COVERAGES * len(sample.labels) - 1e-9).astype(int)
+        risks = selective_risks(sample)[n_answered - 1]
+        return cls.from_sums(sums, risks.tolist(), _confusion_matrix(sample))
+
+    @classmethod
+    def from_sums(
+        cls, sums: list[list[float]], risks: list[float], confusion: list[list[float]] | None
+    ) -> "Curves":
+        """Make the reliability diagram from sums, and take the other two curves as they are.
+
+        Args:
+            sums: 3×bins: each bin's count, its sum of stated probabilities, and how many of those came true.
+        """
+        counts, stated, happened = sums
+        confidence, accuracy = _means_of_bins(stated, counts), _means_of_bins(happened, counts)
+        return cls(counts=counts, confidence=confidence, accuracy=accuracy, risks=risks, confusion=confusion)
+
+    def _sums(self) -> list[list[float]]:
+        """The `sums` that `from_sums` was given."""
+        stated = [count * (mean or 0) for count, mean in zip(self.counts, self.confidence, strict=True)]
+        happened = [count * (mean or 0) for count, mean in zip(self.counts, self.accuracy, strict=True)]
+        return [self.counts, stated, happened]
 
     @classmethod
     def mean(cls, parts: Sequence["Curves"]) -> "Curves":
-        """Pool the images of each bin, and average the rest."""
-        sums = np.mean([part._sums() for part in parts], axis=0)
+        """Pool the images of each bin, and average the other curves point by point."""
         matrices = [part.confusion for part in parts if part.confusion is not None]
-        confusion = np.mean(matrices, axis=0).tolist() if matrices else None
-        mean = cls.from_sums(sums.tolist(), np.mean([p.risks for p in parts], axis=0).tolist(), confusion)
         of_risk = [part.of_risk for part in parts if part.of_risk]
         spreads = [part.spread for part in parts if part.spread]
-        return mean.model_copy(
+        pooled = cls.from_sums(
+            sums=np.mean([part._sums() for part in parts], axis=0).tolist(),
+            risks=np.mean([part.risks for part in parts], axis=0).tolist(),
+            confusion=np.mean(matrices, axis=0).tolist() if matrices else None,
+        )
+        return pooled.model_copy(
             update={
                 "of_risk": RiskCurves.mean(of_risk) if of_risk else None,
                 "spread": np.mean(spreads, axis=0).tolist() if spreads else None,
             }
         )
 
-    def _sums(self) -> list[list[float]]:
-        totals = [
-            [count * (mean or 0) for count, mean in zip(self.counts, means, strict=True)]
-            for means in (self.confidence, self.accuracy)
-        ]
-        return [self.counts, *totals]
 
-    @classmethod
-    def from_sums(
-        cls, sums: list[list[float]], risks: list[float], confusion: list[list[float]] | None
-    ) -> "Curves":
-        """From each bin's count, and its sums of the stated probabilities and of the outcomes."""
-        counts, *totals = sums
-        confidence, accuracy = (
-            [total / count if count else None for total, count in zip(row, counts, strict=True)]
-            for row in totals
-        )
-        return cls(counts=counts, confidence=confidence, accuracy=accuracy, risks=risks, confusion=confusion)
+def _means_of_bins(totals: Sequence[float], counts: Sequence[float]) -> list[float | None]:
+    return [total / count if count else None for total, count in zip(totals, counts, strict=True)]
+
+
+def _confusion_matrix(sample: Sample) -> list[list[float]] | None:
+    n_classes = len(sample.classes)
+    if n_classes > MOST_CLASSES_DRAWN:
+        return None
+    matrix = np.zeros((n_classes, n_classes))
+    np.add.at(matrix, (sample.labels, sample.predicted), 1)
+    return [row.tolist() for row in matrix]

@@ -1,111 +1,70 @@
-"""What a threshold on one class's risk decides, and what that is worth (Van Calster et al., 2024)."""
+"""What a threshold on one class's risk decides, and what that is worth (Van Calster et al., 2024).
 
+PPV, NPV and net benefit depend on how common the positives are. They can be *restated* for another
+prevalence than the test set's, by Bayes's rule: sensitivity and specificity stay, and are weighted anew.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from robustbench_med.core.arrays import Flags, Floats, Indices
-from robustbench_med.metrics.classification import images
+from robustbench_med.metrics.classification import groups_by_class
 from robustbench_med.metrics.registry import metric
-from robustbench_med.metrics.sample import RiskSample
-from robustbench_med.stats.intervals import SHARE, Interval, IntervalRule, Resampled, bounds_of_difference
+from robustbench_med.metrics.sample import RiskSample, count_groups_by_column
+from robustbench_med.stats.intervals import (
+    SHARE,
+    Details,
+    Interval,
+    IntervalRule,
+    Resampled,
+    bounds_of_difference,
+)
 
 operating_metric = partial(metric, tasks=["operating-point"])
 
 
-def _outcomes(sample: RiskSample) -> Flags:
-    """N×4: whether each image is a true positive, a false positive, a false negative or a true negative."""
-    return np.asarray((2 * (1 - sample.predicted) + 1 - sample.labels)[:, None] == np.arange(4))
+def _positives(sample: RiskSample) -> Flags:
+    return sample.positive
 
 
-def _prevalence(sample: RiskSample) -> Floats:
-    """For each image, the prevalence to restate for; NaN without one."""
-    return np.full(len(sample.labels), sample.prevalence or np.nan)
+def _negatives(sample: RiskSample) -> Flags:
+    return ~sample.positive
 
 
-def _odds(sample: RiskSample) -> Floats:
-    """For each image, the odds of the threshold: what a false positive costs, in true positives."""
-    return np.full(
-        len(sample.labels), sample.threshold / (1 - sample.threshold) if sample.threshold < 1 else np.nan
-    )
+def _true_positives(sample: RiskSample) -> Flags:
+    return sample.flagged & sample.positive
 
 
-def both_classes(sample: RiskSample) -> Indices:
-    return sample.groups_by_class
+def _false_positives(sample: RiskSample) -> Flags:
+    return sample.flagged & ~sample.positive
 
 
-def _flagged(sample: RiskSample, *, flagged: bool) -> Indices:
-    """The groups that a predictive value rests on: those with that decision or, if restated, both classes."""
-    if sample.prevalence:
-        return sample.groups_by_class
-    return np.array([len(np.unique(sample.groups[sample.predicted == flagged]))])
+def _false_negatives(sample: RiskSample) -> Flags:
+    return ~sample.flagged & sample.positive
 
 
-def _parts(outcomes: Floats, prevalence: Floats, count: Floats, *, positive: bool) -> list[Floats]:
-    """The shares of right and of wrong decisions of one kind, and the weights that make them shares of all.
-
-    For another prevalence, they are shares of their true class, weighted by that class's prevalence.
-    """
-    right, wrong = (0, 1) if positive else (3, 2)
-    if np.isnan(prevalence[0]):
-        return [outcomes[:, right] / count, outcomes[:, wrong] / count, *np.ones((2, len(count)))]
-    own = prevalence / count if positive else 1 - prevalence / count
-    shares = (outcomes[:, each] / (outcomes[:, each] + outcomes[:, each ^ 2]) for each in (right, wrong))
-    return [*shares, own, 1 - own]
-
-
-def _shares_with_bounds(resampled: Resampled, positive: bool) -> list[tuple[float, Interval]] | None:
-    """The two shares of `_parts`, each with its exact bounds, times its weight."""
-    found = []
-    for place in (0, 1):
-        restated = resampled.rows[3, 0] != 1 and len(resampled.class_groups) == 2
-        groups = resampled.class_groups[place ^ positive] if restated else resampled.groups
-        share, weight = (
-            Resampled(resampled.rows[1 + place][None], groups, SHARE),
-            float(resampled.rows[3 + place, 0]),
-        )
-        if (bounds := share.interval()) is None:
-            return None
-        found.append((weight * float(share.values[0]), (weight * bounds[0], weight * bounds[1])))
-    return found
-
-
-def _bounds_of_predictive_value(resampled: Resampled, *, positive: bool) -> Interval | None:
-    """Those of a share or, if restated, those of the ratio of its two parts, which may be 0."""
-    if resampled.rows[3, 0] == 1:
-        return SHARE.bounds(resampled)
-    if (parts := _shares_with_bounds(resampled, positive)) is None:
-        return None
-    (right, (right_low, right_high)), (wrong, (wrong_low, wrong_high)) = parts
-    low, high = right_low / (right_low + wrong_high), right_high / (right_high + wrong_low)
-    if right and wrong:
-        logs = [(np.log(value), (np.log(bounds[0]), np.log(bounds[1]))) for value, bounds in parts]
-        low, high = (1 / (1 + np.exp(-each)) for each in bounds_of_difference(*logs))
-    return float(min(low, resampled.values[0])), float(max(high, resampled.values[0]))
-
-
-def _predictive_rule(*, positive: bool) -> IntervalRule:
-    return IntervalRule(
-        partial(_bounds_of_predictive_value, positive=positive), partial(_parts, positive=positive)
-    )
-
-
-def _share_that_is_right(parts: list[Floats]) -> Floats:
-    right, wrong, right_weight, wrong_weight = parts
-    return right * right_weight / (right * right_weight + wrong * wrong_weight)
+def _true_negatives(sample: RiskSample) -> Flags:
+    return ~sample.flagged & ~sample.positive
 
 
 @operating_metric(
     "Sens",
     "sensitivity",
     higher_is_better=True,
-    sums=[lambda sample: sample.happened & sample.correct, lambda sample: sample.happened],
-    interval=SHARE,
-    rests_on=lambda sample: sample.groups_by_class[1:],
     tolerance=0.02,
+    sums=[_true_positives, _positives],
+    interval=SHARE,
+    rests_on=lambda sample: count_groups_by_column(sample.groups, sample.positive[:, None]),
 )
 def sensitivity(true_positives: Floats, positives: Floats) -> Floats:
-    """The share of the positive images whose risk is at or above the threshold."""
+    """The share of the positive images whose risk is at or above the threshold.
+
+    TP / (TP + FN). It is undefined if no image is positive.
+    """
     return true_positives / positives
 
 
@@ -113,66 +72,246 @@ def sensitivity(true_positives: Floats, positives: Floats) -> Floats:
     "Spec",
     "specificity",
     higher_is_better=True,
-    sums=[lambda sample: ~sample.happened & sample.correct, lambda sample: ~sample.happened],
-    interval=SHARE,
-    rests_on=lambda sample: sample.groups_by_class[:1],
     tolerance=0.02,
+    sums=[_true_negatives, _negatives],
+    interval=SHARE,
+    rests_on=lambda sample: count_groups_by_column(sample.groups, ~sample.positive[:, None]),
 )
 def specificity(true_negatives: Floats, negatives: Floats) -> Floats:
-    """The share of the negative images whose risk is below the threshold."""
+    """The share of the negative images whose risk is below the threshold.
+
+    TN / (TN + FP). It is undefined if no image is negative.
+    """
     return true_negatives / negatives
+
+
+class Counts(NamedTuple):
+    """The numbers of true and false positives, and of false and true negatives. Each has R values."""
+
+    tp: Floats
+    fp: Floats
+    fn: Floats
+    tn: Floats
+
+
+def _outcomes(sample: RiskSample) -> Flags:
+    """N×4: which of the `Counts` each image adds to."""
+    kinds = (_true_positives, _false_positives, _false_negatives, _true_negatives)
+    return np.column_stack([is_of_kind(sample) for is_of_kind in kinds])
+
+
+@dataclass(frozen=True)
+class Decisions(Details):
+    """How often one decision, to flag an image or to clear it, is made rightly and wrongly.
+
+    A rate times its weight is a share of all the patients. At the test set's own prevalence, the rates are
+    such shares already, and the weights are 1. If restated, each rate is a share of one true class, and its
+    weight is how common that class is.
+
+    Attributes:
+        right_rate: R values. If restated, the sensitivity of flagging, or the specificity of clearing.
+        wrong_rate: R values.
+        is_flagging: whether the decision is to flag.
+        is_restated: whether the weights are those of another prevalence.
+    """
+
+    right_rate: Floats
+    wrong_rate: Floats
+    is_flagging: bool
+    is_restated: bool = False
+    right_weight: float = 1.0
+    wrong_weight: float = 1.0
+
+    @property
+    def right(self) -> Floats:
+        """R: the share of all the patients who get this decision rightly."""
+        return self.right_rate * self.right_weight
+
+    @property
+    def wrong(self) -> Floats:
+        """R: the share of all the patients who get this decision wrongly."""
+        return self.wrong_rate * self.wrong_weight
+
+
+def _flagging(outcomes: Floats, prevalence: float | None) -> Decisions:
+    """The true and the false positives, from R×4 `Counts`."""
+    counts, n_images = Counts(*outcomes.T), outcomes.sum(axis=1)
+    if not prevalence:
+        return Decisions(counts.tp / n_images, counts.fp / n_images, is_flagging=True)
+    return Decisions(
+        right_rate=counts.tp / (counts.tp + counts.fn),
+        right_weight=prevalence,
+        wrong_rate=counts.fp / (counts.fp + counts.tn),
+        wrong_weight=1 - prevalence,
+        is_flagging=True,
+        is_restated=True,
+    )
+
+
+def _clearing(outcomes: Floats, prevalence: float | None) -> Decisions:
+    """The true and the false negatives, from R×4 `Counts`."""
+    counts, n_images = Counts(*outcomes.T), outcomes.sum(axis=1)
+    if not prevalence:
+        return Decisions(counts.tn / n_images, counts.fn / n_images, is_flagging=False)
+    return Decisions(
+        right_rate=counts.tn / (counts.tn + counts.fp),
+        right_weight=1 - prevalence,
+        wrong_rate=counts.fn / (counts.fn + counts.tp),
+        wrong_weight=prevalence,
+        is_flagging=False,
+        is_restated=True,
+    )
+
+
+class _Bounded(NamedTuple):
+    """A value with its confidence interval."""
+
+    value: float
+    bounds: Interval
+
+    def log(self) -> "_Bounded":
+        low, high = self.bounds
+        return _Bounded(np.log(self.value), (np.log(low), np.log(high)))
+
+
+def _right_and_wrong(figure: Resampled) -> tuple[_Bounded, _Bounded] | None:
+    """`right` and `wrong` of a figure's `Decisions`, with their exact bounds; None if either has none."""
+    decisions = figure.details
+    assert isinstance(decisions, Decisions)
+    right_groups = wrong_groups = figure.groups
+    if decisions.is_restated and len(figure.class_groups) == 2:  # then each rate is of one class alone
+        negatives, positives = figure.class_groups
+        right_groups = positives if decisions.is_flagging else negatives
+        wrong_groups = negatives if decisions.is_flagging else positives
+    right = _weighted_rate(decisions.right_rate, right_groups, decisions.right_weight)
+    wrong = _weighted_rate(decisions.wrong_rate, wrong_groups, decisions.wrong_weight)
+    return (right, wrong) if right and wrong else None
+
+
+def _weighted_rate(rates: Floats, n_groups: int, weight: float) -> _Bounded | None:
+    rate = Resampled(rates, n_groups, SHARE)
+    bounds = rate.interval()
+    if bounds is None:
+        return None
+    low, high = bounds
+    return _Bounded(weight * rate.value, (weight * low, weight * high))
+
+
+def _bounds_of_predictive_value(figure: Resampled) -> Interval | None:
+    """The confidence interval of PPV or NPV.
+
+    At the test set's own prevalence, a predictive value is a plain share, and gets the exact bounds of one.
+    If restated, its odds are right / wrong. Those two come from different classes, and so are independent:
+    their exact bounds are joined by MOVER, on the scale of logarithms.
+    """
+    assert isinstance(figure.details, Decisions)
+    if not figure.details.is_restated:
+        return SHARE.bounds(figure)
+    parts = _right_and_wrong(figure)
+    if parts is None:
+        return None
+    right, wrong = parts
+    if right.value and wrong.value:
+        low, high = expit(bounds_of_difference(right.log(), wrong.log()))
+    else:  # 0 has no logarithm, so each end takes the extremes of both
+        (right_low, right_high), (wrong_low, wrong_high) = right.bounds, wrong.bounds
+        low, high = right_low / (right_low + wrong_high), right_high / (right_high + wrong_low)
+    return float(min(low, figure.value)), float(max(high, figure.value))
+
+
+def _groups_with_decision(sample: RiskSample, *, flagged: bool) -> Indices:
+    """The groups that a predictive value rests on: those with that decision or, if restated, both classes."""
+    if sample.prevalence:
+        return sample.groups_by_class
+    has_decision = sample.flagged == flagged
+    return count_groups_by_column(sample.groups, has_decision[:, None])
 
 
 @operating_metric(
     "PPV",
     "positive predictive value",
     higher_is_better=True,
-    sums=[_outcomes, _prevalence, images],
-    interval=_predictive_rule(positive=True),
-    rests_on=partial(_flagged, flagged=True),
+    sums=[_outcomes],
+    settings=["prevalence"],
+    interval=IntervalRule(_bounds_of_predictive_value, _flagging),
+    rests_on=partial(_groups_with_decision, flagged=True),
 )
-def ppv(outcomes: Floats, prevalence: Floats, count: Floats) -> Floats:
-    """The share of the flagged images that are positive."""
-    return _share_that_is_right(_parts(outcomes, prevalence, count, positive=True))
+def ppv(outcomes: Floats, prevalence: float | None) -> Floats:
+    """The share of the flagged images that are positive.
+
+    TP / (TP + FP). It is undefined if no image is flagged.
+
+    Args:
+        outcomes: R×4, the numbers of TP, FP, FN and TN.
+        prevalence: the share of positives to restate it for; None keeps the test set's.
+
+    Example:
+        With a sensitivity and a specificity of 0.9, where half are ill, and where one in a hundred is:
+
+        >>> outcomes = np.array([[90, 10, 10, 90]])
+        >>> ppv(outcomes, prevalence=None).tolist(), ppv(outcomes, prevalence=0.01).round(3).tolist()
+        ([0.9], [0.083])
+    """
+    flagged = _flagging(outcomes, prevalence)
+    return flagged.right / (flagged.right + flagged.wrong)
 
 
 @operating_metric(
     "NPV",
     "negative predictive value",
     higher_is_better=True,
-    sums=[_outcomes, _prevalence, images],
-    interval=_predictive_rule(positive=False),
-    rests_on=partial(_flagged, flagged=False),
+    sums=[_outcomes],
+    settings=["prevalence"],
+    interval=IntervalRule(_bounds_of_predictive_value, _clearing),
+    rests_on=partial(_groups_with_decision, flagged=False),
 )
-def npv(outcomes: Floats, prevalence: Floats, count: Floats) -> Floats:
-    """The share of the images that are not flagged that are negative."""
-    return _share_that_is_right(_parts(outcomes, prevalence, count, positive=False))
+def npv(outcomes: Floats, prevalence: float | None) -> Floats:
+    """The share of the images that are not flagged that are negative.
+
+    TN / (TN + FN). It is undefined if every image is flagged. The arguments are those of `ppv`.
+    """
+    cleared = _clearing(outcomes, prevalence)
+    return cleared.right / (cleared.right + cleared.wrong)
 
 
-def _parts_of_benefit(outcomes: Floats, prevalence: Floats, count: Floats, odds: Floats) -> list[Floats]:
-    right, wrong, right_weight, wrong_weight = _parts(outcomes, prevalence, count, positive=True)
-    return [right, wrong, right_weight, wrong_weight * odds / count]
+def _flagging_at_a_price(outcomes: Floats, prevalence: float | None, threshold: float) -> Decisions:
+    """The true and the false positives, with the false ones weighted by what each costs in true ones."""
+    flagged = _flagging(outcomes, prevalence)
+    price = threshold / (1 - threshold) if threshold < 1 else np.nan
+    return replace(flagged, wrong_weight=flagged.wrong_weight * price)
 
 
-def _bounds_of_benefit(resampled: Resampled) -> Interval | None:
-    if (parts := _shares_with_bounds(resampled, True)) is None:
+def _bounds_of_benefit(figure: Resampled) -> Interval | None:
+    """The confidence interval of net benefit: the exact bounds of its gain and its harm, joined by MOVER."""
+    parts = _right_and_wrong(figure)
+    if parts is None:
         return None
-    shift = float(resampled.values[0]) - (parts[0][0] - parts[1][0])  # not 0 in a mean over thresholds
-    low, high = bounds_of_difference(*parts)
-    return low + shift, high + shift
+    gain, harm = parts
+    low, high = bounds_of_difference(gain, harm)
+    # Over seeds with different thresholds, the mean harm is not quite the mean rate times the mean price.
+    shift = figure.value - (gain.value - harm.value)
+    return float(low + shift), float(high + shift)
 
 
 @operating_metric(
     "Benefit",
     "net benefit",
     higher_is_better=True,
-    range=(None, 1),
-    sums=[_outcomes, _prevalence, images, _odds],
-    interval=IntervalRule(_bounds_of_benefit, _parts_of_benefit),
-    rests_on=both_classes,
     explanation="True positives per image, less the false ones at the price that the threshold implies.",
+    range=(None, 1),
+    sums=[_outcomes],
+    settings=["prevalence", "threshold"],
+    interval=IntervalRule(_bounds_of_benefit, _flagging_at_a_price),
+    rests_on=groups_by_class,
 )
-def net_benefit(outcomes: Floats, prevalence: Floats, count: Floats, odds: Floats) -> Floats:
-    """TP/n − FP/n · t/(1 − t), at the threshold t. Undefined at a threshold of 1."""
-    right, wrong, right_weight, wrong_weight = _parts_of_benefit(outcomes, prevalence, count, odds)
-    return right * right_weight - wrong * wrong_weight
+def net_benefit(outcomes: Floats, prevalence: float | None, threshold: float) -> Floats:
+    """TP/n − FP/n × t/(1 − t), at the threshold t. It is undefined at a threshold of 1.
+
+    Example:
+        To act at a risk of 0.2 is to accept four false positives for one true one.
+
+        >>> net_benefit(np.array([[20, 40, 5, 35]]), prevalence=None, threshold=0.2).tolist()
+        [0.1]
+    """
+    flagged = _flagging_at_a_price(outcomes, prevalence, threshold)
+    return flagged.right - flagged.wrong

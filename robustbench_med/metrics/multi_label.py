@@ -1,27 +1,48 @@
-"""The metrics of images that each have any number of findings: per finding, and as means over them."""
+"""The metrics of images that each have any number of findings.
 
-from collections.abc import Callable
+Each finding is a binary problem of its own: present or absent, on the images where its label is known. So no
+metric is defined anew here. `lift` takes a binary metric, and declares it for each finding and as their mean.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cache, cached_property, partial
+from itertools import compress
 
 import numpy as np
 
 from robustbench_med.core.arrays import Flags, Floats, Indices
-from robustbench_med.metrics.classification import mean_of_defined
-from robustbench_med.metrics.confidence import OF_GAPS, equal_width_bins
-from robustbench_med.metrics.registry import metric
-from robustbench_med.metrics.risks import precision_by_image
-from robustbench_med.metrics.sample import RiskSample
-from robustbench_med.stats.intervals import RARE_LARGE_ERRORS
+from robustbench_med.metrics import confidence, risks  # noqa: F401 (they declare binary metrics)
+from robustbench_med.metrics.classification import groups_by_class, mean_of_defined, recall
+from robustbench_med.metrics.registry import Metric, Statistic, metric, metric_named
+from robustbench_med.metrics.sample import RiskSample, count_groups_by_column, placement_values
+from robustbench_med.stats.intervals import RARE_LARGE_ERRORS, Details
 
 UNKNOWN = -1  # as a label
-_EPSILON = float(np.finfo(np.float64).eps)
+_JUST_ABOVE_HALF = float(np.nextafter(0.5, 1))  # a finding is predicted above 0.5, and not at it
+
+
+class _OneFinding(RiskSample):
+    """One finding against its absence."""
+
+    @cached_property
+    def placements(self) -> Floats:
+        """N×2: both by the risk itself, since 1 − risk would round the smallest risks to a tie."""
+        by_risk = placement_values(self.risk, self.positive)
+        return np.column_stack([by_risk, by_risk])
 
 
 @dataclass(frozen=True)
 class FindingsSample:
-    """N rows of the probabilities of C findings, and their labels: 1, 0 or `UNKNOWN`."""
+    """One model's predictions for N images that each have any of C findings.
+
+    Attributes:
+        probabilities: N×C, of each finding's being present. A row need not sum to 1.
+        labels: N×C of 1 for present, 0 for absent, or `UNKNOWN`.
+        classes: the names of the C findings.
+        groups: N, each image's patient, numbered from 0.
+        bins: the number of bins of the calibration errors.
+    """
 
     probabilities: Floats
     labels: Indices
@@ -31,171 +52,150 @@ class FindingsSample:
 
     @cached_property
     def known(self) -> Flags:
+        """N×C: whether each label is known."""
         return np.asarray(self.labels != UNKNOWN)
 
     @cached_property
     def groups_by_class(self) -> Indices:
-        """For each finding, the groups that have it or, if they are fewer, those that do not."""
-        return np.array(
-            [min(len(np.unique(self.groups[column == side])) for side in (0, 1)) for column in self.labels.T]
-        )
-
-    def by_finding(self, statistic: Callable[[RiskSample], Any]) -> Floats:
-        """N×C: a statistic of each finding against its absence; 0 where the label is unknown."""
-        values = np.zeros(self.labels.shape)
-        for index, known in enumerate(self.known.T):
-            risks, labels = self.probabilities[known, index], self.labels[known, index]
-            if len(risks):
-                own = RiskSample(
-                    np.column_stack([1 - risks, risks]), labels, ("0", "1"), self.groups[known], self.bins
-                )
-                values[known, index] = statistic(own)
-        return values
+        """C: the groups that have each finding or, if they are fewer, those that do not."""
+        with_finding = count_groups_by_column(self.groups, self.labels == 1)
+        without_finding = count_groups_by_column(self.groups, self.labels == 0)
+        return np.asarray(np.minimum(with_finding, without_finding))
 
     @cached_property
-    def placements(self) -> Floats:
-        return self.by_finding(lambda own: own.placements[:, 1])
+    def binary_samples(self) -> list[RiskSample]:
+        """For each finding, the images where its label is known, as a sample of two classes."""
+        samples: list[RiskSample] = []
+        for risk, labels, known in zip(self.probabilities.T, self.labels.T, self.known.T, strict=True):
+            samples.append(
+                _OneFinding(
+                    probabilities=np.column_stack([1 - risk[known], risk[known]]),
+                    labels=labels[known],
+                    classes=("absent", "present"),
+                    groups=self.groups[known],
+                    bins=self.bins,
+                    threshold=_JUST_ABOVE_HALF,
+                )
+            )
+        return samples
 
 
-def _present(sample: FindingsSample) -> Flags:
-    return np.asarray(sample.labels == 1)
+@cache  # so that metrics which share a statistic still share it, and it is computed once
+def _for_each_finding(statistic: Statistic) -> Statistic:
+    """Make a binary statistic of shape N×… one of shape N×C×…, which is 0 where the label is unknown."""
+
+    def lifted(sample: FindingsSample) -> Floats:
+        by_finding = [np.asarray(statistic(binary)) for binary in sample.binary_samples]
+        values = np.zeros(sample.labels.shape + by_finding[0].shape[1:])
+        for finding, of_known_images in enumerate(by_finding):
+            values[sample.known[:, finding], finding] = of_known_images
+        return values
+
+    return lifted
 
 
-def _absent(sample: FindingsSample) -> Flags:
-    return np.asarray(sample.labels == 0)
+def _split_by_finding(sums: Sequence[Floats]) -> Iterator[list[Floats]]:
+    """From sums of shape R×C×…, each finding's own, of shape R×…, as the binary metric takes them."""
+    for finding in range(sums[0].shape[1]):
+        yield [of_all[:, finding] for of_all in sums]
 
 
-def _known(sample: FindingsSample) -> Flags:
-    return sample.known
+def lift(
+    binary: Metric,
+    explanation: str,
+    *,
+    tolerance: float | None = None,
+    per_finding: bool = False,
+    tolerance_per_finding: float | None = None,
+) -> None:
+    """Declare a binary metric for multi-label data, as its mean over the findings where it is defined.
 
+    Args:
+        binary: a metric of a `RiskSample`. It must be a function of sums alone.
+        explanation: what it measures of one finding, for the readers of a report.
+        tolerance: the worsening of the mean that the gate allows by default.
+        per_finding: also declare `<name>_<finding>`, with each finding's own value.
+        tolerance_per_finding: the worsening of those that the gate allows by default.
+    """
+    rule = binary.interval
 
-def _groups(sample: FindingsSample) -> Indices:
-    return sample.groups_by_class
+    def by_finding(*sums: Floats) -> Floats:
+        return np.column_stack([binary.function(*of_finding) for of_finding in _split_by_finding(sums)])
 
+    def mean(*sums: Floats) -> Floats:
+        return mean_of_defined(by_finding(*sums))
 
-def _gap_by_bin(sample: FindingsSample) -> Floats:
-    """N×C×bins."""
-    gaps = (sample.labels - sample.probabilities) * sample.known
-    return np.asarray(
-        gaps[..., None]
-        * (equal_width_bins(sample.probabilities, sample.bins)[..., None] == np.arange(sample.bins))
+    def details_by_finding(*sums: Floats) -> list[Details]:
+        assert rule.details is not None
+        return [rule.details(*of_finding) for of_finding in _split_by_finding(sums)]
+
+    def details_of_mean(*sums: Floats) -> Details:
+        details = details_by_finding(*sums)
+        is_defined = ~np.isnan(by_finding(*sums)[0])
+        return Details.mean(list(compress(details, is_defined)) or details)
+
+    declare = partial(
+        metric,
+        binary.title,
+        binary.words,
+        higher_is_better=binary.higher_is_better,
+        tasks=["multi-label"],
+        name=binary.name,
+        range=binary.range,
+        ideal=binary.ideal,
+        sums=[_for_each_finding(statistic) for statistic in binary.sums],
+        rests_on=groups_by_class if binary.rests_on else None,
     )
+    declare(
+        explanation=f"{explanation} This is the mean over the findings.",
+        tolerance=tolerance,
+        interval=replace(rule, details=details_of_mean if rule.details else None),
+        mean_of=by_finding,
+    )(mean)
+    if per_finding:
+        declare(
+            explanation=explanation,
+            tolerance=tolerance_per_finding,
+            interval=replace(rule, details=details_by_finding if rule.details else None),
+            per_class=True,
+        )(by_finding)
 
 
-def _errors_of_each(gaps: Floats, count: Floats) -> list[Floats]:
-    """The further rows of `OF_GAPS`, with a column for each finding."""
-    own = [OF_GAPS.further_rows(gaps[:, index], count[:, index].clip(1)) for index in range(count.shape[1])]
-    return list(np.moveaxis(np.array(own), 0, -1))
+def _binary(name: str) -> Metric:
+    return metric_named("operating-point", name)
 
 
-def _errors_of_mean(gaps: Floats, count: Floats) -> list[Floats]:
-    return [row[:, count[0] > 0].mean(axis=1) for row in _errors_of_each(gaps, count)]
+def _mean_of_both_recalls(true_positives: Floats, n_labelled: Floats) -> Floats:
+    """Balanced accuracy as MedMNIST-C has it: undefined unless a finding is both present and absent."""
+    return np.asarray(recall(true_positives, n_labelled).mean(axis=1))
 
 
-_metric = partial(metric, tasks=["multi-label"], interval=RARE_LARGE_ERRORS, rests_on=_groups)
-_auroc = partial(
-    _metric,
-    "AUROC",
-    "area under the ROC curve",
-    name="auroc",
-    higher_is_better=True,
-    sums=[lambda s: s.placements * _present(s), lambda s: s.placements * _absent(s), _present, _absent],
+lift(
+    _binary("auroc"),
+    "How well the images with a finding are ranked above those without: 1 is perfect, and 0.5 is guessing.",
+    tolerance=0.01,
+    per_finding=True,
+    tolerance_per_finding=0.03,
 )
-_average_precision = partial(
-    _metric,
-    "AP",
-    "average precision",
-    name="average_precision",
-    higher_is_better=True,
-    sums=[lambda sample: sample.by_finding(precision_by_image), _known],
+lift(
+    _binary("average_precision"),
+    "A finding's mean precision over all thresholds. Guessing gets the share of images that have it.",
+    per_finding=True,
 )
-_ece = partial(
-    _metric,
-    "ECE",
-    "expected calibration error",
-    name="ece",
-    higher_is_better=False,
-    sums=[_gap_by_bin, _known],
-    rests_on=None,
+lift(
+    _binary("ece"),
+    "How far a finding's probability is from how often it is present, on average. 0 is honest.",
+    tolerance=0.01,
+    per_finding=True,
 )
-
-
-@_auroc(per_class=True, tolerance=0.03)
-def auroc_of_finding(of_present: Floats, of_absent: Floats, present: Floats, absent: Floats) -> Floats:
-    """For each finding, the area under its ROC curve. The resamples are linearised, as in DeLong's method."""
-    others = of_absent / absent
-    return np.asarray(of_present / present + (others - others[0])).clip(0, 1)
-
-
-@_auroc(mean_of=auroc_of_finding, tolerance=0.01)
-def mean_auroc(*sums: Floats) -> Floats:
-    """The mean AUROC of the findings that are both present and absent in the labels."""
-    return mean_of_defined(auroc_of_finding(*sums))
-
-
-@_average_precision(per_class=True)
-def average_precision_of_finding(total: Floats, count: Floats) -> Floats:
-    """For each finding, scikit-learn's average precision. Undefined if no image has it."""
-    return (total / count).clip(0, 1)
-
-
-@_average_precision(mean_of=average_precision_of_finding)
-def mean_average_precision(total: Floats, count: Floats) -> Floats:
-    """The mean average precision of the findings that any image has."""
-    return mean_of_defined(average_precision_of_finding(total, count))
-
-
-@_ece(per_class=True, interval=replace(OF_GAPS, further_rows=_errors_of_each))
-def ece_of_finding(gaps: Floats, count: Floats) -> Floats:
-    """For each finding, the ECE of its probability."""
-    return np.asarray(np.abs(gaps).sum(axis=2) / count)
-
-
-@_ece(interval=replace(OF_GAPS, further_rows=_errors_of_mean), tolerance=0.01)
-def mean_ece(gaps: Floats, count: Floats) -> Floats:
-    """The mean of the findings' ECEs."""
-    return mean_of_defined(ece_of_finding(gaps, count))
-
-
-def _balanced_accuracy_of_finding(found: Floats, cleared: Floats, present: Floats, absent: Floats) -> Floats:
-    return (found / present + cleared / absent) / 2
-
-
-@_metric(
-    "BalAcc",
-    "balanced accuracy",
-    name="balanced_accuracy",
-    higher_is_better=True,
-    sums=[
-        lambda s: _present(s) & (s.probabilities > 0.5),
-        lambda s: _absent(s) & (s.probabilities <= 0.5),
-        _present,
-        _absent,
-    ],
-    mean_of=_balanced_accuracy_of_finding,
-    explanation="The mean of sensitivity and specificity for probabilities above 0.5, averaged over the "
-    "findings.",
+lift(
+    _binary("balanced_accuracy").model_copy(
+        update={"function": _mean_of_both_recalls, "interval": RARE_LARGE_ERRORS}
+    ),
+    "The mean of a finding's sensitivity and specificity, where a probability above 0.5 predicts it.",
 )
-def mean_balanced_accuracy(found: Floats, cleared: Floats, present: Floats, absent: Floats) -> Floats:
-    """The findings' mean balanced accuracy, as MedMNIST-C's BE has it at a threshold of 0.5."""
-    return mean_of_defined(_balanced_accuracy_of_finding(found, cleared, present, absent))
-
-
-def _log_loss(sample: FindingsSample) -> Floats:
-    of_label = np.where(_present(sample), sample.probabilities, 1 - sample.probabilities)
-    return np.asarray(np.abs(np.log(of_label.clip(_EPSILON, 1))) * sample.known)
-
-
-@_metric(
-    "NLL",
-    "negative log-likelihood",
-    name="nll",
-    higher_is_better=False,
-    range=(0, None),
-    sums=[_log_loss, _known],
-    rests_on=None,
+lift(
+    _binary("nll"),
+    "How surprised the model is by a finding's presence or absence. Confident mistakes cost the most.",
     tolerance=0.02,
 )
-def mean_nll(total: Floats, count: Floats) -> Floats:
-    """The mean of the findings' binary log losses."""
-    return mean_of_defined(total / count)

@@ -1,25 +1,38 @@
-"""How a metric is declared, and the registry of those that are."""
+"""How a metric is declared, and how it is found again by its task and its name.
+
+Most metrics are a function of sums over images: accuracy is the sum of "is right" over the sum of 1. The
+bootstrap resamples those sums, so such a metric gets its confidence interval, its paired test and its place
+in the gate from this declaration alone:
+
+    def doubts(sample):
+        return 1 - sample.confidence
+
+    @metric("Doubt", "mean doubt", higher_is_better=False, sums=[doubts, images])
+    def doubt(total_doubt, n_images):
+        "One less the mean confidence."
+        return total_doubt / n_images
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from numpy.typing import ArrayLike
 
-from robustbench_med.core.errors import unknown
+from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.core.storage import Record
 from robustbench_med.stats.intervals import UNEQUAL_ERRORS, IntervalRule, Range
 
-# A task's sample → a number, or a row of numbers, for each image.
+# Takes a task's sample, and gives a number or an array for each image.
 Statistic = Callable[[Any], ArrayLike]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class MetricInfo(Record):
-    """All that a reader of results needs to know of a metric."""
+    """All that a reader of results needs to know of a metric. It is saved with them."""
 
     name: str  # its JSON key
     title: str  # for the head of a column
-    words: str
+    words: str  # for a sentence
     higher_is_better: bool
     range: Range
     has_interval: bool
@@ -27,32 +40,36 @@ class MetricInfo(Record):
     tolerance: float | None = None  # if set, the gate watches the metric unasked
     floor_key: str | None = None  # the JSON key of what a perfect model would score on so few images
     family: str | None = None  # `recall` for `recall_mel`
-    class_name: str | None = None
+    class_name: str | None = None  # `mel` for `recall_mel`
 
     @property
     def heading(self) -> str:
-        """The title, with an arrow that points the better way."""
+        """The title, with its arrow."""
         return f"{self.title} {self.arrow}"
 
     @property
     def arrow(self) -> str:
-        return f"→ {self.ideal:g}" if self.ideal is not None else "↑" if self.higher_is_better else "↓"
-
-    def badness(self, value: float) -> float:
-        """A number by which values are ranked: the least is the best."""
-        return self.worse_sign * value if self.ideal is None else abs(value - self.ideal)
+        """An arrow that points the better way, or to the ideal value."""
+        if self.ideal is not None:
+            return f"→ {self.ideal:g}"
+        return "↑" if self.higher_is_better else "↓"
 
     @property
     def worse_sign(self) -> int:
         """The sign of a change for the worse."""
         return -1 if self.higher_is_better else 1
 
+    def badness(self, value: float) -> float:
+        """A number by which the metric's values are ranked: the least is the best."""
+        return self.worse_sign * value if self.ideal is None else abs(value - self.ideal)
+
 
 class Metric(MetricInfo):
-    """A metric's declaration. See `metric` for the fields."""
+    """A metric's whole declaration, with how it is computed. `metric` explains the fields."""
 
     function: Callable[..., Any]
     sums: tuple[Statistic, ...]
+    settings: tuple[str, ...]
     interval: IntervalRule
     per_class: bool
     rests_on: Callable[[Any], Any] | None
@@ -60,32 +77,39 @@ class Metric(MetricInfo):
     worst_case: Callable[[Any], Any] | None
     floor: Callable[[Any], float] | None
     tasks: tuple[str, ...]
-    explanation: str = ""
-
-    @property
-    def meaning(self) -> str:
-        """What the metric measures, for a reader who is new to it."""
-        return self.explanation or (self.function.__doc__ or "").strip().partition("\n")[0]
+    meaning: str  # what it measures, for a reader who is new to it
 
     def for_classes(self, classes: Sequence[str]) -> list["Metric"]:
-        """The metric of each class or, if it is not one per class, just itself."""
+        """The metric of each class or, if it is not one per class, just itself.
+
+        Example:
+            >>> recalls = metric_named("classification", "recall").for_classes(["mel", "nv"])
+            >>> [recall.name for recall in recalls]
+            ['recall_mel', 'recall_nv']
+        """
         if not self.per_class:
             return [self]
-        return [
-            self.model_copy(
-                update={
-                    "name": f"{self.name}_{name}",
-                    "title": f"{self.title} {name}",
-                    "words": f"{self.words} of {name}",
-                    "family": self.name,
-                    "class_name": name,
-                }
-            )
-            for name in classes
-        ]
+        return [self._of_class(class_name) for class_name in classes]
+
+    def _of_class(self, class_name: str) -> "Metric":
+        return self.model_copy(
+            update={
+                "name": f"{self.name}_{class_name}",
+                "title": f"{self.title} {class_name}",
+                "words": f"{self.words} of {class_name}",
+                "family": self.name,
+                "class_name": class_name,
+            }
+        )
 
 
-METRICS: dict[str, Metric] = {}  # by their functions' names, which are the keys of most
+class _Key(NamedTuple):
+    task: str
+    name: str
+    per_class: bool  # a task may have both `dice` and `dice_<class>`
+
+
+_METRICS: dict[_Key, Metric] = {}
 
 
 def metric(
@@ -93,80 +117,147 @@ def metric(
     words: str,
     *,
     higher_is_better: bool,
+    tasks: Sequence[str] = ("classification", "operating-point"),
+    name: str | None = None,
+    explanation: str = "",
     range: Range = (0, 1),
+    ideal: float | None = None,
+    tolerance: float | None = None,
     sums: Sequence[Statistic] = (),
-    interval: IntervalRule = UNEQUAL_ERRORS,
+    settings: Sequence[str] = (),
     per_class: bool = False,
+    interval: IntervalRule = UNEQUAL_ERRORS,
     rests_on: Callable[[Any], ArrayLike] | None = None,
     mean_of: Callable[..., Any] | None = None,
     worst_case: Callable[[Any], ArrayLike] | None = None,
     floor: Callable[[Any], float] | None = None,
-    tolerance: float | None = None,
-    tasks: Sequence[str] = ("classification", "operating-point"),
-    ideal: float | None = None,
-    explanation: str = "",
-    name: str | None = None,
 ) -> Callable[[F], F]:
-    """Declare a metric under its function's name, which is also its JSON key.
+    """A decorator that declares a function as a metric. The function itself is left as it is.
 
     Args:
+        title: a short name, for the head of a column.
+        words: the name in full, for a sentence.
+        higher_is_better: which way a model improves.
+        tasks: the names of the tasks that have this metric.
+        name: its key in results and options. By default it is the function's name.
+        explanation: its meaning, for the readers of a report. By default it is the docstring's first line.
         range: its least and greatest possible values, which shape its interval. None is unbounded.
-        sums: statistics of single images. The function gets the sum of each over the images, with a row for
-            the test set and one for each resample, and returns a value per row; NaN is undefined. That gives
-            the metric an interval, a paired test and a gate tolerance. Without `sums`, the function gets the
-            sample and returns one number.
-        per_class: the function returns a column per class, and the keys are `<name>_<class>`.
-        rests_on: for a metric of each class, or a mean over classes, the number of groups of each class.
-            A class with too few gets no interval, and nor does a mean over it.
-        mean_of: for a mean over classes, the function of the same sums that gives each class's value.
-        worst_case: how far the value would worsen if one more lesion or patient were wholly missed. Its
-            interval then allows for such misses, even in a test set that has none.
-        floor: what a perfect model would score on this sample, where that is not the end of the range.
-        tolerance: the worsening that the gate allows by default. Without one it is watched only if asked.
         ideal: its best value, if it can be too high and too low. The gate watches the distance from it.
-        explanation: for a report's readers, where the first line of the docstring is too technical.
-        name: its key, if another task has a metric of that name, or it is both per class and a mean.
+        tolerance: the worsening that the gate allows by default. Without one it is watched only if asked.
+        sums: statistics of single images. The function gets one argument for each: its sum over the images,
+            with R rows, for the test set and its resamples. It returns R values, of which NaN is undefined.
+            Without `sums`, the function gets the sample and returns one number, which has no interval.
+        settings: attributes of the sample, such as `threshold`, that the function also gets, by keyword.
+        per_class: the function returns R×C values, and their keys are `<name>_<class>`.
+        interval: the rule that turns its resamples into a confidence interval.
+        rests_on: for a metric of each class, or a mean over classes, gives the number of groups of each
+            class. A class with too few gets no interval, and nor does a mean over it.
+        mean_of: for a mean over classes, the function of the same sums that gives each class's value.
+        worst_case: gives how far the value would worsen if one more lesion or patient were wholly missed.
+            The interval then allows for such misses, even in a test set that has none.
+        floor: gives what a perfect model would score on this sample, where that is not the end of the range.
     """
 
-    def register(function: F) -> F:
+    def declare(function: F) -> F:
         key = name or function.__name__
-        METRICS[function.__name__] = Metric(
-            name=key,
-            title=title,
-            words=words,
-            higher_is_better=higher_is_better,
-            range=range,
-            has_interval=bool(sums),
-            tolerance=tolerance,
-            floor_key=f"{key}_floor" if floor else None,
-            function=function,
-            sums=tuple(sums),
-            interval=interval,
-            per_class=per_class,
-            rests_on=rests_on,
-            mean_of=mean_of,
-            worst_case=worst_case,
-            floor=floor,
-            tasks=tuple(tasks),
-            explanation=explanation,
-            ideal=ideal,
+        summary = (function.__doc__ or "").strip().partition("\n")[0]
+        register(
+            Metric(
+                name=key,
+                title=title,
+                words=words,
+                higher_is_better=higher_is_better,
+                range=range,
+                has_interval=bool(sums),
+                ideal=ideal,
+                tolerance=tolerance,
+                floor_key=f"{key}_floor" if floor else None,
+                function=function,
+                sums=tuple(sums),
+                settings=tuple(settings),
+                interval=interval,
+                per_class=per_class,
+                rests_on=rests_on,
+                mean_of=mean_of,
+                worst_case=worst_case,
+                floor=floor,
+                tasks=tuple(tasks),
+                meaning=explanation or summary,
+            )
         )
         return function
 
-    return register
+    return declare
+
+
+def register(declared: Metric) -> None:
+    """Add a metric to each of its tasks. A name that is taken is an error, so no figure changes meaning."""
+    keys = [_Key(task, declared.name, declared.per_class) for task in declared.tasks]
+    for key in keys:
+        if key in _METRICS:
+            raise InputError(f"The task {key.task} has a metric '{key.name}' already. Choose another name.")
+    _METRICS.update(dict.fromkeys(keys, declared))
 
 
 def declared_for(task: str) -> list[Metric]:
-    """A task's metrics in the order of their keys: those of each class come last."""
-    return sorted((each for each in METRICS.values() if task in each.tasks), key=lambda each: each.per_class)
+    """A task's metrics in the order of their declaration, but with those of each class last."""
+    of_task = [declared for key, declared in _METRICS.items() if key.task == task]
+    return sorted(of_task, key=lambda declared: declared.per_class)
+
+
+def all_metrics() -> list[Metric]:
+    """The metrics of all the tasks. One that several tasks share comes once."""
+    return [declared for key, declared in _METRICS.items() if key.task == declared.tasks[0]]
+
+
+def metric_names() -> list[str]:
+    """Every name that any task has a metric of, each once. `recall` stands for `recall_<class>`."""
+    return list(dict.fromkeys(key.name for key in _METRICS))
+
+
+def is_metric_key(key: str) -> bool:
+    """Whether some task could have this key, for a check before the task and its classes are known.
+
+    Example:
+        >>> is_metric_key("dice"), is_metric_key("recall_mel"), is_metric_key("kappa_mel")
+        (True, True, False)
+    """
+    families = tuple(f"{declared.name}_" for declared in all_metrics() if declared.per_class)
+    return key in metric_names() or key.startswith(families)
+
+
+def metric_named(task: str, name: str) -> Metric:
+    """A task's metric of this name. Where there is both a mean and one of each class, it is the mean.
+
+    Example:
+        >>> metric_named("segmentation", "nll").meaning
+        "The mean of −ln p(label) over all the images' pixels."
+    """
+    of_task = declared_for(task)
+    for declared in of_task:
+        if declared.name == name:
+            return declared
+    raise unknown(f"metric of {task}", name, dict.fromkeys(declared.name for declared in of_task))
+
+
+def meaning_of(task: str, info: MetricInfo) -> str:
+    """What a metric in a task's results measures. It is empty for one that is not declared here."""
+    declared = _METRICS.get(_Key(task, info.family or info.name, per_class=info.family is not None))
+    return declared.meaning if declared else ""
 
 
 def metrics_named(names: Iterable[str], known: Mapping[str, MetricInfo], kind: str) -> list[MetricInfo]:
-    """The known metrics that a user names. `recall` stands for that of every class, as it has no mean."""
+    """Pick the metrics that a user names. `recall`, which has no mean, stands for that of every class.
+
+    Args:
+        names: as the user gave them.
+        known: the metrics to pick from, by key.
+        kind: what an error calls an unknown name, such as "metric".
+    """
     chosen: dict[str, MetricInfo] = {}
     for name in names:
-        family = {key: each for key, each in known.items() if each.family == name}
-        if not (matches := {name: known[name]} if name in known else family):
+        keys = [name] if name in known else [key for key, info in known.items() if info.family == name]
+        if not keys:
             raise unknown(kind, name, known)
-        chosen |= matches
+        chosen |= {key: known[key] for key in keys}
     return list(chosen.values())

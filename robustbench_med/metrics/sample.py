@@ -1,15 +1,16 @@
-"""The checked input of the classification metrics."""
+"""The input of the classification metrics: a test set's probabilities and labels, once they are checked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.core.classes import MAX_CLASSES, class_indices, sorted_classes
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.metrics.probabilities import improper_rows
 
 DEFAULT_BINS = 15
 MAX_BINS = 1000
@@ -17,113 +18,167 @@ MAX_BINS = 1000
 
 @dataclass(frozen=True)
 class Sample:
-    """N rows of probabilities over the C declared classes, and their labels as class indices."""
+    """One model's predictions for N images that each have one of C classes. `checked_sample` makes one.
+
+    Attributes:
+        probabilities: N×C.
+        labels: N, each image's true class as a column of `probabilities`.
+        classes: the names of the C columns. A class need not occur.
+        groups: N, each image's lesion or patient; see `group_numbers`.
+        bins: the number of bins of the calibration errors.
+    """
 
     probabilities: Floats
     labels: Indices
     classes: tuple[str, ...]
-    groups: Indices  # each image's lesion or patient, numbered from 0 in the order of their names
+    groups: Indices
     bins: int
 
     @cached_property
     def predicted(self) -> Indices:
-        """The most probable class. A tie goes to the first by name, wherever its column stands."""
-        by_name = np.array(class_indices(sorted_classes(self.classes), self.classes), dtype=np.int64)
-        return np.asarray(by_name[self.probabilities[:, by_name].argmax(axis=1)])
+        """N: the most probable class. A tie goes to the first by name, wherever its column stands."""
+        columns_by_name = np.array(class_indices(sorted_classes(self.classes), self.classes), dtype=np.int64)
+        return np.asarray(columns_by_name[self.probabilities[:, columns_by_name].argmax(axis=1)])
 
     @cached_property
     def confidence(self) -> Floats:
-        """The probability of the predicted class."""
+        """N: the probability of the predicted class."""
         return np.asarray(self.probabilities.max(axis=1))
 
     @cached_property
     def correct(self) -> Flags:
+        """N: whether the predicted class is the label."""
         return np.asarray(self.predicted == self.labels)
 
     @property
     def stated(self) -> Floats:
-        """The probability whose calibration is measured: that of the predicted class."""
+        """N: the probability whose calibration is measured, which here is the confidence."""
         return self.confidence
 
     @property
     def happened(self) -> Flags:
-        """Whether what `stated` is the probability of came true."""
+        """N: whether the event that `stated` is the probability of came true."""
         return self.correct
 
     @cached_property
     def one_hot(self) -> Flags:
-        """The labels as N×C flags."""
+        """N×C: whether each image has each class."""
         return np.asarray(self.labels[:, None] == np.arange(len(self.classes)))
 
     @cached_property
+    def placements(self) -> Floats:
+        """N×C: the `placement_values` of each class against the rest."""
+        columns = zip(self.probabilities.T, self.one_hot.T, strict=True)
+        return np.column_stack([placement_values(scores, has_class) for scores, has_class in columns])
+
+    @cached_property
     def groups_by_class(self) -> Indices:
-        """For each class, the number of groups that have an image of it."""
+        """C: the number of groups that have an image of each class."""
         return self.count_groups(np.ones(len(self.labels), bool))
 
     def count_groups(self, among: Flags) -> Indices:
-        """For each class, the number of groups that have an image of it among these images."""
-        width = len(self.classes)
-        return np.bincount(np.unique((self.groups * width + self.labels)[among]) % width, minlength=width)
-
-    @cached_property
-    def placements(self) -> Floats:
-        """N×C: for a class against the rest, the share of the other side that an image outranks rightly."""
-        shares = np.zeros(self.probabilities.shape)
-        for column, scores, member in zip(shares.T, self.probabilities.T, self.one_hot.T, strict=True):
-            for side, sign in ((member, 1), (~member, -1)):
-                ours, others = sign * scores[side], np.sort(sign * scores[~side])
-                outranked = others.searchsorted(ours) + others.searchsorted(ours, "right")  # a tie is half
-                column[side] = outranked / max(1, 2 * len(others))
-        return shares
+        """C: the number of groups that have an image of each class, among the images that N flags pick."""
+        n_classes = len(self.classes)
+        pairs = np.unique(self.groups[among] * n_classes + self.labels[among])  # one number for both
+        return np.bincount(pairs % n_classes, minlength=n_classes)
 
 
 @dataclass(frozen=True)
 class RiskSample(Sample):
-    """Two classes, of which the second is the positive one, and a threshold on its probability."""
+    """Two classes, of which the second is the positive one. Its probability is the risk.
+
+    Attributes:
+        threshold: an image is flagged as positive if its risk is at least this.
+        prevalence: the share of positives to restate PPV, NPV and net benefit for; None keeps the sample's.
+    """
 
     threshold: float = 0.5
-    prevalence: float | None = None  # to restate figures for, in place of the sample's own
+    prevalence: float | None = None
+
+    @cached_property
+    def risk(self) -> Floats:
+        """N: the probability of the positive class."""
+        return self.probabilities[:, 1].clip(0, 1)
+
+    @cached_property
+    def positive(self) -> Flags:
+        """N: whether the image truly is positive."""
+        return np.asarray(self.labels == 1)
+
+    @cached_property
+    def flagged(self) -> Flags:
+        """N: whether the risk is at or above the threshold."""
+        return self.risk >= self.threshold
 
     @cached_property
     def predicted(self) -> Indices:
-        """1 where the risk is at or above the threshold."""
-        return (self.stated >= self.threshold).astype(np.int64)
+        """N: 1 for a flagged image, else 0."""
+        return self.flagged.astype(np.int64)
 
     @cached_property
     def confidence(self) -> Floats:
-        return np.where(self.predicted, self.stated, 1 - self.stated)
+        """N: the probability of the predicted class, which at a threshold other than 0.5 may be the less."""
+        return np.where(self.flagged, self.risk, 1 - self.risk)
 
     @property
     def stated(self) -> Floats:
-        """The risk."""
-        return self.probabilities[:, 1].clip(0, 1)
+        """N: the probability whose calibration is measured, which here is the risk."""
+        return self.risk
 
     @property
     def happened(self) -> Flags:
-        return np.asarray(self.labels == 1)
+        """N: whether the image is positive, as the risk is the probability of that."""
+        return self.positive
 
 
-def normalised(weights: Floats) -> Floats:
-    """Each row over its sum. It is summed in sorted order, so that no order of classes can break a tie."""
-    return np.asarray(weights / np.sort(weights, axis=1).sum(axis=1, keepdims=True))
+def placement_values(scores: Floats, positive: Flags) -> Floats:
+    """DeLong's placement values: the share of the other class that each image is rightly ranked against.
+
+    For a positive image it is the share of the negatives with a lower score, and for a negative one the share
+    of the positives with a higher score. A tie counts as half. The mean over either class is the AUROC.
+
+    Args:
+        scores: N, higher for an image that is more likely positive.
+        positive: N, the truth. If there is just one class, all the values are 0.
+
+    Example:
+        >>> placement_values(np.array([0.1, 0.4, 0.35, 0.8]), np.array([False, False, True, True])).tolist()
+        [1.0, 0.5, 0.5, 1.0]
+    """
+    placements = np.zeros(len(scores))
+    placements[positive] = _share_below(scores[positive], among=scores[~positive])
+    placements[~positive] = _share_below(-scores[~positive], among=-scores[positive])
+    return placements
 
 
-def softmax(logits: Floats) -> Floats:
-    """The probabilities of N×C logits, rounded alike in any order of the classes."""
-    return normalised(np.exp(logits - logits.max(axis=1, keepdims=True)))
+def _share_below(scores: Floats, among: Floats) -> Floats:
+    """For each score, the share of the others that are lower. A tie counts as half."""
+    others = np.sort(among)
+    lower, lower_or_equal = others.searchsorted(scores, "left"), others.searchsorted(scores, "right")
+    return np.asarray((lower + lower_or_equal) / max(1, 2 * len(others)))
+
+
+def group_numbers(groups: ArrayLike) -> Indices:
+    """Number each image's lesion or patient from 0, in the order of their names.
+
+    Example:
+        >>> group_numbers(["P7", "P2", "P7"]).tolist()
+        [1, 0, 1]
+    """
+    _, numbers = np.unique(np.asarray(groups), return_inverse=True)
+    return numbers.astype(np.int64)
+
+
+def count_groups_by_column(groups: Indices, flags: Flags) -> Indices:
+    """For each column of N×C flags, the number of groups that have an image whose flag is set."""
+    return np.array([len(np.unique(groups[column])) for column in flags.T])
 
 
 def checked_bins(bins: int) -> int:
+    """The number of bins, or an `InputError` if it is no integer from 1 to `MAX_BINS`."""
     if not (isinstance(bins, int | np.integer) and 1 <= bins <= MAX_BINS):
         raise InputError(f"The number of bins must be an integer from 1 to {MAX_BINS:,}, not {bins}.")
     return int(bins)
-
-
-def improper_rows(probabilities: Floats) -> NDArray[np.intp]:
-    """The rows that are not distributions, allowing for rounding to three decimals or to half precision."""
-    tolerance = max(0.005, 0.0005 * probabilities.shape[1]) + 1e-9
-    in_range = ((probabilities >= 0) & (probabilities <= 1 + 1e-6)).all(axis=1)
-    return np.flatnonzero(~in_range | (np.abs(probabilities.clip(0, 1).sum(axis=1) - 1) > tolerance))
 
 
 def checked_sample(
@@ -133,43 +188,48 @@ def checked_sample(
     groups: ArrayLike | None = None,
     bins: int = DEFAULT_BINS,
 ) -> Sample:
-    """A sample, or an error that says what is wrong. By default each image is a group of its own."""
+    """Make a `Sample` in float64, or raise an `InputError` that says what is wrong.
+
+    Args:
+        probabilities: N×C, each row summing to 1.
+        labels: N class indices, from 0.
+        classes: C names. By default they are the indices.
+        groups: N names or numbers of lesions or patients. By default each image is a group of its own.
+        bins: of the calibration errors.
+    """
     bins = checked_bins(bins)
     try:
         rows, indices = np.asarray(probabilities, np.float64), np.asarray(labels, np.float64)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"Probabilities and labels must be arrays of numbers on the CPU: {error}") from error
+    _check_probabilities(rows)
+    n_images, n_classes = rows.shape
+    _check_labels(indices, n_images, n_classes)
+
+    names = tuple(map(str, range(n_classes) if classes is None else classes))
+    if len(names) != n_classes or len(set(names)) != n_classes:
+        raise InputError(
+            f"There are {n_classes} columns of probabilities, but the classes are {listing(names)}."
+        )
+    numbers = np.arange(n_images, dtype=np.int64) if groups is None else group_numbers(groups)
+    return Sample(rows, indices.astype(np.int64).ravel(), names, numbers, bins)
+
+
+def _check_probabilities(rows: Floats) -> None:
     if rows.ndim != 2 or rows.shape[0] < 1 or not 2 <= rows.shape[1] <= MAX_CLASSES:
         raise InputError(f"Probabilities must be N×C, with 2 to {MAX_CLASSES:,} classes, not {rows.shape}.")
-    count, width = rows.shape
-    if indices.shape not in ((count,), (count, 1)):
-        raise InputError(f"There are {count} rows of probabilities, but labels of shape {indices.shape}.")
-    if len(bad := improper_rows(rows)):
+    improper = improper_rows(rows)
+    if len(improper):
         raise InputError(
-            f"Row {listing(bad)} (from 0) is not probabilities from 0 to 1 that sum to 1: "
-            f"{rows[bad[0]].tolist()}. Logits need a softmax first."
+            f"Row {listing(improper)} (from 0) is not probabilities from 0 to 1 that sum to 1: "
+            f"{rows[improper[0]].tolist()}. Logits need a softmax first."
         )
-    if len(strangers := np.setdiff1d(indices, np.arange(width))):
+
+
+def _check_labels(labels: Floats, n_images: int, n_classes: int) -> None:
+    if labels.shape not in ((n_images,), (n_images, 1)):
+        raise InputError(f"There are {n_images} rows of probabilities, but labels of shape {labels.shape}.")
+    strangers = np.setdiff1d(labels, np.arange(n_classes))
+    if len(strangers):
         found = listing(f"{label:g}" for label in strangers)
-        raise InputError(f"Labels must be class indices from 0 to {width - 1}; found {found}.")
-    names = tuple(str(name) for name in (range(width) if classes is None else classes))
-    if len(names) != width or len(set(names)) != width:
-        raise InputError(f"There are {width} columns of probabilities, but the classes are {listing(names)}.")
-    numbers = np.arange(count) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
-    return Sample(rows, indices.astype(np.int64).ravel(), names, numbers.astype(np.int64), bins)
-
-
-def group_numbers(groups: Sequence[str]) -> Indices:
-    """Each image's lesion or patient, numbered from 0 in the order of their names."""
-    return np.unique(np.asarray(groups), return_inverse=True)[1].astype(np.int64)
-
-
-def floors_of_zeros(probabilities: Floats) -> tuple[float, ...]:
-    """What a probability of exactly 0 stands for, in each column that has one; nothing if none has.
-
-    No model is that sure. A 0 is a value that was rounded away, in a file or in float32, and so lies under
-    the smallest one that was not. Half of that is taken, and at most half of a third decimal.
-    """
-    has_zero = (probabilities == 0).any(axis=0)
-    smallest = np.where(probabilities > 0, probabilities, 1).min(axis=0).clip(max=0.001)
-    return tuple(np.where(has_zero, smallest / 2, 0).tolist()) if has_zero.any() else ()
+        raise InputError(f"Labels must be class indices from 0 to {n_classes - 1}; found {found}.")

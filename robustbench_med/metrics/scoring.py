@@ -1,4 +1,4 @@
-"""Computes declared metrics on a sample, with or without its resamples."""
+"""Computes declared metrics on a sample, with or without its bootstrap resamples."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,13 +19,16 @@ class TaskSample(Protocol):
     """What the sample of any task has."""
 
     @property
-    def classes(self) -> tuple[str, ...]: ...
+    def classes(self) -> tuple[str, ...]:
+        """The names of the C classes or findings."""
 
     @property
-    def groups(self) -> Indices: ...
+    def groups(self) -> Indices:
+        """N: each image's lesion or patient, numbered from 0."""
 
     @property
-    def groups_by_class(self) -> Indices: ...
+    def groups_by_class(self) -> Indices:
+        """C: the number of groups that each class's figures rest on."""
 
 
 def score(
@@ -35,98 +38,152 @@ def score(
     bins: int = DEFAULT_BINS,
     classes: Sequence[str] | None = None,
 ) -> dict[str, float | None]:
-    """Every metric by name, computed in float64; None where one is undefined.
+    """Compute every classification metric, in float64.
 
     Args:
         probabilities: N×C, each row summing to 1. The columns declare the classes and their order.
         labels: N class indices, from 0.
-        bins: for the calibration errors.
-        classes: names for the `recall_<class>` keys; the indices by default.
+        bins: of the calibration errors.
+        classes: C names, for the `recall_<class>` keys. By default they are the indices.
+
+    Returns:
+        The values by key. One that is undefined, such as the recall of a class with no image, is None.
+
+    Example:
+        >>> probabilities = [[0.9, 0.1], [0.6, 0.4], [0.7, 0.3], [0.2, 0.8]]
+        >>> values = score(probabilities, [0, 0, 1, 1], classes=["nv", "mel"])
+        >>> values["accuracy"], values["recall_mel"], values["kappa"]
+        (0.75, 0.5, 0.5)
     """
     sample = checked_sample(probabilities, labels, classes, bins=bins)
     return values_of(sample, declared_for("classification"))
 
 
 def values_of(sample: TaskSample, metrics: Sequence[Metric]) -> dict[str, float | None]:
-    """The metrics' values by key; None where one is undefined."""
-    return {key: defined(each.values[0]) for key, each in compute(sample, metrics, resample=False).items()}
+    """The metrics' values by key, without resampling. One that is undefined is None."""
+    return {key: defined(figure.value) for key, figure in compute(sample, metrics, resample=False).items()}
 
 
 def defined(value: float) -> float | None:
-    """A value as results hold it: None in place of NaN."""
+    """A value as results hold it: None in place of NaN or infinity."""
     return float(value) if math.isfinite(value) else None
 
 
 def compute(sample: TaskSample, metrics: Sequence[Metric], *, resample: bool = True) -> dict[str, Resampled]:
-    """Each metric by key, on the sample and, if it is a function of sums, on every resample."""
+    """Compute metrics on a sample and, those that are functions of sums, on its bootstrap resamples.
+
+    Args:
+        sample: of the task that the metrics are declared for.
+        metrics: as from `declared_for`. A statistic that several of them share is computed once.
+        resample: if False, only the values on the sample itself are given, and they have no intervals.
+
+    Returns:
+        The figures by key. A metric of each class has a key for each.
+    """
     statistics = dict.fromkeys(statistic for metric in metrics for statistic in metric.sums)
     per_image = {statistic: np.asarray(statistic(sample), np.float64) for statistic in statistics}
-    sums = _sums(per_image, sample.groups, resample)
-    found: dict[str, Resampled] = {}
+    all_sums = _summed(per_image, sample.groups, resample)
+
+    by_key: dict[str, Resampled] = {}
     for metric in metrics:
-        own_sums = [sums[statistic] for statistic in metric.sums]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            whole = _resampled(metric, sample, own_sums, resample)
-            parts = _with_groups(metric, sample, whole, own_sums) if resample else _by_class(metric, whole)
-        if resample and metric.interval is SHARE:
-            hits, cases = (np.atleast_2d(per_image[statistic].T) for statistic in metric.sums)
-            parts = [_as_share(*own, sample.groups) for own in zip(parts, hits, cases, strict=True)]
-        found |= zip((named.name for named in metric.for_classes(sample.classes)), parts, strict=True)
-    return found
+        sums = [all_sums[statistic] for statistic in metric.sums]
+        with np.errstate(divide="ignore", invalid="ignore"):  # 0/0 is how a metric says "undefined"
+            figures = _figures(metric, sample, sums)
+            if resample:
+                figures = _with_details(figures, metric, sample, sums)
+                figures = _with_worst_cases(figures, metric, sample)
+                figures = _with_class_groups(figures, metric, sample, sums)
+                figures = _with_parts_of_shares(figures, metric, sample, per_image)
+        keys = [named.name for named in metric.for_classes(sample.classes)]
+        by_key.update(zip(keys, figures, strict=True))
+    return by_key
 
 
-def _resampled(metric: Metric, sample: TaskSample, sums: Sequence[Floats], resample: bool) -> Resampled:
-    """The metric's rows. Those of a metric of each class have a last axis for the classes."""
-    if sums:
-        rows = np.stack([metric.function(*sums), *(metric.interval.further_rows(*sums) if resample else ())])
-    else:
-        rows = np.array([[metric.function(sample)]])
-    return Resampled(rows.astype(np.float64), int(sample.groups.max()) + 1, metric.interval, metric.range)
+def _summed(
+    per_image: Mapping[Statistic, Floats], groups: Indices, resample: bool
+) -> dict[Statistic, Floats]:
+    """Each statistic's sum over the images in row 0, and over each resample's images in the rows below."""
+    sums = {statistic: values.sum(axis=0, keepdims=True) for statistic, values in per_image.items()}
+    if not (resample and per_image):
+        return sums
+
+    # All the statistics are resampled side by side, in one matrix product, and then cut apart again.
+    flattened = [values.reshape(len(values), -1) for values in per_image.values()]
+    side_by_side = resampled_sums(np.hstack(flattened), groups)
+    start = 0
+    for statistic, of_sample in sums.items():
+        of_resamples = side_by_side[:, start : start + of_sample.size].reshape(-1, *of_sample.shape[1:])
+        sums[statistic] = np.concatenate([of_sample, of_resamples])
+        start += of_sample.size
+    return sums
 
 
-def _by_class(metric: Metric, whole: Resampled) -> list[Resampled]:
-    """The figure of each class or, if the metric is not one of each class, its one figure."""
-    if not metric.per_class:
-        return [whole]
-    return [replace(whole, rows=rows) for rows in np.moveaxis(whole.rows, 2, 0)]
+def _settings(metric: Metric, sample: TaskSample) -> dict[str, object]:
+    return {name: getattr(sample, name) for name in metric.settings}
 
 
-def _with_groups(
-    metric: Metric, sample: TaskSample, whole: Resampled, sums: Sequence[Floats]
+def _figures(metric: Metric, sample: TaskSample, sums: Sequence[Floats]) -> list[Resampled]:
+    """The metric's one figure or, for a metric of each class, a figure for each class."""
+    returned = metric.function(*sums, **_settings(metric, sample)) if sums else [metric.function(sample)]
+    values = np.asarray(returned, np.float64)
+    n_groups = int(sample.groups.max()) + 1
+    columns = list(values.T) if metric.per_class else [values]
+    return [Resampled(column, n_groups, metric.interval, metric.range) for column in columns]
+
+
+# Each of the following adds to a metric's figures something that their intervals need, if it has any such.
+
+
+def _with_details(
+    figures: list[Resampled], metric: Metric, sample: TaskSample, sums: Sequence[Floats]
 ) -> list[Resampled]:
-    """The figures of `_by_class`, with what their intervals need to know of the lesions or patients."""
-    parts = _by_class(metric, whole)
-    if metric.worst_case:
-        changes = metric.worse_sign * np.atleast_1d(metric.worst_case(sample))
-        parts = [replace(part, worst_case=float(change)) for part, change in zip(parts, changes, strict=True)]
-    if metric.rests_on is None:
-        return parts
-    groups = np.asarray(metric.rests_on(sample))
-    if metric.per_class:
-        return [replace(part, groups=int(count)) for part, count in zip(parts, groups, strict=True)]
-    class_values = (
-        metric.mean_of(*(own[:1] for own in sums))[0][groups > 0].tolist() if metric.mean_of else []
-    )
+    if metric.interval.details is None:
+        return figures
+    found = metric.interval.details(*sums, **_settings(metric, sample))
+    of_figures = found if metric.per_class else [found]
+    return [replace(figure, details=details) for figure, details in zip(figures, of_figures, strict=True)]
+
+
+def _with_worst_cases(figures: list[Resampled], metric: Metric, sample: TaskSample) -> list[Resampled]:
+    if metric.worst_case is None:
+        return figures
+    changes = metric.worse_sign * np.atleast_1d(metric.worst_case(sample))
     return [
-        replace(parts[0], class_groups=tuple(groups[groups > 0].tolist()), class_values=tuple(class_values))
+        replace(figure, worst_case=float(change)) for figure, change in zip(figures, changes, strict=True)
     ]
 
 
-def _as_share(share: Resampled, hits: Floats, cases: Floats, groups: Indices) -> Resampled:
-    """The share with each group's part of it, from which a paired difference sees who changed."""
-    counted = np.bincount(groups, cases) > 0
-    by_group = np.bincount(groups, hits)[counted] / max(1.0, cases.sum())
-    return replace(share, by_group=by_group, worst_case=-group_share(cases, groups))
+def _with_class_groups(
+    figures: list[Resampled], metric: Metric, sample: TaskSample, sums: Sequence[Floats]
+) -> list[Resampled]:
+    """A class's figure rests on that class's groups, and a mean on those of every class that occurs."""
+    if metric.rests_on is None:
+        return figures
+    n_groups = np.asarray(metric.rests_on(sample))
+    if metric.per_class:
+        return [replace(figure, groups=int(count)) for figure, count in zip(figures, n_groups, strict=True)]
+
+    (figure,) = figures
+    occurs = n_groups > 0
+    figure = replace(figure, class_groups=tuple(n_groups[occurs].tolist()))
+    if metric.mean_of:
+        sums_of_sample = [rows[:1] for rows in sums]
+        (class_values,) = metric.mean_of(*sums_of_sample, **_settings(metric, sample))
+        figure = replace(figure, class_values=tuple(class_values[occurs].tolist()))
+    return [figure]
 
 
-def _sums(per_image: Mapping[Statistic, Floats], groups: Indices, resample: bool) -> dict[Statistic, Floats]:
-    """Each statistic's sum over the images in row 0, and over each resample's in the rows below."""
-    sums = [values.sum(axis=0, keepdims=True) for values in per_image.values()]
-    if resample and per_image:
-        columns = np.hstack([values.reshape(len(values), -1) for values in per_image.values()])
-        parts = np.split(resampled_sums(columns, groups), np.cumsum([own.size for own in sums])[:-1], axis=1)
-        sums = [
-            np.concatenate([own, part.reshape(-1, *own.shape[1:])])
-            for own, part in zip(sums, parts, strict=True)
-        ]
-    return dict(zip(per_image, sums, strict=True))
+def _with_parts_of_shares(
+    figures: list[Resampled], metric: Metric, sample: TaskSample, per_image: Mapping[Statistic, Floats]
+) -> list[Resampled]:
+    """A share keeps each group's part of it, from which a paired difference sees which groups changed."""
+    if metric.interval is not SHARE:
+        return figures
+    # Whether each image is right, and whether it counts at all: a row of N for each figure.
+    all_hits, all_cases = (np.atleast_2d(per_image[statistic].T) for statistic in metric.sums)
+    shares = []
+    for figure, hits, cases in zip(figures, all_hits, all_cases, strict=True):
+        has_cases = np.bincount(sample.groups, cases) > 0
+        by_group = np.bincount(sample.groups, hits)[has_cases] / max(1.0, cases.sum())
+        shares.append(replace(figure, by_group=by_group, worst_case=-group_share(cases, sample.groups)))
+    return shares

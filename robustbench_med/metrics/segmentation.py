@@ -1,4 +1,8 @@
-"""How well masks overlap, how far their edges lie apart, and how honest the pixels' probabilities are."""
+"""How well masks overlap, how far their edges lie apart, and how honest the pixels' probabilities are.
+
+Dice, IoU and HD95 are means over the *scored* images: those with a lesion in the true or the predicted mask.
+An image that is rightly empty counts in `empty_specificity` instead. The others pool all the images' pixels.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -6,38 +10,43 @@ from functools import partial
 import numpy as np
 
 from robustbench_med.core.arrays import Flags, Floats, Indices
-from robustbench_med.metrics.classification import mean_of_defined
-from robustbench_med.metrics.confidence import OF_GAPS, ece
+from robustbench_med.metrics.classification import groups_by_class, mean_of_defined
+from robustbench_med.metrics.confidence import OF_GAPS, GapDetails, ece
 from robustbench_med.metrics.mask_sums import LARGEST_NLL, PixelSample
 from robustbench_med.metrics.registry import metric
 from robustbench_med.stats.bootstrap import group_share
 from robustbench_med.stats.intervals import RARE_LARGE_ERRORS, SHARE
 
-_metric = partial(metric, tasks=["segmentation"], interval=RARE_LARGE_ERRORS)
-
-
-def _overlap(sample: PixelSample) -> Floats:
-    return sample.sum("overlap")
-
-
-def _union(sample: PixelSample) -> Floats:
-    return sample.pixels + sample.predicted - _overlap(sample)
-
-
-def _pixels(sample: PixelSample) -> Floats:
-    return np.asarray(sample.pixels.sum(axis=1))
-
-
-def _pixels_by_bin(sample: PixelSample) -> Floats:
-    return np.asarray(sample.by_bin("predicted").sum(axis=1))
-
-
-def _gap_by_bin(sample: PixelSample) -> Floats:
-    return np.asarray((sample.by_bin("correct") - sample.by_bin("confidence")).sum(axis=1))
+segmentation_metric = partial(metric, tasks=["segmentation"], interval=RARE_LARGE_ERRORS)
 
 
 def _scored(sample: PixelSample) -> Flags:
     return sample.is_scored
+
+
+def _overlap(sample: PixelSample) -> Floats:
+    """N×C: the pixels that have each class in both masks."""
+    return sample.sum("overlap")
+
+
+def _union(sample: PixelSample) -> Floats:
+    """N×C: the pixels that have each class in either mask."""
+    return sample.pixels + sample.predicted - _overlap(sample)
+
+
+def _pixels(sample: PixelSample) -> Floats:
+    """N: the pixels that are not ignored."""
+    return np.asarray(sample.pixels.sum(axis=1))
+
+
+def _pixels_by_bin(sample: PixelSample) -> Floats:
+    """N×bins: the pixels in each bin of the confidence."""
+    return np.asarray(sample.by_bin("predicted").sum(axis=1))
+
+
+def _gap_by_bin(sample: PixelSample) -> Floats:
+    """N×bins: the pixels that are right, less the sum of the confidences."""
+    return np.asarray((sample.by_bin("correct") - sample.by_bin("confidence")).sum(axis=1))
 
 
 def _groups_with_lesion(sample: PixelSample) -> Indices:
@@ -48,7 +57,8 @@ def _groups_with_empty_mask(sample: PixelSample) -> Indices:
     return sample.count_groups(~sample.has_lesion[:, None])
 
 
-# What it would cost to miss the lesions of one more patient outright. See `worst_case` of `metric`.
+# A segmenter now and then misses a lesion outright, and a small test set may have no such miss. So that the
+# intervals allow for some, these say what it would cost to miss the lesions of one more patient.
 
 
 def _share_of_one_group(sample: PixelSample) -> float:
@@ -57,94 +67,106 @@ def _share_of_one_group(sample: PixelSample) -> float:
 
 
 def _share_of_one_group_by_class(sample: PixelSample) -> list[float]:
-    return [group_share(has_class, sample.groups) for has_class in (sample.pixels > 0).T.astype(float)]
+    """For each class, the share of the images with it that one typical group has."""
+    has_class = (sample.pixels > 0).astype(float)
+    return [group_share(column, sample.groups) for column in has_class.T]
 
 
 def _distance_of_one_miss(sample: PixelSample) -> float:
     """A miss counts as the diagonal, which is taken to be that of a square image."""
-    return float(np.sqrt(2 * _pixels(sample).max())) * _share_of_one_group(sample)
+    diagonal = float(np.sqrt(2 * _pixels(sample).max()))
+    return diagonal * _share_of_one_group(sample)
 
 
 def _pixels_of_one_miss(sample: PixelSample) -> float:
     """The share of all the pixels that the lesions of one typical group have."""
-    return float(sample.pixels[:, sample.foreground].sum() / sample.pixels.sum()) * _share_of_one_group(
-        sample
-    )
+    share_of_lesions = float(sample.pixels[:, sample.foreground].sum() / sample.pixels.sum())
+    return share_of_lesions * _share_of_one_group(sample)
 
 
-_mean_over_lesions = partial(_metric, rests_on=_groups_with_lesion)
-
-
-@_mean_over_lesions(
+@segmentation_metric(
     "Dice",
     "Dice coefficient",
     higher_is_better=True,
-    sums=[lambda sample: sample.dice, _scored],
-    worst_case=_share_of_one_group,
-    tolerance=0.01,
     explanation="How well the predicted and the true mask overlap, as the mean over the images in which "
     "either has a lesion. 1 is perfect.",
+    tolerance=0.01,
+    sums=[lambda sample: sample.dice, _scored],
+    rests_on=_groups_with_lesion,
+    worst_case=_share_of_one_group,
 )
-def dice(total: Floats, count: Floats) -> Floats:
-    """2TP / (2TP + FP + FN) of each image, over the foreground classes in either mask, if there are any."""
-    return total / count
+def dice(total_dice: Floats, n_scored: Floats) -> Floats:
+    """The mean of the scored images' 2TP / (2TP + FP + FN).
+
+    An image's own Dice is the mean over the foreground classes that either of its masks has.
+    """
+    return total_dice / n_scored
 
 
-@_metric(
+@segmentation_metric(
     "Dice",
     "Dice coefficient",
-    name="dice",
     higher_is_better=True,
+    name="dice",
+    tolerance=0.05,
     sums=[lambda sample: sample.dice_by_class, lambda sample: sample.involved],
     per_class=True,
-    rests_on=lambda sample: sample.groups_by_class,
+    rests_on=groups_by_class,
     worst_case=_share_of_one_group_by_class,
-    tolerance=0.05,
 )
-def dice_of_class(total: Floats, count: Floats) -> Floats:
+def dice_of_class(total_dice: Floats, n_involved: Floats) -> Floats:
     """For each class, the mean Dice of the images that have it in either of their masks."""
-    return total / count
+    return total_dice / n_involved
 
 
-@_mean_over_lesions(
+def _iou_of_image(sample: PixelSample) -> Floats:
+    return sample.per_image(_overlap(sample) / _union(sample).clip(1))
+
+
+@segmentation_metric(
     "IoU",
     "intersection over union",
     higher_is_better=True,
-    sums=[lambda sample: sample.per_image(_overlap(sample) / _union(sample).clip(1)), _scored],
-    worst_case=_share_of_one_group,
     explanation="The share of both masks' area that they have in common, over the same images as Dice.",
+    sums=[_iou_of_image, _scored],
+    rests_on=_groups_with_lesion,
+    worst_case=_share_of_one_group,
 )
-def iou(total: Floats, count: Floats) -> Floats:
-    """TP / (TP + FP + FN) of each image, over the same classes as Dice."""
-    return total / count
+def iou(total_iou: Floats, n_scored: Floats) -> Floats:
+    """The mean of the scored images' TP / (TP + FP + FN), over the same classes as Dice."""
+    return total_iou / n_scored
 
 
-@_metric(
+@segmentation_metric(
     "mIoU",
     "mean IoU of the pooled pixels",
     higher_is_better=True,
     sums=[_overlap, _union],
-    worst_case=lambda sample: _share_of_one_group(sample) / 2,
+    worst_case=lambda sample: _share_of_one_group(sample) / 2,  # the background's half of the mean stays
 )
 def miou(overlap: Floats, union: Floats) -> Floats:
     """Each class's IoU over all the images' pixels, averaged over the classes and the background."""
     return mean_of_defined(overlap / union)
 
 
-@_mean_over_lesions(
+@segmentation_metric(
     "HD95",
     "95th percentile of the Hausdorff distance",
     higher_is_better=False,
     range=(0, None),
     sums=[lambda sample: sample.per_image(sample.sum("hd95")), _scored],
+    rests_on=_groups_with_lesion,
     worst_case=_distance_of_one_miss,
 )
-def hd95(total: Floats, count: Floats) -> Floats:
-    """How far the masks' edges lie apart, in pixels. A miss or a false alarm counts as the diagonal."""
-    return total / count
+def hd95(total_distance: Floats, n_scored: Floats) -> Floats:
+    """How far the masks' edges lie apart, in pixels. A miss or a false alarm counts as the diagonal.
+
+    It is the mean of the scored images' `hausdorff_95`, over the same classes as Dice.
+    """
+    return total_distance / n_scored
 
 
-@_metric(
+@segmentation_metric(
     "Empty",
     "specificity on empty masks",
     higher_is_better=True,
@@ -152,69 +174,86 @@ def hd95(total: Floats, count: Floats) -> Floats:
     interval=SHARE,
     rests_on=_groups_with_empty_mask,
 )
-def empty_specificity(rightly_empty: Floats, empty_masks: Floats) -> Floats:
+def empty_specificity(n_rightly_empty: Floats, n_empty_masks: Floats) -> Floats:
     """The share of the empty masks whose prediction is empty too. Undefined if no mask is empty."""
-    return rightly_empty / empty_masks
+    return n_rightly_empty / n_empty_masks
 
 
-@_metric(
+@segmentation_metric(
     "ECE",
     "expected calibration error",
-    name="ece",
     higher_is_better=False,
+    name="ece",
+    explanation="How far a pixel's confidence is from how often such pixels are right, on average over all "
+    "the pixels. 0 is honest.",
+    tolerance=0.01,
     sums=[_gap_by_bin, _pixels],
     interval=OF_GAPS,
     worst_case=_pixels_of_one_miss,
-    tolerance=0.01,
 )
-def pixel_ece(gaps: Floats, count: Floats) -> Floats:
+def pixel_ece(gaps: Floats, n_pixels: Floats) -> Floats:
     """Top-label ECE over all the images' pixels."""
-    return ece(gaps, count)
+    return ece(gaps, n_pixels)
 
 
-def _with_equal_weights(gaps: Floats, counts: Floats) -> tuple[Floats, Floats]:
-    """Each filled bin's mean gap, and the number of those bins."""
-    return gaps / counts.clip(1), (counts > 0).sum(axis=1)
+def _with_bins_alike(gaps: Floats, pixels_by_bin: Floats) -> tuple[Floats, Floats]:
+    """The arguments of `ece` as if each filled bin had one pixel: the mean gaps, and the count of bins."""
+    return gaps / pixels_by_bin.clip(1), (pixels_by_bin > 0).sum(axis=1)
 
 
-@_metric(
+def _details_of_ace(gaps: Floats, pixels_by_bin: Floats) -> GapDetails:
+    return GapDetails.of(*_with_bins_alike(gaps, pixels_by_bin))
+
+
+@segmentation_metric(
     "ACE",
     "average calibration error",
     higher_is_better=False,
     sums=[_gap_by_bin, _pixels_by_bin],
+    interval=replace(OF_GAPS, details=_details_of_ace),
     worst_case=lambda sample: _share_of_one_group(sample) / 2,  # its share of every bin, at a gap of a half
-    interval=replace(OF_GAPS, further_rows=lambda *sums: OF_GAPS.further_rows(*_with_equal_weights(*sums))),
 )
-def ace(gaps: Floats, counts: Floats) -> Floats:
-    """As ECE, but every filled bin counts alike, so that the many easy pixels hide nothing."""
-    return ece(*_with_equal_weights(gaps, counts))
+def ace(gaps: Floats, pixels_by_bin: Floats) -> Floats:
+    """As ECE, but every filled bin counts alike, so that the many easy pixels hide nothing.
+
+    Args:
+        gaps: R×bins, the pixels that are right less the sum of the confidences.
+        pixels_by_bin: R×bins.
+
+    Example:
+        A million pixels are well calibrated, and the 100 at a lesion's edge are 0.3 too sure.
+
+        >>> ace(gaps=np.array([[-30.0, 0.0]]), pixels_by_bin=np.array([[100, 1_000_000]])).tolist()
+        [0.15]
+    """
+    return ece(*_with_bins_alike(gaps, pixels_by_bin))
 
 
-@_metric(
+@segmentation_metric(
     "NLL",
     "negative log-likelihood",
-    name="nll",
     higher_is_better=False,
+    name="nll",
     range=(0, None),
+    tolerance=0.02,
     sums=[lambda sample: sample.sum("nll").sum(axis=1), _pixels],
     worst_case=lambda sample: LARGEST_NLL * _pixels_of_one_miss(sample),
-    tolerance=0.02,
 )
-def pixel_nll(total: Floats, count: Floats) -> Floats:
+def pixel_nll(total_loss: Floats, n_pixels: Floats) -> Floats:
     """The mean of −ln p(label) over all the images' pixels."""
-    return total / count
+    return total_loss / n_pixels
 
 
-@_metric(
+@segmentation_metric(
     "Brier",
     "Brier score",
-    name="brier",
     higher_is_better=False,
+    name="brier",
     range=(0, 2),
+    tolerance=0.01,
     sums=[lambda sample: sample.sum("brier").sum(axis=1).clip(0), _pixels],
     worst_case=lambda sample: 2 * _pixels_of_one_miss(sample),
-    tolerance=0.01,
 )
-def pixel_brier(total: Floats, count: Floats) -> Floats:
+def pixel_brier(total_error: Floats, n_pixels: Floats) -> Floats:
     """The mean of Σ (p − one-hot label)² over all the images' pixels."""
-    return total / count
+    return total_error / n_pixels

@@ -1,7 +1,9 @@
-"""A seeded bootstrap over groups, vectorised through sums.
+"""A seeded bootstrap of groups (lesions or patients), computed through sums.
 
-A resample is a row of counts, one per group, so the sums of all resamples are one matrix product. Samples
-with the same groups get the same resamples, which makes their differences paired.
+A resample draws as many groups as there are, with replacement. It is written as a row of counts: how often
+each group was drawn. The sums of any statistic over all the resamples are then one matrix product.
+
+The seed is fixed, so two models on the same test set get the same resamples, and their difference is paired.
 """
 
 from functools import lru_cache
@@ -13,36 +15,69 @@ from scipy import sparse
 from robustbench_med.core.arrays import Floats, Indices
 
 RESAMPLES = 1000
-_CHUNK = 2**22  # counts at a time
-
-
-def group_share(weights: Floats, groups: Indices) -> float:
-    """One over the effective number of groups (Kish's), where each image has a weight, such as 1 or 0."""
-    sizes = np.bincount(groups, weights)
-    return float(np.square(sizes).sum() / sizes.sum() ** 2) if sizes.any() else 0.0
+_MOST_COUNTS_AS_FLOATS = 2**22  # at a time, which is 32 MB
 
 
 def resampled_sums(per_image: Floats, groups: Indices) -> Floats:
-    """The sums of N×k values in each resample of the images' groups: RESAMPLES×k."""
-    images = np.arange(len(groups))
-    per_group = sparse.csr_array((np.ones(len(images)), (groups, images))) @ per_image
-    if RESAMPLES * len(per_group) <= _CHUNK:
-        return np.asarray(_counts_as_floats(len(per_group)) @ per_group)
-    counts, step = resample_counts(len(per_group)), max(1, _CHUNK // len(per_group))
-    chunks = (counts[start : start + step].astype(np.float64) for start in range(0, RESAMPLES, step))
-    return np.vstack([chunk @ per_group for chunk in chunks])
+    """Sum statistics of single images over each resample of the groups.
 
+    Args:
+        per_image: N×K, the K statistics of each of N images.
+        groups: N, each image's group, numbered from 0 without gaps.
 
-@lru_cache(maxsize=1)
-def _counts_as_floats(groups: int) -> Floats:
-    return resample_counts(groups).astype(np.float64)
+    Returns:
+        RESAMPLES×K sums. An image counts as often as its group was drawn.
+
+    Example:
+        Two patients have one image and three. A resample of two patients has 2, 4 or 6 images.
+
+        >>> sums = resampled_sums(np.ones((4, 1)), groups=np.array([0, 1, 1, 1]))
+        >>> sums.shape, np.unique(sums).tolist()
+        ((1000, 1), [2.0, 4.0, 6.0])
+    """
+    n_images = len(groups)
+    membership = sparse.csr_array((np.ones(n_images), (groups, np.arange(n_images))))  # groups × images
+    per_group = membership @ per_image
+    n_groups = len(per_group)
+    if RESAMPLES * n_groups <= _MOST_COUNTS_AS_FLOATS:
+        return np.asarray(_counts_as_floats(n_groups) @ per_group)
+
+    counts = resample_counts(n_groups)
+    chunk_size = max(1, _MOST_COUNTS_AS_FLOATS // n_groups)
+    chunks = (counts[start : start + chunk_size] for start in range(0, RESAMPLES, chunk_size))
+    return np.vstack([chunk.astype(np.float64) @ per_group for chunk in chunks])
 
 
 @lru_cache(maxsize=4)
-def resample_counts(groups: int) -> NDArray[np.uint8]:
-    """How often each group is drawn in each resample: RESAMPLES×groups."""
+def resample_counts(n_groups: int) -> NDArray[np.uint8]:
+    """How often each group is drawn in each resample, as RESAMPLES×n_groups counts."""
     rng = np.random.default_rng(0)
-    counts = np.empty((RESAMPLES, groups), np.uint8)
-    for row in counts:
-        row[:] = np.bincount(rng.integers(groups, size=groups), minlength=groups)
+    counts = np.empty((RESAMPLES, n_groups), np.uint8)
+    for resample in range(RESAMPLES):
+        drawn = rng.integers(n_groups, size=n_groups)
+        counts[resample] = np.bincount(drawn, minlength=n_groups)
     return counts
+
+
+@lru_cache(maxsize=1)
+def _counts_as_floats(n_groups: int) -> Floats:
+    return resample_counts(n_groups).astype(np.float64)
+
+
+def group_share(weights: Floats, groups: Indices) -> float:
+    """The part of the total weight that one typical group has: Σ size² / (Σ size)².
+
+    This is one over Kish's effective number of groups. It is 0 if no image has any weight.
+
+    Args:
+        weights: N, such as 1 for the images that count in a metric and 0 for the others.
+        groups: N, each image's group, numbered from 0.
+
+    Example:
+        >>> group_share(np.ones(4), groups=np.array([0, 1, 2, 3]))
+        0.25
+        >>> group_share(np.ones(4), groups=np.array([0, 1, 1, 1]))
+        0.625
+    """
+    sizes = np.bincount(groups, weights)
+    return float(np.square(sizes).sum() / sizes.sum() ** 2) if sizes.any() else 0.0
