@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,6 @@ import pytest
 import torch
 from helpers import TINY, altered, make_class_folders, refusal, results, robustmed
 from netcal.binning import HistogramBinning, IsotonicRegression
-from netcal.scaling import LogisticCalibration
 from scipy.special import softmax
 from worlds import World
 
@@ -26,23 +26,36 @@ def test_temperature_undoes_a_factor_and_never_worsens_nll(factor):
     )
 
 
+def netcals(method):
+    if method != "logistic":
+        return IsotonicRegression() if method == "isotonic" else HistogramBinning(15)
+    try:
+        from netcal.scaling import LogisticCalibration
+    except (ImportError, AttributeError) as error:  # its pyro needs a torch that has TorchScript
+        pytest.skip(f"netcal.scaling cannot be imported: {error}")
+    return LogisticCalibration()
+
+
 @pytest.mark.parametrize("classes", [2, 5])
-@pytest.mark.parametrize(
-    ("method", "netcal"),
-    [
-        ("logistic", LogisticCalibration),
-        ("isotonic", IsotonicRegression),
-        ("histogram", lambda: HistogramBinning(15)),
-    ],
-)
-def test_a_stored_calibration_is_netcals(method, netcal, classes):
+@pytest.mark.parametrize("method", ["logistic", "isotonic", "histogram"])
+def test_a_stored_calibration_is_netcals(method, classes):
     world = World(np.random.default_rng(0), 3000)
     kept = world.labels < classes
     probabilities, labels = softmax(1.5 * world.logits()[kept, :classes], axis=1), world.labels[kept]
-    expected = netcal().fit(probabilities[300:], labels[300:]).transform(probabilities[:300])
+    expected = netcals(method).fit(probabilities[300:], labels[300:]).transform(probabilities[:300])
     stored = FITTERS[method](probabilities[300:], labels[300:])
     ours = type(stored).model_validate_json(stored.model_dump_json())(probabilities[:300])
-    np.testing.assert_allclose(ours[:, 1] if classes == 2 else ours, expected, atol=1e-4)
+    np.testing.assert_allclose(ours[:, 1] if classes == 2 else ours, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", FITTERS)
+def test_no_fit_needs_netcals_scaling_or_pyro(method, monkeypatch):
+    for name in [name for name in sys.modules if name.partition(".")[0] == "netcal"]:
+        monkeypatch.delitem(sys.modules, name)
+    for name in ("netcal.scaling", "pyro"):
+        monkeypatch.setitem(sys.modules, name, None)  # which makes importing it an error
+    world = World(np.random.default_rng(0), 300)
+    assert FITTERS[method](softmax(2 * world.logits(), axis=1), world.labels).method == method
 
 
 @pytest.mark.parametrize("method", FITTERS)
