@@ -7,7 +7,7 @@ import numpy as np
 
 from robustbench_med.analysis.differences import difference
 from robustbench_med.analysis.results import Figures
-from robustbench_med.metrics import DEFAULT_BINS, METRICS
+from robustbench_med.metrics import DEFAULT_BINS, metric_named
 from robustbench_med.metrics.scoring import compute
 from robustbench_med.tasks.operating_point import OperatingPoint
 
@@ -26,7 +26,7 @@ def sensitivity(found, groups):
     sample = OperatingPoint().sample(
         np.ones(len(found), int), np.column_stack([1 - risks, risks]), ("no", "yes"), groups, DEFAULT_BINS
     )
-    return Figures(values={}, resamples=compute(sample, [METRICS["sensitivity"]]))
+    return Figures(values={}, resamples=compute(sample, [metric_named("operating-point", "sensitivity")]))
 
 
 def bound(new, old, groups):

@@ -26,7 +26,7 @@ def test_the_model_learns(checkpoint):
 
 
 def test_the_saved_weights_are_the_chosen_epochs(folders, monkeypatch):
-    monkeypatch.setattr(loop, "best_epoch", lambda history, metric, loss: min(2, len(history)))
+    monkeypatch.setattr(loop, "best_epoch", lambda history, *metrics: min(2, len(history)))
     robustmed("train", *TINY, "--data", folders, "--epochs", 3, "--out", "model")
     header, data = saved("model").header, dataset(folders, size=64)
     rows = data.rows("val")

@@ -170,7 +170,7 @@ def _lost_from(key: str, ours: Sequence[CellResult], theirs: Sequence[CellResult
 
 def _shift(ours: BySeed, theirs: BySeed, key: str) -> Difference | None:
     """The change in the signed gap, if the metric is the size of one."""
-    if next(iter(ours.values())).resamples[key].rule.signed_row is None:
+    if not next(iter(ours.values())).resamples[key].has_sign:
         return None
     first, second = (
         {

@@ -18,7 +18,7 @@ from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.images.fit import UsersFit
 from robustbench_med.data.layouts.registry import is_name
 from robustbench_med.data.spec import PATH_KEYS, DataSpec
-from robustbench_med.metrics import METRICS
+from robustbench_med.metrics import is_metric_key, metric_names
 from robustbench_med.studies.entries import Entry, GivenModels, Table, read_methods
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.views.options import Views
@@ -105,11 +105,8 @@ def load_study(
         for name in report.rename.keys() - set(names):
             raise unknown("method", name, names)
         for key in report.metrics:
-            if not any(
-                key == each.name or (each.per_class and key.startswith(f"{each.name}_"))
-                for each in METRICS.values()
-            ):
-                raise unknown("metric", key, METRICS)
+            if not is_metric_key(key):
+                raise unknown("metric", key, metric_names())
         views = Views.of(validated(_Views, file.views, "[views] table").model_dump())
         external = {name: _external(name, table, folder) for name, table in file.external.items()}
         choices = Choices.of(report.model_dump() | {"metric": report.metrics})

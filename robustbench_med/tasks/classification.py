@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from robustbench_med.core.classes import match_class
-from robustbench_med.metrics import METRICS
+from robustbench_med.metrics import metric_named
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.naming import better_naming
 from robustbench_med.metrics.sample import Sample, checked_sample
@@ -82,7 +82,7 @@ class Classification(Task):
         return None
 
     def groups_found(self, sample: Sample) -> dict[str, int]:
-        recalls = METRICS["recall"].for_classes(sample.classes)
+        recalls = metric_named(self.name, "recall").for_classes(sample.classes)
         counts = sample.count_groups(sample.correct).tolist()
         return {recall.name: count for recall, count in zip(recalls, counts, strict=True)}
 

@@ -24,7 +24,7 @@ from robustbench_med.compute.ranks import Ranks
 from robustbench_med.core.console import format_value, note, progress
 from robustbench_med.core.errors import InputError
 from robustbench_med.formats.header import Epoch
-from robustbench_med.metrics import DEFAULT_BINS, METRICS
+from robustbench_med.metrics import DEFAULT_BINS, metric_named
 from robustbench_med.metrics.scoring import values_of
 from robustbench_med.training.batch_loader import BatchLoader, Rows, balanced_chances, epoch_order
 from robustbench_med.training.stage import Stage
@@ -47,13 +47,14 @@ def rate_factor(step: int, total: int, warmup: float) -> float:
     return (1 + math.cos(math.pi * (step - rise) / (total - rise))) / 2
 
 
-def best_epoch(history: Sequence[Epoch], metric: str, loss: str) -> int:
+def best_epoch(history: Sequence[Epoch], metric: str, loss: str, task: str = "classification") -> int:
     """The epoch, from 1, with the best validation `metric`. `loss` settles ties and undefined values."""
 
     def badness(index: int) -> list[float]:
         values = {key: history[index].validation[key] for key in (metric, loss)}
         return [
-            math.inf if value is None else METRICS[key].worse_sign * value for key, value in values.items()
+            math.inf if value is None else metric_named(task, key).worse_sign * value
+            for key, value in values.items()
         ]
 
     return min(range(len(history)), key=badness) + 1
@@ -70,6 +71,7 @@ class Loop:
         self.at_a_time = loader.recipe.batch_size
         self.total_steps = stage.epochs * self.steps_per_epoch
         self.headlines = loader.data.task.headlines(loader.data.ordinal)
+        self.task = loader.data.task.name
         self.select = stage.select or self.headlines.agreement
         self.modules = nn.ModuleList([network, stage])  # a loss may have parameters that the network lacks
         self.modules.to(loader.device, memory_format=stage.classifier.layout(loader.device))  # type: ignore[call-overload]
@@ -105,7 +107,8 @@ class Loop:
                     state.save(state_path)
                     saved_at = time.monotonic()
         self.network.load_state_dict(self.ranks.broadcast(state.best_weights))
-        note(f"Keeping epoch {state.best_epoch}, the best by validation {METRICS[self.select].title}.")
+        title = metric_named(self.task, self.select).title
+        note(f"Keeping epoch {state.best_epoch}, the best by validation {title}.")
 
     def _restore_optimiser(self, saved: dict[str, Any]) -> None:
         """Load the optimiser's state. The fused step needs each moment laid out as its parameter is."""
@@ -195,12 +198,14 @@ class Loop:
             )
         )
         shown = [key for key in values if key in (*self.headlines.tabled, self.select, self.headlines.loss)]
-        figures = ", ".join(f"{METRICS[key].title} {format_value(values[key])}" for key in shown)
+        figures = ", ".join(
+            f"{metric_named(self.task, key).title} {format_value(values[key])}" for key in shown
+        )
         note(
             f"{name.capitalize()} epoch {epoch}/{self.stage.epochs} ({state.epoch_seconds:.0f} s): "
             f"loss {loss:.3f}; validation {figures}"
         )
         state.epoch_loss = state.epoch_seconds = 0.0
-        if best_epoch(state.history[-epoch:], self.select, self.headlines.loss) == epoch:
+        if best_epoch(state.history[-epoch:], self.select, self.headlines.loss, self.task) == epoch:
             state.best_epoch = epoch
             state.best_weights = {key: w.to("cpu", copy=True) for key, w in self.network.state_dict().items()}

@@ -16,7 +16,7 @@ from robustbench_med.data.spec import MAX_SIZE, MIN_SIZE
 from robustbench_med.formats.calibration import CalibrationMethod
 from robustbench_med.formats.header import UsersCode
 from robustbench_med.formats.inference import InferenceSettings
-from robustbench_med.metrics import METRICS
+from robustbench_med.metrics import all_metrics
 from robustbench_med.models.networks.backbones import backbone_config
 from robustbench_med.tasks import Task
 
@@ -25,7 +25,7 @@ ROBUST_DEFAULT = ["gaussian_blur", "speckle_noise"]
 
 
 def _known_metric(name: str) -> str:
-    if name not in (known := sorted({each.name for each in METRICS.values() if not each.per_class})):
+    if name not in (known := sorted({each.name for each in all_metrics() if not each.per_class})):
         raise unknown("metric", name, known)
     return name
 

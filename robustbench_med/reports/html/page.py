@@ -15,7 +15,7 @@ from robustbench_med.analysis.means import Mean
 from robustbench_med.analysis.over_seeds import Estimate
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.version import __version__
-from robustbench_med.metrics import METRICS
+from robustbench_med.metrics import meaning_of
 from robustbench_med.reports import wording
 from robustbench_med.reports.html.page_content import Json, Page, Scope
 from robustbench_med.reports.html.sections import SECTIONS
@@ -59,7 +59,7 @@ def _shared_data(about: Page) -> Json:
             key: {
                 "title": each.title,
                 "words": wording.spelled_out(each),
-                "meaning": METRICS[name].meaning if (name := each.family or key) in METRICS else "",
+                "meaning": meaning_of(results.basis.task, each),
                 "higher": each.higher_is_better,
                 "ideal": each.ideal,
                 "arrow": each.arrow,

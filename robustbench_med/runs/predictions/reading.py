@@ -22,7 +22,7 @@ from robustbench_med.data.spec import Blank
 from robustbench_med.data.tables.findings import marks_in, settled_blank
 from robustbench_med.formats.run import Cell, Slot
 from robustbench_med.metrics.multi_label import UNKNOWN
-from robustbench_med.metrics.sample import improper_rows, softmax
+from robustbench_med.metrics.probabilities import improper_rows, softmax
 from robustbench_med.runs.predictions.identities import (
     check_same_order,
     group_columns,
