@@ -35,6 +35,7 @@ def test_audit_finds_each_kind_of_fault(messy):
     assert "Groups that span splits: 1 (a, b)" in robustmed("audit", messy).stdout
 
 
+@pytest.mark.slow
 def test_audit_of_ham10000(ham10000):
     found = results("audit", ham10000, "--size", 32)
     assert (found["images"], found["groups"], found["groups_across_splits"]) == (10015, 7470, [])

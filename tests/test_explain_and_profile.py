@@ -50,9 +50,26 @@ def test_explain_measures_maps_against_masks(checkpoint, simplex, folders):
         "motion_blur-3.png",
     ]
     assert "no mask for" in refusal("explain", *common, "--masks", "maps", "--out", "other")
-    assert "not a black and white mask" in refusal("explain", *common, "--masks", folders, "--out", "other")
+    assert "is no map of classes" in refusal("explain", *common, "--masks", folders, "--out", "other")
 
 
+@pytest.mark.parametrize("mode", ["L", "P"])
+@pytest.mark.parametrize("classes", [[1, 1], [1, 2]])
+def test_a_void_rim_is_not_the_lesion(mode, classes):
+    values, only_void = np.zeros((2, 16, 16), np.uint8)
+    values[3:13, 3:13], only_void[0] = 255, 255
+    values[4:8, 4:12], values[8:12, 4:12] = classes
+    for name, mask in (("a", values), ("b", only_void)):
+        image = Image.fromarray(mask)
+        if mode == "P":
+            image.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0, *[224] * 759])
+        image.save(f"{name}_mask.png")
+    masks = LesionMasks(Path(), ["a", "b"], BuiltInFit(16))
+    assert np.array_equal(masks.load(0), np.isin(values, classes))
+    assert not masks.load(1).any()
+
+
+@pytest.mark.slow
 def test_ham10000s_masks_are_found_beside_its_images(ham10000):
     expected = np.array(Image.open(ham10000 / "ISIC_0024310_segmentation.png").convert("L")) > 127
     assert np.array_equal(LesionMasks(ham10000, ["ISIC_0024310"], BuiltInFit(224)).load(0), expected)

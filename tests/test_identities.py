@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from robustbench_med import load_run
 from robustbench_med.core.caveats import NO_PATIENTS
+from robustbench_med.core.groups import lesions_and_patients
 
 
 def predictions(id_column="id", **columns):
@@ -128,3 +129,26 @@ def test_a_table_of_patients_beside_the_labels_is_not_left_unused():
     pd.DataFrame(patients).to_csv("data/patients.csv", index=False)
     assert "--metadata" in advice("audit", "data", "--size", 32)
     assert results("audit", "data", "--size", 32, "--metadata", "data/patients.csv")["groups"] == 15
+
+
+def test_lesions_and_patients_are_kept_apart_beside_the_groups():
+    bright_or_dark("data", 6, lesion_id=[1, 1, 2, 1, "NA", 3], patient_id=["A", "A", "A", "B", "B", "#N/A"])
+    data = dataset("data")
+    assert data.lesions == ["1 of a", "1 of a", "2", "1 of b", "", "3"]
+    assert data.patients == ["a", "a", "a", "b", "b", ""]
+    assert data.groups == ["0", "0", "0", "3", "3", "5"]
+    unknown = dataset(bright_or_dark("bare", 4))
+    assert unknown.lesions == unknown.patients == [""] * 4
+
+
+@pytest.mark.parametrize(
+    ("columns", "patients"),
+    [
+        ({"group": ["x", "x", "y"], "mrn": ["1", "2", "2"]}, ["1", "2", "2"]),
+        ({"case": ["x", "x", "y"], "patient": ["NA"] * 3}, ["x", "x", "y"]),
+        ({"patient": ["1", "", ""], "subject": ["", "1", ""]}, ["1 (patient)", "1 (subject)", ""]),
+        ({"patient": ["1", "1", ""], "subject": ["", "7", "7"]}, ["1 (patient)"] * 3),
+    ],
+)
+def test_patients_come_from_the_columns_that_name_them_best(columns, patients):
+    assert lesions_and_patients(columns, 3) == ([""] * 3, patients)

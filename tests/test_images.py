@@ -8,8 +8,8 @@ from helpers import dataset, make_class_folders, save_image
 from PIL import Image
 
 from robustbench_med import InputError
-from robustbench_med.core.storage import cache_dir, digest
-from robustbench_med.data.images import files as images
+from robustbench_med.data.cache import cache_folder
+from robustbench_med.data.images import files
 from robustbench_med.data.images.fit import BuiltInFit
 
 PICTURE = np.random.default_rng(0).integers(256, size=(32, 48, 3), dtype=np.uint8)
@@ -17,7 +17,7 @@ PICTURE = np.random.default_rng(0).integers(256, size=(32, 48, 3), dtype=np.uint
 
 def decoded(image, name="a.png", **options):
     image.save(name, **options)
-    return next(images.ImageFiles(Path(), [name]).decode(BuiltInFit(32))).pixels.transpose(1, 2, 0)
+    return next(files.ImageFiles(Path(), [name]).decode(BuiltInFit(32))).pixels.transpose(1, 2, 0)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.TIF", "a.bmp", "a.webp"])
@@ -57,7 +57,7 @@ def test_unreadable_images_are_listed_together():
 
 def test_images_are_decoded_once(monkeypatch):
     first = dataset(make_class_folders("data", 2))
-    monkeypatch.delattr(images, "open_picture")
+    monkeypatch.delattr(files, "open_picture")
     second = dataset("data")
     assert isinstance(second.pixels, np.memmap)
     assert second.record == first.record
@@ -71,10 +71,10 @@ def test_an_edited_image_is_decoded_again():
     assert (after.pixels[0].transpose(1, 2, 0) == np.asarray(Image.open("data/healthy/0.png"))).all()
 
 
-@pytest.mark.parametrize("name", ["pixels.u8", "index.npz"])
+@pytest.mark.parametrize("name", ["pixels.u8", "index.json"])
 def test_a_damaged_cache_is_rebuilt(name):
     expected = np.array(dataset(make_class_folders("data", 2)).pixels)
-    os.truncate(cache_dir() / "images" / digest(str(Path("data").resolve()), 32) / name, 50)
+    os.truncate(cache_folder("images", str(Path("data").resolve()), "crop", (32, 32), None) / name, 50)
     assert np.array_equal(dataset("data").pixels, expected)
 
 
@@ -88,7 +88,7 @@ def test_other_colour_modes_give_their_colours(mode, name):
 
 def test_a_huge_image_is_refused_from_its_header():
     Image.new("1", (9000, 9000)).save("a.png")
-    assert "limit is 80,000,000" in next(images.ImageFiles(Path(), ["a.png"]).decode(BuiltInFit(32)))
+    assert "limit is 80,000,000" in next(files.ImageFiles(Path(), ["a.png"]).decode(BuiltInFit(32)))
 
 
 RAMP = np.arange(32 * 32).reshape(32, 32) * 4
@@ -128,7 +128,7 @@ def test_dicom_is_shown_as_its_tags_say(tags, expected):
     for table in file.get("VOILUTSequence", []):
         table["LUTDescriptor"].VR = table["LUTData"].VR = "US"
     file.save_as("a.DCM", enforce_file_format=True)
-    assert list(images.find_images(Path())) == ["a.DCM"]
+    assert list(files.find_images(Path())) == ["a.DCM"]
     np.testing.assert_allclose(
-        images.decode_file(Path("a.DCM"), BuiltInFit(32))[0], 255 * expected.clip(0, 1), atol=0.51
+        files.decode_file(Path("a.DCM"), BuiltInFit(32))[0], 255 * expected.clip(0, 1), atol=0.51
     )

@@ -30,6 +30,7 @@ def mirror(_fresh_cache, monkeypatch, tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "channels", "classes", "ordinal"),
     [("retinamnist", 3, tuple("01234"), True), ("breastmnist", 1, ("malignant", "normal, benign"), False)],
@@ -46,6 +47,7 @@ def test_an_official_file_keeps_its_pixels_and_split_even_if_renamed(
         assert np.array_equal(data.labels[data.rows(split)], arrays[f"{split}_labels"].ravel())
 
 
+@pytest.mark.slow
 def test_a_name_is_downloaded_once(real_data, mirror):
     shutil.copy(real_data / "medmnist" / "retinamnist.npz", mirror)
     assert len(dataset("RetinaMNIST").ids) == 1600

@@ -1,17 +1,21 @@
-"""Images as hospitals store them, and checkpoints that release 0.1.0 trained on its misreadings."""
+"""Images as hospitals store them, and checkpoints whose data reads differently now."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pydicom
 import pytest
-from helpers import TINY, advice, dataset, results, robustmed, save_image, stored
+from helpers import advice, dataset, results, robustmed, save_image
 from PIL import Image
 
-from robustbench_med.data.dataset import open_dataset
-from robustbench_med.data.images.decode import PixelRules, open_picture
-from robustbench_med.data.spec import Reading
+from robustbench_med import load_run
+from robustbench_med.data import patients
+from robustbench_med.data.dataset import fingerprint_of
+from robustbench_med.data.images.decode import open_picture
+from robustbench_med.data.images.dicom import patient_id
+from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.runs.folder import RunFolder
 
 AUDIT = ["audit", "data", "--size", 32]
@@ -66,40 +70,37 @@ def voi(*entries):
 
 
 @pytest.mark.parametrize(
-    ("fields", "right", "released"),
+    ("fields", "right", "revision"),
     [
-        ({"SharedFunctionalGroupsSequence": [GROUPS]}, [0, 102, 128, 255], [0, 87, 90, 255]),
-        ({"PerFrameFunctionalGroupsSequence": [GROUPS]}, [0, 102, 128, 255], [0, 87, 90, 255]),
-        (voi("US", ENTRIES.tolist()), [0, 64, 66, 187], [0, 0, 2, 11]),
-        (voi("OW", ENTRIES.astype("<u2").tobytes()), [0, 64, 66, 187], None),
-        (voi("OW", ENTRIES.astype("u1").tobytes()), [0, 64, 66, 187], None),
-        ({"PresentationLUTShape": "INVERSE", **WINDOW}, [255, 168, 165, 0], [0, 87, 90, 255]),
-        ({"PresentationLUTShape": "INVERSE", "kind": "MONOCHROME1", **WINDOW}, *[[255, 168, 165, 0]] * 2),
+        ({"SharedFunctionalGroupsSequence": [GROUPS]}, [0, 102, 128, 255], 2),
+        ({"PerFrameFunctionalGroupsSequence": [GROUPS]}, [0, 102, 128, 255], 2),
+        (voi("US", ENTRIES.tolist()), [0, 64, 66, 187], 2),
+        (voi("OW", ENTRIES.astype("<u2").tobytes()), [0, 64, 66, 187], 2),
+        (voi("OW", ENTRIES.astype("u1").tobytes()), [0, 64, 66, 187], 1),
+        ({"PresentationLUTShape": "INVERSE", **WINDOW}, [255, 168, 165, 0], 2),
+        ({"PresentationLUTShape": "INVERSE", "kind": "MONOCHROME1", **WINDOW}, [255, 168, 165, 0], 1),
         (
             {"pixels": GREYS, "kind": "PALETTE COLOR", **palette(np.arange(256))},
             [0, 64, 128, 255],
-            [0, 0, 0, 1],
+            2,
         ),
         (
             {"pixels": GREYS, "kind": "PALETTE COLOR", **palette(np.arange(256) * 257)},
-            *[[0, 64, 128, 255]] * 2,
+            [0, 64, 128, 255],
+            1,
         ),
     ],
 )
-def test_dicom_gives_a_viewers_greys_and_can_still_give_the_releases(fields, right, released):
+def test_dicom_gives_a_viewers_greys(fields, right, revision):
     dicom("a.dcm", **fields)
-    now, then = (
-        open_picture(Path("a.dcm").read_bytes(), PixelRules(as_released=each)) for each in (False, True)
-    )
-    assert np.asarray(now.image)[0, :, 0].tolist() == right
-    if released:
-        assert (np.asarray(then.image)[0, :, 0].tolist(), now.changed) == (released, right != released)
+    picture = open_picture(Path("a.dcm").read_bytes())
+    assert (np.asarray(picture.image)[0, :, 0].tolist(), picture.revision) == (right, revision)
 
 
 @pytest.mark.parametrize("depth", [12, 16])
 def test_a_tiff_in_which_zero_is_white_is_inverted(depth):
     Image.fromarray(np.rint(GREYS / 255 * (2**depth - 1)).astype(np.uint16)).save("a.tif", tiffinfo={262: 0})
-    image = open_picture(Path("a.tif").read_bytes(), PixelRules(depth)).image
+    image = open_picture(Path("a.tif").read_bytes(), depth).image
     assert np.asarray(image)[0, :, 0].tolist() == [255, 191, 127, 0]
 
 
@@ -117,7 +118,7 @@ def test_fewer_bits_in_a_16_bit_file_must_be_stated(depth):
     assert right.record.identity() != dark.record.identity()
 
 
-def test_images_that_were_right_keep_the_releases_decoder_revision(checkpoint):
+def test_only_images_that_need_a_newer_rule_raise_the_decoders_revision(checkpoint):
     sixteen_bit_folders(2**16)
     dicom("data/a/scan.dcm", **WINDOW)
     assert dataset("data").decoder == 1
@@ -156,48 +157,82 @@ def test_lossless_jpeg_is_read_as_soon_as_its_decoder_is_there(monkeypatch):
     assert (dataset("data").pixels[0] == 128).all()
 
 
-def inverted_and_bare_dicom():
-    for index in range(44):
-        name = f"{index}.dcm" if index < 40 else f"IM{index}"
-        dicom(f"data/{'ab'[index % 2]}/{name}", noise(index), PresentationLUTShape="INVERSE")
-
-
-def reused_lesions_and_joined_findings():
-    for index in range(40):
-        save_image(f"data/{index}.png", index)
-    columns = {
-        "image": range(40),
-        "label": ["a", "a|b"] * 20,
-        "patient_id": range(40),
-        "lesion_id": [*range(20)] * 2,
-    }
-    pd.DataFrame(columns).to_csv("data/labels.csv", index=False)
-
-
-@pytest.mark.parametrize(
-    ("make", "reasons"),
-    [
-        (lambda: sixteen_bit_folders(4096), ["nearly black"]),
-        (inverted_and_bare_dicom, ["without a suffix", "40 DICOM or TIFF images"]),
-        (reused_lesions_and_joined_findings, ["joined findings", "one lesion"]),
-    ],
-)
-def test_a_released_checkpoint_is_tested_on_its_own_data_as_it_was_trained(make, reasons, monkeypatch):
-    make()
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            "robustbench_med.training.trainer.open_dataset",
-            lambda spec: open_dataset(Reading(**dict(spec), as_released=True, trained=spec)),
-        )
-        robustmed("train", *TINY, "--data", "data", "--epochs", 1, "--out", "model")
-    said = robustmed("evaluate", "--model", "model", "--out", "own").stderr
-    assert all(each in said for each in ("as release 0.1.0 read it", *reasons))
-    Path("data").rename("moved")
-    assert (
-        "is the data that"
-        in robustmed("evaluate", "--model", "model", "--data", "moved", "--out", "again").stderr
+def as_if_trained(checkpoint, data, *, revision, hashes_differ):
+    """Save `model`, which has the record that training on `data` left under an earlier revision's rules."""
+    record = data.record.model_copy(
+        update={"revision": revision, "fingerprint": fingerprint_of(data.digests, 1, None)}
     )
-    assert np.array_equal(*(stored(run)["model", "clean", 0] for run in ("own", "again")))
+    old = Checkpoint.load(checkpoint)
+    hashes = data.content[data.rows("train")] + np.uint64(hashes_differ)
+    replace(old, header=old.header.model_copy(update={"data": record}), trained_on=hashes).save(Path("model"))
+    return {split: {data.ids[row] for row in data.rows(split)} for split in ("train", "val", "test")}
+
+
+def inverted_scans(root, numbers, patient_of=str):
+    for number in numbers:
+        path = f"{root}/{('healthy', 'mild', 'severe')[number % 3]}/{number}.dcm"
+        dicom(path, noise(number), PresentationLUTShape="INVERSE", PatientID=patient_of(number))
+
+
+def scored(*options):
+    said = robustmed("evaluate", "--model", "model", *options, "--out", "run", "--overwrite").stderr
+    return set(load_run("run").predictions().id), said
+
+
+def test_a_checkpoint_of_data_that_decodes_otherwise_says_so_and_skips_its_training_images(checkpoint):
+    inverted_scans("data", range(45))
+    ids = as_if_trained(checkpoint, dataset("data"), revision=1, hashes_differ=True)
+    assert scored()[0] == ids["test"]
+    assert "reads differently now" in robustmed("score", "run").stderr
+    assert scored("--split", "all")[0] == ids["val"] | ids["test"]
+    inverted_scans("mixed", range(30, 60))
+    found, said = scored("--data", "mixed")
+    assert found == set(dataset("mixed").ids) - ids["train"]
+    assert "reads differently now" not in said
+    Path("data").rename("moved")
+    found, said = scored("--data", "moved")
+    assert (found, "reads differently now" in said) == (ids["test"], True)
+    assert "cannot be told from the rest" in advice("evaluate", "--model", "model", "--data", "mixed")
+    inverted_scans("moved", [45])
+    assert "cannot be told from the rest" in advice("evaluate", "--model", "model", "--data", "moved")
+
+
+def test_another_bit_depth_does_not_hide_the_training_images(checkpoint):
+    for number in range(45):
+        Path("data", folder := ("healthy", "mild", "severe")[number % 3]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(noise(number)).save(f"data/{folder}/{number}.png")
+    ids = as_if_trained(checkpoint, dataset("data", bit_depth=16), revision=3, hashes_differ=False)
+    found, said = scored("--bit-depth", 12, "--split", "all")
+    assert (found, "reads differently now" in said) == (ids["val"] | ids["test"], True)
+
+
+def test_a_checkpoint_of_data_that_is_grouped_otherwise_never_meets_its_patients_in_silence(checkpoint):
+    for number in range(45):
+        save_image(f"data/{number}.png", number)
+    columns = {"image": range(45), "label": ["healthy", "mild", "severe"] * 15, "MRN": np.arange(45) % 15}
+    pd.DataFrame(columns).to_csv("data/labels.csv", index=False)
+    ungrouped = dataset("data", group_column="none")
+    ungrouped = replace(
+        ungrouped,
+        record=ungrouped.record.model_copy(
+            update={"spec": ungrouped.record.spec.model_copy(update={"group_column": None})}
+        ),
+    )
+    ids = as_if_trained(checkpoint, ungrouped, revision=2, hashes_differ=False)
+    assert advice("evaluate", "--model", "model").endswith("--split all")
+    assert scored("--split", "all")[0] == ids["val"] | ids["test"]
+    said = robustmed("score", "run").stderr
+    assert "reads differently now" in said
+    assert "share their lesion or patient" in said
+
+
+def test_dicom_headers_are_read_once_beside_a_second_table(monkeypatch):
+    inverted_scans("data", range(6), lambda number: f"P{number // 2}")
+    pd.DataFrame({"image": range(6), "age": 50}).to_csv("ages.csv", index=False)
+    opened = []
+    monkeypatch.setattr(patients, "patient_id", lambda path: opened.append(path) or patient_id(path))
+    assert sorted(dataset("data", metadata="ages.csv").patients) == ["p0", "p0", "p1", "p1", "p2", "p2"]
+    assert len(opened) == 6
 
 
 def test_a_hot_pixel_does_not_hide_twelve_bits():

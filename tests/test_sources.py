@@ -124,6 +124,7 @@ def test_ham10000_from_kaggle_and_dataverse_are_the_same_dataset():
     assert len(set(kaggle.groups)) == 4
 
 
+@pytest.mark.slow
 def test_aptos2019_is_ordinal_and_keeps_identical_images_together(real_data):
     retina = np.load(real_data / "medmnist" / "retinamnist.npz")
     grades = retina["train_labels"].ravel()

@@ -45,6 +45,7 @@ def test_groups_join_through_any_column():
     assert merge_groups(list("abcde"), [lesions, patients]) == list("aaade")
 
 
+@pytest.mark.slow
 def test_ham10000_is_split_by_lesion(ham10000):
     data = dataset(ham10000)
     assert data.classes == ("akiec", "bcc", "bkl", "df", "mel", "nv", "vasc")
@@ -60,6 +61,7 @@ def test_ham10000_is_split_by_lesion(ham10000):
     assert data.record.split_digest == "159c352e63af85e5c73e55f60cc2a79c"
 
 
+@pytest.mark.slow
 def test_splitting_ham10000_by_image_warns_of_the_leak(ham10000):
     with pytest.warns(RobustmedWarning, match=r"LEAK: splitting by image gives 1,0\d\d of 3,004"):
         dataset(ham10000, split_by="image")

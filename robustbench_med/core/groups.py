@@ -1,14 +1,22 @@
-"""Joins images into the groups that are split and resampled whole."""
+"""Lesions and patients, and the groups of images that they make, which are split and resampled whole.
+
+A *group column* has a lesion or a patient for each image, and "" where that is unknown. Its name tells which:
+`lesion...` holds lesions, and any other holds patients or something as wide, such as cases.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from robustbench_med.core.caveats import NO_PATIENTS, ONLY_LESIONS, caveat
+from robustbench_med.core.tables import known_values
+
+GroupColumns = Mapping[str, Sequence[str]]  # by the column's key
 
 _FEWEST_PATIENTS = 10  # a column with fewer values is a site, a sex or the like
 # Names of columns that may hold patients' ids, such as `donor` or `study_uid`.
@@ -29,58 +37,135 @@ _MEASURE = re.compile(
 )
 
 
+class LesionsAndPatients(NamedTuple):
+    """Each image's lesion and its patient, with "" where one is unknown."""
+
+    lesions: list[str]
+    patients: list[str]
+
+
+def lesions_and_patients(columns: GroupColumns, count: int) -> LesionsAndPatients:
+    """Tell each image's lesion and patient from a table's group columns.
+
+    A column such as `case` or `group` stands in for the patients only where no column names patients.
+
+    Args:
+        columns: the group columns, as they are written. Letter case is dropped, and `NA` is unknown.
+        count: the number of images, which there may be no column to tell.
+
+    Example:
+        >>> lesions_and_patients({"lesion_id": ["1", "1", "NA"], "patient_id": ["A", "B", "B"]}, 3)
+        LesionsAndPatients(lesions=['1 of a', '1 of b', ''], patients=['a', 'b', 'b'])
+    """
+    known = {name: known_values(values) for name, values in columns.items()}
+    known = {name: values for name, values in known.items() if any(values)}
+    wider = {name: values for name, values in known.items() if not _holds_lesions(name)}
+    named = {
+        name: values for name, values in wider.items() if _holds_patients(name) or is_record_number(name)
+    }
+    patients = _as_one_column(named or wider, count)
+    lesions = {
+        name: _told_apart_by_patient(values, patients) if named else values
+        for name, values in known.items()
+        if _holds_lesions(name)
+    }
+    return LesionsAndPatients(_as_one_column(lesions, count), patients)
+
+
+def _as_one_column(columns: GroupColumns, count: int) -> list[str]:
+    """One name for the images that any of these columns joins, and "" for those that none knows."""
+    if len(columns) <= 1:
+        return list(next(iter(columns.values()), [""] * count))
+    names = [""] * count
+    for column, values in sorted(columns.items()):  # two columns may use one value for different things
+        for row, value in enumerate(values):
+            if value and not names[row]:
+                names[row] = f"{value} ({column})"
+    return merge_groups(names, columns.values())
+
+
 def merge_groups(ids: Sequence[str], columns: Iterable[Sequence[object]]) -> list[str]:
-    """Join images that share a value, other than "", in any column. A group is named by its smallest id."""
-    count = len(ids)
-    links = []
+    """Each image's group: images that share a value in any column are joined, also through other images.
+
+    Args:
+        ids: the images. A group is named by the smallest id in it.
+        columns: one or more, each with a value for each image. The value "" joins nothing.
+
+    Example:
+        >>> merge_groups(["a", "b", "c", "d"], [["L1", "L1", "", ""], ["", "P1", "P1", ""]])
+        ['a', 'a', 'a', 'd']
+    """
+    rows, linked_rows = [], []
     for column in columns:
-        first: dict[object, int] = {}
-        links.append([row if key == "" else first.setdefault(key, row) for row, key in enumerate(column)])
-    ends = np.tile(np.arange(count), len(links)), np.concatenate(links)
-    _, components = connected_components(coo_array((np.ones(len(ends[0])), ends), (count, count)), False)
-    names: dict[int, str] = {}
+        first_row_with: dict[object, int] = {}
+        for row, value in enumerate(column):
+            rows.append(row)
+            linked_rows.append(row if value == "" else first_row_with.setdefault(value, row))
+    links = coo_array((np.ones(len(rows)), (rows, linked_rows)), (len(ids), len(ids)))
+    _, components = connected_components(links, directed=False)
+    smallest_id: dict[int, str] = {}
     for component, image_id in zip(components, ids, strict=True):
-        names[component] = min(names.get(component, image_id), image_id)
-    return [names[component] for component in components]
+        smallest_id[component] = min(smallest_id.get(component, image_id), image_id)
+    return [smallest_id[component] for component in components]
 
 
-def with_lesions_of_patients(columns: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
+def with_lesions_of_patients(columns: GroupColumns) -> dict[str, Sequence[str]]:
     """The group columns, in which a lesion number that several patients have is another lesion for each."""
-    owners = [values for name, values in sorted(columns.items()) if re.match("patient|subject|pid", name)]
-    patients = [next(filter(None, row), "") for row in zip(*owners, strict=True)]
-    result = dict(columns)
-    for name in (name for name in columns if owners and name.startswith("lesion")):
-        pairs = list(zip(columns[name], patients, strict=True))
-        uses = Counter(lesion for lesion, patient in set(pairs) if lesion and patient)
-        result[name] = [f"{lesion} of {patient}" if uses[lesion] > 1 else lesion for lesion, patient in pairs]
-    return result
+    of_patients = [values for name, values in sorted(columns.items()) if _holds_patients(name)]
+    if not of_patients:
+        return dict(columns)
+    patients = [next(filter(None, values), "") for values in zip(*of_patients, strict=True)]
+    return {
+        name: _told_apart_by_patient(values, patients) if _holds_lesions(name) else values
+        for name, values in columns.items()
+    }
 
 
-def looks_like_bands(values: Sequence[str]) -> bool:
-    """Whether a column called `group` has so few values that it is more likely an age band or a study arm."""
-    count = len(set(values) - {""})
-    return 0 < count < 10 and len(values) >= 3 * count
+def _told_apart_by_patient(lesions: Sequence[str], patients: Sequence[str]) -> list[str]:
+    pairs = list(zip(lesions, patients, strict=True))
+    patients_with = Counter(lesion for lesion, patient in set(pairs) if lesion and patient)
+    return [f"{lesion} of {patient}" if patients_with[lesion] > 1 else lesion for lesion, patient in pairs]
+
+
+def _holds_lesions(name: str) -> bool:
+    return name.startswith("lesion")
+
+
+def _holds_patients(name: str) -> bool:
+    return name.startswith(("patient", "subject", "pid"))
+
+
+def is_record_number(key: str) -> bool:
+    """Whether a column's key, such as `mrn`, is one of a hospital's names for a patient's id."""
+    return bool(re.fullmatch(r"(patient_?)?(mrn|medical_?record_?(no\.?|number)|nhs_?(no\.?|number))", key))
 
 
 def numbered(groups: Sequence[str]) -> list[str]:
-    """A number in place of each group's name. They sort as the names do, and so are resampled alike."""
+    """A number in place of each group's name. They sort as the names do, and so are resampled alike.
+
+    Example:
+        >>> numbered(["Smith", "Jones", "Smith"])
+        ['2', '1', '2']
+    """
     names = sorted(set(groups))
-    numbers = {name: f"{number:0{len(str(len(names)))}d}" for number, name in enumerate(names, 1)}
+    digits = len(str(len(names)))
+    numbers = {name: str(number).zfill(digits) for number, name in enumerate(names, 1)}
     return [numbers[name] for name in groups]
 
 
-def has_patients(columns: Mapping[str, Sequence[str]]) -> bool:
+def has_patients(columns: GroupColumns) -> bool:
     """Whether any group column names something other than lesions."""
-    return any(any(values) for name, values in columns.items() if not name.startswith("lesion"))
+    return any(any(values) for name, values in columns.items() if not _holds_lesions(name))
 
 
-def say_if_patients_are_unknown(columns: Mapping[str, Sequence[str]], advice: str) -> None:
+def say_if_patients_are_unknown(columns: GroupColumns, advice: str) -> None:
     """Raise the caveat for images whose patient none of these group columns names."""
     if not has_patients(columns):
-        caveat(ONLY_LESIONS if any(map(any, columns.values())) else NO_PATIENTS, advice)
+        has_lesions = any(any(values) for values in columns.values())
+        caveat(ONLY_LESIONS if has_lesions else NO_PATIENTS, advice)
         return
-    of_patients = (values for name, values in columns.items() if not name.startswith("lesion"))
-    is_known = [any(row) for row in zip(*of_patients, strict=True)]
+    of_patients = [values for name, values in columns.items() if not _holds_lesions(name)]
+    is_known = [any(values) for values in zip(*of_patients, strict=True)]
     if not all(is_known):
         caveat(
             f"{is_known.count(False):,} of {len(is_known):,} images have no known patient. If they share "
@@ -88,9 +173,10 @@ def say_if_patients_are_unknown(columns: Mapping[str, Sequence[str]], advice: st
         )
 
 
-def is_record_number(key: str) -> bool:
-    """Whether a column's name is one of a hospital's names for a patient's id."""
-    return bool(re.fullmatch(r"(patient_?)?(mrn|medical_?record_?(no\.?|number)|nhs_?(no\.?|number))", key))
+def looks_like_bands(values: Sequence[str]) -> bool:
+    """Whether a column called `group` has so few values that it is more likely an age band or a study arm."""
+    count = len(set(values) - {""})
+    return 0 < count < _FEWEST_PATIENTS and len(values) >= 3 * count
 
 
 def columns_like_patients(columns: Mapping[str, Sequence[str]], labels: Sequence[object]) -> list[str]:
@@ -101,12 +187,13 @@ def columns_like_patients(columns: Mapping[str, Sequence[str]], labels: Sequence
     """
     found = []
     for key, values in columns.items():
-        known = [(value, label) for value, label in zip(values, labels, strict=True) if value]
-        distinct = {value for value, _ in known}
-        if _UNLIKELY_NAME.search(key) or not _FEWEST_PATIENTS <= len(distinct) <= 0.9 * len(known):
+        labelled = [(value, label) for value, label in zip(values, labels, strict=True) if value]
+        distinct = {value for value, _ in labelled}
+        if _UNLIKELY_NAME.search(key) or not _FEWEST_PATIENTS <= len(distinct) <= 0.9 * len(labelled):
             continue
-        is_code = all(_CODE.fullmatch(value) and not _MEASURE.fullmatch(value) for value in distinct)
-        has_one_label_each = len(set(known)) == len(distinct) <= len(known) / 2 and len(set(labels)) > 1
-        if _LIKELY_NAME.search(key) or is_code or (has_one_label_each and all(map(str.isdecimal, distinct))):
+        are_codes = all(_CODE.fullmatch(value) and not _MEASURE.fullmatch(value) for value in distinct)
+        are_numbers = all(value.isdecimal() for value in distinct)
+        has_one_label_each = len(set(labelled)) == len(distinct) <= len(labelled) / 2 and len(set(labels)) > 1
+        if _LIKELY_NAME.search(key) or are_codes or (are_numbers and has_one_label_each):
             found.append(key)
     return found

@@ -7,7 +7,7 @@ import unicodedata
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -16,41 +16,83 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.errors import listing
+from robustbench_med.core.faults import FaultyFileError
 
 IsHeader = Callable[[Sequence[str]], bool]
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".xlsx")
 MAX_BYTES = 2**30
-ID_COLUMNS = (
-    *("image_id", "id_code", "isic_id", "image", "image_name", "image_path"),
-    *("file", "filename", "file_name", "path", "filepath", "file_path"),
-)
 # The names of a column of image ids. A later tier counts only where no column is in an earlier one.
-ID_TIERS = (ID_COLUMNS, ("id",), ("img_id", "image_index", "img", "img_name"))
-# Ways to write unknown, beyond those of `group_values`.
-PLACEHOLDERS = ("#n/a", "<na>", "n.a.", "missing", "-1", "-1.0")
+ID_TIERS = (
+    (
+        *("image_id", "id_code", "isic_id", "image", "image_name", "image_path"),
+        *("file", "filename", "file_name", "path", "filepath", "file_path"),
+    ),
+    ("id",),
+    ("img_id", "image_index", "img", "img_name"),
+)
+ID_NAMES = tuple(chain(*ID_TIERS))
+# The ways in which people and spreadsheets write that a value is missing, in lower case.
+PLACEHOLDERS = (
+    *("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "unknown", "missing"),
+    *("-", "?", "-1", "-1.0"),
+)
 NO_GROUPS = "none"  # as --group-column
 _SEPARATORS = ",;\t|"
-_FORMULA = r"'*[=+\-@\t\r]"
+_FORMULA = r"'*[=+\-@\t\r]"  # how a cell begins that a spreadsheet would run
 _HEADER_WITHIN = 30  # lines
 
 
 def column_key(name: str) -> str:
-    """The form in which column names are compared: `Image ID` is `image_id`."""
+    """The form in which column names are compared.
+
+    Example:
+        >>> column_key(" Image ID")
+        'image_id'
+    """
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
 
 
+def in_first_tier(columns: Iterable[str], tiers: Sequence[Sequence[str]]) -> list[str]:
+    """The columns whose keys are in the first tier of names that has any of them.
+
+    Example:
+        >>> in_first_tier(["id", "age", "filename"], ID_TIERS)
+        ['filename']
+    """
+    columns = list(columns)
+    for tier in tiers:
+        if any(column in tier for column in columns):
+            return [column for column in columns if column in tier]
+    return []
+
+
 def is_group_column(key: str) -> bool:
+    """Whether a column's key, such as `patient_id`, says that it holds lesions or patients."""
     return bool(re.fullmatch(r"pid|(group|lesion|patient|subject|case)_?(id|no\.?|nr\.?|num|number)?", key))
 
 
-def group_values(column: Iterable[str]) -> list[str]:
-    """With "" where the group is not known, so that `NA` is not taken for one patient."""
-    return [
-        "" if value.lower() in ("na", "n/a", "nan", "null", "none", "unknown", "-", "?") else value
-        for value in column
-    ]
+def is_missing(text: str, *, signed: bool = False) -> bool:
+    """Whether a cell is empty or holds one of the `PLACEHOLDERS`.
+
+    Args:
+        text: the cell, in any letter case.
+        signed: the column may hold negative numbers, so that −1 is a value.
+    """
+    if signed and plain_integer(text) == "-1":
+        return False
+    return not text or text.casefold() in PLACEHOLDERS
+
+
+def known_values(values: Iterable[str], *, signed: bool = False) -> list[str]:
+    """A column's values in lower case, with "" where one `is_missing`, so that `NA` is not one patient.
+
+    Example:
+        >>> known_values(["P1", "#N/A", "p1", "-1"])
+        ['p1', '', 'p1', '']
+    """
+    return ["" if is_missing(value, signed=signed) else value.casefold() for value in values]
 
 
 def are_row_numbers(ids: Sequence[str]) -> bool:
@@ -58,9 +100,13 @@ def are_row_numbers(ids: Sequence[str]) -> bool:
     return set(ids) == set(map(str, range(len(ids))))
 
 
-def known_values(values: Iterable[str]) -> list[str]:
-    """Ids of lesions or patients in lower case, with "" for any of the usual ways to write unknown."""
-    return ["" if value in PLACEHOLDERS else value for value in group_values(map(str.casefold, values))]
+def check_filled(table: pd.DataFrame, column: str, path: Path) -> None:
+    """Refuse a table that has empty cells in a column which needs a value in every row."""
+    empty_rows = table.index[table[column] == ""].tolist()
+    if empty_rows:
+        raise FaultyFileError(
+            f"{path}: '{column}' is empty in row {listing(empty_rows)}. Fill or delete those rows."
+        )
 
 
 def gist(name: str) -> object:
@@ -70,7 +116,12 @@ def gist(name: str) -> object:
 
 
 def lookalikes(names: Iterable[str]) -> list[str]:
-    """Names that differ only in letter case, Unicode form, a full stop or a number's notation."""
+    """Names that differ only in letter case, Unicode form, a full stop or a number's notation.
+
+    Example:
+        >>> lookalikes(["Mel", "nv", "mel."])
+        ['Mel', 'mel.']
+    """
     gists = {name: gist(name) for name in names}
     uses = Counter(gists.values())
     return [name for name, key in gists.items() if uses[key] > 1]
@@ -84,18 +135,23 @@ def plain_integer(text: str) -> str:
 def read_table(path: Path, is_header: IsHeader) -> pd.DataFrame:
     """The table with trimmed text in every cell, indexed by the row numbers that the user sees.
 
-    `is_header` gets a line's cells as `column_key`s. It finds the separator, and the header below a title.
+    Args:
+        path: a CSV, Excel or Parquet file. Its empty rows, and its columns without a name, are dropped.
+        is_header: tells whether a line's cells, as `column_key`s, could be the header. That finds the
+            separator, the sheet, and a header below a title.
     """
     if not path.is_file():
-        raise InputError(f"{path} is not a file. Check the path.")
+        raise FaultyFileError(f"{path} is not a file. Check the path.")
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
-        raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or as CSV UTF-8.")
+        raise FaultyFileError(f"{path} is in a format that is not read. Save it as .xlsx or as CSV UTF-8.")
     _check_bytes(path.stat().st_size, path)
     read = {".parquet": _read_parquet, ".xlsx": _read_workbook}.get(path.suffix.lower(), _read_text)
     try:
         table = read(path, is_header)
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as CSV UTF-8.") from error
+        raise FaultyFileError(
+            f"{path} is not UTF-8 text (byte {error.start}). Save it as CSV UTF-8."
+        ) from error
     except (
         pd.errors.ParserError,
         pd.errors.EmptyDataError,
@@ -104,22 +160,30 @@ def read_table(path: Path, is_header: IsHeader) -> pd.DataFrame:
         zipfile.BadZipFile,
         KeyError,
     ) as error:
-        raise InputError(f"{path} cannot be read as a table: {str(error).strip()}") from error
+        raise FaultyFileError(f"{path} cannot be read as a table: {str(error).strip()}") from error
     table = table.rename(columns=str.strip)
     table = table.loc[:, table.columns != ""]
-    if repeated := [name for name, count in Counter(map(column_key, table.columns)).items() if count > 1]:
-        raise InputError(f"{path} has more than one column named {listing(repeated)}. Keep one.")
+    repeated = [key for key, count in Counter(map(column_key, table.columns)).items() if count > 1]
+    if repeated:
+        raise FaultyFileError(f"{path} has more than one column named {listing(repeated)}. Keep one.")
     table = table.apply(lambda column: column.str.strip())
     filled: pd.DataFrame = table[(table != "").any(axis=1)]
     if filled.empty:
-        raise InputError(f"{path} has no rows below its header.")
+        raise FaultyFileError(f"{path} has no rows below its header.")
     return filled
 
 
 def numbers(
     column: "pd.Series[str]", path: Path, *, optional: bool = False, counts: bool = False
 ) -> NDArray[np.float64]:
-    """A comma is a decimal one, except between the thousands of `counts`. Empty is NaN if `optional`."""
+    """A column of text as numbers. A comma is a decimal comma, and any other text is an error.
+
+    Args:
+        column: as `read_table` gives it.
+        path: its file, for the message.
+        optional: an empty cell is NaN, and no error.
+        counts: the numbers are whole, so that a comma, point or space separates their thousands.
+    """
     if counts:
         column = column.str.replace(r"[,. ](\d{3})", r"\1", regex=True)
     values = np.empty(len(column))
@@ -128,8 +192,10 @@ def numbers(
             values[index] = float(text.replace(",", ".").replace("−", "-"))
         except ValueError:
             values[index] = np.nan
-    if len(bad := np.flatnonzero(np.isnan(values) & ~(optional & (column == "").to_numpy(bool)))):
-        raise InputError(
+    may_be_nan = optional & (column == "").to_numpy(bool)
+    bad = np.flatnonzero(np.isnan(values) & ~may_be_nan)
+    if len(bad):
+        raise FaultyFileError(
             f"{path}: {column.name} is not a number in row {listing(column.index[bad])}: "
             f"'{column.iloc[bad[0]]}'."
         )
@@ -148,16 +214,17 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
 
 def _check_bytes(size: int, path: Path) -> None:
     if size > MAX_BYTES:
-        raise InputError(f"{path} holds {size / 1e9:.1f} GB; the limit for a table is 1 GiB. Split it.")
+        raise FaultyFileError(f"{path} holds {size / 1e9:.1f} GB; the limit for a table is 1 GiB. Split it.")
 
 
 def _fitness(row: Sequence[str], is_header: IsHeader) -> tuple[bool, int]:
+    """How well a row suits as the header: whether `is_header` takes it, and then how many cells it has."""
     cells = [column_key(cell) for cell in row if cell.strip()]
     return len(cells) > 1 and is_header(cells), len(cells)
 
 
 def _below_header(table: pd.DataFrame, above: int) -> pd.DataFrame:
-    """Of cells whose first row is the header, with `above` rows before it in the file."""
+    """Name the columns by the first row, and number the rows as in a file with `above` rows before it."""
     table = table.set_axis(range(above + 1, above + 1 + len(table)))
     return table.iloc[1:].set_axis(list(table.iloc[0]), axis=1)
 
@@ -166,15 +233,23 @@ def _read_workbook(path: Path, is_header: IsHeader) -> pd.DataFrame:
     with zipfile.ZipFile(path) as archive:
         _check_bytes(sum(member.file_size for member in archive.infolist()), path)
     sheets = pd.read_excel(path, None, header=None, dtype="string", keep_default_na=False, engine="openpyxl")
-    found = {}
-    for name, sheet in ((name, sheet.fillna("")) for name, sheet in sheets.items() if len(sheet)):
+    tables, with_header = {}, []
+    for name, cells in sheets.items():
+        if not len(cells):
+            continue
+        sheet = cells.fillna("")
         fitness = [_fitness(row, is_header) for row in sheet.head(_HEADER_WITHIN).to_numpy().tolist()]
         above = fitness.index(max(fitness))
-        found[name] = fitness[above][0], _below_header(sheet.iloc[above:], above)
-    fitting = [name for name, (fits, _) in found.items() if fits] or list(found)
+        tables[name] = _below_header(sheet.iloc[above:], above)
+        has_header, _ = fitness[above]
+        if has_header:
+            with_header.append(name)
+    fitting = with_header or list(tables)
     if len(fitting) != 1:
-        raise InputError(f"{path} must have one sheet with the table; it has: {listing(fitting) or 'none'}.")
-    return found[fitting[0]][1]
+        raise FaultyFileError(
+            f"{path} must have one sheet with the table; it has: {listing(fitting) or 'none'}."
+        )
+    return tables[fitting[0]]
 
 
 def _read_parquet(path: Path, _: IsHeader) -> pd.DataFrame:

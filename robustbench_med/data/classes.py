@@ -34,12 +34,14 @@ def settle_classes(
             f"{source.name} has {len(found):,} different labels ({listing(found, 3)}); "
             f"the limit is {MAX_CLASSES:,} classes. Is --label-column right?"
         )
-    if twins := lookalikes(found):
+    twins = lookalikes(found)
+    if twins:
         raise InputError(
             f"{source.name} has labels that differ only in spelling or letter case: {listing(twins)}. "
             f"Correct them, or merge them: --map-labels {shlex.quote(f'{twins[1]}={twins[0]}')}"
         )
-    classes, ordered = spec.grades or source.classes or found, bool(spec.grades or source.ordinal)
+    classes = spec.grades or source.classes or found
+    ordered = bool(spec.grades or source.ordinal)  # whether `classes` is known to run from low to high
     _check_covers(source, found, classes)
     if of_model:
         _check_covers(source, spec.grades or found, of_model.classes)
@@ -61,9 +63,12 @@ def settle_classes(
 
 def _check_covers(source: Source, labels: Sequence[str], classes: Sequence[str]) -> None:
     if len(set(classes)) < len(classes):
-        raise InputError(f"The classes {listing(classes)} name one class twice.")
+        raise InputError(
+            f"The classes {listing(classes)} name one class twice. Check --grades and --classes."
+        )
     known = {name.casefold() for name in classes}
-    if strangers := [label for label in labels if label.casefold() not in known]:
+    strangers = [label for label in labels if label.casefold() not in known]
+    if strangers:
         raise InputError(
             f"Class mismatch: {source.name} has the labels {listing(strangers)}, which are not among "
             f"the classes {listing(classes)}. Check the data, or rename its labels: --map-labels OLD=NEW,..."

@@ -1,5 +1,6 @@
 """What a reader makes of a dataset, before any image is decoded."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from robustbench_med.data.images.decode import PixelRules
 from robustbench_med.data.images.files import Decoded
 from robustbench_med.data.images.fit import Fit
 from robustbench_med.tasks import DEFAULT_TASK, Task
@@ -28,10 +28,10 @@ class ImageStore(Protocol):
     def stamp(self) -> str:
         """Cheap to get, and different whenever an image has changed."""
 
-    def decode(self, fit: Fit, rules: PixelRules) -> Iterator[Decoded | str]:
+    def decode(self, fit: Fit, bit_depth: int | None) -> Iterator[Decoded | str]:
         """Each image or, for one that cannot be read, the reason."""
 
-    def can_read(self, row: int, rules: PixelRules) -> bool:
+    def can_read(self, row: int, bit_depth: int | None) -> bool:
         """Whether an image that could not be read can be now, as after a decoder is installed."""
 
 
@@ -47,10 +47,16 @@ class MaskStore(Protocol):
 
 @dataclass(frozen=True)
 class Source:
+    """All that a layout's reader yields. Each sequence has an entry for each image.
+
+    The first five fields are enough. Mapping labels, finding patients, fitting, caching and splitting are
+    done afterwards, in the same way for every layout.
+    """
+
     name: str
     location: str  # opens the source again from any working directory
     ids: Sequence[str]
-    labels: Sequence[str]
+    labels: Sequence[str]  # as text. An image's findings are joined, as in `Edema|Mass`
     images: ImageStore
     classes: tuple[str, ...] | None = None  # where the layout declares them
     ordinal: bool = False
@@ -59,12 +65,28 @@ class Source:
     root: Path | None = None
     origin: str = "its own labels"  # where the labels are from, in words
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column; "" is unknown
+    has_patients: bool = True  # False for drawings, which are independent without any groups
     attributes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a table's other columns
-    outdated: Sequence[str] = ()  # what was read otherwise than today, because `as_released` asked for it
     splits: Sequence[str] | None = None  # where the data brings its own
-    task: Task = DEFAULT_TASK
+    task: Task = DEFAULT_TASK  # where the layout leaves no doubt of it; else --task decides
     masks: MaskStore | None = None  # where the layout names them. Then `labels` only stratify the split
     mask_names: Mapping[int, str] = field(default_factory=dict)  # the classes of their values, if declared
+
+    @property
+    def files(self) -> list[Path] | None:
+        """Each image's file; None if the images are arrays."""
+        if self.root is None or self.paths is None:
+            return None
+        return [self.root / path for path in self.paths]
+
+    def joined_findings(self) -> dict[str, list[str]]:
+        """The findings in each label such as `Edema|Mass`. Other signs count if each part is a label too."""
+        labels, joined = set(self.labels) - set(self.classes or ()), {}
+        for label in sorted(labels):
+            parts = [part.strip() for part in re.split("[|;,+]", label)]
+            if len(parts) > 1 and all(parts) and ("|" in label or set(parts) <= labels):
+                joined[label] = parts
+        return joined
 
 
 SPLIT_NAMES = {

@@ -18,14 +18,16 @@ MAX_SIZE = 2048
 DEFAULT_FIT = "crop"
 FITS = (DEFAULT_FIT, "squash", "pad")
 PATH_KEYS = ("images", "metadata", "masks")  # beside `location`
-REVISION = 3  # of the rules for reading; see `DataRecord`
+# Of the rules for reading. Raise it with any rule that gives some data other pixels, ids, labels or groups.
+REVISION = 3
 
 Blank = Literal["absent", "unknown"]
 
 
 def checked_size(size: int) -> int:
+    """The side of the protocol's images, if it is within the limits."""
     if not MIN_SIZE <= size <= MAX_SIZE:
-        raise InputError(f"The size must be from {MIN_SIZE} to {MAX_SIZE} pixels, not {size}.")
+        raise InputError(f"The size must be from {MIN_SIZE} to {MAX_SIZE} pixels, not {size}. Check --size.")
     return size
 
 
@@ -79,7 +81,7 @@ class DataSpec(Record):
         if not isinstance(given, str):
             return given
         pairs = [(old.strip(), new.strip()) for old, new in re.findall(r"([^=]+)=([^,=]+)(?:,|$)", given)]
-        whole = re.fullmatch(r"([^=]+=[^,=]+(,|$))+", given) and all(map(all, pairs))
+        whole = re.fullmatch(r"([^=]+=[^,=]+(,|$))+", given) and all(old and new for old, new in pairs)
         if not whole or len(dict(pairs)) < len(pairs):
             raise ValueError("Name each old label once, as in --map-labels 'mel=melanoma,*=other'")
         return dict(pairs)
@@ -89,8 +91,6 @@ class Reading(DataSpec):
     """What readers get: the user's word, and how the data of the model to be tested was read."""
 
     trained: DataSpec | None = None
-    as_released: bool = False  # read as release 0.1.0 did, where that differs
-    by_revision_2: bool = False  # and ask nothing, and find no patients, beyond what that revision did
 
 
 def data_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,12 +107,12 @@ class DataRecord(Record):
 
     name: str
     spec: DataSpec
-    fingerprint: str  # of ids, labels, groups, own split, image contents and any newer decoding
+    fingerprint: str  # of ids, labels, groups, own split, the files' bytes, and how those are decoded
     split_digest: str  # of which image is in which split
     skipped: dict[str, str] = Field(default={}, exclude=True)  # why each image could not be read, by id
     skipped_count: int = 0  # all that is stored of those, since a file's name may be a patient's
     official: str | None = None  # the official MedMNIST file that it is, such as `dermamnist_224`
-    revision: int = 1  # of the rules that it was read by; 1 is release 0.1.0's
+    revision: int = 1  # of the rules that it was read by; see `REVISION`
     fit: str = DEFAULT_FIT  # the fit's name or, if it is the user's own, its digest
 
     @model_validator(mode="before")

@@ -30,28 +30,48 @@ def check_validation_size(count: int) -> None:
 
 
 def leak_of_each(groups: Sequence[str], splits: NDArray[np.str_]) -> list[str]:
-    """Where each image's group has its other images, if it has any."""
-    training = (splits == "train").tolist()
+    """Where each image's group has its other images, if it has any.
+
+    Example:
+        >>> leak_of_each(["p", "p", "q"], np.array(["train", "test", "test"]))
+        ['others held out', 'others in train', 'only image']
+    """
     sizes = Counter(group for group, split in zip(groups, splits, strict=True) if split)
-    trained = Counter(group for group, own in zip(groups, training, strict=True) if own)
-    return [
-        "others in train" if trained[group] > own else "others held out" if sizes[group] > 1 else "only image"
-        for group, own in zip(groups, training, strict=True)
-    ]
+    in_training = Counter(group for group, split in zip(groups, splits, strict=True) if split == "train")
+
+    def where_others_are(group: str, split: str) -> str:
+        others_in_training = in_training[group] - (split == "train")
+        if others_in_training:
+            return "others in train"
+        return "others held out" if sizes[group] > 1 else "only image"
+
+    return [where_others_are(group, split) for group, split in zip(groups, splits.tolist(), strict=True)]
 
 
 def make_splits(
     labels: Sequence[str], groups: Sequence[str], seed: int, own: Sequence[str] | None = None
 ) -> NDArray[np.str_]:
-    """Each image's split. Of the data's `own` split, only a missing validation part is made here."""
+    """Each image's split: `train`, `val` or `test`.
+
+    Args:
+        labels: each image's stratum. Every split gets its share of each.
+        groups: each image's group, which stays in one split.
+        seed: chooses among the possible splits.
+        own: the split that the data brings. Only a missing validation part is then made here.
+
+    Example:
+        >>> splits = make_splits(["mel"] * 100, [f"patient {number}" for number in range(100)], seed=0)
+        >>> sorted(Counter(splits.tolist()).items())
+        [('test', 30), ('train', 63), ('val', 7)]
+    """
     splits = np.array(["train"] * len(labels) if own is None else own, dtype="U5")
     if "val" in splits:
         return splits
     rows = np.flatnonzero(splits == "train")
     places = _places(np.array(labels)[rows].tolist(), np.array(groups)[rows].tolist(), seed)
-    test = TEST_SHARE if own is None else 0.0
-    splits[rows[places < test + (1 - test) * VAL_SHARE]] = "val"
-    splits[rows[places < test]] = "test"
+    test_share = TEST_SHARE if own is None else 0.0
+    splits[rows[places < test_share + (1 - test_share) * VAL_SHARE]] = "val"
+    splits[rows[places < test_share]] = "test"
     return splits
 
 

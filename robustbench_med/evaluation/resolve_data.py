@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.classes import same_classes
@@ -23,22 +23,38 @@ _READ_OTHERWISE = ("metadata", "group_pattern", "bit_depth")  # options that cha
 _LABELLED_OTHERWISE = ("map_labels", "label_column", "group_column", "task", "masks", "uncertain", "blank")
 
 
+class _Trained(NamedTuple):
+    """A model that was trained here, and so knows its data."""
+
+    name: str
+    header: Header
+    trusted: bool  # the code that it names may be run
+
+    @property
+    def classes(self) -> ModelClasses:
+        return ModelClasses(self.header.classes, self.header.ordinal)
+
+    @property
+    def data_is_gone(self) -> bool:
+        place = Path(self.header.data.spec.location)
+        return place.is_absolute() and not place.exists()
+
+
 def resolve_data(
     sources: Sequence[ModelSource], location: str | os.PathLike[str] | None, options: Mapping[str, Any]
 ) -> Dataset:
     """The data that the checkpoints were trained on, or that at `location`, with their classes and split.
 
     It does not depend on the order of the models.
+
+    Args:
+        sources: the models.
+        location: the user's --data. A model from elsewhere needs it.
+        options: the data options that the user set, from `data_options`. They go before a checkpoint's.
     """
     sources = sorted(sources, key=lambda source: source.name)
-    checkpoints = [(each.name, each.model.header) for each in sources if isinstance(each.model, Checkpoint)]
-    asked = "segmentation" if "masks" in options else options.get("task")
-    for name, header in checkpoints:
-        if header.task != (asked := asked or header.task):
-            raise InputError(
-                f"{name} was trained for {header.task}, not for {asked}. Evaluate it without --task, "
-                f"and alone."
-            )
+    checkpoints = _checkpoints(sources)
+    _check_one_task(checkpoints, options)
     classes, fit = _common_classes(sources, options), _fit_of(sources, options)
     if not checkpoints:
         if location is None:
@@ -46,94 +62,116 @@ def resolve_data(
                 f"{sources[0].name} was not trained here, so it does not know its data. Give --data."
             )
         return open_dataset(DataSpec(location=os.fspath(location), **options), classes, fit)
-    (first_name, first), *others = sorted(
-        checkpoints, key=lambda each: (not each[1].ordinal, _is_gone(each[1]), each[0], each[1].seed)
-    )
-    for name, other in others:
-        if location is None and other.data.fingerprint != first.data.fingerprint:
-            raise InputError(f"{first_name} and {name} were trained on different data. Choose with --data.")
-        if "size" not in options and not fit and other.data.spec.size != first.data.spec.size:
-            raise InputError(f"{first_name} and {name} have different protocol sizes. Choose with --size.")
+    leader, *others = sorted(checkpoints, key=_precedence)
+    for other in others:
+        both, ours, theirs = f"{leader.name} and {other.name}", leader.header.data, other.header.data
+        if location is None and theirs.fingerprint != ours.fingerprint:
+            raise InputError(f"{both} were trained on different data. Choose with --data.")
+        if "size" not in options and not fit and theirs.spec.size != ours.spec.size:
+            raise InputError(f"{both} have different protocol sizes. Choose with --size.")
     if location is None:
-        return _own_data(first_name, first, options, fit)
-    return _named_data(first_name, first, os.fspath(location), options, fit)
+        return _own_data(leader, options, fit)
+    return _named_data(leader, os.fspath(location), options, fit)
+
+
+def _checkpoints(sources: Sequence[ModelSource]) -> list[_Trained]:
+    return [
+        _Trained(source.name, source.model.header, source.trusted)
+        for source in sources
+        if isinstance(source.model, Checkpoint)
+    ]
+
+
+def _precedence(checkpoint: _Trained) -> tuple[object, ...]:
+    """The first checkpoint says how the data is read: best is one that knows grades, and finds its data."""
+    return not checkpoint.header.ordinal, checkpoint.data_is_gone, checkpoint.name, checkpoint.header.seed
+
+
+def _check_one_task(checkpoints: Sequence[_Trained], options: Mapping[str, Any]) -> None:
+    task = "segmentation" if "masks" in options else options.get("task")
+    for name, header, _ in checkpoints:
+        task = task or header.task
+        if header.task != task:
+            raise InputError(
+                f"{name} was trained for {header.task}, not for {task}. Evaluate it without --task, "
+                "and alone."
+            )
 
 
 def _fit_of(sources: Sequence[ModelSource], options: Mapping[str, Any]) -> UsersFit | None:
     """The user's own fit: that of --fit, of a transform, or of trusted checkpoints. They must agree."""
     if "fit" in options:
         return users_fit(options["fit"])
-    transform = next((each.transform for each in sources if each.transform), None)
+    transform = next((source.transform for source in sources if source.transform), None)
     fit = UsersFit.of(transform, "transform") if transform else None
-    trained = [(each, each.model.header.data) for each in sources if isinstance(each.model, Checkpoint)]
-    if len({data.fit for _, data in trained} | ({fit.key} if fit else set())) > 1:
+    checkpoints = _checkpoints(sources)
+    keys = {checkpoint.header.data.fit for checkpoint in checkpoints} | ({fit.key} if fit else set())
+    if len(keys) > 1:
         raise InputError(
             "The models resize and crop differently, but a run corrupts one set of images. Evaluate them "
             "apart, and compare them on clean images; or choose for all of them with --fit."
         )
-    if fit or not trained or trained[0][1].fit in FITS:
+    if fit or keys <= set(FITS):
         return fit
-    source, data = trained[0]
-    if not source.trusted:
+    name, header, trusted = checkpoints[0]
+    if not trusted:
         raise InputError(
-            f"The images of {source.name} are made by running {data.spec.fit}. If you trust that code, pass "
+            f"The images of {name} are made by running {header.data.spec.fit}. If you trust that code, pass "
             "--trust, or say where it is now: --fit FILE.py:NAME"
         )
-    return users_fit(data.spec.fit)
+    return users_fit(header.data.spec.fit)
 
 
 def check_fits(sources: Sequence[ModelSource], data: Dataset) -> None:
     """Warn of checkpoints that get images of another fit than they were trained on."""
-    for source in sources:
-        if isinstance(source.model, Checkpoint):
-            data.check_square(source.name)
-            if (trained := source.model.header.data).fit != data.record.fit:
-                fit = (
-                    reference.short if (reference := Reference.parse(trained.spec.fit)) else trained.spec.fit
-                )
-                caveat(f"{source.name} was trained on other images: those of --fit {fit} as it was then.")
+    for name, header, _ in _checkpoints(sources):
+        data.check_square(name)
+        if header.data.fit != data.record.fit:
+            reference = Reference.parse(header.data.spec.fit)
+            fit = reference.short if reference else header.data.spec.fit
+            caveat(f"{name} was trained on other images: those of --fit {fit} as it was then.")
 
 
 def _common_classes(sources: Sequence[ModelSource], options: Mapping[str, Any]) -> ModelClasses | None:
     """The classes that the models name, if any does. They must agree, and so must their orders of grades."""
-    known = [(each.name, each.classes) for each in sources if each.classes]
-    for name, classes in known[1:]:
-        if not same_classes(classes, known[0][1]):
+    named = [(source.name, source.classes) for source in sources if source.classes]
+    if not named:
+        return None
+    (first_name, first_classes), *others = named
+    for name, classes in others:
+        if not same_classes(classes, first_classes):
             raise InputError(
-                f"Class mismatch: {known[0][0]} has the classes {listing(known[0][1])} but {name} has "
+                f"Class mismatch: {first_name} has the classes {listing(first_classes)} but {name} has "
                 f"{listing(classes)}. Evaluate them apart."
             )
-    headers = [each.model.header for each in sources if isinstance(each.model, Checkpoint)]
-    scales = {min(header.classes, header.classes[::-1]) for header in headers if header.ordinal}
+    grades = [header.classes for _, header, _ in _checkpoints(sources) if header.ordinal]
+    scales = {min(scale, scale[::-1]) for scale in grades}  # a scale and its reverse give one QWK
     if len(scales) > 1 and "grades" not in options:
         orders = " and ".join(listing(scale) for scale in sorted(scales))
         raise InputError(f"The models order their grades differently: {orders}. Choose with --grades.")
-    return ModelClasses(known[0][1]) if known else None
+    return ModelClasses(first_classes)
 
 
-def _is_gone(header: Header) -> bool:
-    place = Path(header.data.spec.location)
-    return place.is_absolute() and not place.exists()
-
-
-def _own_data(name: str, header: Header, options: Mapping[str, Any], fit: UsersFit | None) -> Dataset:
-    place = header.data.spec.location
-    if _is_gone(header):
+def _own_data(checkpoint: _Trained, options: Mapping[str, Any], fit: UsersFit | None) -> Dataset:
+    """Open a checkpoint's data where it was, and refuse it if it has changed unasked."""
+    name, trained = checkpoint.name, checkpoint.header.data
+    place = trained.spec.location
+    if checkpoint.data_is_gone:
         raise InputError(f"The data of {name} is no longer at {place}. Give --data.")
-    own = header.data.spec.model_dump(exclude={"size"} if fit else None)
-    data = _open_for(name, header, Reading(**own | dict(options)), fit)
-    read_otherwise = any(getattr(data.record.spec, key) != own[key] for key in _READ_OTHERWISE)
-    if data.record.fingerprint == header.data.fingerprint or read_otherwise:
+    then = trained.spec.model_dump(exclude={"size"} if fit else None)
+    data = open_dataset(Reading(**then | dict(options), trained=trained.spec), checkpoint.classes, fit)
+    is_read_otherwise = any(getattr(data.record.spec, key) != then[key] for key in _READ_OTHERWISE)
+    if data.has_files_of(trained) or is_read_otherwise:
         return data
-    if others := [key for key in _LABELLED_OTHERWISE if options.get(key, own[key]) != own[key]]:
+    relabelling = [key for key in _LABELLED_OTHERWISE if options.get(key, then[key]) != then[key]]
+    if relabelling:
         raise InputError(
-            f"With {_as_options(others)}, the data is not that which {name} was trained with. "
+            f"With {_as_options(relabelling)}, the data is not that which {name} was trained with. "
             f"To test it so all the same, name the data: --data {shlex.quote(place)}"
         )
-    if (
-        data.record.skipped_count == header.data.skipped_count
-        or data.record.split_digest != header.data.split_digest
-    ):
+    if trained.revision < REVISION:
+        return data  # The rules may have changed, and not the files. `learnt_images` says so.
+    if data.record.skipped_count == trained.skipped_count or data.record.split_digest != trained.split_digest:
         raise InputError(
             f"The images or labels at {place} have changed since {name} was trained. "
             "Restore them, or name them with --data to use them as they are."
@@ -144,50 +182,29 @@ def _own_data(name: str, header: Header, options: Mapping[str, Any], fit: UsersF
 
 
 def _named_data(
-    name: str, header: Header, location: str, options: Mapping[str, Any], fit: UsersFit | None
+    checkpoint: _Trained, location: str, options: Mapping[str, Any], fit: UsersFit | None
 ) -> Dataset:
     """Open the data at `location`, which may be the training data, moved.
 
     The columns and the map of labels that were named then still count. The files that were named do not:
     another table's ids could fit the training images.
     """
-    trained = header.data.spec
-    kept = trained.model_dump(
+    name, trained = checkpoint.name, checkpoint.header.data
+    kept = trained.spec.model_dump(
         include={"fit", "split_seed", "split_by", "task", "uncertain", *([] if fit else ["size"])}
     )
-    data = _open_for(name, header, Reading(**kept | dict(options), location=location, trained=trained), fit)
-    same = data.record.fingerprint == header.data.fingerprint
+    spec = Reading(**kept | dict(options), location=location, trained=trained.spec)
+    data = open_dataset(spec, checkpoint.classes, fit)
+    is_same = data.has_files_of(trained)
     note(
-        f"By its fingerprint, {location} is {'the' if same else 'not the'} data that {name} was trained with."
+        f"By its fingerprint, {location} is {'the' if is_same else 'not the'} data that {name} "
+        "was trained with."
     )
-    if not same and (
-        forgotten := [key for key in _READ_OTHERWISE if getattr(trained, key) and key not in options]
-    ):
+    forgotten = [key for key in _READ_OTHERWISE if getattr(trained.spec, key) and key not in options]
+    if forgotten and not is_same:
         note(f"That was read with {_as_options(forgotten)}, but this is not.")
     return data
 
 
 def _as_options(keys: Sequence[str]) -> str:
     return listing("--" + key.replace("_", "-") for key in keys)
-
-
-def _open_for(name: str, header: Header, spec: Reading, fit: UsersFit | None) -> Dataset:
-    """Open data for a checkpoint: by the rules that it was trained under, if this is its data.
-
-    Today's rules could split that data otherwise, and so test the model on its own training images.
-    """
-    classes = ModelClasses(header.classes, header.ordinal)
-    if header.data.revision < REVISION:
-        as_released = header.data.revision == 1 and not any(getattr(spec, key) for key in _READ_OTHERWISE)
-        data = open_dataset(
-            spec.model_copy(update={"as_released": as_released, "by_revision_2": True}), classes, fit
-        )
-        if not data.outdated:
-            return data
-        if data.record.fingerprint == header.data.fingerprint:
-            return data.with_caveat(
-                f"{name} was trained on this data as release 0.1.0 read it, and is tested on it so: "
-                f"{'; '.join(data.outdated)}.",
-                "Train it again for a sound result.",
-            )
-    return open_dataset(spec, classes, fit)

@@ -1,1 +1,1 @@
-"""Image files as pixels: finding, decoding, fitting to the protocol size, and the cache."""
+"""Image files as pixels: finding them, decoding them, and fitting them to the protocol size."""

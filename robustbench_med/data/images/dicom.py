@@ -4,7 +4,7 @@ import io
 import struct
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,21 @@ from numpy.typing import NDArray
 from robustbench_med.core.errors import needs_extra
 from robustbench_med.data.limits import check_pixels
 
-Greys = NDArray[np.uint8]
-Values = tuple[NDArray[Any], float, float]  # with those that are black and white
-MAGIC_ENDS = 132
+MAGIC_ENDS = 132  # bytes: a preamble of 128, and then DICM
 _FAULTS = (AttributeError, RuntimeError, TypeError, EOFError, IndexError, OverflowError, struct.error)
 
 
+class _Display(NamedTuple):
+    """An image's values, with the two that a viewer shows as black and as white."""
+
+    values: NDArray[Any]
+    black: float
+    white: float
+    revision: int = 1  # see `Picture`
+
+
 def is_dicom(start: bytes) -> bool:
+    """Whether a file that begins with these bytes is DICOM."""
     return start[MAGIC_ENDS - 4 : MAGIC_ENDS] == b"DICM"
 
 
@@ -35,11 +43,11 @@ def patient_id(path: Path) -> str:
     return ""
 
 
-def dicom_pictures(data: bytes) -> tuple[Greys, Greys | None]:
-    """The picture, and that which release 0.1.0 gave, if it gave one.
+def decode_dicom(data: bytes) -> tuple[NDArray[np.uint8], int]:
+    """A DICOM file's pixels, H×W or H×W×3, and the revision of the rules that they need; see `Picture`.
 
     The modality transform comes first, then the first VOI table or window or else the image's own range, and
-    last the presentation shape. An enhanced file has the first two in its functional groups.
+    last the presentation shape. A ValueError says why a file cannot be read.
     """
     with needs_extra("dicom", "A DICOM image"):
         import pydicom
@@ -49,19 +57,38 @@ def dicom_pictures(data: bytes) -> tuple[Greys, Greys | None]:
         check_pixels(header.Columns, header.Rows)
         if int(header.get("NumberOfFrames") or 1) > 1:
             raise ValueError("a DICOM of several frames; save one image per file")
-        stored, released = _stored_values(header), None
-        dark_is_high = header.PhotometricInterpretation == "MONOCHROME1"
-        with suppress(*_FAULTS, ValueError):
-            released = _eight_bits(*_shown(stored, header, as_released=True), dark_is_high)
-        for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
-            for name in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
-                if header.get(groups) and header[groups][0].get(name):
-                    header.update(header[groups][0][name][0])
-        shown = _shown(stored, header, as_released=False)
-        inverse = shown[0].ndim == 2 and header.get("PresentationLUTShape") == "INVERSE"
-        return _eight_bits(*shown, dark_is_high or inverse), released  # a file with both means it once
+        stored = _stored_values(header)
+        is_enhanced = _lift_functional_groups(header)
+        display = _display(stored, header)
+        is_monochrome1 = header.PhotometricInterpretation == "MONOCHROME1"
+        is_inverse = display.values.ndim == 2 and header.get("PresentationLUTShape") == "INVERSE"
+        pixels = _eight_bits(display, is_monochrome1 or is_inverse)  # a file with both means it once
+        return pixels, 2 if is_enhanced or (is_inverse and not is_monochrome1) else display.revision
     except (pydicom.errors.InvalidDicomError, *_FAULTS) as error:
         raise ValueError(" ".join(str(error).split())) from error
+
+
+def _lift_functional_groups(header: Any) -> bool:
+    """Move an enhanced file's rescaling and window to the top of its header, and say if that sets its greys.
+
+    A rescaling alone does not: without a window or table, the image's own range is shown.
+    """
+    before = _display_tags(header)
+    for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        for name in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
+            if header.get(groups) and header[groups][0].get(name):
+                header.update(header[groups][0][name][0])
+    return bool(_has_window(header) or header.get("VOILUTSequence")) and _display_tags(header) != before
+
+
+def _display_tags(header: Any) -> list[object]:
+    defaults = {"RescaleSlope": 1, "RescaleIntercept": 0}
+    names = (*defaults, "ModalityLUTSequence", "WindowCenter", "WindowWidth", "VOILUTSequence")
+    return [header.get(name, defaults.get(name)) for name in names]
+
+
+def _has_window(header: Any) -> bool:
+    return header.get("WindowCenter") is not None and header.get("WindowWidth") is not None
 
 
 def _stored_values(header: Any) -> NDArray[Any]:
@@ -79,38 +106,42 @@ def _stored_values(header: Any) -> NDArray[Any]:
     return np.asarray(pixel_array(header, decoding_plugin=plugin))
 
 
-def _shown(values: NDArray[Any], header: Any, *, as_released: bool) -> Values:
+def _display(stored: NDArray[Any], header: Any) -> _Display:
     from pydicom.pixels import processing
 
     if header.PhotometricInterpretation == "PALETTE COLOR":
-        colours = processing.apply_color_lut(values, header)
-        narrow = header.RedPaletteColorLookupTableDescriptor[2] == 8 and not as_released
-        # Entries of 8 bits may be stored in 16, in either half.
-        return colours, 0, 255 if narrow and colours.max() <= 255 else np.iinfo(colours.dtype).max
-    if values.ndim == 3:
-        return values, 0, 2**header.BitsStored - 1
-    values = processing.apply_modality_lut(values, header)
+        colours = processing.apply_color_lut(stored, header)
+        _, _, bits = header.RedPaletteColorLookupTableDescriptor
+        if bits == 8 and colours.itemsize > 1 and colours.max() <= 255:  # in the lower half of 16 bits
+            return _Display(colours, 0, 255, revision=2)
+        return _Display(colours, 0, np.iinfo(colours.dtype).max)
+    if stored.ndim == 3:
+        return _Display(stored, 0, 2**header.BitsStored - 1)
+    values = processing.apply_modality_lut(stored, header)
     if header.get("VOILUTSequence"):
-        index, table = np.rint(values).astype(np.int64), header.VOILUTSequence[0]
-        looked_up = processing.apply_voi(index, header) if as_released else _through_table(index, header)
-        return looked_up, 0, 2 ** table.LUTDescriptor[2] - 1
-    if header.get("WindowCenter") is not None and header.get("WindowWidth") is not None:
+        return _through_voi_table(np.rint(values).astype(np.int64), header)
+    if _has_window(header):
         with np.errstate(over="ignore"):
-            low, high = processing.apply_windowing(np.array([-1e12, 1e12]), header)
-            return processing.apply_windowing(values, header), low, high
-    return values, values.min(), values.max()
+            black, white = processing.apply_windowing(np.array([-1e12, 1e12]), header)
+            return _Display(processing.apply_windowing(values, header), black, white)
+    return _Display(values, values.min(), values.max())
 
 
-def _through_table(values: NDArray[np.int64], header: Any) -> NDArray[Any]:
+def _through_voi_table(values: NDArray[np.int64], header: Any) -> _Display:
     """Apply the first VOI table. pydicom indexes one of 8-bit entries in 8 bits, which wraps."""
     table = header.VOILUTSequence[0]
-    count, first, entries = table.LUTDescriptor[0] or 2**16, table.LUTDescriptor[1], table.LUTData
+    count, first_value, bits = table.LUTDescriptor
+    count, entries, is_packed = count or 2**16, table.LUTData, False
     if isinstance(entries, bytes):
+        is_packed = len(entries) < 2 * count
         order = "<" if header.file_meta.TransferSyntaxUID.is_little_endian else ">"
-        entries = np.frombuffer(entries, np.uint8 if len(entries) < 2 * count else f"{order}u2")
-    return np.asarray(np.take(entries, (values - first).clip(0, count - 1)))
+        entries = np.frombuffer(entries, np.uint8 if is_packed else f"{order}u2")
+    positions = values - first_value
+    would_wrap = bits == 8 and not is_packed and positions.max() > 255
+    return _Display(np.take(entries, positions.clip(0, count - 1)), 0, 2**bits - 1, 2 if would_wrap else 1)
 
 
-def _eight_bits(values: NDArray[Any], low: float, high: float, inverted: bool) -> Greys:
-    shares = (values.astype(np.float64) - low) / ((float(high) - float(low)) or 1)
-    return np.asarray(np.rint(255 * (1 - shares if inverted else shares).clip(0, 1)), np.uint8)
+def _eight_bits(display: _Display, inverted: bool) -> NDArray[np.uint8]:
+    span = float(display.white) - float(display.black)
+    brightness = (display.values.astype(np.float64) - display.black) / (span or 1)
+    return np.asarray(np.rint(255 * (1 - brightness if inverted else brightness).clip(0, 1)), np.uint8)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,22 +16,23 @@ from PIL import Image, UnidentifiedImageError
 
 from robustbench_med.core.errors import InputError, within
 from robustbench_med.core.storage import digest
-from robustbench_med.data.images.decode import PixelRules, check_depth, open_picture
+from robustbench_med.data.images.decode import check_depth, open_picture
 from robustbench_med.data.images.dicom import MAGIC_ENDS, is_dicom
 from robustbench_med.data.images.fit import BuiltInFit, Fit
 from robustbench_med.data.spec import MIN_SIZE
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
-_USUAL_RULES = PixelRules()
 _IN_FLIGHT = 64  # images decoded ahead of the writer
 
 
 class Decoded(NamedTuple):
+    """An image under the protocol, with the hashes by which it is recognised."""
+
     pixels: NDArray[np.uint8]  # C×H×W, at the protocol size
     content: int  # 64-bit hash of the pixels at full size: equal for identical images
     stored: int  # 64-bit hash of the bytes as stored: no decoder's version changes it
-    changed: bool = False  # see `Picture`
-    peak: int = 0
+    peak: int = 0  # see `Picture`
+    revision: int = 1  # likewise
 
 
 def is_hidden(name: str) -> bool:
@@ -56,9 +58,11 @@ def has_image_suffix(name: str) -> bool:
 
 
 def _is_bare_dicom(root: Path, path: str) -> bool:
-    if (file := root / path).name.upper() == "DICOMDIR" or not file.is_file():
+    file = root / path
+    if file.name.upper() == "DICOMDIR" or not file.is_file():
         return False
-    if re.fullmatch(r"\.[a-z]+", suffix := file.suffix.lower()) and suffix not in (".ima", ".img", ".dic"):
+    suffix = file.suffix.lower()  # or the end of a UID, which is digits
+    if re.fullmatch(r"\.[a-z]+", suffix) and suffix not in (".ima", ".img", ".dic"):
         return False
     with file.open("rb") as start:
         return is_dicom(start.read(MAGIC_ENDS))
@@ -69,6 +73,7 @@ def _loops(folder: Path) -> bool:
 
 
 def file_stamp(path: Path) -> str:
+    """A text that is cheap to get, and changes whenever the file does."""
     if not path.is_file():
         return f"{path} missing"
     status = path.stat()
@@ -86,7 +91,7 @@ def decode_file(path: Path, fit: Fit, bit_depth: int | None = None) -> NDArray[n
     """One image under the protocol, with one channel if it is grey."""
     if not path.is_file():
         raise InputError(f"The image {path} is not a file. Check the path.")
-    (image,) = ImageFiles(path.parent, [path.name]).decode(fit, PixelRules(bit_depth))
+    (image,) = ImageFiles(path.parent, [path.name]).decode(fit, bit_depth)
     if isinstance(image, str):
         raise InputError(f"Cannot read the image {image}.")
     check_depth([image.peak], bit_depth, str(path))
@@ -94,6 +99,7 @@ def decode_file(path: Path, fit: Fit, bit_depth: int | None = None) -> NDArray[n
 
 
 def is_grey(pixels: NDArray[np.uint8]) -> bool:
+    """Whether all the channels of a C×H×W image are equal."""
     return bool((pixels == pixels[0]).all())
 
 
@@ -113,28 +119,27 @@ class ImageFiles:
     def stamp(self) -> str:
         return digest([file_stamp(self.root / path) for path in self.paths])
 
-    def can_read(self, row: int, rules: PixelRules) -> bool:
-        return isinstance(
-            next(ImageFiles(self.root, [self.paths[row]]).decode(BuiltInFit(MIN_SIZE), rules)), Decoded
-        )
+    def can_read(self, row: int, bit_depth: int | None) -> bool:
+        return isinstance(self._decode_one(self.paths[row], BuiltInFit(MIN_SIZE), bit_depth), Decoded)
 
-    def decode(self, fit: Fit, rules: PixelRules = _USUAL_RULES) -> Iterator[Decoded | str]:
-        def attempt(path: str) -> Decoded | str:
-            try:
-                data = (self.root / path).read_bytes()
-                image, changed, peak = open_picture(data, rules)
-            except InputError:
-                raise
-            except FileNotFoundError:
-                return f"{path} (missing)"
-            except UnidentifiedImageError:
-                kind = "a DICOM file with its header" if path.lower().endswith(".dcm") else "an image"
-                return f"{path} (not {kind})"
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-                return f"{path} ({error})"
-            with within(path):
-                return Decoded(fit(image), _hash64(image.tobytes()), _hash64(data), changed, peak)
-
+    def decode(self, fit: Fit, bit_depth: int | None = None) -> Iterator[Decoded | str]:
+        decode_one = partial(self._decode_one, fit=fit, bit_depth=bit_depth)
         with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
             for start in range(0, len(self.paths), _IN_FLIGHT):
-                yield from pool.map(attempt, self.paths[start : start + _IN_FLIGHT])
+                yield from pool.map(decode_one, self.paths[start : start + _IN_FLIGHT])
+
+    def _decode_one(self, path: str, fit: Fit, bit_depth: int | None) -> Decoded | str:
+        try:
+            data = (self.root / path).read_bytes()
+            image, peak, revision = open_picture(data, bit_depth)
+        except InputError:
+            raise
+        except FileNotFoundError:
+            return f"{path} (missing)"
+        except UnidentifiedImageError:
+            kind = "a DICOM file with its header" if path.lower().endswith(".dcm") else "an image"
+            return f"{path} (not {kind})"
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            return f"{path} ({error})"
+        with within(path):
+            return Decoded(fit(image), _hash64(image.tobytes()), _hash64(data), peak, revision)

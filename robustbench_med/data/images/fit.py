@@ -20,7 +20,12 @@ _ONE_AT_A_TIME = threading.Lock()  # images are decoded by threads, which a user
 
 @dataclass(frozen=True)
 class BuiltInFit:
-    """Makes an image square, and resizes it (bicubic)."""
+    """Makes an image square, and resizes it (bicubic). `key` is `crop`, `squash` or `pad`.
+
+    Example:
+        >>> BuiltInFit(32)(Image.new("RGB", (600, 450))).shape
+        (3, 32, 32)
+    """
 
     size: int
     key: str = DEFAULT_FIT
@@ -55,7 +60,8 @@ class UsersFit:
 
         pipeline = given if isinstance(given, Pipeline) else Pipeline.of(given, option)
         if option != "fit" or as_pixels(pipeline.trials[0]) is None:
-            if (halves := pipeline.halves()) is None:
+            halves = pipeline.halves()
+            if halves is None:
                 raise InputError(
                     f"A corruption goes after the resizing and before the conversion to float, and "
                     f"{pipeline.label} shows no such place. Make it a Compose that resizes before ToTensor. "
@@ -65,8 +71,9 @@ class UsersFit:
             pipeline = halves[0]
         key = digest(pipeline.trial_digest(), pipeline.steps_digest())
         fit = cls(pipeline, f"own-{key[:12]}")
-        wide, tall = (fit._pixels(each).shape for each in pipeline.trials)
-        return cls(pipeline, fit.key, (wide[1], wide[2]) if wide == tall else None)
+        wide, tall = (fit._pixels(trial).shape for trial in pipeline.trials)
+        _, height, width = wide
+        return cls(pipeline, fit.key, (height, width) if wide == tall else None)
 
     @property
     def moves_masks(self) -> bool:
@@ -77,7 +84,8 @@ class UsersFit:
         with _ONE_AT_A_TIME:
             pixels = self._pixels(self.pipeline(image.convert("RGB")))
         if self.shape not in (None, pixels.shape[1:]):
-            sizes = " and ".join(f"{w}×{h}" for h, w in (self.shape or (0, 0), pixels.shape[1:]))
+            shapes = self.shape or (0, 0), pixels.shape[1:]
+            sizes = " and ".join(f"{width}×{height}" for height, width in shapes)
             raise InputError(
                 f"{self.pipeline.label} leaves images of {sizes} pixels, but a batch needs one size. "
                 "Resize or crop them in it, or let robustmed take their central squares: "
@@ -88,7 +96,8 @@ class UsersFit:
     def _pixels(self, value: object) -> NDArray[np.uint8]:
         from robustbench_med.compute.pipelines import as_pixels
 
-        if (pixels := as_pixels(value)) is None:
+        pixels = as_pixels(value)
+        if pixels is None:
             raise InputError(f"{self.pipeline.label} must give an 8-bit grey or RGB image. Check --fit.")
         return np.broadcast_to(pixels, (3, *pixels.shape[1:]))
 

@@ -11,18 +11,16 @@ from robustbench_med.data.spec import Reading
 
 def read(spec: Reading) -> Source | None:
     """For segmentation: images, with masks beside them, in masks/ or under --masks."""
-    root, masks = Path(spec.location).resolve(), Path(spec.masks).resolve() if spec.masks else None
+    root = Path(spec.location).resolve()
     if spec.task != "segmentation" or not root.is_dir():
         return None
-    apart = masks if masks and masks != root and masks.is_relative_to(root) else None
-    paths = [
-        path
-        for path in find_images(root)
-        if not (is_mask(path) or (apart and (root / path).is_relative_to(apart)))
-    ]
+    paths = [path for path in find_images(root) if not is_mask(path)]
+    mask_folder = Path(spec.masks).resolve() if spec.masks else root
+    if root in mask_folder.parents:
+        paths = [path for path in paths if not (root / path).is_relative_to(mask_folder)]
     if not paths:
         return None
-    splits = [next(filter(None, map(SPLIT_NAMES.get, path.lower().split("/")[:-1])), "") for path in paths]
+    splits = [_split_of(path) for path in paths]
     if any(splits) and not all(splits):
         loose = [path for path, split in zip(paths, splits, strict=True) if not split]
         raise InputError(
@@ -40,3 +38,9 @@ def read(spec: Reading) -> Source | None:
         origin="its folders",
         splits=splits if all(splits) else None,
     )
+
+
+def _split_of(path: str) -> str:
+    """The split that the first of an image's folders to name one names; "" if none does."""
+    *folders, _ = path.lower().split("/")
+    return next((SPLIT_NAMES[folder] for folder in folders if folder in SPLIT_NAMES), "")

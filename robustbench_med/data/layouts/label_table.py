@@ -1,5 +1,7 @@
 """A table of image ids and labels, with the images somewhere below one folder."""
 
+import filecmp
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -7,105 +9,128 @@ import pandas as pd
 from robustbench_med.core import tables
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.faults import FaultyFileError
 from robustbench_med.core.places import without_shared_folders
 from robustbench_med.data.images.files import ImageFiles, find_images
+from robustbench_med.data.layouts.table_choice import choose_table
 from robustbench_med.data.masks.files import MaskFiles, is_mask
+from robustbench_med.data.names import NameIndex, as_path, without_suffix
 from robustbench_med.data.source import SPLIT_NAMES, Source
 from robustbench_med.data.spec import Reading
-from robustbench_med.data.tables.choice import choose_table
-from robustbench_med.data.tables.columns import group_columns, id_column, label_column, load, mask_column
-from robustbench_med.data.tables.image_lookup import PathIndex, as_path, locate, without_suffix
+from robustbench_med.data.tables import columns
+from robustbench_med.data.targets.registry import reader_of_task
 
 
 def read(spec: Reading) -> Source | None:
     """A CSV, Excel or Parquet table of image ids and labels, or the folder that holds it and the images."""
     location = Path(spec.location).resolve()
-    if spec.as_released and not spec.trained and location.is_dir():
-        return None  # a checkpoint that was trained from a table names that table, not its folder
     table = location if location.is_file() else choose_table(location, spec)
     return read_file(table, spec) if table else None
 
 
 def read_file(path: Path, spec: Reading) -> Source:
-    table = load(path, spec)
-    of_ids, of_labels = id_column(table, path, spec), label_column(table, path, spec)
-    for column in (of_ids, of_labels) if spec.task in (None, "classification") else (of_ids,):
-        if empty := table.index[table[column] == ""].tolist():
-            raise InputError(
-                f"{path}: '{column}' is empty in row {listing(empty)}. Fill or delete those rows."
-            )
-    names = [as_path(name) for name in table[of_ids]]
-    root = Path(spec.images).resolve() if spec.images else path.parent
-    groups, of_masks = (
-        group_columns(table.drop(columns=of_labels or []), path, spec),
-        mask_column(table, spec),
-    )
-    found = locate(names, root, path, lambda each: spec.task != "segmentation" or not is_mask(each))
-    facts = pd.DataFrame(
-        {"path": found, "label": list(map(tables.plain_integer, table[of_labels])) if of_labels else ""}
-        | ({"mask": table[of_masks]} if of_masks else {})
-        | ({"split": _splits(table["split"], path)} if "split" in table else {}),
-        table.index,
-    )
-    kept = _first_of_each_image(
-        facts.assign(**{f"{name} (group)" if name in facts else name: groups[name] for name in groups}), path
-    )
-    names, facts = [names[row] for row in kept], facts.iloc[kept]
-    outdated = list(table.attrs.get("outdated", ()))
-    if (short := without_shared_folders(names)) != names and spec.by_revision_2:
-        outdated.append("the images' ids are absolute paths")
-    else:
-        names = short
-    ids, paths = [without_suffix(name) for name in names], facts["path"].tolist()
-    labels = (
-        f"its columns of 0 and 1 ({listing(marks)})"
-        if (marks := table.attrs.get("marks"))
-        else f"'{of_labels}'"
-    )
-    masks, origin = None, f"the table {path.name}, with images in '{of_ids}'"
-    if of_masks:
-        index = PathIndex(filter(is_mask, find_images(path.parent)))
-        files = [
-            [name] if (path.parent / name).is_file() else index.find(name)
-            for name in map(as_path, facts["mask"])
-        ]
-        masks = MaskFiles(
-            [root / each for each in paths], [[path.parent / each for each in own] for own in files]
-        )
-        origin += f" and masks in '{of_masks}'"
-    is_dense = spec.task == "segmentation"
+    """The images that one table names. They lie below --images, or else below the table's folder."""
+    reader = reader_of_task(spec.task)
+    table = reader.read_table(path, spec)
+    rows, root = table.rows, Path(spec.images).resolve() if spec.images else path.parent
+    id_column, label_column = columns.id_column(rows, path, spec), reader.label_column(table, path, spec)
+    mask_column = reader.mask_column(table, spec)
+    tables.check_filled(rows, id_column, path)
+    if label_column and reader.needs_every_label:
+        tables.check_filled(rows, label_column, path)
+    groups = columns.group_columns(rows.drop(columns=label_column or []), path, spec)
+    names = [as_path(name) for name in rows[id_column]]
+
+    facts = pd.DataFrame({"path": _locate(names, root, path, reader.may_be_image)}, rows.index)
+    facts["label"] = rows[label_column].map(tables.plain_integer) if label_column else ""
+    if mask_column:
+        facts["mask"] = rows[mask_column]
+    if "split" in rows:
+        facts["split"] = _splits(rows["split"], path)
+    of_groups = {f"{key} (group)" if key in facts else key: list(values) for key, values in groups.items()}
+    kept = _first_of_each_image(facts.assign(**of_groups), path)
+    rows, facts = rows.iloc[kept], facts.iloc[kept]
+    paths = facts["path"].tolist()
+
+    origin, masks = f"the table {path.name}, with images in '{id_column}'", None
+    not_attributes = {id_column, mask_column}
+    if mask_column:
+        origin += f" and masks in '{mask_column}'"
+        masks = MaskFiles([root / image for image in paths], _mask_files(facts["mask"], path.parent))
+    if reader.labels_are_targets:
+        where = f"its columns of 0 and 1 ({listing(table.joined)})" if table.joined else f"'{label_column}'"
+        origin += f" and labels in {where}"
+        not_attributes.add(label_column)
     return Source(
-        masks=masks,
-        outdated=outdated,
-        classes=tuple(marks) if marks and spec.task == "multi-label" else None,
         name=path.parent.name,
         location=str(path),
-        ids=ids if len(set(ids)) == len(ids) else names,
+        ids=_ids([names[row] for row in kept]),
         labels=facts["label"].tolist(),
         images=ImageFiles(root, paths),
+        classes=reader.declared_classes(table),
         paths=paths,
         root=root,
-        origin=origin if is_dense else f"{origin} and labels in {labels}",
-        groups={name: [values[row] for row in kept] for name, values in groups.items()},
-        attributes={
-            name: table[name].iloc[kept].tolist()
-            for name in table.columns
-            if name not in (of_ids, of_masks if is_dense else of_labels)
-        },
+        origin=origin,
+        groups={key: [values[row] for row in kept] for key, values in groups.items()},
+        attributes={key: rows[key].tolist() for key in rows.columns if key not in not_attributes},
         splits=facts["split"].tolist() if "split" in facts else None,
+        masks=masks,
     )
+
+
+def _ids(names: Sequence[str]) -> list[str]:
+    """The names without the user's own folders, and without suffixes unless those tell images apart."""
+    short = without_shared_folders(names)
+    bare = [without_suffix(name) for name in short]
+    return bare if len(set(bare)) == len(bare) else short
+
+
+def _files_named(names: Iterable[str], root: Path, may_be: Callable[[str], bool]) -> list[list[str]]:
+    """For each name, the file with just that path below `root`, or else those whose paths end in it."""
+    index = NameIndex(filter(may_be, find_images(root)))
+    return [[name] if (root / name).is_file() else index.ending_in(name) for name in names]
+
+
+def _mask_files(names: Iterable[str], root: Path) -> list[list[Path]]:
+    return [[root / path for path in paths] for paths in _files_named(map(as_path, names), root, is_mask)]
+
+
+def _locate(names: Sequence[str], root: Path, table: Path, may_be_image: Callable[[str], bool]) -> list[str]:
+    """Each name's file, relative to `root`. A missing one keeps its name, and is reported as unreadable."""
+    found = _files_named(names, root, may_be_image)
+    if not any(found):
+        raise InputError(
+            f"None of the images in {table} is below {root}: {listing(names, 3)}. "
+            "Unpack them, or name their column or folder: --id-column NAME, --images DIR"
+        )
+    for name, paths in zip(names, found, strict=True):
+        if not all(_is_copy(root / paths[0], root / other) for other in paths[1:]):
+            raise InputError(
+                f"The id '{name}' of {table} fits different files: {listing(paths)}. "
+                "Write paths in the table, or name the images' folder: --images DIR"
+            )
+    return [paths[0] if paths else name for name, paths in zip(names, found, strict=True)]
+
+
+def _is_copy(first: Path, second: Path) -> bool:
+    """Kaggle's HAM10000 has each folder again in lower case; those gigabytes are compared by size alone."""
+    if str(first).lower() == str(second).lower():
+        return first.stat().st_size == second.stat().st_size
+    return filecmp.cmp(first, second, shallow=False)
 
 
 def _first_of_each_image(facts: pd.DataFrame, path: Path) -> list[int]:
     """The positions of the rows that count: those that repeat an image must agree with its first."""
     distinct = facts.drop_duplicates()
-    if len(conflicts := distinct[distinct.duplicated("path", keep=False)].sort_values("path", kind="stable")):
+    conflicts = distinct[distinct.duplicated("path", keep=False)].sort_values("path", kind="stable")
+    if len(conflicts):
         differing = [name for name in facts.columns if (conflicts.groupby("path")[name].nunique() > 1).any()]
-        raise InputError(
+        raise FaultyFileError(
             f"{path} gives the same image another {listing(differing)} in rows {listing(conflicts.index)} "
             f"({listing(conflicts['path'].unique(), 3)}). Make those rows agree."
         )
-    if repeats := len(facts) - len(distinct):
+    repeats = len(facts) - len(distinct)
+    if repeats:
         note(
             f"{repeats:,} row(s) of {path.name} repeat an image and agree with its first. Each image "
             "counts once."
@@ -116,5 +141,5 @@ def _first_of_each_image(facts: pd.DataFrame, path: Path) -> list[int]:
 def _splits(column: "pd.Series[str]", path: Path) -> list[str]:
     for row, value in column.items():
         if value.lower() not in SPLIT_NAMES:
-            raise InputError(f"{path}, row {row}: the split '{value}' is not train, val or test.")
+            raise FaultyFileError(f"{path}, row {row}: the split '{value}' is not train, val or test.")
     return [SPLIT_NAMES[value.lower()] for value in column]

@@ -14,6 +14,8 @@ _HOME = "https://zenodo.org/records/10519652/files"
 
 
 class Entry(Record):
+    """One dataset of MedMNIST, with a file for each size."""
+
     name: str
     classes: tuple[str, ...]
     ordinal: bool = False
@@ -27,6 +29,7 @@ def entries() -> list[Entry]:
 
 
 def checksums() -> dict[str, str]:
+    """The MD5 of each official file, by its name without .npz."""
     return {name: md5 for entry in entries() for name, md5 in entry.md5.items()}
 
 
@@ -42,7 +45,8 @@ def identify(stem: str, counts: list[int], highest_label: int) -> Entry | None:
 def official_name(path: Path) -> str | None:
     """Which official file this is, by its MD5. That is remembered, since the files reach gigabytes."""
     memo = cache_dir() / "md5" / digest(file_stamp(path))
-    if not (memo.exists() and (md5 := memo.read_text(encoding="ascii"))):
+    md5 = memo.read_text(encoding="ascii") if memo.exists() else ""
+    if not md5:
         with path.open("rb") as file:
             md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
         memo.parent.mkdir(parents=True, exist_ok=True)
@@ -57,7 +61,8 @@ def download(name: str) -> Path:
     url = f"{os.environ.get('ROBUSTMED_MEDMNIST_URL', _HOME).rstrip('/')}/{name}.npz"
     folder = cache_dir() / "medmnist"
     folder.mkdir(parents=True, exist_ok=True)
-    if (path := folder / f"{name}.npz").exists() and official_name(path) == name:
+    path = folder / f"{name}.npz"
+    if path.exists() and official_name(path) == name:
         return path
     note(f"Downloading {url}")
     pooch.get_logger().setLevel("WARNING")

@@ -6,7 +6,7 @@ from pathlib import Path
 from robustbench_med.data.layouts import label_table
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import Reading
-from robustbench_med.data.tables.columns import load
+from robustbench_med.data.tables.columns import read_keyed, stated_name
 
 _HAM10000_TABLES = ("HAM10000_metadata.csv", "HAM10000_metadata.tab", "HAM10000_metadata")
 
@@ -20,19 +20,15 @@ def read_ham10000(spec: Reading) -> Source | None:
 def read_aptos2019(spec: Reading) -> Source | None:
     """train.csv (id_code, diagnosis) and train_images/, with five ordinal grades."""
     table = _table(spec, ("train.csv",))
-    if table is None or not {"id_code", "diagnosis"} <= _columns(table, spec):
+    if table is None or not {"id_code", "diagnosis"} <= set(read_keyed(table, spec).columns):
         return None
     folder = table.with_name("train_images")
     if spec.images is None and folder.is_dir():
         spec = spec.model_copy(update={"images": str(folder)})
     source = label_table.read_file(table, spec)
-    if (spec.label_column or getattr(spec.trained, "label_column", None)) not in (None, "diagnosis"):
+    if stated_name(spec, "label_column") not in ("", "diagnosis"):
         return source
     return replace(source, name="APTOS2019", classes=tuple("01234"), ordinal=True)
-
-
-def _columns(table: Path, spec: Reading) -> set[str]:
-    return set(load(table, spec, labelled=False).columns)
 
 
 def _table(spec: Reading, names: tuple[str, ...]) -> Path | None:

@@ -1,13 +1,19 @@
-"""The registry of data layouts."""
+"""The registry of data layouts. A new one is a function from a `Reading` to a `Source`, in `READERS`."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 from robustbench_med.core.errors import InputError
-from robustbench_med.data.layouts import class_folders as folders
-from robustbench_med.data.layouts import images_and_masks as mask_folders
-from robustbench_med.data.layouts import label_table, medmnist, medmnist_catalog, synthetic
-from robustbench_med.data.layouts import public as layouts
+from robustbench_med.core.faults import FaultyFileError
+from robustbench_med.data.layouts import (
+    class_folders,
+    images_and_masks,
+    label_table,
+    medmnist,
+    medmnist_catalog,
+    public,
+    synthetic,
+)
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import Reading
 
@@ -15,29 +21,31 @@ from robustbench_med.data.spec import Reading
 READERS: dict[str, Callable[[Reading], Source | None]] = {
     "synthetic": synthetic.read,
     "medmnist": medmnist.read,
-    "ham10000": layouts.read_ham10000,
-    "aptos2019": layouts.read_aptos2019,
+    "ham10000": public.read_ham10000,
+    "aptos2019": public.read_aptos2019,
     "label table": label_table.read,
-    "images and masks": mask_folders.read,
-    "class folders": folders.read,
+    "images and masks": images_and_masks.read,
+    "class folders": class_folders.read,
 }
 
 
 def is_name(location: str) -> bool:
-    """Of a built-in dataset, as against a path."""
+    """Whether --data names a built-in dataset, and not a path."""
     return location == synthetic.NAME or location.lower() in medmnist_catalog.checksums()
 
 
 def read_source(spec: Reading) -> Source:
+    """The data as the first reader that knows its layout reads it."""
     for reader in READERS.values():
-        if source := reader(spec):
+        source = reader(spec)
+        if source:
             return source
     if not Path(spec.location).exists():
         raise InputError(
             f"The data '{spec.location}' does not exist. Give --data a folder, a label table, an .npz file, "
             "or a name from: robustmed list datasets"
         )
-    raise InputError(
+    raise FaultyFileError(
         f"Found no labelled images in {spec.location}. It needs a label table beside the images, or one "
         "folder of images per class; archives must be unpacked."
     )

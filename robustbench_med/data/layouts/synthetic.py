@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from robustbench_med.data.images.decode import PixelRules
 from robustbench_med.data.images.files import Decoded, decode_array, file_stamp
 from robustbench_med.data.images.fit import Fit
 from robustbench_med.data.source import Source
@@ -40,6 +39,7 @@ def read(spec: DataSpec) -> Source | None:
         images=_Drawings(grades.tolist()),
         classes=tuple(map(str, range(len(_LESIONS)))),
         ordinal=True,
+        has_patients=False,
         masks=_Outlines(grades.tolist()),
         mask_names=dict(enumerate(_MASK_CLASSES)),
     )
@@ -47,6 +47,8 @@ def read(spec: DataSpec) -> Source | None:
 
 @dataclass(frozen=True)
 class _Drawings:
+    """An `ImageStore` that draws each image from its own seed."""
+
     grades: list[int]
     stored_size = _SIDE
     channels = 3
@@ -54,15 +56,17 @@ class _Drawings:
     def stamp(self) -> str:
         return file_stamp(Path(__file__))
 
-    def can_read(self, row: int, rules: PixelRules) -> bool:
+    def can_read(self, row: int, bit_depth: int | None) -> bool:
         return True
 
-    def decode(self, fit: Fit, rules: PixelRules) -> Iterator[Decoded]:
+    def decode(self, fit: Fit, bit_depth: int | None) -> Iterator[Decoded]:
         for index, grade in enumerate(self.grades):
             yield decode_array(draw_fundus(grade, np.random.default_rng([1, index])), fit)
 
 
 class _Outlines(_Drawings):
+    """A `MaskStore` for those images."""
+
     def read(self, row: int) -> NDArray[np.int32]:
         return draw_with_mask(self.grades[row], np.random.default_rng([1, row]))[1]
 

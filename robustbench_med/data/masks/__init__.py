@@ -1,1 +1,1 @@
-"""Segmentation masks: their files, the classes of their values, and their cache."""
+"""Masks: finding their files, reading their values, and fitting them as their images are fitted."""

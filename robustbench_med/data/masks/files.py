@@ -1,26 +1,23 @@
-"""Finds the mask file of each image, and reads its values."""
+"""Finds the mask file of each image, and checks that the two belong together."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import digest
-from robustbench_med.data.images.decode import PixelRules, open_picture
-from robustbench_med.data.images.files import file_stamp, find_images
-from robustbench_med.data.limits import check_pixels
-from robustbench_med.data.spec import DataSpec
-from robustbench_med.data.tables.image_lookup import without_suffix
+from robustbench_med.data.images.decode import open_picture
+from robustbench_med.data.images.files import file_stamp
+from robustbench_med.data.masks.values import read_values
+from robustbench_med.data.names import NameIndex, stem, without_suffix
 
-COLOUR = 1 << 24  # a colour's value is this plus 0xRRGGBB
 MISSING, WRONG_SIZE = "has no mask", "has a mask of another size"
 _ENDING = re.compile(r"[-_ ](mask|segmentation|seg|gt)([-_ ]?\d+)?$", re.IGNORECASE)
 _FOLDER = re.compile(
@@ -28,7 +25,6 @@ _FOLDER = re.compile(
     re.IGNORECASE,
 )
 _OF_MASKS = re.compile("mask|segment|truth|label|annot|^gt$", re.IGNORECASE)
-_MOST_CRISP_VALUES = 32  # a mask of black, white and more greys than this has a soft edge
 
 
 class MaskError(ValueError):
@@ -43,135 +39,121 @@ def is_mask(path: str) -> bool:
 
 @dataclass(frozen=True)
 class MaskFiles:
-    """A `MaskStore`: for each image, the files that may be its mask."""
+    """A `MaskStore` of files.
+
+    Attributes:
+        images: each image's file.
+        candidates: for each image, the files that may be its mask. There must be exactly one.
+        checks_images: a mask must have its image's size and orientation.
+    """
 
     images: Sequence[Path]
     candidates: Sequence[Sequence[Path]]
-
-    @classmethod
-    def by_name(cls, images: Sequence[Path], root: Path, spec: DataSpec) -> "MaskFiles":
-        """Those below --masks or `root` that have their image's name, and the most of its folders."""
-        top, own, by_stem = Path(spec.masks).resolve() if spec.masks else root, set(images), defaultdict(list)
-        for path in find_images(top):
-            if (spec.masks or is_mask(path)) and (file := top / path) not in own:
-                stem = without_suffix(file.name)
-                for key in {stem.casefold(), _ENDING.sub("", stem).casefold()}:
-                    by_stem[key].append(file)
-        candidates = []
-        for image in images:
-            found = by_stem[without_suffix(image.name).casefold()]
-            found = [each for each in found if spec.masks or _is_near(each, image, top)]
-            shared = [_shared_folders(each, image) for each in found]
-            candidates.append(
-                [each for each, count in zip(found, shared, strict=True) if count == max(shared)]
-            )
-        owners = defaultdict(list)  # of images with one name, only the nearest has a mask
-        for row, found in enumerate(candidates):
-            for file in found:
-                owners[file].append((_shared_folders(file, images[row]), row))
-        nearest = {
-            file: [row for count, row in rows if count == max(rows)[0]] for file, rows in owners.items()
-        }
-        return cls(
-            images,
-            [[each for each in found if nearest[each] == [row]] for row, found in enumerate(candidates)],
-        )
+    checks_images: bool = True
 
     def stamp(self) -> str:
-        return digest(
-            [
-                [file_stamp(each) for each in (image, *own)]
-                for image, own in zip(self.images, self.candidates, strict=True)
-            ]
-        )
+        pairs = zip(self.images, self.candidates, strict=True)
+        return digest([list(map(file_stamp, (image, *masks))) for image, masks in pairs])
 
     def read(self, row: int) -> NDArray[np.int32]:
-        image, found = self.images[row], [each for each in self.candidates[row] if each.is_file()]
-        if len(found) != 1:
-            raise MaskError(
-                f"{image} has several masks: {listing(found, 3)}" if found else f"{image} {MISSING}"
-            )
+        image, masks = self.images[row], [file for file in self.candidates[row] if file.is_file()]
+        if not masks:
+            raise MaskError(f"{image} {MISSING}")
+        if len(masks) > 1:
+            raise MaskError(f"{image} has several masks: {listing(masks, 3)}")
         try:
-            values, size = _values(found[0]), _size(image)
+            values = read_values(masks[0])
+            problem = _mismatch(image, masks[0], values.shape) if self.checks_images else None
         except (OSError, ValueError, Image.DecompressionBombError) as error:
-            raise MaskError(f"{image} with its mask {found[0].name}: {error}") from error
-        if values.shape[::-1] != size:
-            raise MaskError(
-                f"{image} {WRONG_SIZE}: {values.shape[1]}×{values.shape[0]}, not {size[0]}×{size[1]}"
-            )
-        if (turn := _turn(image)) > 1 and _turn(found[0]) != turn and (turn <= 4 or size[0] == size[1]):
-            raise MaskError(
-                f"{image} is turned by its EXIF data, and its mask may or may not be; save both upright"
-            )
+            raise MaskError(f"{image} with its mask {masks[0].name}: {error}") from error
+        if problem:
+            raise MaskError(f"{image} {problem}")
         return values
+
+
+def masks_by_name(
+    images: Sequence[Path], root: Path, paths: Sequence[str], *, only_near: bool = False
+) -> list[list[Path]]:
+    """For each image, the masks that have its name, or its name and an ending such as `_mask`.
+
+    Where names repeat, a mask and an image pair only if they share more folders than either does with
+    another. A tie between masks gives the image several, and a tie between images gives them none.
+
+    Args:
+        images: their files.
+        root: the folder that was searched.
+        paths: the files below it that may be masks.
+        only_near: a mask must lie in folders for masks, or in folders named as the image's.
+    """
+    index = NameIndex(paths, keys=lambda name: {name.casefold(), _ENDING.sub("", name).casefold()})
+    rows_of_mask = defaultdict(list)
+    for row, image in enumerate(images):
+        masks = [root / path for path in index.with_stem(stem(image.name).casefold())]
+        if only_near:
+            masks = [mask for mask in masks if _is_near(mask, image, root)]
+        for position in _highest([_shared_folders(mask, image) for mask in masks]):
+            rows_of_mask[masks[position]].append(row)
+    candidates: list[list[Path]] = [[] for _ in images]
+    for mask, rows in rows_of_mask.items():
+        nearest = _highest([_shared_folders(mask, images[row]) for row in rows])
+        if len(nearest) == 1:
+            candidates[rows[nearest[0]]].append(mask)
+    return candidates
+
+
+def _highest(counts: Sequence[int]) -> list[int]:
+    """The positions of the highest count."""
+    most = max(counts, default=0)
+    return [position for position, count in enumerate(counts) if count == most]
 
 
 def _common_depth(first: Path, second: Path) -> int:
     """Count the leading parts that two paths have in common."""
-    pairs = zip(first.parts, second.parts, strict=False)
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    depth = 0
+    for ours, theirs in zip(first.parts, second.parts, strict=False):
+        if ours != theirs:
+            break
+        depth += 1
+    return depth
 
 
 def _shared_folders(mask: Path, image: Path) -> int:
     """Count the folders that hold both files, and the names in common after their paths part."""
-    ours, theirs = mask.parent.parts, image.parent.parts
-    above = _common_depth(mask.parent, image.parent)
-    return above + len({*ours[above:]} & {*theirs[above:]})
+    depth = _common_depth(mask.parent, image.parent)
+    return depth + len(set(mask.parent.parts[depth:]) & set(image.parent.parts[depth:]))
 
 
 def _is_near(mask: Path, image: Path, root: Path) -> bool:
     """Whether each of a mask's folders is one for masks, or one of the image's, and so not another site's."""
-    own = image.parent.parts[_common_depth(root, image.parent) :]
-    return all(_OF_MASKS.search(each) or each in own for each in mask.parent.relative_to(root).parts)
+    image_folders = image.parent.parts[_common_depth(root, image.parent) :]
+    mask_folders = mask.parent.relative_to(root).parts
+    return all(_OF_MASKS.search(folder) or folder in image_folders for folder in mask_folders)
 
 
-def _turn(path: Path) -> int:
-    """A file's EXIF orientation. 1 is none, and those above 4 exchange the sides."""
+def _mismatch(image: Path, mask: Path, mask_shape: tuple[int, ...]) -> str | None:
+    """Why a mask may not lie on its image; None if it does."""
+    width, height = _shown_size(image)
+    mask_height, mask_width = mask_shape
+    if (mask_width, mask_height) != (width, height):
+        return f"{WRONG_SIZE}: {mask_width}×{mask_height}, not {width}×{height}"
+    orientation = _orientation(image)
+    size_shows_the_turn = orientation > 4 and width != height
+    if orientation > 1 and _orientation(mask) != orientation and not size_shows_the_turn:
+        return "is turned by its EXIF data, and its mask may or may not be; save both upright"
+    return None
+
+
+def _orientation(path: Path) -> int:
+    """A file's EXIF orientation. 1 is upright, and those above 4 exchange the sides."""
     with suppress(UnidentifiedImageError), Image.open(path) as file:
         return int(file.getexif().get(ExifTags.Base.Orientation) or 1)
     return 1
 
 
-def _size(path: Path) -> tuple[int, int]:
+def _shown_size(path: Path) -> tuple[int, int]:
     """An image's width and height as it is shown. Only DICOM must be decoded for that."""
     try:
         with Image.open(path) as file:
-            return (file.height, file.width) if _turn(path) > 4 else file.size
+            return (file.height, file.width) if _orientation(path) > 4 else file.size
     except UnidentifiedImageError:
-        return open_picture(path.read_bytes(), PixelRules()).image.size
-
-
-def _values(path: Path) -> NDArray[np.int32]:
-    """A palette's indices, grey values or colours. A JPEG or a soft edge is cut at half, into 0 and 255."""
-    with Image.open(path) as file:
-        check_pixels(*file.size)
-        is_lossy, image = file.format in ("JPEG", "MPO"), ImageOps.exif_transpose(file)
-    if image.mode in ("LA", "RGBA"):
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    if image.mode == "P" and (image.getpalette() or [])[:6] == [255, 255, 255, 0, 0, 0]:
-        raise ValueError("its palette has white for 0, so either may be the background; save it as grey")
-    if image.mode == "P" or image.mode.startswith("I"):
-        return np.asarray(image, np.int32)
-    if image.mode == "F":
-        raise ValueError("it holds fractions, not classes")
-    colours = np.asarray(image if image.mode == "L" else image.convert("RGB"), np.int32).reshape(
-        *image.size[::-1], -1
-    )
-    grey, is_grey = colours.max(axis=2), np.ptp(colours, axis=2).max() <= (40 if is_lossy else 0)
-    if is_lossy and not is_grey:
-        raise ValueError("a JPEG does not keep a mask's colours; save it as PNG")
-    if not is_grey:
-        return np.where(grey, COLOUR + colours @ np.array([1 << 16, 1 << 8, 1], np.int32), 0)
-    if is_lossy or (grey.max() > 191 and np.count_nonzero(np.bincount(grey.ravel())) > _MOST_CRISP_VALUES):
-        return _cut_at_half(grey)
-    return np.asarray(grey)
-
-
-def _cut_at_half(grey: NDArray[np.int32]) -> NDArray[np.int32]:
-    from scipy.ndimage import binary_erosion
-
-    if 0 < grey.max() < 128 or binary_erosion((grey > 63) & (grey < 192), np.ones((7, 7))).any():
-        raise ValueError(
-            "it is neither black and white nor a map of classes; save one value per class, as PNG"
-        )
-    return np.where(grey > 127, 255, 0).astype(np.int32)
+        return open_picture(path.read_bytes()).image.size

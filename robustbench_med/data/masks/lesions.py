@@ -5,55 +5,52 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
+from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.data.images.decode import PixelRules, open_picture
 from robustbench_med.data.images.files import find_images
 from robustbench_med.data.images.fit import Fit
-from robustbench_med.data.tables.image_lookup import without_suffix
+from robustbench_med.data.masks.files import MaskFiles, is_mask, masks_by_name
+from robustbench_med.data.masks.fitted import fitted_masks
+from robustbench_med.data.masks.values import FOREGROUND, IGNORE, describe_values, name_values
+from robustbench_med.metrics.mask_sums import BACKGROUND
 
-_ENDINGS = ("_segmentation", "_mask", "")  # by preference, so that masks may lie beside their images
+_CLASSES = (BACKGROUND, FOREGROUND)
 
 
 class LesionMasks:
-    """The masks of `ids`: image files below `root` named ID_segmentation, ID_mask or ID."""
+    """Masks that are found and read as a segmentation's are. All their classes together are the lesion.
+
+    Args:
+        root: their folder. If some files in it are named as masks, the others are taken for images.
+        ids: the images. They need no files, so a mask may have another size than its image.
+        fit: that of the images.
+    """
 
     def __init__(self, root: Path, ids: Sequence[str], fit: Fit) -> None:
-        if not fit.moves_masks:
-            raise InputError(
-                "Masks cannot follow a pipeline that runs code of its own before the corruption. "
-                "Leave out --masks."
-            )
-        files = {f"/{without_suffix(path)}": root / path for path in find_images(root)}
-        names = [f"/{without_suffix(image_id)}" for image_id in ids]
-        if len({key[key.rfind("/") :] for key in files}) == len(files):  # the folders are not needed
-            files = {key[key.rfind("/") :]: path for key, path in files.items()}
-            if len(short := [name[name.rfind("/") :] for name in names]) == len(set(short)):
-                names = short
-        ending = next((end for end in _ENDINGS if any(name + end in files for name in names)), "")
-        if missing := [name[1:] for name in names if name + ending not in files]:
+        root, images = root.resolve(), [Path(image_id) for image_id in ids]
+        paths = list(find_images(root))
+        candidates = masks_by_name(
+            [root / image for image in images], root, list(filter(is_mask, paths)) or paths
+        )
+        missing = [image_id for image_id, masks in zip(ids, candidates, strict=True) if not masks]
+        if missing:
             raise InputError(
                 f"{root} has no mask for {listing(missing)}. Name masks ID_segmentation, ID_mask or ID, "
                 "with any image suffix."
             )
-        self._paths, self._fit = [files[name + ending] for name in names], fit
-        self._packed: dict[int, NDArray[np.uint8]] = {}  # a bit per pixel, so that each file is decoded once
+        fitted = fitted_masks(MaskFiles(images, candidates, checks_images=False), len(ids), str(root), fit)
+        if fitted.problems:
+            reasons = listing(dict.fromkeys(fitted.problems.values()), 3)
+            raise InputError(f"Some masks in {root} cannot be used: {reasons}. Check --masks.")
+        names = {
+            value: name if name in (BACKGROUND, IGNORE) else FOREGROUND
+            for value, name in name_values(fitted.values_by_mask).items()
+        }
+        note(f"Mask values: {describe_values(names)}.")
+        self._masks = fitted.as_classes(names, _CLASSES)
 
     def load(self, index: int) -> NDArray[np.bool_]:
-        """A mask that is True inside the lesion. Its file may hold 0 and 1, or 0 and 255."""
-        assert self._fit.shape is not None
-        if index not in self._packed:
-            self._packed[index] = np.packbits(self._decode(index), axis=1)
-        return np.unpackbits(self._packed[index], axis=1, count=self._fit.shape[1]).astype(bool)
-
-    def _decode(self, index: int) -> NDArray[np.bool_]:
-        path = self._paths[index]
-        try:
-            grey = np.asarray(open_picture(path.read_bytes(), PixelRules()).image.convert("L"))
-        except (OSError, ValueError) as error:
-            raise InputError(f"The mask {path} cannot be read: {error}") from error
-        levels = grey / max(1, grey.max())
-        if ((levels > 0.25) & (levels < 0.75)).mean() > 0.1:
-            raise InputError(f"{path} is not a black and white mask. Check --masks.")
-        return np.asarray(self._fit(Image.fromarray((levels > 0.5) * np.uint8(255)))[0] > 127)
+        """The H×W mask of `ids[index]`: True inside the lesion, and so False on a void rim."""
+        (classes,) = self._masks[np.array([index])]
+        return np.asarray(classes == _CLASSES.index(FOREGROUND))

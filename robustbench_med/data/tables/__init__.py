@@ -1,1 +1,1 @@
-"""Users' label tables: their columns, their labels, their patients, and the files that their ids name."""
+"""Users' tables: which of their columns is which, and how a second table is joined to the images."""

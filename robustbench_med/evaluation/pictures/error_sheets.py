@@ -1,5 +1,6 @@
 """Contact sheets of the images that models get wrong, with the very pixels that they were shown."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -17,7 +18,7 @@ from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.corruptor import NO_CORRUPTION, Corruptor, create_corruptor
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
-from robustbench_med.data.spec import FITS, Reading
+from robustbench_med.data.spec import FITS, DataSpec
 from robustbench_med.formats.cell_file import file_name
 from robustbench_med.formats.run import GENERATOR, Manifest, Slot
 
@@ -25,7 +26,14 @@ _MOST_SHOWN, _ACROSS = 24, 6
 
 
 def draw_sheets(rows: Sequence[Row], manifest: Manifest, location: str | None, out: Path) -> None:
-    """If the data is at hand, draw each model's clean mistakes, and its flips under each condition."""
+    """If the data is at hand, draw each model's clean mistakes, and its flips under each condition.
+
+    Args:
+        rows: those of `robustmed errors`, with the most confident first within each model and condition.
+        manifest: of the run.
+        location: where its data is now, if it has moved.
+        out: the folder for the pictures.
+    """
     try:
         data = _data_of(manifest, location)
     except InputError as error:
@@ -34,21 +42,24 @@ def draw_sheets(rows: Sequence[Row], manifest: Manifest, location: str | None, o
         note(f"No contact sheet is drawn. {error}")
         return
     shown = [row for row in rows if row["kind"] == "flip" or row["corruption"] == "clean"]
-    for slot, own in groupby(shown, lambda row: Slot.model_validate(row)):
-        if (corruptor := _corruptor(manifest, slot.condition, data.channels)) is None:
+    for slot, mistakes in groupby(shown, lambda row: Slot.model_validate(row)):
+        corruptor = _corruptor(manifest, slot.condition, data.channels)
+        if corruptor is None:
             note(f"No sheet is drawn of {slot}: this robustmed cannot corrupt the images as that run did.")
         else:
-            sheet = _sheet(list(own)[:_MOST_SHOWN], slot, data, corruptor, manifest)
+            sheet = _sheet(list(mistakes)[:_MOST_SHOWN], slot, data, corruptor, manifest)
             sheet.savefig(out / Path(file_name(slot)).with_suffix(".png"), dpi=110)
 
 
 def _data_of(manifest: Manifest, location: str | None) -> Dataset:
-    if (record := manifest.dataset) is None:
+    """The very data that a run was made on. An InputError says why it cannot be had."""
+    record = manifest.dataset
+    if record is None:
         raise InputError("Imported predictions do not know their images.")
     if record.fit not in FITS:
         raise InputError("The run's images were made by a pipeline of your own.")
     moved = {"location": location, "images": None} if location else {}
-    spec = Reading.model_validate(dict(record.spec) | moved | {"by_revision_2": record.revision <= 2})
+    spec = DataSpec.model_validate(dict(record.spec) | moved)
     if Path(spec.location).is_absolute() and not Path(spec.location).exists():
         raise InputError(f"The data is no longer at {spec.location}. Say where it is: --data PATH")
     with quietly():
@@ -59,6 +70,7 @@ def _data_of(manifest: Manifest, location: str | None) -> Dataset:
 
 
 def _corruptor(manifest: Manifest, condition: Condition, channels: int) -> Corruptor | None:
+    """What corrupts images exactly as the run did; None if that cannot be made here."""
     protocol = manifest.protocol
     if condition.is_clean:
         return NO_CORRUPTION
@@ -73,16 +85,18 @@ def _corruptor(manifest: Manifest, condition: Condition, channels: int) -> Corru
 def _sheet(
     rows: Sequence[Row], slot: Slot, data: Dataset, corruptor: Corruptor, manifest: Manifest
 ) -> Figure:
-    ids, place = [row["id"] for row in rows], {name: index for index, name in enumerate(data.ids)}
-    clean = data.images(np.array([place[each] for each in ids]))
+    ids, data_row_of = [row["id"] for row in rows], {image: index for index, image in enumerate(data.ids)}
+    clean = data.images(np.array([data_row_of[image] for image in ids]))
     pictures, is_clean = clean, slot.condition.is_clean
     if not is_clean:
         corrupted = corruptor.apply(torch.from_numpy(clean), ids, manifest.protocol.seed or 0)
-        pictures = np.concatenate([clean, np.full_like(clean[..., :2], 255), corrupted.numpy()], axis=3)
+        white_gap = np.full_like(clean[..., :2], 255)
+        pictures = np.concatenate([clean, white_gap, corrupted.numpy()], axis=3)
     across = _ACROSS if is_clean else _ACROSS // 2
-    down = -(-len(rows) // across)
+    down = math.ceil(len(rows) / across)
     figure = Figure(figsize=(11, 2.2 * down + 0.4), layout="constrained")
-    for axis in (axes := list(figure.subplots(down, across, squeeze=False).flat)):
+    axes = list(figure.subplots(down, across, squeeze=False).flat)
+    for axis in axes:
         axis.set_axis_off()
     for axis, row, picture in zip(axes, rows, pictures, strict=False):
         axis.imshow(np.broadcast_to(picture, (3, *picture.shape[1:])).transpose(1, 2, 0))

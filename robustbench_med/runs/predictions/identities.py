@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -23,12 +24,12 @@ from robustbench_med.core.places import without_shared_folders
 from robustbench_med.core.storage import digest
 from robustbench_med.formats.run import Cell
 
-_ID_NAMES = [name for tier in tables.ID_TIERS for name in tier]
+_DECIMAL = re.compile(r"-?\d*[.,]\d+(e.+)?")
 
 
 def with_id(table: pd.DataFrame) -> pd.DataFrame:
     """The table with an `id` column, if it has its ids under any name that a label table may use."""
-    names = [name for name in ("id", *_ID_NAMES) if name in table]
+    names = [name for name in ("id", *tables.ID_NAMES) if name in table]
     return table.assign(id=without_shared_folders(table[names[0]].tolist())) if names else table
 
 
@@ -36,8 +37,10 @@ def group_columns(table: pd.DataFrame, one_cell: pd.DataFrame, named: str | None
     """The columns of lesions or patients. One that only looks like such a column is asked about.
 
     Args:
+        table: the whole file, under its columns' keys.
         one_cell: the further columns of one model's rows under one condition, with any `label`.
         named: the user's --group-column.
+        path: the file, for messages.
     """
     if named and tables.column_key(named) in table:
         names = [tables.column_key(named)]
@@ -52,7 +55,8 @@ def group_columns(table: pd.DataFrame, one_cell: pd.DataFrame, named: str | None
     values = {name: tables.known_values(one_cell[name]) for name in one_cell.columns}
     known = {name: values.pop(name, []) for name in names}
     labels = values.pop("label", [""] * len(one_cell))
-    if not (named or has_patients(known)) and (doubtful := columns_like_patients(values, labels)):
+    doubtful = [] if named or has_patients(known) else columns_like_patients(values, labels)
+    if doubtful:
         raise InputError(
             f"The values of {listing(doubtful)} in {path} repeat as patients' ids do, and intervals must be "
             f"over patients. Say whether they name patients: robustmed score {shlex.quote(str(path))} --out "
@@ -92,19 +96,18 @@ def row_orders(cell: Cell) -> dict[str, str]:
     """
     if not tables.are_row_numbers(cell.ids):
         return {}
-    columns = ([own[str(row)] for row in range(len(cell.ids))] for own in cell.attributes.values())
-    return {
-        digest(sorted(values)): digest(values)
-        for values in columns
-        if len(set(values)) == len(values)
-        and not any(re.fullmatch(r"-?\d*[.,]\d+(e.+)?", own) for own in values)
-    }
+    orders = {}
+    for by_id in cell.attributes.values():
+        values = [by_id[str(row)] for row in range(len(cell.ids))]
+        if len(set(values)) == len(values) and not any(map(_DECIMAL.fullmatch, values)):
+            orders[digest(sorted(values))] = digest(values)
+    return orders
 
 
 def check_same_order(orders: Iterable[Mapping[str, str]], where: str) -> None:
     """Refuse `row_orders` which show that the same images are listed in different orders."""
     seen: dict[str, str] = {}
-    for values, order in (pair for own in orders for pair in own.items()):
+    for values, order in chain.from_iterable(of_cell.items() for of_cell in orders):
         if seen.setdefault(values, order) != order:
             raise InputError(
                 f"The predictions in {where} list the same images in different orders, and have no `id` "

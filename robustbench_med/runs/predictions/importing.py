@@ -28,7 +28,7 @@ def import_file(path: Path, options: FileOptions) -> list[Run]:
     by_images = defaultdict(list)
     for cell in cells:
         by_images[cell.images_digest()].append(cell)
-    return [run_of_cells(path, own, caveats, ordinal=options.ordinal) for own in by_images.values()]
+    return [run_of_cells(path, alike, caveats, ordinal=options.ordinal) for alike in by_images.values()]
 
 
 def run_of_cells(path: Path, cells: Sequence[Cell], caveats: Sequence[str], *, ordinal: bool) -> Run:
@@ -50,16 +50,17 @@ def run_of_cells(path: Path, cells: Sequence[Cell], caveats: Sequence[str], *, o
         versions=versions(),
     )
     agreed = {
-        name: own
-        for name, own in first.attributes.items()
-        if all(cell.attributes.get(name) == own for cell in cells)
+        name: values
+        for name, values in first.attributes.items()
+        if all(cell.attributes.get(name) == values for cell in cells)
     }  # a column that differs between models or conditions is not about the images
     return Run(path, manifest, lambda: iter(cells), attributes=agreed)
 
 
 def store_imported(runs: Sequence[Run], out: Path, *, bins: int | None, overwrite: bool) -> Manifest:
     """Write imported runs to one folder. They must be of the same images, so that comparisons are paired."""
-    runs = _in_stored_order(in_one_class_order(runs), RunFolder(out))
+    folder = RunFolder(out)
+    runs = _in_stored_order(in_one_class_order(runs), folder)
     first = runs[0].manifest
     for other in (run.manifest for run in runs):
         if other.protocol != first.protocol:
@@ -69,14 +70,14 @@ def store_imported(runs: Sequence[Run], out: Path, *, bins: int | None, overwrit
             )
     models = {(model.name, model.seed): model for run in runs for model in run.manifest.models}
     orders = [run.manifest.row_orders for run in runs]
-    if not overwrite and RunFolder(out).manifest_path.is_file():
-        orders.append(RunFolder(out).manifest().row_orders)
+    if not overwrite and folder.manifest_path.is_file():
+        orders.append(folder.manifest().row_orders)
     check_same_order(orders, listing([*(run.path for run in runs), out]))
     files = ImportRecord(
         files=tuple(dict.fromkeys(run.path.name for run in runs)), row_orders=dict(ChainMap(*orders))
     )
     manifest = first.model_copy(update={"models": tuple(models.values()), "data": files, "bins": bins})
-    cells = [_as_stored(cell.sorted_by_id(), RunFolder(out)) for run in runs for cell in run.cells()]
+    cells = [_as_stored(cell.sorted_by_id(), folder) for run in runs for cell in run.cells()]
     keys = {cell.slot: imported_key(first.protocol, cell) for cell in cells}
     with open_writer(out, manifest, keys, overwrite=overwrite) as writer:
         for cell in cells:
@@ -88,7 +89,9 @@ def _as_stored(cell: Cell, folder: RunFolder) -> Cell:
     """The cell with the probabilities that the folder has for it, if only a softmax's rounding differs."""
     with suppress(InputError):
         stored = read_cell(folder.cell_path(cell.slot))[0].probabilities
-        if stored.shape == cell.probabilities.shape and np.allclose(stored, cell.probabilities, 1e-12, 0):
+        if stored.shape == cell.probabilities.shape and np.allclose(
+            stored, cell.probabilities, rtol=1e-12, atol=0
+        ):
             return replace(cell, probabilities=stored)
     return cell
 

@@ -1,6 +1,5 @@
 """Lines up a user's own predictions with a run's, by the images' ids."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,48 +10,43 @@ from robustbench_med.core.caveats import NO_PATIENTS, ONLY_LESIONS
 from robustbench_med.core.classes import same_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.data.tables.image_lookup import as_path, without_suffix
+from robustbench_med.data.names import NameIndex, as_path, stem
 from robustbench_med.formats.run import Cell
+from robustbench_med.runs.predictions.forms import FORMS
 from robustbench_med.runs.predictions.importing import run_of_cells
 from robustbench_med.runs.run import Run
 from robustbench_med.tasks.task import Targets
 
 
 def matched_rows(ours: Sequence[str], theirs: Cell, classes: Sequence[str], path: Path) -> dict[int, int]:
-    """For the place of each of our ids that a file has, the row that it has there.
+    """For the position of each of our ids that a file has, the row that it has there.
 
     Two ids match if, without suffixes, one is the end of the other's path. Where none does, the files'
     names alone count.
+
+    Args:
+        ours: the ids of the data's images.
+        theirs: the file's predictions.
+        classes: the data's, which the file must have.
+        path: the file, for messages.
     """
-    scored = [
-        each
-        for each in theirs.classes
-        if theirs.task.exclusive or each.casefold() in map(str.casefold, classes)
-    ]
-    if not same_classes(scored, classes):
+    if not same_classes(FORMS[theirs.task.name].classes_to_match(theirs.classes, classes), classes):
         raise InputError(
             f"Class mismatch: {path} has the classes {listing(theirs.classes)}, not {listing(classes)}. "
             "Name its columns prob_<class> after those."
         )
-    own, other = ([f"/{without_suffix(as_path(each))}" for each in ids] for ids in (ours, theirs.ids))
-    by_name, exact = defaultdict(list), {name: row for row, name in enumerate(theirs.ids)}
-    for row, name in enumerate(other):
-        by_name[_file_name(name)].append(row)
-    alike = [by_name.get(_file_name(name), []) for name in own]
-    found = [
-        [exact[ours[place]]]
-        if ours[place] in exact
-        else [row for row in rows if other[row].endswith(own[place]) or own[place].endswith(other[row])]
-        for place, rows in enumerate(alike)
-    ]
-    found = found if any(found) else alike
-    rows = {place: each[0] for place, each in enumerate(found) if each}
+    row_of, index = {name: row for row, name in enumerate(theirs.ids)}, NameIndex(theirs.ids)
+    matches = [[name] if name in row_of else index.overlapping(as_path(name)) for name in ours]
+    if not any(matches):
+        index = NameIndex(theirs.ids, keys=lambda name: {_unpadded(name)})
+        matches = [index.with_stem(_unpadded(stem(as_path(name)))) for name in ours]
+    rows = {position: row_of[names[0]] for position, names in enumerate(matches) if names}
     if not rows:
         raise InputError(
             f"No id of {path}, such as '{theirs.ids[0]}', is one of these images', such as '{ours[0]}'. "
             "Give it an `id` column with their names, and check --split."
         )
-    if max(map(len, found)) > 1 or len(set(rows.values())) < len(rows):
+    if max(map(len, matches)) > 1 or len(set(rows.values())) < len(rows):
         raise InputError(
             f"The ids of {path} do not tell the images apart. Write each with its folder, as in "
             f"'{ours[min(rows)]}'."
@@ -60,36 +54,39 @@ def matched_rows(ours: Sequence[str], theirs: Cell, classes: Sequence[str], path
     return rows
 
 
-def _file_name(path: str) -> str:
-    """A path's last part. A number counts as that number, so that row 7 is MedMNIST's `test/000007`."""
-    name = path.rpartition("/")[2]
+def _unpadded(name: str) -> str:
+    """A number without its leading zeros, so that row 7 is MedMNIST's `test/000007`."""
     return name.lstrip("0") if name.isdecimal() else name
 
 
 def on_images_of(run: Run, imported: Run) -> Run:
     """Imported predictions for just the images of a run, under its ids and groups, so that the two pair."""
-    if (ours := next(run.cells(), None)) is None:
+    ours = next(run.cells(), None)
+    if ours is None:
         return imported
-    path, cells = imported.path, []
-    if (task := imported.manifest.protocol.task) != ours.task.name:
+    path, task, cells = imported.path, imported.manifest.protocol.task, []
+    if task != ours.task.name:
         raise InputError(
             f"{path} is of {task}, but {run.path} of {ours.task.name}, so they cannot be compared."
         )
     for theirs in imported.cells():
         rows = matched_rows(ours.ids, theirs, ours.classes, path)
-        if missing := [name for place, name in enumerate(ours.ids) if place not in rows]:
+        missing = [name for position, name in enumerate(ours.ids) if position not in rows]
+        if missing:
             raise InputError(
                 f"{path} lacks {len(missing):,} of the {len(ours.ids):,} images of {run.path}: "
                 f"{listing(missing, 3)}. Predict on the same images."
             )
         taken = theirs.take(list(rows.values())).in_class_order(ours.classes)
-        if other := differing_rows(taken.labels, ours.labels):
+        relabelled = [ours.ids[row] for row in differing_rows(taken.labels, ours.labels)]
+        if relabelled:
             raise InputError(
-                f"{path} and {run.path} label {len(other):,} images differently: "
-                f"{listing((ours.ids[row] for row in other), 3)}. Check the file's ids and labels."
+                f"{path} and {run.path} label {len(relabelled):,} images differently: "
+                f"{listing(relabelled, 3)}. Check the file's ids and labels."
             )
         cells.append(replace(taken, ids=ours.ids, groups=ours.groups, attributes={}))
-    if further := imported.manifest.protocol.n - len(ours.ids):
+    further = imported.manifest.protocol.n - len(ours.ids)
+    if further:
         note(f"{further:,} images of {path} are not in {run.path}, and are left out.")
     stored = (caveat for model in imported.manifest.models for caveat in model.caveats)
     caveats = [caveat for caveat in dict.fromkeys(stored) if caveat not in (NO_PATIENTS, ONLY_LESIONS)]

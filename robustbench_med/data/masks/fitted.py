@@ -1,0 +1,143 @@
+"""Masks at the protocol size, fitted once and then read from the cache.
+
+The cache holds a mask as *codes*: each pixel is the position of its value among that mask's own values. What
+the values stand for is settled afterwards, so that another --map-labels needs no new cache.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from robustbench_med.core.classes import match_class
+from robustbench_med.core.errors import InputError
+from robustbench_med.core.storage import digest
+from robustbench_med.data.cache import CacheEntry, cache_folder
+from robustbench_med.data.images.fit import Fit
+from robustbench_med.data.masks.files import MaskError
+from robustbench_med.data.masks.values import IGNORE, MOST_CLASSES
+from robustbench_med.data.source import MaskStore
+from robustbench_med.data.spec import REVISION
+from robustbench_med.metrics.mask_sums import IGNORED
+
+
+class MaskFacts(NamedTuple):
+    """What the cache keeps of a mask beside its codes."""
+
+    values: list[int]  # the distinct ones, in rising order
+    counts: list[int]  # of the fitted mask's pixels with each
+    digest: str  # of the codes before the fit
+    problem: str = ""  # why there is no mask
+
+
+@dataclass(frozen=True)
+class Masks:
+    """A dataset's masks, as maps of classes."""
+
+    classes: tuple[str, ...]  # the background first
+    counts: NDArray[np.int64]  # N×C pixels
+    digests: Sequence[str]  # equal for masks with the same classes in the same places, at any protocol size
+    codes: NDArray[np.uint8]  # N×H×W, mapped from the cache
+    class_of_code: NDArray[np.uint8]  # N×256
+    files: Sequence[Sequence[Path]] | None = None  # each image's, if the masks are files
+
+    def __getitem__(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
+        """These rows' class indices, rows×H×W, with `IGNORED` where a pixel counts nowhere."""
+        return np.stack([self.class_of_code[row][self.codes[row]] for row in rows])
+
+
+@dataclass(frozen=True)
+class FittedMasks:
+    """A dataset's masks, before it is settled what their values stand for."""
+
+    codes: NDArray[np.uint8]  # N×H×W, mapped from the cache
+    facts: list[MaskFacts]
+
+    @property
+    def values_by_mask(self) -> list[list[int]]:
+        return [mask.values for mask in self.facts]
+
+    @property
+    def problems(self) -> dict[int, str]:
+        """Why a row has no mask."""
+        return {row: mask.problem for row, mask in enumerate(self.facts) if mask.problem}
+
+    def as_classes(self, names: Mapping[int, str], classes: tuple[str, ...]) -> Masks:
+        """The masks with each value in the class that `names` gives it: one of `classes`, or `IGNORE`."""
+        class_of_value = {
+            value: IGNORED if name == IGNORE else match_class(name, classes) for value, name in names.items()
+        }
+        class_of_code = np.full((len(self.facts), 256), IGNORED, np.uint8)
+        counts, digests = np.zeros((len(self.facts), 256), np.int64), []
+        for row, mask in enumerate(self.facts):
+            indices = [class_of_value[value] for value in mask.values]
+            class_of_code[row, : len(indices)] = indices
+            np.add.at(counts[row], indices, mask.counts)
+            digests.append(digest(mask.digest, [names[value] for value in mask.values]))
+        return Masks(classes, counts[:, : len(classes)].copy(), digests, self.codes, class_of_code)
+
+
+def fitted_masks(store: MaskStore, count: int, location: str, fit: Fit) -> FittedMasks:
+    """Read a store's masks, and put each through the fit of its image.
+
+    Args:
+        store: the masks.
+        count: how many there are.
+        location: of the data, under which the cache keeps them.
+        fit: that of the images.
+    """
+    if not fit.moves_masks:
+        raise InputError(
+            "Masks cannot follow a pipeline that runs code of its own before the corruption. Check --fit."
+        )
+    shape = fit.shape
+    assert shape is not None
+
+    def read() -> Iterator[tuple[NDArray[np.uint8], MaskFacts]]:
+        for row in range(count):
+            try:
+                yield _fit_one(store.read(row), fit)
+            except MaskError as error:
+                yield np.full(shape, IGNORED, np.uint8), MaskFacts([], [], "", str(error))
+
+    folder = cache_folder("masks", location, fit.key, shape)
+    entry = CacheEntry(folder, digest(REVISION, store.stamp()), (count, *shape), MaskFacts)
+    return FittedMasks(*entry.open("Reading masks", read))
+
+
+def _fit_one(mask: NDArray[np.int32], fit: Fit) -> tuple[NDArray[np.uint8], MaskFacts]:
+    pixels = mask.ravel()
+    begins_a_run = np.append(True, pixels[1:] != pixels[:-1])  # far fewer to sort than all the pixels
+    values = np.unique(pixels[begins_a_run])
+    if len(values) > MOST_CLASSES + 2:
+        raise MaskError(f"a mask has {len(values):,} different values, and so is no map of classes")
+    codes = values.searchsorted(mask).astype(np.uint8)
+    fitted = _fit_codes(codes, len(values), fit)
+    counts = np.bincount(fitted.ravel(), minlength=256)[: len(values)]
+    return fitted, MaskFacts(
+        values.tolist(), counts.tolist(), hashlib.sha256(codes.tobytes()).hexdigest()[:16]
+    )
+
+
+def _fit_codes(codes: NDArray[np.uint8], count: int, fit: Fit) -> NDArray[np.uint8]:
+    """Each code's area goes through the image's fit, and a pixel gets the code that covers it most.
+
+    An area that is too small for that keeps one pixel, so that to miss it is a miss. Padding is ignored.
+    """
+
+    def cover(area: NDArray[np.bool_]) -> NDArray[np.int16]:
+        return np.asarray(fit(Image.fromarray(area * np.uint8(255)))[0], np.int16)
+
+    covers = [cover(codes == code) for code in range(count)]
+    is_in_image = cover(np.ones_like(codes, bool)) - cover(np.zeros_like(codes, bool)) > 127
+    fitted = np.where(is_in_image, np.argmax(covers, axis=0), IGNORED).astype(np.uint8)
+    for code, covered in enumerate(covers):
+        in_image = covered * is_in_image
+        if not (fitted == code).any() and in_image.any():
+            fitted.flat[in_image.argmax()] = code
+    return fitted
