@@ -99,7 +99,8 @@ def _stored_values(header: Any) -> NDArray[Any]:
 
     syntax, plugin = header.file_meta.TransferSyntaxUID, ""
     if syntax.is_compressed:
-        if not (plugins := get_decoder(syntax).available_plugins):
+        plugins = get_decoder(syntax).available_plugins
+        if not plugins:
             raise ValueError(f"{syntax.name} needs a decoder: pip install python-gdcm pylibjpeg[openjpeg]")
         lossy = syntax == uid.JPEGBaseline8Bit or (syntax == uid.JPEG2000 and header.SamplesPerPixel == 1)
         plugin = "pillow" if lossy and "pillow" in plugins else ""
