@@ -9,6 +9,7 @@ from robustbench_med.core.caveats import OTHER_DATA, TRAINING_IMAGES, caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError
 from robustbench_med.data.dataset import Dataset
+from robustbench_med.data.learnt import learnt_images
 from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.models.checkpoint import Checkpoint
 
@@ -18,9 +19,7 @@ Hashes = NDArray[np.uint64]
 def is_own_data(checkpoint: Checkpoint, data: Dataset) -> bool:
     """Whether this is the data that a model was trained with, though it may have grown or been relabelled."""
     trained = checkpoint.header.data
-    is_same = (
-        trained.fingerprint == data.record.fingerprint or trained.spec.location == data.record.spec.location
-    )
+    is_same = data.has_files_of(trained) or trained.spec.location == data.record.spec.location
     return is_same or bool(np.isin(checkpoint.trained_on, data.content).all())
 
 
@@ -76,9 +75,12 @@ def held_out_from(sources: Sequence[ModelSource], data: Dataset, split: str) -> 
         hashes = [file.fitted_on() for file in source.calibrations.values()]
         is_calibrated = bool(hashes)
         if isinstance(checkpoint := source.model, Checkpoint):
+            trained, calibrated = checkpoint.header.data, bool(checkpoint.header.calibration)
+            hashes.append(
+                learnt_images(source.name, trained, checkpoint.trained_on, data, calibrated=calibrated)
+            )
             _check_same_split(source.name, checkpoint, data, split)
-            hashes.append(checkpoint.trained_on)
-            is_calibrated |= bool(checkpoint.header.calibration)
+            is_calibrated |= calibrated
             if split == "all" and is_own_data(checkpoint, data):
                 data = data.with_caveat(
                     f"{source.name}'s epoch was chosen on some of these images, which flatters it."

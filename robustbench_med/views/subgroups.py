@@ -14,7 +14,6 @@ from robustbench_med.core import tables
 from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.core.tables import PLACEHOLDERS
 from robustbench_med.runs import attributes
 from robustbench_med.runs.run import Run
 
@@ -48,8 +47,7 @@ class Division:
         is_signed = any(
             _number(each) < 0 and _number(each) != -1 for each in set(texts)
         )  # then -1 is a number
-        codes = [each for each in PLACEHOLDERS if not (is_signed and _number(each) == -1)]
-        known = ["" if each.casefold() in codes else each for each in tables.group_values(texts)]
+        known = ["" if tables.is_missing(text, signed=is_signed) else text for text in texts]
         if merged := sorted(
             {text for text, value in zip(texts, known, strict=True) if text and not value} - {UNKNOWN}
         ):

@@ -42,7 +42,7 @@ class MultiTaskRecipe(PlainRecipe):
             has = f"has {listing(data.attributes, 20)}" if data.attributes else "has none; see --metadata"
             see = f"{data.record.name} {has}. Name the one that mtl learns: --set auxiliary=COLUMN"
             raise unknown("column", self.auxiliary, data.attributes, see)
-        values = tables.group_values(pd.Series(data.attributes[key]).map(tables.plain_integer).str.casefold())
+        values = tables.known_values(map(tables.plain_integer, data.attributes[key]), signed=True)
         names = sorted({values[row] for row in data.rows("train")} - {""})
         if not 2 <= len(names) <= _MOST_VALUES:
             raise InputError(
