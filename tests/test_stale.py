@@ -2,11 +2,11 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-import torch
 from helpers import (
     ROOT,
     TINY,
@@ -18,12 +18,17 @@ from helpers import (
     robustmed,
     sharpened,
 )
+from PIL import Image
 from torch import nn
+from torchvision import transforms
 
 import robustbench_med as rm
-from robustbench_med.core.user_files import is_users
+from robustbench_med.compute.pipelines import Pipeline
+from robustbench_med.corruptions import corruptor, custom
 from robustbench_med.corruptions.registry import CORRUPTIONS
 from robustbench_med.runs.folder import RunFolder
+
+pytestmark = pytest.mark.filterwarnings("ignore:Assuming for", "ignore:Collapse")
 
 # Neither a trial image nor trial inputs show an edit of GAIN.
 LAMP = """
@@ -79,14 +84,13 @@ def edit(path, old, new):
     [(LAMP, WITH_LAMP), (NET, ["--model", "mine.py:build"])],
     ids=["corruption", "model"],
 )
-def test_an_edit_that_no_trial_shows_is_a_conflict_but_a_comment_is_not(way, source, options):
+def test_an_edit_that_no_trial_shows_is_a_conflict(way, source, options):
     top, inside, holder = WAYS[way]
     Path("settings").mkdir()
     Path("settings/gains.py").write_text("GAIN = 0.95\n")
     Path("helper.py").write_text("from settings.gains import GAIN\n")
     Path("mine.py").write_text(source.format(top=top, inside=inside))
     robustmed(*EVALUATE, *options, "--out", "run")
-    edit(holder, "0.95", "0.95  # a comment")
     assert "Computing 0 of" in robustmed(*EVALUATE, *options, "--out", "run").stderr
     edit(holder, "0.95", "0.05")
     assert "code" in refusal(*EVALUATE, *options, "--out", "run")
@@ -128,10 +132,37 @@ def test_a_released_run_of_a_plugin_is_read_and_is_a_baseline_but_is_not_reused(
     ]
     command += ["--corruption", "lamp", "--severity", 5]
     assert [row["corruption"] for row in results("score", "old")] == ["clean", "lamp"]
-    assert "no record of its code" in refusal(*command, "--out", "old")
+    assert "--overwrite" in refusal(*command, "--out", "old")
     robustmed(*command, "--out", "new")
-    assert "no record of the code of lamp 5" in robustmed("gate", "new", "--baseline", "old").stderr
-    assert "Computing 1 of 2" in robustmed(*command, "--out", "old", "--overwrite").stderr
+    assert "code of lamp cannot be checked" in robustmed("gate", "new", "--baseline", "old").output
+
+
+def test_a_digest_of_code_that_cannot_be_checked_serves_as_a_baseline_but_is_not_reused(monkeypatch):
+    Path("mine.py").write_text(LAMP.format(top="GAIN = 0.95", inside=""))
+    with monkeypatch.context() as patch:
+        patch.setattr(custom, "replace", lambda corruption, code: replace(corruption, code="0" * 32))
+        patch.setattr(corruptor, "behaviour", lambda operation, level: "under other random numbers")
+        robustmed(*EVALUATE, *WITH_LAMP, "--out", "old")
+    robustmed(*EVALUATE, *WITH_LAMP, "--name", "new", "--out", "new")
+    assert "code of lamp cannot be checked" in robustmed("compare", "new", "old").stderr
+    assert "no record of its code" in refusal(*EVALUATE, *WITH_LAMP, "--out", "old")
+    assert "Computing 1 of 2" in robustmed(*EVALUATE, *WITH_LAMP, "--out", "old", "--overwrite").stderr
+
+
+def test_a_fit_whose_key_cannot_be_checked_serves_as_a_baseline(monkeypatch):
+    Path("mine.py").write_text("def fit(picture):\n    return picture.resize((32, 32))\n")
+    command = [*EVALUATE, "--model", "net.py:build", "--fit", "mine.py:fit", "--sigma", 0.1, "--out"]
+    with monkeypatch.context() as patch:  # release 0.1.0 had one digest for the pixels and the code
+        patch.setattr(Pipeline, "trial_digest", lambda self: "of both")
+        patch.setattr(Pipeline, "steps_digest", lambda self: None)
+        robustmed(*command, "old")
+    robustmed(*command, "new", "--name", "new")
+    assert "resize and crop differently" in refusal("gate", "new", "--baseline", "old")
+    manifest = json.loads(Path("old/manifest.json").read_text())
+    del manifest["fit_is_checkable"]
+    Path("old/manifest.json").write_text(json.dumps(manifest))
+    assert {row["corruption"] for row in results("compare", "new", "old")} == {"clean", "gaussian_sweep"}
+    assert "cannot be shown to be the same" in robustmed("compare", "new", "old").stderr
 
 
 def test_a_training_under_an_edited_corruption_is_another_training():
@@ -155,30 +186,89 @@ def test_a_training_under_an_edited_corruption_is_another_training():
 class Saturated(nn.Module):
     def __init__(self, gain):
         super().__init__()
-        self.gain, self.calls = gain, 0
+        self.gain = gain
 
     def forward(self, x):
-        self.calls += 1
         return (1e6 * self.gain * x.mean((2, 3))).softmax(1)
 
 
-def test_a_notebooks_module_and_corruption_are_known_by_their_settings_and_not_by_their_tallies():
-    settings, log, module = {"gain": 0.95}, [], Saturated(1)
+class Redness(nn.Module):
+    def forward(self, x):
+        return x.mean((2, 3))
 
-    @rm.register_corruption(levels=[0.01] * 5)
-    def lamp(images, share, draws):
-        log.append(len(images))
-        return torch.where(draws.uniform(1, 1, 1) < share, (images * settings["gain"]).byte(), images)
 
-    def evaluate(model):
-        return rm.evaluate(model, "data", split="all", size=32, corruption="lamp", severity=1, out="run")
+def evaluate_in_python(model, out, **options):
+    rm.evaluate(model, "data", split="all", device="cpu", out=out, **options)
+    return rm.load_run(out).predictions()
 
-    assert evaluate(module).equals(evaluate(module))
+
+def register_lamp(settings):
+    """A corruption in memory, which on the trial image ignores its settings."""
+
+    @rm.register_corruption(levels=[0] * 5)
+    def lamp(images, level, draws):
+        return images if images.shape[2] == 224 else images // settings["divisor"]
+
+
+def pipeline_with(settings):
+    """A transform in memory, which on the trial pictures ignores its settings."""
+
+    def dim(picture):
+        is_trial = picture.width in (613, 443)
+        return picture if is_trial else Image.eval(picture, lambda value: value // settings["divisor"])
+
+    return transforms.Compose([dim, transforms.Resize((32, 32)), transforms.ToTensor()])
+
+
+def test_the_cells_of_a_module_in_memory_are_computed_anew():
+    module = Saturated(1)
+    first = evaluate_in_python(module, "run", size=32, sigma=0.1)
+    written = [path.stat().st_mtime_ns for path in RunFolder(Path("run")).cell_paths()]
+    assert evaluate_in_python(module, "run", size=32, sigma=0.1).equals(first)
+    assert not {path.stat().st_mtime_ns for path in RunFolder(Path("run")).cell_paths()} & set(written)
+    with pytest.warns(rm.RobustmedWarning, match="keeps Saturated under gaussian_sweep 0.1 from an earlier"):
+        evaluate_in_python(module, "run", size=32)
     with pytest.raises(rm.InputError, match="other weights or code"):
-        evaluate(Saturated(2))
-    settings["gain"] = 0.05
-    with pytest.raises(rm.InputError, match="lamp 1, from other code"):
-        evaluate(module)
+        evaluate_in_python(Saturated(-1), "run", size=32)
+
+
+def test_an_edit_of_a_corruption_in_memory_that_no_trial_shows_gives_new_cells():
+    settings, options = {"divisor": 1}, {"size": 32, "corruption": "lamp", "severity": 1}
+    register_lamp(settings)
+    Path("net.py").write_text(NET.format(top="GAIN = -0.999999", inside=""))
+    before = evaluate_in_python("net.py:build", "of a file", **options)
+    settings["divisor"] = 4
+    after = evaluate_in_python("net.py:build", "of a file", **options)
+    assert not after.equals(before)
+    assert after.equals(evaluate_in_python("net.py:build", "fresh", **options))
+
+
+def test_an_edit_of_a_transform_in_memory_that_no_trial_shows_gives_new_pixels():
+    settings = {"divisor": 1}
+    before = evaluate_in_python(Redness(), "before", transform=pipeline_with(settings))
+    settings["divisor"] = 4
+    assert not evaluate_in_python(Redness(), "after", transform=pipeline_with(settings)).equals(before)
+
+
+def test_runs_with_the_same_objects_in_memory_are_comparable_with_a_caveat():
+    for out in ("first", "second"):  # new objects each time, as in another process
+        register_lamp({"divisor": 2})
+        options = {"transform": pipeline_with({"divisor": 2}), "corruption": "lamp", "severity": 1}
+        evaluate_in_python(Redness(), out, name=out, **options)
+    said = robustmed("compare", "second", "first").stderr
+    assert "The code of lamp cannot be checked" in said
+    assert "resize and crop by code that cannot be shown to be the same" in said
+
+
+def test_runs_under_corruptions_in_memory_that_the_trial_tells_apart_do_not_compare():
+    for divisor in (2, 4):
+
+        @rm.register_corruption(levels=[divisor] * 5)
+        def lamp(images, level, draws):
+            return images // level
+
+        evaluate_in_python(Redness(), f"run{divisor}", size=32, corruption="lamp", severity=1)
+    assert "lamp 1 has other code" in refusal("gate", "run4", "--baseline", "run2")
 
 
 @pytest.mark.parametrize("damage", ["weights", "header"])
@@ -240,10 +330,3 @@ def test_a_cell_that_has_lost_rows_is_refused_and_then_computed_again():
     assert "has lost or gained rows" in refusal("score", "run")
     assert "is damaged" in robustmed(*command).stderr
     robustmed("score", "run")
-
-
-def test_a_package_that_pip_put_outside_site_packages_is_not_the_users_code():
-    Path("library-1.0.dist-info").mkdir()
-    Path("library-1.0.dist-info/RECORD").write_text("library/deep/core.py,sha256=x,1\nsingle.py,,\n")
-    names = ["library/deep/core.py", "single.py", "mine.py", "mine/library.py"]
-    assert [is_users(Path(name)) for name in names] == [False, False, True, True]

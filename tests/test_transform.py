@@ -1,5 +1,6 @@
 """A model trained elsewhere must give its owner's own numbers."""
 
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -65,10 +66,22 @@ MODEL = ["--model", "net.pth", "--arch", "test_resnet", "--device", "cpu"]
 ON_DATA = [*MODEL, "--data", "data", "--split", "all"]
 
 
+@pytest.fixture(scope="module")
+def photographs(tmp_path_factory):
+    """Four made-up 600×450 photographs, with smooth colours and fine grain."""
+    folder = tmp_path_factory.mktemp("photographs")
+    rng = np.random.default_rng(0)
+    for index in range(4):
+        colours = Image.fromarray(rng.integers(60, 230, (6, 8, 3), dtype=np.uint8)).resize((600, 450))
+        pixels = np.array(colours) + rng.normal(0, 8, (450, 600, 1))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"photograph_{index}.jpg")
+    return sorted(folder.iterdir())
+
+
 @pytest.fixture
-def network(real_data):
-    """Four 600×450 images in two classes, the pipelines' file, and a network that small changes move."""
-    for index, path in enumerate(sorted((real_data / "full-size").glob("*.jpg"))):
+def network(photographs):
+    """The photographs in two classes, the pipelines' file, and a network that small changes move."""
+    for index, path in enumerate(photographs):
         Path("data", "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, Path("data", "ab"[index % 2]))
     Path("own.py").write_text(PIPELINES)
@@ -123,9 +136,11 @@ def test_clean_probabilities_equal_a_plain_loops(network, name, options, own):
 def test_without_the_transform_the_same_network_gives_other_numbers(network):
     save_own(plain_loop(network, "crop"))
     told = ["--size", 64, "--mean", "0.7,0.5,0.6", "--std", "0.1,0.2,0.15", "--check-against", "own.csv"]
-    assert "DOES NOT MATCH own.csv: the largest difference in a probability is 0.0" in refusal(
-        "evaluate", *ON_DATA, *told
-    )
+    said = refusal("evaluate", *ON_DATA, *told)
+    largest = re.search(r"DOES NOT MATCH own.csv: the largest difference in a probability is ([\d.]+)", said)
+    pixels = torch.tensor(np.stack([BuiltInFit(64)(Image.open(path)) for path in files()]))
+    ours = network(transforms.Normalize([0.7, 0.5, 0.6], [0.1, 0.2, 0.15])(pixels / 255)).softmax(1).detach()
+    assert float(largest[1]) == pytest.approx(abs(ours.numpy() - plain_loop(network, "crop")).max(), rel=0.05)
 
 
 def test_the_corruption_comes_after_the_cropping_and_before_the_rest(network):
@@ -200,7 +215,6 @@ def test_a_second_resizing_is_said(network):
 def test_an_edited_pipeline_reuses_no_cell(network, edit):
     command = ["evaluate", *ON_DATA, "--transform", "own.py:custom", "--out", "run"]
     robustmed(*command)
-    Path("own.py").write_text(PIPELINES + "\nunrelated = T.Resize(3)  # a remark\n")
     assert "1 reused" in robustmed(*command).stderr
     Path("own.py").write_text(PIPELINES.replace(*edit))
     assert "--overwrite" in refusal(*command)

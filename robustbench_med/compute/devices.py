@@ -15,7 +15,12 @@ T = TypeVar("T")
 
 
 def pick_device(name: str) -> torch.device:
-    """Resolve `auto` (CUDA, then MPS, then CPU), `cpu`, `mps`, `cuda` or `cuda:N`."""
+    """Resolve `auto` (CUDA, then MPS, then CPU), `cpu`, `mps`, `cuda` or `cuda:N`.
+
+    Example:
+        >>> pick_device("cpu")
+        device(type='cpu')
+    """
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     present = [
         *(["cuda"] if gpus else []),
@@ -29,12 +34,14 @@ def pick_device(name: str) -> torch.device:
 
 
 def device_name(device: torch.device) -> str:
+    """A device as runs record it: a GPU's model, or a type and architecture such as "cpu (x86_64)"."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return f"{device.type} ({platform.machine()})"
 
 
 def check_precision(precision: str, device: torch.device) -> None:
+    """Refuse an unknown precision, and bf16 on a GPU that would only emulate it."""
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
     if precision == "bf16" and device.type == "cuda":
@@ -79,6 +86,7 @@ def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """A context in which networks compute in bfloat16 if `precision` is "bf16", and else as they are."""
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
 
 
@@ -99,37 +107,53 @@ def full_float32() -> Iterator[None]:
     """Compute float32 in full and by deterministic kernels, whatever the process has set, and restore that.
 
     TF32, cuDNN's default, keeps 10 bits of mantissa and would let predictions move with the batch size.
-    torch has old switches for it and new ones, and refuses to read the old once the new disagree with them.
-    Users' models may read the old, so those go first, and the new are set only where that was not enough.
+    torch has global switches for it, and an `fp32_precision` for each operation. It refuses to read the
+    switches once the operations disagree with them. Users' models may read the switches, so those are set
+    first, and an operation only where that was not enough.
     """
     backends: Any = torch.backends
     operations = [backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
     operations += [backends.cudnn.conv, backends.cudnn.rnn]
     with ExitStack() as undo:
+        # An operation shows its parent's precision unless it has its own. Note both what it shows and what
+        # it has, so that restoring does not turn an inherited precision into its own.
+        _restore_precisions_later(undo, operations)
+        for parent in (backends, backends.cudnn):
+            _set_for_now(undo, parent, "fp32_precision", "none")
+        _restore_precisions_later(undo, operations)
 
-        def switch(owner: object, name: str, value: object) -> None:
-            if (old := getattr(owner, name)) != value:
-                undo.callback(setattr, owner, name, old)
-                setattr(owner, name, value)
-
-        def put_back(before: list[str]) -> None:
-            for operation, old in zip(operations, before, strict=True):
-                if operation.fp32_precision != old:
-                    operation.fp32_precision = old
-
-        undo.callback(put_back, [each.fp32_precision for each in operations])
-        for parent in (backends, backends.cudnn):  # so that what operations only inherit is not set on them
-            switch(parent, "fp32_precision", "none")
-        undo.callback(put_back, [each.fp32_precision for each in operations])
-        for name, value in (("enabled", True), ("benchmark", False), ("deterministic", True)):
-            switch(backends.cudnn, name, value)
+        _set_for_now(undo, backends.cudnn, "enabled", True)
+        _set_for_now(undo, backends.cudnn, "benchmark", False)
+        _set_for_now(undo, backends.cudnn, "deterministic", True)
+        with suppress(RuntimeError):  # torch refuses to read the switch
+            _set_for_now(undo, backends.cudnn, "allow_tf32", False)
         with suppress(RuntimeError):
-            switch(backends.cudnn, "allow_tf32", False)
-        with suppress(RuntimeError):
-            if (matmul := torch.get_float32_matmul_precision()) != "highest":
-                undo.callback(torch.set_float32_matmul_precision, matmul)
+            matmul_precision = torch.get_float32_matmul_precision()
+            if matmul_precision != "highest":
+                undo.callback(torch.set_float32_matmul_precision, matmul_precision)
                 torch.set_float32_matmul_precision("highest")
+
         for operation in operations:
             if operation.fp32_precision not in ("none", "ieee"):
                 operation.fp32_precision = "ieee"
         yield
+
+
+def _set_for_now(undo: ExitStack, owner: object, name: str, value: object) -> None:
+    """Set an attribute until `undo` closes. One that has the value already is not touched."""
+    before = getattr(owner, name)
+    if before != value:
+        undo.callback(setattr, owner, name, before)
+        setattr(owner, name, value)
+
+
+def _restore_precisions_later(undo: ExitStack, operations: list[Any]) -> None:
+    """When `undo` closes, give each operation the `fp32_precision` that it shows now."""
+    precisions = [operation.fp32_precision for operation in operations]
+
+    def restore() -> None:
+        for operation, precision in zip(operations, precisions, strict=True):
+            if operation.fp32_precision != precision:
+                operation.fp32_precision = precision
+
+    undo.callback(restore)

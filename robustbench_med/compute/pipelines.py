@@ -1,4 +1,9 @@
-"""A user's image pipeline, and the place in it where a corruption belongs."""
+"""A user's image pipeline, and the place in it where a corruption belongs.
+
+A pipeline is the preprocessing that a model is validated with, such as a torchvision `Compose`. A corruption
+goes after its resizing and cropping and before its conversion to float. That place, and all else that we
+must know of a pipeline, is found by running it on two made-up trial pictures.
+"""
 
 import hashlib
 import inspect
@@ -15,9 +20,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
+from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.errors import InputError, warn
 from robustbench_med.core.references import Reference, users_code
-from robustbench_med.core.user_objects import code_digest
 
 Step = Callable[[Any], Any]
 
@@ -28,9 +33,10 @@ def trial_pictures() -> tuple[Image.Image, ...]:
     pictures = []
     for height, width in ((457, 613), (601, 443)):
         y, x = np.indices((height, width))
-        inside = (2 * y - height) ** 2 + (2 * x - width) ** 2 < 420**2
+        in_disc = (2 * y - height) ** 2 + (2 * x - width) ** 2 < 420**2
         texture = (y * y * 7 + x * x * 3 + x * y)[..., None] // np.array([1, 3, 5]) % 90
-        pictures.append(Image.fromarray((texture + inside[..., None] * np.array([160, 90, 50])).astype("u1")))
+        pixels = texture + in_disc[..., None] * np.array([160, 90, 50])
+        pictures.append(Image.fromarray(pixels.astype(np.uint8)))
     return tuple(pictures)
 
 
@@ -48,7 +54,7 @@ def as_pixels(value: object) -> NDArray[np.uint8] | None:
 
 
 def in_form_of(example: object, picture: Image.Image) -> object:
-    """An RGB picture as a value of the same kind as `example`, which `as_pixels` takes."""
+    """Convert a picture to the type and channels of `example`: an 8-bit picture, tensor or array."""
     pixels = as_pixels(example)
     assert pixels is not None
     picture = picture.convert("L" if len(pixels) == 1 else "RGB")
@@ -63,30 +69,41 @@ def in_form_of(example: object, picture: Image.Image) -> object:
 class Pipeline:
     """Steps that an image passes through in turn."""
 
-    label: str
+    label: str  # its name in messages
     steps: tuple[Step, ...]
-    source: str  # a digest of the code that it was made by
+    source: str  # the digest of its FILE.py:NAME, or `IN_MEMORY`
 
     @classmethod
     def of(cls, given: object, option: str) -> "Pipeline":
-        """The pipeline that FILE.py:NAME names, or that a caller in Python gives. A random one is refused."""
+        """Take a user's pipeline apart into its steps. One that draws random numbers is refused.
+
+        Args:
+            given: a function of a PIL image, a function without arguments that builds one, or the
+                FILE.py:NAME of either.
+            option: the option that gave it, "transform" or "fit".
+
+        Example:
+            >>> from torchvision import transforms
+            >>> compose = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
+            >>> [half.names for half in Pipeline.of(compose, "transform").halves()]
+            [['Resize'], ['ToTensor']]
+        """
         if reference := Reference.parse(given):
-            label, (value, source) = reference.short, reference.load()
+            label = reference.short
+            function, source = reference.load()
         elif callable(given):
-            label, value, source = f"the {option}", given, ""
+            label, function, source = f"the {option}", given, IN_MEMORY
         else:
             raise InputError(f"'{given}' is no pipeline. Name one in a Python file: --{option} FILE.py:NAME")
-        if not callable(value):
-            raise InputError(f"{label} must be a function of a PIL image, not {type(value).__name__}.")
-        if inspect.isfunction(value) and all(
-            each.default is not each.empty for each in inspect.signature(value).parameters.values()
-        ):
-            with users_code(label):  # it needs no image, so it builds the pipeline
-                value = value()
-        steps = tuple(_flattened(value))
-        if type(steps[0] if steps else None).__name__ == "ToPILImage":  # what it gets is one already
+        if not callable(function):
+            raise InputError(f"{label} must be a function of a PIL image, not {type(function).__name__}.")
+        if _builds_a_pipeline(function):
+            with users_code(label):
+                function = function()
+        steps = tuple(_flattened(function))
+        if steps and type(steps[0]).__name__ == "ToPILImage":  # what it gets is one already
             steps = steps[1:]
-        pipeline = cls(label, steps, source or _code_of(steps))._in_a_mode_that_runs()
+        pipeline = cls(label, steps, source)._in_a_mode_that_runs()
         pipeline._check_not_random()
         return pipeline
 
@@ -98,6 +115,7 @@ class Pipeline:
 
     @property
     def names(self) -> list[str]:
+        """The name of each step's function or class."""
         return [getattr(step, "__name__", type(step).__name__) for step in self.steps]
 
     @property
@@ -109,8 +127,8 @@ class Pipeline:
         )
 
     def steps_digest(self) -> str | None:
-        """A digest of the user's code in just these steps; None if they have none."""
-        return None if self.is_torchvisions else _code_of(self.steps)
+        """The `source`, if these steps run any of the user's code; otherwise None."""
+        return None if self.is_torchvisions else self.source
 
     @cached_property
     def trials(self) -> list[Any]:
@@ -127,16 +145,26 @@ class Pipeline:
         return hasher.hexdigest()
 
     def halves(self) -> "tuple[Pipeline, Pipeline] | None":
-        """The steps up to the last that resizes or crops, and the rest; None if it is not in 8 bits there."""
-        cut = 0
-        for picture in trial_pictures():
-            value: object = picture.copy()
-            for count, step in enumerate(self.steps, 1):
-                before, value = _sides(value), replace(self, steps=(step,))(value)
-                if _sides(value) != before:
-                    cut = max(cut, count)
-        first, second = replace(self, steps=self.steps[:cut]), replace(self, steps=self.steps[cut:])
-        return None if as_pixels(first.trials[0]) is None else (first, second)
+        """Cut the pipeline where a corruption belongs: after the last step that resizes or crops.
+
+        Returns:
+            The steps before the cut and those after it. None if the image is no longer in 8 bits there.
+        """
+        cut = max(self._last_step_that_resizes(picture) for picture in trial_pictures())
+        before, after = replace(self, steps=self.steps[:cut]), replace(self, steps=self.steps[cut:])
+        return None if as_pixels(before.trials[0]) is None else (before, after)
+
+    def _last_step_that_resizes(self, picture: Image.Image) -> int:
+        """The number, from 1, of the last step that changes this picture's size; 0 if none does."""
+        last = 0
+        image: object = picture.copy()
+        for number, step in enumerate(self.steps, 1):
+            sides_before = _sides(image)
+            with users_code(self.label):
+                image = step(image)
+            if _sides(image) != sides_before:
+                last = number
+        return last
 
     def _in_a_mode_that_runs(self) -> "Pipeline":
         """The pipeline or, if it runs only on grey pictures, the same after a conversion to grey."""
@@ -167,11 +195,16 @@ class Pipeline:
             )
 
 
-def _code_of(steps: tuple[Step, ...]) -> str:
-    return code_digest([(step, getattr(step, "lambd", None)) for step in steps])
+def _builds_a_pipeline(function: object) -> bool:
+    """Whether it is a function that can be called without an image."""
+    if not inspect.isfunction(function):
+        return False
+    parameters = inspect.signature(function).parameters.values()
+    return all(parameter.default is not parameter.empty for parameter in parameters)
 
 
 def generator_states() -> bytes:
+    """The states of Python's, NumPy's and torch's global generators, which change if code draws from them."""
     states = random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()  # noqa: NPY002
     return pickle.dumps(states)
 
@@ -187,8 +220,8 @@ def _flattened(step: Any) -> Iterator[Step]:
     from torchvision.transforms import _presets, v2
 
     if type(step) in (transforms.Compose, v2.Compose, nn.Sequential):
-        for each in getattr(step, "transforms", step):
-            yield from _flattened(each)
+        for inner_step in getattr(step, "transforms", step):
+            yield from _flattened(inner_step)
     elif type(step) is _presets.ImageClassification:
         yield transforms.Resize(step.resize_size, step.interpolation, antialias=step.antialias)
         yield transforms.CenterCrop(step.crop_size)

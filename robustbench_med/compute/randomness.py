@@ -17,19 +17,41 @@ def splitmix64(seeds: Tensor, count: int) -> Tensor:
     """The first `count` outputs of SplitMix64 (Steele, Lea and Flood, 2014) for each of N seeds: N×count.
 
     Each is a function of its seed and its place alone, in integers that wrap, so every device gives the same.
-    torch has only signed ones, so the constants are signed, and a shift's copies of the sign are masked.
+    torch has only signed integers, which stand in for the algorithm's unsigned ones.
     """
     places = torch.arange(1, count + 1, dtype=torch.int64, device=seeds.device)
-    state = seeds[:, None] + places.mul_(0x9E3779B97F4A7C15 - 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, None)):
-        state ^= (state >> shift).bitwise_and_(2 ** (64 - shift) - 1)
-        if factor:
-            state *= factor - 2**64
+    state = seeds[:, None] + places.mul_(_signed(0x9E3779B97F4A7C15))
+    state = _xor_shift(state, 30).mul_(_signed(0xBF58476D1CE4E5B9))
+    state = _xor_shift(state, 27).mul_(_signed(0x94D049BB133111EB))
+    return _xor_shift(state, 31)
+
+
+def _signed(constant: int) -> int:
+    """The int64 with the bits of an unsigned constant whose top bit is set."""
+    return constant - 2**64
+
+
+def _xor_shift(state: Tensor, bits: int) -> Tensor:
+    """`state ^= state >> bits`, as for unsigned integers: the copies of the sign are masked."""
+    state ^= (state >> bits).bitwise_and_(2 ** (64 - bits) - 1)
     return state
 
 
 class PerImageRandom:
-    """One stream per image of a batch, seeded by the image's id and by `key` (seed, corruption, severity)."""
+    """A stream of random numbers for each of the N images of a batch. Every call draws new numbers.
+
+    Args:
+        key: what the streams depend on beside the ids, such as (seed, corruption, severity).
+        ids: the images' ids. An image gets the same numbers in whatever batch it is.
+        device: where the images are.
+
+    Example:
+        >>> cpu = torch.device("cpu")
+        >>> in_a_batch = PerImageRandom([0, "fog", 3], ["a", "b"], cpu).uniform(4)
+        >>> alone = PerImageRandom([0, "fog", 3], ["b"], cpu).uniform(4)
+        >>> torch.equal(in_a_batch[1], alone[0])
+        True
+    """
 
     def __init__(self, key: Sequence[object], ids: Sequence[str], device: torch.device) -> None:
         self._key, self._ids, self._device = key, ids, device
@@ -44,7 +66,8 @@ class PerImageRandom:
 
         They are the quantiles of the middles of 2²⁴ equal bins, which reach ±5.4.
         """
-        middles = self._integers(shape).sub_(2 ** (_BITS - 1) - 0.5).mul_(2.0 ** (1 - _BITS))
+        bins = self._integers(shape)
+        middles = bins.sub_(2 ** (_BITS - 1) - 0.5).mul_(2.0 ** (1 - _BITS))  # between -1 and 1
         return middles.erfinv_().mul_(math.sqrt(2))
 
     def generators(self) -> list[np.random.Generator]:
@@ -52,12 +75,14 @@ class PerImageRandom:
         return [np.random.default_rng(seed) for seed in self._next_seeds()]
 
     def _integers(self, shape: tuple[int, ...]) -> Tensor:
-        """N×shape whole numbers below 2²⁴, as float32: one from each half of an output."""
-        seeds, count = np.array(self._next_seeds(), np.uint64).view(np.int64), math.prod(shape)
+        """N×shape whole numbers below 2²⁴, as float32. Each 64-bit output of the generator gives two."""
+        seeds = np.array(self._next_seeds(), np.uint64).view(np.int64)
+        count = math.prod(shape)
         halves = splitmix64(to_device(seeds, self._device), (count + 1) // 2).view(torch.int32)
         return halves.bitwise_and_(2**_BITS - 1)[:, :count].float().reshape(len(seeds), *shape)
 
     def _next_seeds(self) -> list[int]:
+        """A 64-bit seed for each image, from the key, the number of this call and the image's id."""
         self._calls += 1
         prefix = "/".join(map(str, (*self._key, self._calls)))
         texts = (f"{prefix}/{image_id}".encode(errors="surrogatepass") for image_id in self._ids)

@@ -1,5 +1,6 @@
 """The processes that torchrun starts for one command, and what they tell each other."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,10 +23,13 @@ _GPU_PATIENCE = timedelta(hours=1)  # NCCL may not notice; ranks wait there only
 
 @dataclass(frozen=True)
 class Ranks:
-    """By default a process on its own. All ranks must call the methods that talk, and in the same order."""
+    """This process's place among those of one command. By default it is on its own.
 
-    rank: int = 0
-    size: int = 1
+    `gather`, `broadcast`, `wait` and `agree` talk to the others, so all must call them in the same order.
+    """
+
+    rank: int = 0  # this process's number
+    size: int = 1  # the number of processes
 
     @property
     def leads(self) -> bool:
@@ -33,9 +37,15 @@ class Ranks:
         return self.rank == 0
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
-        """This rank's stretch of the items, which may be empty. In rank order the stretches are the items."""
-        first, last = (-(-len(items) * rank // self.size) for rank in (self.rank, self.rank + 1))
-        return items[first:last]
+        """This rank's stretch of the items, which may be empty. In rank order the stretches are the items.
+
+        Example:
+            >>> [Ranks(rank, size=2).share("abcde") for rank in (0, 1)]
+            ['abc', 'de']
+        """
+        start = math.ceil(len(items) * self.rank / self.size)
+        stop = math.ceil(len(items) * (self.rank + 1) / self.size)
+        return items[start:stop]
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in rank order."""
@@ -53,12 +63,19 @@ class Ranks:
         return box[0]
 
     def wait(self) -> None:
+        """Return once every rank has got here."""
         self.gather(None)
 
     def agree(self, value: object, what: str) -> None:
-        """Refuse to pool the work of ranks that were given different things."""
+        """Refuse to pool the work of ranks that were given different things.
+
+        Args:
+            value: what must be equal on all ranks.
+            what: how the message names a difference, such as "another recipe".
+        """
         values = self.gather(value)
-        if others := [rank for rank, each in enumerate(values) if each != values[0]]:
+        others = [rank for rank in range(self.size) if values[rank] != values[0]]
+        if others:
             raise InputError(
                 f"Rank {listing(others)} has {what} than rank 0. "
                 "Give every node the same command, files and robustmed version."
@@ -70,6 +87,7 @@ class Ranks:
         return distributed.new_group(backend="nccl", timeout=_GPU_PATIENCE) if nccl else None
 
     def describe(self, device_name: str) -> str:
+        """What the work runs on, for a note."""
         return device_name if self.size == 1 else f"{self.size} ranks of {device_name}"
 
     def device(self, name: str) -> torch.device:
@@ -83,9 +101,11 @@ class Ranks:
                     f"This node's ranks would all use {device}. Choose GPUs with CUDA_VISIBLE_DEVICES."
                 )
             index = int(os.environ.get("LOCAL_RANK", "0")) if device.index is None else device.index
-            if index >= (gpus := torch.cuda.device_count()):
+            gpus = torch.cuda.device_count()
+            if index >= gpus:
                 raise InputError(f"This node has more ranks than GPUs. Use --nproc-per-node {gpus}.")
-            torch.cuda.set_device(device := torch.device("cuda", index))
+            device = torch.device("cuda", index)
+            torch.cuda.set_device(device)
         return device
 
 

@@ -1,4 +1,8 @@
-"""Caveats: warnings that make a figure doubtful, and so are stored with it and shown wherever it is."""
+"""Caveats: warnings that make a figure doubtful, and so are stored with it and shown wherever it is.
+
+The code that notices a doubt calls `caveat`. Whoever makes the stored record works inside
+`collected_caveats`, and keeps the list. A later command shows the stored sentences with `say_caveat`.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +17,9 @@ NO_PATIENTS = (
 ONLY_LESIONS = "Lesions are known but patients are not, so a leak of patients between the splits is unknown."
 OTHER_DATA = "A model has learnt from other data, so a leak of its patients into this data is unknown."
 TRAINING_IMAGES = "These are training images, so the figures say little of new ones."
+_SHOWN_AS_NOTES = (NO_PATIENTS, ONLY_LESIONS, OTHER_DATA)  # too common to be warnings
 
+# Stacks, with an entry for each `with` block that is open. Only the innermost counts.
 _collecting: list[list[str]] = []
 _said: list[set[str]] = []
 
@@ -30,7 +36,14 @@ def each_caveat_once() -> Iterator[None]:
 
 @contextmanager
 def collected_caveats() -> Iterator[list[str]]:
-    """Yield a list that gets each caveat that is raised meanwhile."""
+    """Yield a list that gets each caveat that is raised meanwhile, once.
+
+    Example:
+        >>> with collected_caveats() as caveats:
+        ...     caveat(OTHER_DATA)
+        >>> caveats == [OTHER_DATA]
+        True
+    """
     caveats: list[str] = []
     _collecting.append(caveats)
     try:
@@ -52,9 +65,10 @@ def caveat(sentence: str, details: str = "") -> None:
 
 
 def say_caveat(sentence: str, details: str = "") -> None:
-    """Show a caveat. That a leak is unknown is so common that it is a note and not a warning."""
+    """Show a caveat without storing it. The arguments are those of `caveat`."""
     if _said and not is_quiet():
         if sentence in _said[-1]:
             return
         _said[-1].add(sentence)
-    (note if sentence in (NO_PATIENTS, ONLY_LESIONS, OTHER_DATA) else warn)(f"{sentence} {details}".strip())
+    show = note if sentence in _SHOWN_AS_NOTES else warn
+    show(f"{sentence} {details}".strip())

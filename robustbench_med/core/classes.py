@@ -7,14 +7,23 @@ MAX_CLASSES = 1000
 
 
 def match_class(name: str, classes: Sequence[str]) -> int:
-    """The index of a class by its name or, failing that, by its name in another letter case."""
+    """The index of a class by its name or, failing that, by its name in another letter case.
+
+    Raises:
+        ValueError: if no class has that name.
+    """
     if name in classes:
         return classes.index(name)
-    return [each.casefold() for each in classes].index(name.casefold())
+    return [known.casefold() for known in classes].index(name.casefold())
 
 
 def class_indices(wanted: Iterable[str], classes: Sequence[str]) -> list[int]:
-    """Where each wanted class stands among `classes`."""
+    """The index in `classes` of each wanted class: the column order that turns `classes` into `wanted`.
+
+    Example:
+        >>> class_indices(["nevus", "Melanoma"], ["melanoma", "nevus"])
+        [1, 0]
+    """
     return [match_class(name, classes) for name in wanted]
 
 
@@ -24,12 +33,17 @@ def same_classes(first: Iterable[str], second: Iterable[str]) -> bool:
 
 
 def sorted_classes(classes: Iterable[str]) -> tuple[str, ...]:
-    """The classes in alphabetical order, with numbers sorted as numbers."""
-    return tuple(sorted(classes, key=_natural))
+    """The classes in alphabetical order, with numbers sorted as numbers.
+
+    Example:
+        >>> sorted_classes(["grade 10", "Grade 2", "-1"])
+        ('-1', 'Grade 2', 'grade 10')
+    """
+    return tuple(sorted(classes, key=lambda name: (_words_and_numbers(name), name)))
 
 
-def _natural(label: str) -> tuple[list[str | int], str]:
-    if re.fullmatch(r"-\d+", label):
-        return ["", int(label), ""], label
-    parts = re.split(r"(\d+)", label.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], label
+def _words_and_numbers(name: str) -> list[str | int]:
+    """A name as text and numbers in turn, beginning with text: "grade 10" is ["grade ", 10, ""]."""
+    if re.fullmatch(r"-\d+", name):
+        return ["", int(name), ""]
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.casefold())]

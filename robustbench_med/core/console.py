@@ -19,6 +19,8 @@ class _Stderr(Console):
 
 
 _stderr = _Stderr(stderr=True, markup=False, highlight=False, emoji=False)
+
+# Stacks, with an entry for each `with` block that is open. Only the innermost counts.
 _prefixes: list[str | None] = [""]
 _on_stderr = [False]
 
@@ -35,7 +37,8 @@ def notes_prefixed(prefix: str | None) -> Iterator[None]:
 
 def note(message: str, style: str | None = None) -> None:
     """Log what is being done or was chosen, at the level INFO. `style` is for a terminal."""
-    if (prefix := _prefixes[-1]) is None:
+    prefix = _prefixes[-1]
+    if prefix is None:
         return
     if _on_stderr[-1]:
         _stderr.print(prefix + message, style=style, soft_wrap=True)
@@ -55,6 +58,7 @@ def notes_on_stderr() -> Iterator[None]:
 
 
 def show_warning(message: object) -> None:
+    """Show a warning as a yellow note."""
     note(f"Warning: {message}", "yellow")
 
 
@@ -67,7 +71,15 @@ def quietly() -> Iterator[None]:
 
 @contextmanager
 def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Show a bar with the time left, and yield the function that advances it."""
+    """Show a bar with the time left, and yield the function that advances it by some steps.
+
+    The bar shows only in a terminal or a notebook, and only for a process that has that to itself.
+
+    Args:
+        description: the words before the bar.
+        total: the number of steps in all.
+        done: the number of steps that were made earlier, for work that is resumed.
+    """
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -87,7 +99,12 @@ def progress(description: str, total: int, done: int = 0) -> Iterator[Callable[[
 
 
 def format_value(value: float | None) -> str:
-    """A metric as tables and notes show it."""
+    """A metric as tables and notes show it: with three decimals, and never as minus zero.
+
+    Example:
+        >>> format_value(0.91849), format_value(-0.0001), format_value(None)
+        ('0.918', '0.000', 'n/a')
+    """
     return "n/a" if value is None else f"{value:z.3f}"
 
 

@@ -36,14 +36,16 @@ def _issue_as_python_warning(message: str) -> None:
     A filter that names `RobustmedWarning`, or a message, is the user's own choice, and it holds.
     """
     with warnings.catch_warnings():
-        warnings.filters = [
-            (action, text, category, module, line)
-            for action, text, category, module, line in warnings.filters
-            if action != "ignore" or text or module or category is RobustmedWarning
-        ]
+        warnings.filters = [rule for rule in warnings.filters if not _ignores_wholesale(*rule)]
         warnings.warn(message, RobustmedWarning, stacklevel=3)
 
 
+def _ignores_wholesale(action: str, text: object, category: object, module: object, line: int) -> bool:
+    """Whether an entry of `warnings.filters` ignores warnings without naming ours, a text or a module."""
+    return action == "ignore" and not (text or module or category is RobustmedWarning)
+
+
+# A stack, with an entry for each `warnings_shown_by` block that is open. Only the innermost counts.
 _show_warning: list[Callable[[str], None]] = [_issue_as_python_warning]
 
 
@@ -63,14 +65,30 @@ def warn(message: str) -> None:
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:
-    """Join items with commas, and count those past the first `most`."""
+    """Join items with commas, and count those past the first `most`.
+
+    Example:
+        >>> listing(["mel", "nv", "bcc", "df"], most=2)
+        'mel, nv and 2 more'
+    """
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
 
 
 def unknown(kind: str, name: str, known: Iterable[str], see: str | None = None) -> InputError:
-    """The error for a name that is not among `known`, with the nearest one as a suggestion."""
+    """The error for a name that is not among `known`, with the nearest one as a suggestion.
+
+    Args:
+        kind: what the name should be of, such as "metric".
+        name: what the user gave.
+        known: the valid names.
+        see: a sentence that says where to find them, in place of their list.
+
+    Example:
+        >>> print(unknown("precision", "fp23", ["fp32", "bf16"]))
+        Unknown precision 'fp23'. Did you mean 'fp32'? Choose from: fp32, bf16.
+    """
     choices = list(known)
     near = difflib.get_close_matches(name.lower(), choices, n=1)
     suggestion = f" Did you mean '{near[0]}'?" if near else ""
@@ -91,7 +109,12 @@ def first_line(error: BaseException) -> str:
 
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Turn the failed import of an optional package into an error that says what to install."""
+    """Turn the failed import of an optional package into an error that says what to install.
+
+    Args:
+        extra: the extra in pyproject.toml that brings the package.
+        purpose: what needs it, as the start of a sentence.
+    """
     try:
         yield
     except ModuleNotFoundError as error:
@@ -103,7 +126,7 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
 
 @contextmanager
 def within(place: str) -> Iterator[None]:
-    """Begin any error's message with the place, such as a file, that it is about."""
+    """Begin the message of any `InputError` with the place, such as a file, that it is about."""
     try:
         yield
     except InputError as error:

@@ -14,33 +14,38 @@ from pathlib import Path, PureWindowsPath
 from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import cache_dir, digest
 
-_STORED = "./"  # begins a stored path, as against a name such as `synthetic`
+_STORED_PREFIX = "./"  # tells a stored path from a name such as `synthetic`
+_ABSOLUTE_ON_ANY_SYSTEM = re.compile(r"/|[A-Za-z]:[/\\]|\\\\")
 
 
 def as_stored(path: str, folder: Path, content: str) -> str:
-    """An absolute path as a file in `folder` holds it. Any other text is kept.
+    """Turn an absolute path into the relative one that a shared file holds. Any other text is kept.
 
     Args:
-        content: a digest of what is at the path, under which this machine remembers it.
+        path: where the data or the code is.
+        folder: the folder of the shared file.
+        content: a digest of what is at the path, under which this machine remembers the path.
     """
     if not Path(path).is_absolute():
         return path
     folder = folder.resolve()
-    # A way that leads through the root would spell out the absolute path.
-    is_near = Path(path).parts[:2] == folder.parts[:2]
-    stored = _STORED + Path(os.path.relpath(path, folder)).as_posix() if is_near else name_only(path)
-    with suppress(OSError):  # then only the relative path can find it
-        (note := _note_of(stored, content)).parent.mkdir(parents=True, exist_ok=True)
-        note.write_bytes(os.fsencode(path))
+    if Path(path).parts[:2] == folder.parts[:2]:
+        stored = _STORED_PREFIX + Path(os.path.relpath(path, folder)).as_posix()
+    else:  # the relative path would lead through the root, and so spell out the absolute one
+        stored = name_only(path)
+    with suppress(OSError):  # without the reminder, only the relative path can find it
+        reminder = _reminder_file(stored, content)
+        reminder.parent.mkdir(parents=True, exist_ok=True)
+        reminder.write_bytes(os.fsencode(path))
     return stored
 
 
 def as_found(stored: str, folder: Path, content: str) -> str:
-    """The absolute path that `as_stored` stands for: where it was, if it is still there, or else beside."""
-    if not stored.startswith(_STORED):
+    """Undo `as_stored`: the path that this machine remembers if it still exists, or else the relative one."""
+    if not stored.startswith(_STORED_PREFIX):
         return stored
     with suppress(OSError):
-        remembered = os.fsdecode(_note_of(stored, content).read_bytes())
+        remembered = os.fsdecode(_reminder_file(stored, content).read_bytes())
         reference = Reference.parse(remembered)
         if remembered and (reference.path if reference else Path(remembered)).exists():
             return remembered
@@ -49,20 +54,24 @@ def as_found(stored: str, folder: Path, content: str) -> str:
 
 def name_only(path: str) -> str:
     """An absolute path without its folders, for a record that need not find it again."""
-    return _STORED + Path(path).name if Path(path).is_absolute() else path
+    return _STORED_PREFIX + Path(path).name if Path(path).is_absolute() else path
 
 
 def without_shared_folders(paths: Sequence[str]) -> list[str]:
-    """The paths, with those that are absolute starting at the last folder that all of those share."""
-    absolute = {
-        path: PureWindowsPath(path).parts[1:] for path in paths if re.match(r"/|[A-Za-z]:[/\\]|\\\\", path)
+    """Shorten absolute paths, of any system, to start at the last folder that all of them share.
+
+    Example:
+        >>> without_shared_folders(["/home/ada/skin/mel/1.jpg", "/home/ada/skin/nv/2.jpg", "3.jpg"])
+        ['skin/mel/1.jpg', 'skin/nv/2.jpg', '3.jpg']
+    """
+    below_root = {
+        path: PureWindowsPath(path).parts[1:] for path in paths if _ABSOLUTE_ON_ANY_SYSTEM.match(path)
     }
-    levels = zip(*(parts[:-1] for parts in absolute.values()), strict=False)
-    shared = list(takewhile(lambda folders: len(set(folders)) == 1, levels))
-    return [
-        "/".join(absolute[path][max(0, len(shared) - 1) :]) if path in absolute else path for path in paths
-    ]
+    folders_by_depth = zip(*(parts[:-1] for parts in below_root.values()), strict=False)
+    shared = list(takewhile(lambda folders: len(set(folders)) == 1, folders_by_depth))
+    hidden = max(0, len(shared) - 1)
+    return ["/".join(below_root[path][hidden:]) if path in below_root else path for path in paths]
 
 
-def _note_of(stored: str, content: str) -> Path:
+def _reminder_file(stored: str, content: str) -> Path:
     return cache_dir() / "places" / digest(stored, content)

@@ -28,7 +28,18 @@ R = TypeVar("R", bound=Record)
 
 
 def parse_record(kind: type[R], text: str | bytes, newest: int, path: Path) -> R:
-    """Read JSON that has a `format_version` of at most `newest`."""
+    """Read the JSON of a stored file.
+
+    Args:
+        kind: the type of its content.
+        text: the JSON, an object with a `format_version`.
+        newest: the highest version that this robustmed can read.
+        path: the file, for messages.
+
+    Raises:
+        DamagedError: if the text is no such record.
+        InputError: if a newer robustmed wrote it.
+    """
     try:
         fields = json.loads(text)
         version = int(fields["format_version"])
@@ -45,6 +56,7 @@ def is_toml(name: str) -> bool:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Read a user's TOML file, which may begin with the byte order mark that Windows editors write."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Check the path.")
     try:
@@ -59,24 +71,36 @@ def package_toml(package: str | None, name: str) -> dict[str, Any]:
 
 
 def validated(kind: type[M], keys: Mapping[str, Any], what: str) -> M:
-    """A user's settings as a model. The first fault is the error; a mistyped key gets a suggestion."""
+    """Check a user's settings, and word their first fault as an `InputError`.
+
+    Args:
+        kind: the pydantic model that declares the settings.
+        keys: the user's values by key. A mistyped key gets a suggestion.
+        what: the settings' name in messages, such as "recipe".
+    """
     for key in keys:
         if key not in kind.model_fields:
             raise unknown(f"{what} key", key, kind.model_fields)
     try:
         return kind.model_validate(keys)
     except ValidationError as error:
-        first = error.errors()[0]
-        reason = first["msg"].removeprefix("Value error, ").rstrip(".")
-        if not first["loc"]:  # of several keys together
+        fault = error.errors()[0]
+        reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
+        if not fault["loc"]:  # of several keys together
             raise InputError(f"In the {what}, {reason}.") from error
-        if first["type"] == "missing":
-            raise InputError(f"The {what} has no {first['loc'][0]}.") from error
-        raise InputError(f"The {what}'s {first['loc'][0]} cannot be {first['input']!r}. {reason}.") from error
+        faulty_key = fault["loc"][0]
+        if fault["type"] == "missing":
+            raise InputError(f"The {what} has no {faulty_key}.") from error
+        raise InputError(f"The {what}'s {faulty_key} cannot be {fault['input']!r}. {reason}.") from error
 
 
 def digest(*parts: object) -> str:
-    """32 hex digits that identify JSON values, the same on every machine."""
+    """32 hex digits that identify JSON values, the same on every machine.
+
+    Example:
+        >>> digest({"size": 64, "seed": 1}) == digest({"seed": 1, "size": 64})
+        True
+    """
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -87,6 +111,7 @@ def sha256_of(path: Path) -> str:
 
 
 def cache_dir() -> Path:
+    """The folder for all that can be made again: `ROBUSTMED_CACHE`, or the system's place for caches."""
     return Path(os.environ.get("ROBUSTMED_CACHE") or platformdirs.user_cache_path("robustmed"))
 
 
