@@ -53,15 +53,12 @@ install: $(VENV)/.installed
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-# frost needs only the pictures of imagecorruptions, and an OpenCV, which without windows needs no system library.
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable . pytest
-	$(BIN)/python -c 'import cv2' 2>/dev/null || $(BIN)/pip install opencv-python-headless
-	$(BIN)/pip install --no-deps 'imagecorruptions-imaug>=1.1.5'
 	touch $@
 
 # dcurves would hold pandas back through lifelines, which only its survival outcomes need.
-# The reference extra brings an OpenCV with windows, which does not load without libGL.
+# The reference extra may replace our OpenCV by the one with windows, which does not load without libGL.
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable '.[dev,dicom,onnx,reference,transformers]'
 	$(BIN)/python -c 'import cv2' 2>/dev/null || $(BIN)/pip install --force-reinstall --no-deps opencv-python-headless

@@ -229,7 +229,7 @@ def main() -> None:
         if bench.rehearsal:
             say("A rehearsal: the CPU is compared with itself, and no figure says anything of a GPU.")
         if bench.left_out:
-            say(f"Left out for want of the `reference` extra: {', '.join(bench.left_out)}.")
+            say(f"Left out since OpenCV does not load: {', '.join(bench.left_out)}.")
         for section in (bench.tests, bench.training, bench.agreement, bench.throughput):
             say(f"\n## {section.__name__.capitalize()}\n")
             for line in section():

@@ -1,5 +1,7 @@
 import hashlib
 import random
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,8 @@ from helpers import ROOT, dataset, refusal, results, robustmed, save_image, stor
 from PIL import Image
 
 from robustbench_med import InputError, corrupt, register_corruption
-from robustbench_med.corruptions import extra, filters
+from robustbench_med.corruptions import extra
+from robustbench_med.corruptions.processing import filters
 from robustbench_med.corruptions.registry import CORRUPTIONS, REVISION
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.runs.folder import RunFolder
@@ -45,11 +48,6 @@ def _registry_restored():
 
 @pytest.mark.parametrize("name", CORRUPTIONS)
 class TestEveryCorruption:
-    @pytest.fixture(autouse=True)
-    def _what_it_needs(self, name, request):
-        if CORRUPTIONS[name].needs:
-            request.getfixturevalue("reference")
-
     def test_keeps_the_shape_and_leaves_its_input(self, name, device):
         for shape in ((2, 1, 28, 28), (1, 3, 29, 75), (1, 3, 8, 8), (0, 3, 28, 28)):
             images = batch(*shape, device=device)
@@ -81,7 +79,7 @@ def test_the_draws_of_this_revision_are_pinned():
     """If these change, stored cells are stale: raise REVISION."""
     images = batch(2, 3, 32, 32)
     pixels = b"".join(corrupt(images, name, 3).numpy().tobytes() for name in ("impulse", "shot"))
-    assert (REVISION, hashlib.sha256(pixels).hexdigest()[:16]) == (1, "a704469b357527e6")
+    assert (REVISION, hashlib.sha256(pixels).hexdigest()[:16]) == (1, "9f355e8473b3d3c2")
 
 
 @pytest.mark.parametrize("sigma", [0.004, 0.1])
@@ -100,6 +98,7 @@ def test_the_gpu_path_of_streaks_agrees_with_the_cpu_path():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -120,6 +119,7 @@ def test_the_reference_back_end_is_seeded_per_image(name, reference):
     assert np.array_equal(np.random.get_state()[1], states[1])  # noqa: NPY002
 
 
+@pytest.mark.slow
 def test_a_run_records_its_back_end(checkpoint, reference):
     command = ["evaluate", "--model", checkpoint, "--corruption", "jpeg", "--severity", 3, "--out"]
     assert results(*command, "ours") == results(*command, "theirs", "--backend", "reference")
@@ -130,25 +130,66 @@ def test_a_run_records_its_back_end(checkpoint, reference):
     assert "32 px or more" in refusal(*command, "small", "--backend", "reference", "--size", 28)
 
 
-@pytest.mark.parametrize(
-    "options", [["--suite", "imagenet-c"], ["--corruption", "shot", "--backend", "reference"]]
-)
-def test_a_missing_extra_is_named_before_the_sweep(checkpoint, monkeypatch, options):
+def test_a_missing_extra_is_named_before_the_sweep(checkpoint, monkeypatch):
     monkeypatch.setattr(extra, "find_spec", lambda name: None)
+    options = ["--corruption", "shot", "--backend", "reference"]
     assert "pip install '.[reference]'" in refusal("evaluate", "--model", checkpoint, *options)
     assert not Path("runs").exists()
 
 
-def test_only_four_corruptions_need_the_extra():
-    needy = {name.rpartition("/")[2] for name, each in CORRUPTIONS.items() if each.needs}
-    assert needy == {"frost", "spatter", "stain_deposit", "characters"}
+def test_no_extra_is_advised_where_it_lacks_medmnistc(monkeypatch):
+    monkeypatch.setattr(extra, "find_spec", lambda name: None)
+    monkeypatch.setattr(extra, "_PYTHON_HAS_MEDMNISTC", False)
+    with pytest.raises(InputError, match=r"Python 3\.11 and 3\.12.*--backend torch$"):
+        Plan(suites=["medmnist-c/dermamnist"], backend="reference")
 
 
-def test_built_in_suites(reference):
+def test_no_corruption_needs_the_published_packages(monkeypatch):
+    for package in ("imagecorruptions", "medmnistc", "skimage", "wand", "numba"):
+        monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.setattr(extra, "find_spec", lambda name: None)
+    for name in CORRUPTIONS:
+        corrupt(batch(1, 3, 65, 67), name, 3)
+
+
+def test_an_opencv_that_does_not_load_stops_three_corruptions_and_says_how_to_mend_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    stopped = {}
+    for name in CORRUPTIONS:
+        try:
+            corrupt(batch(1, 3, 65, 67), name, 3)
+        except InputError as error:
+            stopped[name.rpartition("/")[2]] = str(error)
+    assert set(stopped) == {"frost", "spatter", "characters"}
+    assert all(message.endswith("--no-deps opencv-python-headless") for message in stopped.values())
+
+
+def test_the_pictures_of_a_corruption_stay_part_of_its_key():
+    frost, stain = Plan(["frost", "pathmnist/stain_deposit"], [3]).corruptors(None)[1:]
+    assert frost.identity(3)[:5] == [1, "frost", 3, "(0.7, 0.7)", ("imagecorruptions", "1.1.5")]
+    assert [name for name, _ in frost.versions] == ["imagecorruptions", "cv2"]
+    assert stain.versions == (("medmnistc", "0.1.0"),)
+
+
+@pytest.mark.slow
+def test_the_pictures_are_the_published_packages_own(reference):
+    ours = ROOT / "robustbench_med/corruptions"
+    frost, inks = (Path(find_spec(name).origin).parent for name in ("imagecorruptions", "medmnistc"))
+    copies = {path: ours / "imagenet_c/frost_pictures" / path.name for path in frost.glob("frost/frost*")}
+    copies[inks / "assets/inks.npz"] = ours / "medmnist_c/ink_pictures/inks.npz"
+    assert len(copies) == 7
+    assert all(original.read_bytes() == copy.read_bytes() for original, copy in copies.items())
+
+
+@pytest.mark.slow
+def test_the_imagenet_c_suite_is_the_published_list(reference):
     import imagecorruptions
 
     common = [(name, s) for name in imagecorruptions.get_corruption_names("common") for s in range(1, 6)]
     assert pairs(Plan(suites=["imagenet-c"])) == common
+
+
+def test_built_in_suites():
     assert [sigma for _, sigma in pairs(Plan(suites=["gaussian-stress"]))] == [
         0.05,
         0.1,

@@ -17,6 +17,8 @@ from robustbench_med import corrupt
 from robustbench_med.corruptions.reference import Published
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES
 
+pytestmark = pytest.mark.slow
+
 DATA = os.environ.get("ROBUSTMED_TEST_DATA")
 NAMES = list(CORRUPTIONS)
 IMAGENET_C = [name for name in NAMES if "/" not in name]

@@ -1,4 +1,4 @@
-"""The portable generator: its integers on any device, and its quality."""
+"""The generator of per-image random numbers: its integers on any device, and its quality."""
 
 import hashlib
 

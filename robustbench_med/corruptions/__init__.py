@@ -1,10 +1,16 @@
-"""Image corruptions as batched torch code. Importing a family's module registers its corruptions.
+"""Image corruptions as batched torch code. Importing this package registers the built-in ones.
 
-The definitions and parameters are those of ImageNet-C (Hendrycks and Dietterich, ICLR 2019), as the
-`imagecorruptions` package extends it to any image size (Michaelis et al., 2019), and of MedMNIST-C
-(Di Salvo, Doerrich and Ledig, 2024).
+What is done to the pixels:
+    imagenet_c/, medmnist_c/   the two published benchmarks
+    gaussian_sweep             noise of any σ
+    custom                     users' own corruptions
+    reference                  the published packages themselves, as a second back end
+    processing/                the filters and arithmetic that corruptions share
+
+How a corruption is chosen and run: `suites` turns a user's options into conditions, `registry` knows each
+corruption by name, and `corruptor` applies one condition to a batch.
 """
 
-from robustbench_med.corruptions import blur, colour, digital, medmnist_c, noise, weather
+from robustbench_med.corruptions import imagenet_c, medmnist_c
 
-__all__ = ["blur", "colour", "digital", "medmnist_c", "noise", "weather"]
+__all__ = ["imagenet_c", "medmnist_c"]

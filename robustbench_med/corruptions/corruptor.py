@@ -14,9 +14,10 @@ from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.core.caveats import say_caveat
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition, blur_caveat
 from robustbench_med.core.errors import InputError, unknown
-from robustbench_med.corruptions import noise, reference
-from robustbench_med.corruptions.custom import behaviour, draws_by_channel, source_digest
-from robustbench_med.corruptions.extra import require
+from robustbench_med.corruptions import reference
+from robustbench_med.corruptions.custom import behaviour, draws_by_channel
+from robustbench_med.corruptions.extra import opencv_version, require
+from robustbench_med.corruptions.gaussian_sweep import gaussian_sweep
 from robustbench_med.corruptions.registry import REVISION, SEVERITIES, Operation, find
 
 BACKENDS = ("torch", "reference")
@@ -26,14 +27,23 @@ _GPU_CHUNK = 128 * 224 * 224
 
 @dataclass(frozen=True)
 class Corruptor:
-    """A condition, with the operation and parameters that make its images."""
+    """A condition, with the operation and parameters that make its images.
+
+    Attributes:
+        condition: the corruption and its severity.
+        operation: None for clean images.
+        level: the operation's parameters at this severity.
+        versions: the name and version of each other package that has a hand in the pixels.
+        source: for a user's own corruption, the digest of its plugin or `IN_MEMORY`.
+        on_host: whether its work is on the CPU, wherever the images are.
+    """
 
     condition: Condition
     operation: Operation | None = None
     level: Any = None
-    versions: tuple[tuple[str, str], ...] = ()  # of other packages that have a hand in the pixels
-    source: str | None = None  # the digest of a user's own code
-    on_host: bool = False  # its work is on the CPU, wherever the images are
+    versions: tuple[tuple[str, str], ...] = ()
+    source: str | None = None
+    on_host: bool = False
 
     @cached_property
     def keeps_one_channel(self) -> bool:
@@ -53,22 +63,30 @@ class Corruptor:
         return [REVISION, *self.condition, level, *self.versions, *of_grey]
 
     def apply(self, images: Tensor, ids: Sequence[str], seed: int) -> Tensor:
-        """Corrupt uint8 N×C×H×W images. Grey ones are corrupted as RGB and converted back."""
+        """Corrupt a batch. Grey images are corrupted as RGB and converted back.
+
+        Args:
+            images: uint8 N×C×H×W, with 1 or 3 channels. The result has the same shape and device.
+            ids: one for each image.
+            seed: with the condition and an image's id, it fixes that image's random numbers.
+        """
         if self.operation is None or not images.numel():
             return images
-        budget = _CPU_CHUNK if images.device.type == "cpu" else _GPU_CHUNK
-        step = max(1, budget // (images.shape[2] * images.shape[3]))
+        count, channels, height, width = images.shape
+        chunk_pixels = _CPU_CHUNK if images.device.type == "cpu" else _GPU_CHUNK
+        chunk_size = max(1, chunk_pixels // (height * width))
         result = torch.empty(images.shape, dtype=torch.uint8, device=images.device)
-        for start in range(0, len(images), step):
-            part = slice(start, start + step)
-            randomness = PerImageRandom((seed, *self.condition), ids[part], images.device)
-            rgb = self.operation(images[part].expand(-1, 3, -1, -1).contiguous(), self.level, randomness)
-            if images.shape[1] == 3:
-                result[part] = rgb
+        for start in range(0, count, chunk_size):
+            chunk = slice(start, start + chunk_size)
+            randomness = PerImageRandom((seed, *self.condition), ids[chunk], images.device)
+            as_rgb = images[chunk].expand(-1, 3, -1, -1).contiguous()
+            corrupted = self.operation(as_rgb, self.level, randomness)
+            if channels == 3:
+                result[chunk] = corrupted
             elif self.keeps_one_channel:
-                result[part] = rgb[:, 1:2]  # the green channel
+                result[chunk] = corrupted[:, 1:2]  # the green channel
             else:
-                result[part] = luminance(rgb)
+                result[chunk] = luminance(corrupted)
         return result
 
 
@@ -78,26 +96,44 @@ NO_CORRUPTION = Corruptor(CLEAN)
 def create_corruptor(name: str, severity: float, backend: str = "torch") -> Corruptor:
     """The corruptor of a corruption at a severity.
 
-    Only published corruptions have a reference; the others are the same under both back ends.
+    Args:
+        name: a registered corruption, whose last word may be left out, or `gaussian_sweep`.
+        severity: 1 to 5, or σ for `gaussian_sweep`.
+        backend: "torch", or "reference" for the published packages. Only their corruptions differ by it.
+
+    Example:
+        >>> corruptor = create_corruptor("shot", 3)
+        >>> str(corruptor.condition), corruptor.level
+        ('shot_noise 3', 12)
     """
     if backend not in BACKENDS:
         raise unknown("back end", backend, BACKENDS)
     if name == SWEEP:
         if not (isinstance(severity, Real) and 0 < severity <= 1):
             raise InputError(f"σ must be above 0 and at most 1, on the 0–1 pixel scale, not {severity!r}.")
-        return Corruptor(Condition(SWEEP, float(severity)), noise.gaussian_sweep, float(severity))
-    found, step = find(name), checked_severity(severity)
-    condition = Condition(found.name, step)
-    if backend == "reference" and found.published:
-        versions = require(reference.modules_for(found.name), "--backend reference")
-        return Corruptor(condition, reference.Published(found.name, step), None, tuple(versions))
-    versions = require(found.needs, f"The corruption {found.name}")
-    level = found.levels[step - 1]
-    source = None if found.published else source_digest(found, level)
-    return Corruptor(condition, found.operation, level, tuple(versions), source, step in found.on_host)
+        return Corruptor(Condition(SWEEP, float(severity)), gaussian_sweep, float(severity))
+
+    corruption, severity = find(name), checked_severity(severity)
+    condition = Condition(corruption.name, severity)
+    if backend == "reference" and corruption.published:
+        versions = require(reference.modules_for(corruption.name), "--backend reference")
+        return Corruptor(condition, reference.Published(corruption.name, severity), versions=tuple(versions))
+
+    versions = [corruption.pictures_from] if corruption.pictures_from else []
+    if corruption.uses_opencv:
+        versions.append(opencv_version(f"The corruption {corruption.name}"))
+    return Corruptor(
+        condition,
+        corruption.operation,
+        level=corruption.levels[severity - 1],
+        versions=tuple(versions),
+        source=corruption.code,
+        on_host=severity in corruption.on_host,
+    )
 
 
 def checked_severity(severity: float) -> int:
+    """A severity as a whole number. Any but 1 to 5 is refused."""
     if severity not in SEVERITIES:
         raise InputError(f"Severity must be 1, 2, 3, 4 or 5, not {severity!r}.")
     return int(severity)
@@ -105,8 +141,8 @@ def checked_severity(severity: float) -> int:
 
 def check_size(corruptors: Sequence[Corruptor], side: int) -> None:
     """Refuse a size that the reference cannot take, and warn of one that makes blurs too strong."""
-    for each in corruptors:
-        if isinstance(each.operation, reference.Published):
-            reference.check_size(each.condition.corruption, side)
+    for corruptor in corruptors:
+        if isinstance(corruptor.operation, reference.Published):
+            reference.check_size(corruptor.condition.corruption, side)
     if too_strong := blur_caveat((corruptor.condition for corruptor in corruptors), side):
         say_caveat(too_strong, "Use larger images, or --size 224.")

@@ -12,11 +12,10 @@ import torch
 from torch import Tensor
 
 from robustbench_med.compute.randomness import PerImageRandom
+from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.conditions import SWEEP
 from robustbench_med.core.errors import InputError
-from robustbench_med.core.storage import digest
 from robustbench_med.core.user_files import UserFile
-from robustbench_med.core.user_objects import code_digest
 from robustbench_med.corruptions.registry import CORRUPTIONS, SEVERITIES, Corruption, Op, Operation
 
 _RESERVED = ("clean", SWEEP, "mean")
@@ -29,6 +28,12 @@ def register_corruption(levels: Sequence[Any]) -> Callable[[Op], Op]:
     The function gets `(images, level, draws)`: uint8 N×3×H×W images, the one of the five `levels` that goes
     with the severity, and each image's own random numbers (`draws.uniform(*shape)`, `draws.normal(*shape)`,
     `draws.generators()`). It returns uint8 images of the same shape.
+
+    The results of a corruption that is registered by a `--plugin` are reused until its file changes. Those of
+    one that is registered in any other way are computed anew each time.
+
+    Args:
+        levels: the function's parameter at severities 1 to 5.
     """
     if callable(levels) or len(levels) != len(SEVERITIES):
         raise InputError("Write @register_corruption(levels=[...]) with five levels, one per severity.")
@@ -43,30 +48,25 @@ def register_corruption(levels: Sequence[Any]) -> Callable[[Op], Op]:
         def checked(images: Tensor, level: Any, randomness: PerImageRandom) -> Tensor:
             result = function(images.clone(), level, randomness)
             if not (
-                isinstance(result, Tensor) and (result.dtype, result.shape) == (torch.uint8, images.shape)
+                isinstance(result, Tensor) and result.dtype == torch.uint8 and result.shape == images.shape
             ):
                 raise InputError(f"The corruption {name} must return a uint8 tensor of its input's shape.")
             return result
 
-        CORRUPTIONS[name] = Corruption(name, checked, tuple(levels), published=False)
+        CORRUPTIONS[name] = Corruption(name, checked, tuple(levels), code=IN_MEMORY)
         return function
 
     return register
 
 
 def load_plugins(paths: Iterable[Path]) -> None:
-    """Run Python files that register corruptions."""
+    """Run Python files that register corruptions. Each of those is then known by its file's digest."""
     for path in map(Path, paths):
         before = dict(CORRUPTIONS)
-        plugin = UserFile(path).digest()
-        for name, each in CORRUPTIONS.items():
-            if each is not before.get(name):
-                CORRUPTIONS[name] = replace(each, plugin=plugin)
-
-
-def source_digest(corruption: Corruption, level: Any) -> str:
-    """A digest of a user's corruption at one level: its plugin, its function, and what that reads."""
-    return digest(corruption.plugin, code_digest([corruption.operation, level]))
+        code = UserFile(path).digest()
+        for name, corruption in CORRUPTIONS.items():
+            if corruption is not before.get(name):
+                CORRUPTIONS[name] = replace(corruption, code=code)
 
 
 def behaviour(operation: Operation, level: Any) -> str:
@@ -77,10 +77,13 @@ def behaviour(operation: Operation, level: Any) -> str:
 
 
 def draws_by_channel(operation: Operation, level: Any) -> bool:
-    """Whether an operation gives each channel noise of its own, as against one shadow, stain or tint."""
+    """Whether an operation gives each channel noise of its own, as against one shadow, stain or tint.
+
+    It corrupts a grey ramp twice. The two results differ by chance alone, and that difference is alike in
+    all channels only if they share their draws.
+    """
     ramp = torch.linspace(48, 208, 224).byte().expand(1, 3, 224, 224).contiguous()
-    first, second = (operation(ramp, level, PerImageRandom([], [name], ramp.device)) for name in "ab")
-    by_chance = (first.float() - second)[0].flatten(1)
-    if not (by_chance.std(dim=1) > 0).all():
-        return False
-    return bool(torch.corrcoef(by_chance).abs().min() < _ALIKE)
+    first, second = (operation(ramp, level, PerImageRandom([], [image_id], ramp.device)) for image_id in "ab")
+    by_chance = (first.float() - second)[0].flatten(1)  # channels×pixels
+    is_random = (by_chance.std(dim=1) > 0).all()
+    return bool(is_random and torch.corrcoef(by_chance).abs().min() < _ALIKE)

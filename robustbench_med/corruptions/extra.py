@@ -1,47 +1,69 @@
-"""Access to the packages of the `reference` extra."""
+"""Checks the packages that may be missing or broken: OpenCV, and those of the `reference` extra."""
 
+import sys
 from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
-from pathlib import Path
 
 from robustbench_med.core.errors import InputError, first_line, needs_extra
 
 _DISTRIBUTIONS = {"imagecorruptions": "imagecorruptions-imaug", "medmnistc": "medmnistc"}
-_SYSTEM = "On Debian or Ubuntu, run: apt-get install libgl1 libglib2.0-0 libmagickwand-dev"
+_PYTHON_HAS_MEDMNISTC = sys.version_info < (3, 13)  # as the extra's marker in pyproject.toml says
+
+
+def opencv_version(purpose: str) -> tuple[str, str]:
+    """Check that OpenCV loads, and give its module's name and its version.
+
+    Another package may have replaced our OpenCV by the one with windows, which needs libGL.
+
+    Args:
+        purpose: what needs it, as the start of a sentence.
+    """
+    try:
+        return "cv2", import_module("cv2").__version__
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs OpenCV, which does not load ({first_line(error)}). "
+            "Run: pip install --force-reinstall --no-deps opencv-python-headless"
+        ) from error
 
 
 def require(modules: Iterable[str], purpose: str) -> list[tuple[str, str]]:
-    """Check that the modules are there, and give their versions.
+    """Check that modules of the `reference` extra load, and give each one's package and version.
 
-    Of the two published packages, a bare name asks only for the files; a dotted one must import.
+    Args:
+        modules: dotted names, as `import` takes them.
+        purpose: what needs them, as the start of a sentence.
     """
-    found = []
+    opencv_version(purpose)  # both packages import it, and its failure has advice of its own
+    versions = []
     for module in modules:
-        top = module.partition(".")[0]
+        package = module.partition(".")[0]
+        if package == "medmnistc" and not _PYTHON_HAS_MEDMNISTC and find_spec(package) is None:
+            raise InputError(
+                f"{purpose} needs medmnistc, which installs only under Python 3.11 and 3.12. "
+                "Use robustmed's own MedMNIST-C corruptions: --backend torch"
+            )
         try:
             with needs_extra("reference", purpose):
-                if find_spec(top) is None:
-                    raise ModuleNotFoundError(top)
-                if module not in _DISTRIBUTIONS:
-                    import_module(module)
-            found.append((top, _version(top)))
+                if find_spec(package) is None:
+                    raise ModuleNotFoundError(package)
+                import_module(module)
         except ImportError as error:
+            remedy = "On Debian or Ubuntu, run: apt-get install libmagickwand-dev"  # medmnistc's motion blur
+            if package != "medmnistc":
+                remedy = "In robustmed's checkout, run: pip install '.[reference]'"
             raise InputError(
-                f"{purpose} needs {top}, which does not load ({first_line(error)}). {_SYSTEM}"
+                f"{purpose} needs {package}, which does not load ({first_line(error)}). {remedy}"
             ) from error
-    return found
+        versions.append((package, _version(package)))
+    return versions
 
 
 @cache
-def _version(module: str) -> str:
-    return version(_DISTRIBUTIONS[module]) if module in _DISTRIBUTIONS else import_module(module).__version__
-
-
-def package_folder(package: str) -> Path:
-    """Where a package's pictures are. It is not imported, which would need ImageMagick or numba."""
-    spec = find_spec(package)
-    assert spec is not None, "`require` comes first"
-    return Path(next(iter(spec.submodule_search_locations or ())))
+def _version(package: str) -> str:
+    if package in _DISTRIBUTIONS:
+        return version(_DISTRIBUTIONS[package])
+    return str(import_module(package).__version__)

@@ -19,20 +19,20 @@ from robustbench_med.core.errors import InputError
 Picture = NDArray[np.uint8]  # H×W×3
 
 # Below these sides the packages raise an error, at once or for some draws.
-_SMALLEST = {"bubble": 34, "stain_deposit": 52, "characters": 90}
+_SMALLEST_MEDMNIST_C = {"bubble": 34, "stain_deposit": 52, "characters": 90}
 _SMALLEST_IMAGENET_C = 32
 
 
 def modules_for(name: str) -> tuple[str, ...]:
-    return (
-        "medmnistc.corruptions.registry" if "/" in name else "imagecorruptions.corruptions",
-        "cv2",
-        "skimage",
-    )
+    """The modules that a corruption's published code needs. Only MedMNIST-C's names have a slash."""
+    published = "medmnistc.corruptions.registry" if "/" in name else "imagecorruptions.corruptions"
+    return published, "cv2", "skimage"
 
 
 def check_size(name: str, side: int) -> None:
-    smallest = _SMALLEST.get(name.partition("/")[2], 0) if "/" in name else _SMALLEST_IMAGENET_C
+    """Refuse images whose shorter side, in pixels, is too small for a corruption's published code."""
+    dataset, _, short_name = name.rpartition("/")
+    smallest = _SMALLEST_MEDMNIST_C.get(short_name, 0) if dataset else _SMALLEST_IMAGENET_C
     if side < smallest:
         raise InputError(
             f"The published {name} needs images of {smallest} px or more, not {side}. "
@@ -42,7 +42,7 @@ def check_size(name: str, side: int) -> None:
 
 @dataclass(frozen=True)
 class Published:
-    """An `Operation` that ignores its level, since the package has its own."""
+    """A published corruption, as an `Operation` that ignores its level, since the package has its own."""
 
     name: str
     severity: int
@@ -87,6 +87,7 @@ class Published:
 
 @contextmanager
 def _global_generators_kept() -> Iterator[None]:
+    """Restore Python's and NumPy's global generators afterwards, since the packages draw from those."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
         yield

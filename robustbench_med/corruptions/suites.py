@@ -15,6 +15,8 @@ from robustbench_med.corruptions.registry import SEVERITIES
 
 
 class Suite(BaseModel):
+    """A list of conditions: each corruption at each severity, and the Gaussian sweep at each σ."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
     description: str = ""
@@ -43,11 +45,16 @@ SUITES = {
         for dataset, names in medmnist_c_lists().items()
     },
 }
-_RELATIVES = {"HAM10000": "dermamnist", "APTOS2019": "retinamnist"}
+_RELATIVES = {"HAM10000": "dermamnist", "APTOS2019": "retinamnist"}  # the MedMNIST dataset of the same kind
 
 
 def load_suite(name: str, dataset: str | None) -> Suite:
-    """A built-in suite or a TOML file. `medmnist-c` is empty until the dataset is known."""
+    """Find a built-in suite, or read one from a TOML file.
+
+    Args:
+        name: the suite's name, or the file's path.
+        dataset: the name of the data, whose list `medmnist-c` stands for. With None, that suite is empty.
+    """
     if is_toml(name):
         suite = validated(Suite, read_toml(Path(name)), "suite")
         if not (suite.corruptions or suite.sigmas):
@@ -68,7 +75,13 @@ def load_suite(name: str, dataset: str | None) -> Suite:
 
 @dataclass(frozen=True)
 class Plan:
-    """The conditions that a user asks for. All that can be checked without the data is, when it is made."""
+    """The conditions that a user asks for. All that can be checked without the data is, when it is made.
+
+    Example:
+        >>> plan = Plan(corruptions=["shot"], severities=[1, 3], sigmas=[0.1])
+        >>> [str(corruptor.condition) for corruptor in plan.corruptors(None)]
+        ['clean', 'shot_noise 1', 'shot_noise 3', 'gaussian_sweep 0.1']
+    """
 
     corruptions: Sequence[str] = ()
     severities: Sequence[int] | None = None  # they replace a suite's own, too
@@ -85,18 +98,30 @@ class Plan:
         self.corruptors(None)
 
     def corruptors(self, dataset: str | None) -> list[Corruptor]:
-        """Clean, each corruption at each severity, then the Gaussian sweep; each of them once."""
+        """Clean, each corruption at each severity, then the Gaussian sweep; each of them once.
+
+        Args:
+            dataset: the name of the data, as `load_suite` takes it.
+        """
         suites = [load_suite(name, dataset) for name in self.suites]
-        lists = [(self.corruptions, SEVERITIES), *((s.corruptions, s.severities) for s in suites)]
-        wanted: list[tuple[str, float]] = []
-        for names, own in lists:
-            severities = own if self.severities is None else self.severities
-            if SWEEP in names:
-                raise InputError(f"{SWEEP} has no severities. Give its σ values with --sigma: 0.05,0.1.")
-            if names and not severities:
-                raise InputError("The list of severities is empty.")
-            wanted += [(name, step) for name in names if name != CLEAN.corruption for step in severities]
-        sigmas = [*self.sigmas, *(sigma for suite in suites for sigma in suite.sigmas)]
-        wanted += [(SWEEP, sigma) for sigma in sigmas]
-        corruptors = [NO_CORRUPTION, *(create_corruptor(*pair, self.backend) for pair in wanted)]
-        return list({each.condition: each for each in corruptors}.values())
+        corruptors = [NO_CORRUPTION, *self._at_severities(self.corruptions, SEVERITIES)]
+        sigmas = list(self.sigmas)
+        for suite in suites:
+            corruptors += self._at_severities(suite.corruptions, suite.severities)
+            sigmas += suite.sigmas
+        corruptors += [create_corruptor(SWEEP, sigma, self.backend) for sigma in sigmas]
+        return list({corruptor.condition: corruptor for corruptor in corruptors}.values())
+
+    def _at_severities(self, names: Sequence[str], default: Sequence[int]) -> list[Corruptor]:
+        """Each corruption at the plan's severities or, if it has none, at the default ones."""
+        severities = default if self.severities is None else self.severities
+        if SWEEP in names:
+            raise InputError(f"{SWEEP} has no severities. Give its σ values with --sigma: 0.05,0.1.")
+        if names and not severities:
+            raise InputError("The list of severities is empty.")
+        return [
+            create_corruptor(name, severity, self.backend)
+            for name in names
+            if name != CLEAN.corruption
+            for severity in severities
+        ]

@@ -1,0 +1,1 @@
+"""The image processing that corruptions share, batched and independent of the batch."""
