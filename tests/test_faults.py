@@ -1,8 +1,9 @@
 """Real processes that are killed, run out of disk, or meet each other."""
 
+import multiprocessing
+import os
 import resource
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -13,36 +14,66 @@ import pytest
 import torch
 from helpers import TINY, refusal, results, robustmed, stored, typed
 
+from robustbench_med.cli import main
 from robustbench_med.core import tables
 from robustbench_med.data import limits
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.runs.folder import RunFolder
 
+ON_CPU = ["--device", "cpu"]  # CUDA does not survive a fork
+
 
 @pytest.fixture
 def sweep(checkpoint, monkeypatch, tmp_path):
     monkeypatch.setenv("ROBUSTMED_CACHE", str(tmp_path / "cache"))
-    return ["evaluate", "--model", checkpoint, "--corruption", "shot,motion", "--size", 128, "--json"]
+    return [
+        "evaluate",
+        "--model",
+        checkpoint,
+        "--corruption",
+        "shot,motion",
+        "--size",
+        128,
+        *ON_CPU,
+        "--json",
+    ]
 
 
-def start(*args, file_limit=None):
-    def prepare():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+class Command:
+    """A command in a process of its own. It is forked, which saves importing torch again."""
+
+    def __init__(self, *args, file_limit=None):
+        pipes = [os.pipe() for _ in ("stdout", "stderr")]
+        self.process = multiprocessing.get_context("fork").Process(
+            target=self._run, args=(typed(args), pipes, file_limit), daemon=True
+        )
+        self.process.start()
+        for _, writing_end in pipes:
+            os.close(writing_end)
+        self._outputs = [os.fdopen(reading_end) for reading_end, _ in pipes]
+
+    @staticmethod
+    def _run(args, pipes, file_limit):
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+        sys.stdout, sys.stderr = (os.fdopen(writing_end, "w") for _, writing_end in pipes)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         if file_limit:  # past it a write fails, as on a full disk
             resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
+        main(args)
 
-    command = [sys.executable, "-m", "robustbench_med", *typed(args)]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=prepare
-    )
+    def finish(self):
+        """Its exit code, stdout and stderr."""
+        with self._outputs[0] as stdout, self._outputs[1] as stderr:
+            printed = stdout.read(), stderr.read()
+        self.process.join()
+        return self.process.exitcode, *printed
 
-
-def stop_at(pattern, process, signal_number):
-    while not any(Path().glob(pattern)):
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.002)
-    process.send_signal(signal_number)
-    return process.communicate()[1]
+    def stop_at(self, pattern, signal_number):
+        while not any(Path().glob(pattern)):
+            assert self.process.is_alive(), self.finish()
+            time.sleep(0.002)
+        os.kill(self.process.pid, signal_number)
+        return self.finish()
 
 
 def unbroken(sweep, monkeypatch):
@@ -51,11 +82,11 @@ def unbroken(sweep, monkeypatch):
 
 
 def test_a_sweep_killed_while_caching_and_interrupted_later_ends_the_same(sweep, monkeypatch):
-    stop_at("cache/images/*/.pixels.u8.partial", start(*sweep, "--out", "run"), signal.SIGKILL)
-    stop_at("run/cells/*shot_noise-1*.parquet", start(*sweep, "--out", "run"), signal.SIGKILL)
-    interrupted = start(*sweep, "--out", "run")
-    assert "same command to resume" in stop_at("run/cells/*shot_noise-4*.parquet", interrupted, signal.SIGINT)
-    assert interrupted.returncode == 130
+    Command(*sweep, "--out", "run").stop_at("cache/images/*/.pixels.u8.partial", signal.SIGKILL)
+    Command(*sweep, "--out", "run").stop_at("run/cells/*shot_noise-1*.parquet", signal.SIGKILL)
+    code, _, said = Command(*sweep, "--out", "run").stop_at("run/cells/*shot_noise-4*.parquet", signal.SIGINT)
+    assert "same command to resume" in said
+    assert code == 130
     kept = len(RunFolder(Path("run")).cell_paths())
     finished = robustmed(*sweep, "--out", "run")
     assert 5 <= kept < 11
@@ -64,22 +95,22 @@ def test_a_sweep_killed_while_caching_and_interrupted_later_ends_the_same(sweep,
 
 
 def test_two_processes_share_a_cache_and_never_corrupt_a_run(sweep, monkeypatch):
-    processes = [start(*sweep, "--out", "run") for _ in range(2)]
-    outcomes = [(*process.communicate(), process.returncode) for process in processes]
+    commands = [Command(*sweep, "--out", "run") for _ in range(2)]
+    outcomes = [command.finish() for command in commands]
     expected = unbroken(sweep, monkeypatch)
-    assert any(code == 0 for _, _, code in outcomes)
-    for stdout, stderr, code in outcomes:
+    assert any(code == 0 for code, _, _ in outcomes)
+    for code, stdout, stderr in outcomes:
         assert (code, stdout) == (0, expected) or (code == 2 and "Another process" in stderr)
 
 
 def test_a_full_disk_is_a_clear_error_and_loses_nothing(sweep, folders, monkeypatch):
     def fails(*args, limit, naming):
-        process = start(*args, file_limit=limit)
-        last = process.communicate()[1].splitlines()[-1]
-        assert (process.returncode, last.startswith("Error:"), naming in last) == (2, True, True), last
+        code, _, said = Command(*args, file_limit=limit).finish()
+        last = said.splitlines()[-1]
+        assert (code, last.startswith("Error:"), naming in last) == (2, True, True), last
 
     fails(*sweep, "--out", "run", limit=100_000, naming="pixels.u8")
-    robustmed(*sweep[:3], "--size", 128, "--out", "run")
+    robustmed(*sweep[:3], "--size", 128, *ON_CPU, "--out", "run")
     fails(*sweep, "--out", "run", limit=2000, naming="run/")
     assert len(stored("run")) == 1
     assert robustmed(*sweep, "--out", "run").stdout == unbroken(sweep, monkeypatch)
