@@ -15,7 +15,7 @@ from torch import nn
 import robustbench_med as rm
 from robustbench_med.compute.devices import check_precision, full_float32
 from robustbench_med.core import names
-from robustbench_med.corruptions import weather
+from robustbench_med.corruptions.imagenet_c import fog
 from robustbench_med.corruptions.registry import CORRUPTIONS
 from robustbench_med.evaluation import batches, sweep
 from robustbench_med.models.foreign.graphs import load_onnx
@@ -41,8 +41,8 @@ def test_a_sweep_with_threads_and_pools_gives_the_plain_cpus_predictions(
 @pytest.mark.parametrize("side", [4, 32, 256])
 def test_the_gpu_path_of_fog_agrees_with_the_cpu_path(side):
     jitter = torch.rand(3, side * side, generator=torch.Generator().manual_seed(0)) * 2 - 1
-    starts = weather.coarse_grid(jitter, side, 1.7), torch.zeros(3, 1, 1)
-    torch.testing.assert_close(*(weather.refined(start, jitter, side, 1.7) for start in starts))
+    starts = fog.coarse_grid(jitter, side, 1.7), torch.zeros(3, 1, 1)
+    torch.testing.assert_close(*(fog.refined(start, jitter, side, 1.7) for start in starts))
 
 
 SETTINGS = """

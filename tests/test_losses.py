@@ -13,7 +13,6 @@ from torch.nn import functional
 
 import robustbench_med as rm
 from robustbench_med.core.names import PRESETS
-from robustbench_med.core.references import Reference
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.training import loop
 from robustbench_med.training.augment import augmix
@@ -296,42 +295,12 @@ def test_a_loss_with_parameters_is_trained_and_resumed(train, folders, monkeypat
     assert same_weights("whole", "resumed")
 
 
-def test_only_an_edit_that_the_loss_rests_on_makes_another_training(train):
+def test_an_edit_of_the_losss_file_makes_another_training(train):
     command = train("model", "loss=own.py:plain")
     robustmed(*command)
-    Path("own.py").write_text(
-        OWN.replace("logits @ labels", "labels") + "import math\n\ndef new():\n    pass\n"
-    )
     assert "already trained" in robustmed(*command).stderr
     Path("own.py").write_text(OWN.replace("functional as F", "modules as F"))
     assert "not this training's" in refusal(*command)
-
-
-SETTING = (
-    "SETTINGS = {}\ndef configure(**keys):\n    SETTINGS.update(keys)\ndef loss(a, b):\n    return SETTINGS\n"
-)
-
-
-@pytest.mark.parametrize(
-    ("source", "counts"),
-    [
-        (SETTING + "old = configure(share=0.1)", True),
-        (SETTING + "old = SETTINGS.setdefault('share', 0.1)", True),
-        (SETTING + "class Options:\n    old = configure(share=0.1)", True),
-        ("import helper\nloss = helper.loss\nold = helper.configure(share=0.1)", True),
-        ("class Base: pass\nclass Other(Base):\n    share = 0.1\nloss = Base.__subclasses__()[0]", True),
-        ("import math\nloss = math.exp(float(1))\nother = math.exp(float(0.1))", False),
-        ("class loss: pass\nclass Other(loss):\n    share = 0.1", False),
-        (SETTING + "if __name__ == '__main__':\n    configure(share=0.1)", False),
-    ],
-)
-def test_an_edit_counts_if_it_can_reach_the_name(source, counts):
-    Path("helper.py").write_text(SETTING)
-    digests = set()
-    for text in (source, source.replace("0.1", "0.55")):
-        Path("own.py").write_text(text)
-        digests.add(Reference(Path("own.py"), "loss").load().digest)
-    assert len(digests) == 1 + counts
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def _corruptions() -> dict[str, str]:
     from robustbench_med.corruptions.registry import CORRUPTIONS
 
     return {
-        name: _summary(each.operation) + (" Needs the `reference` extra." if each.needs else "")
+        name: _summary(each.operation)
         for name, each in sorted(CORRUPTIONS.items(), key=lambda item: item[0].rpartition("/"))
     }
 

@@ -23,6 +23,11 @@ REVISION = 3  # of the rules for reading; see `DataRecord`
 Blank = Literal["absent", "unknown"]
 
 
+def fit_pixels(key: str) -> str:
+    """The part of a fit's key that says what it does to pictures, without that which names a user's code."""
+    return key.partition("+")[0]
+
+
 def checked_size(size: int) -> int:
     if not MIN_SIZE <= size <= MAX_SIZE:
         raise InputError(f"The size must be from {MIN_SIZE} to {MAX_SIZE} pixels, not {size}.")

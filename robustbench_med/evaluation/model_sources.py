@@ -12,6 +12,7 @@ from torch import nn
 
 from robustbench_med.compute.pipelines import Pipeline
 from robustbench_med.core.caveats import collected_caveats
+from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.keywords import given, many, texts
 from robustbench_med.core.places import without_shared_folders
@@ -70,6 +71,12 @@ class ModelSource:
     def transform(self) -> Pipeline | None:
         return self.model.transform if isinstance(self.model, Foreign) else None
 
+    @property
+    def in_memory(self) -> bool:
+        """Whether its network or its transform is an object with no FILE.py:NAME."""
+        has_such_transform = self.transform is not None and self.transform.source == IN_MEMORY
+        return isinstance(self.model, Foreign) and (self.model.in_memory or has_such_transform)
+
 
 def take_sources(
     models: Sequence[NamedModel], keywords: dict[str, Any], device: torch.device
@@ -116,7 +123,7 @@ def _read(model: object, options: ForeignOptions, device: torch.device) -> Check
     if isinstance(model, NetworkClassifier):
         return Checkpoint.of_classifier(model)
     if isinstance(model, nn.Module):
-        return Foreign(model).told(options)
+        return Foreign(model, in_memory=True).told(options)
     if not isinstance(model, str | os.PathLike):
         raise InputError(
             f"A model must be a path, what load_model returns or an nn.Module, not {type(model).__name__}."

@@ -14,7 +14,7 @@ from robustbench_med.core.references import Reference
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
 from robustbench_med.data.images.fit import UsersFit, users_fit
-from robustbench_med.data.spec import FITS, REVISION, DataSpec, Reading
+from robustbench_med.data.spec import FITS, REVISION, DataSpec, Reading, fit_pixels
 from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.formats.header import Header
 from robustbench_med.models.checkpoint import Checkpoint
@@ -66,7 +66,8 @@ def _fit_of(sources: Sequence[ModelSource], options: Mapping[str, Any]) -> Users
     transform = next((each.transform for each in sources if each.transform), None)
     fit = UsersFit.of(transform, "transform") if transform else None
     trained = [(each, each.model.header.data) for each in sources if isinstance(each.model, Checkpoint)]
-    if len({data.fit for _, data in trained} | ({fit.key} if fit else set())) > 1:
+    keys = [data.fit for _, data in trained] + ([fit.key] if fit else [])
+    if len(set(map(fit_pixels, keys))) > 1:
         raise InputError(
             "The models resize and crop differently, but a run corrupts one set of images. Evaluate them "
             "apart, and compare them on clean images; or choose for all of them with --fit."
@@ -91,7 +92,8 @@ def check_fits(sources: Sequence[ModelSource], data: Dataset) -> None:
                 fit = (
                     reference.short if (reference := Reference.parse(trained.spec.fit)) else trained.spec.fit
                 )
-                caveat(f"{source.name} was trained on other images: those of --fit {fit} as it was then.")
+                was = "may have been" if "+" in data.record.fit and trained.fit not in FITS else "was"
+                caveat(f"{source.name} {was} trained on other images: those of --fit {fit} as it was then.")
 
 
 def _common_classes(sources: Sequence[ModelSource], options: Mapping[str, Any]) -> ModelClasses | None:

@@ -17,7 +17,7 @@ from robustbench_med.analysis.rows import Row, result_rows
 from robustbench_med.compute.devices import device_name
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import digest
 from robustbench_med.core.tables import column_key
 from robustbench_med.core.version import versions
@@ -203,4 +203,20 @@ def _open_folder(manifest: Manifest, sweep: Sweep, out: Path | None, overwrite: 
             except ConflictError:
                 if out:
                     raise
+        _discard_cells_of_objects_in_memory(sweep, writer)
         yield writer
+
+
+def _discard_cells_of_objects_in_memory(sweep: Sweep, writer: RunWriter) -> None:
+    """Remove those that the sweep will compute again, and warn of any others that the folder keeps."""
+    kept = []
+    for slot in filter(sweep.is_of_objects_in_memory, writer.manifest.planned):
+        if slot in writer.keys:
+            writer.folder.cell_path(slot).unlink(missing_ok=True)
+        elif writer.folder.cell_path(slot).exists():
+            kept.append(slot)
+    if kept:
+        warn(
+            f"{writer.folder.path} keeps {listing(kept, 3)} from an earlier call. Objects in memory cannot "
+            "be checked, so if you have edited one since, choose another folder."
+        )

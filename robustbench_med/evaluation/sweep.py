@@ -17,6 +17,7 @@ from robustbench_med.analysis.own_predictions import Agreement, OwnPredictions
 from robustbench_med.compute.allocator import freed_memory_kept
 from robustbench_med.compute.devices import halved, inference
 from robustbench_med.core.classes import class_indices
+from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.conditions import CLEAN, Condition
 from robustbench_med.core.console import note, progress
 from robustbench_med.core.errors import InputError, listing
@@ -98,6 +99,14 @@ class Sweep:
     @property
     def source_digests(self) -> dict[Condition, str]:
         return {each.condition: each.source for each in self.corruptors if each.source}
+
+    def is_of_objects_in_memory(self, slot: Slot) -> bool:
+        """Whether a cell rests on code that has no file. Such a cell is never reused."""
+        return (
+            self.protocol.fit.endswith(IN_MEMORY)
+            or self.source_digests.get(slot.condition) == IN_MEMORY
+            or any(model.source.in_memory and model.record.owns(slot) for model in self.models)
+        )
 
     def keys(self) -> dict[Slot, str]:
         return self.keys_of([model.record for model in self.models], self.protocol, self.source_digests)

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ConfigDict
 
+from robustbench_med.core.code_digests import is_checkable
 from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import Record, digest
 from robustbench_med.data.spec import DEFAULT_FIT, DataRecord
@@ -50,6 +51,12 @@ class UsersCode(Record):
 
     reference: str  # FILE.py:NAME
     digest: str
+
+    def as_recorded(self, recorded: "UsersCode | None") -> "UsersCode":
+        """This code under a checkpoint's digest if that cannot be checked, so that its results stay valid."""
+        if recorded is None or is_checkable(recorded.digest):
+            return self
+        return self.model_copy(update={"digest": recorded.digest})
 
 
 class Header(Record):

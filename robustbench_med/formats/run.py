@@ -177,6 +177,7 @@ class Manifest(Record):
     planned: tuple[Slot, ...] = ()  # every slot ever asked for, so that an unfinished run shows
     conditions: dict[StoredCondition, str] = {}  # noqa: RUF012 - a digest of how each was corrupted
     sources: dict[StoredCondition, str] = {}  # noqa: RUF012 - and of the code of users' own corruptions
+    fit_is_checkable: bool = True  # whether `fit_pixels` of its fit's key can be compared with another's
     versions: dict[str, str]
     device: str | None = None
     bins: int | None = None  # of the calibration errors, if the user chose them

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robustbench_med.core.caveats import caveat
+from robustbench_med.core.code_digests import is_checkable
 from robustbench_med.core.errors import DamagedError, InputError
 from robustbench_med.core.places import as_found, as_stored
 from robustbench_med.core.references import Reference
@@ -76,13 +77,16 @@ class Checkpoint:
             )
         if not (backbone or reference.path.is_file()):
             raise InputError(f"{name} needs {reference}, which is gone. Say where it is: --arch FILE.py:NAME")
-        if (code := reference.load().digest) != trained.digest:
-            trained_model = Path(str(name)).name
+        code = UsersCode(reference=str(reference), digest=reference.load().digest).as_recorded(trained)
+        trained_model = Path(str(name)).name
+        if not is_checkable(trained.digest):
+            caveat(f"Whether {trained_model} was trained with {reference.short} as it is cannot be checked.")
+        elif code.digest != trained.digest:
             caveat(
                 f"{reference.short} is not the code that {trained_model} was trained with. It is used as it "
                 "is."
             )
-        return replace(self, code=UsersCode(reference=str(reference), digest=code))
+        return replace(self, code=code)
 
     def classifier(self, settings: InferenceSettings | None = None) -> NetworkClassifier:
         """The model on the CPU, ready to predict with these settings or its default ones."""

@@ -5,9 +5,11 @@ from dataclasses import replace
 from itertools import combinations, islice
 
 from robustbench_med.core.classes import sorted_classes
+from robustbench_med.core.code_digests import IN_MEMORY, is_checkable, is_edited, is_recorded
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.groups import merge_groups
+from robustbench_med.data.spec import fit_pixels
 from robustbench_med.formats.run import GENERATOR, Cell, Manifest, Protocol, images_digest
 from robustbench_med.runs.predictions.identities import check_same_order
 from robustbench_med.runs.run import Run
@@ -19,6 +21,7 @@ OTHER_NOISE = (
     "The runs drew other random noise for their corruptions. They are paired by image, but part of any "
     "difference under a random corruption is that noise."
 )
+UNCHECKED_FIT = "The runs resize and crop by code that cannot be shown to be the same. It is taken to be."
 _FITTED_OTHERWISE = "The runs resize and crop differently, and so corrupt other pixels"
 
 
@@ -56,15 +59,40 @@ def _noise_source(manifest: Manifest) -> str | None:
 
 def changed_conditions(there: Manifest, here: Manifest) -> list[Condition]:
     """The conditions that both have, but whose code or parameters differ."""
-    pairs = (there.conditions, here.conditions), (there.sources, here.sources)
-    return list(
-        dict.fromkeys(each for old, new in pairs for each in new if old.get(each, new[each]) != new[each])
-    )
+    changed = []
+    for condition in (condition for condition in here.conditions if condition in there.conditions):
+        codes = there.sources.get(condition), here.sources.get(condition)
+        is_built_in = not any(codes)
+        if (is_built_in or all(map(is_recorded, codes))) and (
+            there.conditions[condition] != here.conditions[condition] or is_edited(*codes)
+        ):
+            changed.append(condition)
+    return changed
 
 
 def unrecorded_conditions(there: Manifest, here: Manifest) -> list[Condition]:
-    """The user's own conditions that both have, though only `here` records their code."""
-    return [each for each in here.sources if each in there.conditions and each not in there.sources]
+    """The user's own conditions that both have, though `there` has another record of their code, or none."""
+    return [c for c, code in here.sources.items() if c in there.conditions and there.sources.get(c) != code]
+
+
+def _unchecked_code(there: Manifest, here: Manifest) -> list[str]:
+    """A caveat for the user's corruptions, and one for the fit, whose code may differ between two runs."""
+    caveats = []
+    names = [
+        condition.corruption
+        for condition in there.sources | here.sources
+        if all(condition in manifest.conditions for manifest in (there, here))
+        and not all(is_checkable(manifest.sources.get(condition)) for manifest in (there, here))
+    ]
+    if names:
+        caveats.append(
+            f"The code of {listing(dict.fromkeys(names), 3)} cannot be checked between the runs. "
+            "It is taken to be the same."
+        )
+    fits = [manifest.protocol.fit for manifest in (there, here) if manifest.protocol.origin == "sweep"]
+    if len(fits) == 2 and (fits[0] != fits[1] or fits[0].endswith(IN_MEMORY)):
+        caveats.append(UNCHECKED_FIT)
+    return caveats
 
 
 def comparable(runs: Sequence[Run]) -> list[Run]:
@@ -81,9 +109,11 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
             warn(f"{_FITTED_OTHERWISE}. They are compared on clean images only.")
         runs = list(map(_on_clean_images, runs))
     runs = _with_one_naming(in_one_class_order(runs))
+    caveats = [OTHER_NOISE] if _differ_in_noise(runs) else []
     for earlier, later in combinations(runs, 2):
         there, here = earlier.manifest, later.manifest
-        changes = protocol_changes(there.protocol, here.protocol, strict=False, clean=clean)
+        fitted_alike = here.protocol.model_copy(update={"fit": there.protocol.fit})  # that is settled above
+        changes = protocol_changes(there.protocol, fitted_alike, strict=False, clean=clean)
         changes = (
             changes
             or [f"{each} has other code or parameters" for each in changed_conditions(there, here)][:3]
@@ -94,12 +124,9 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
                 "Evaluate both on the same images with the same options."
                 + (_OF_TWO_TEST_SETS if set(changes) & set(_DIGESTS.values()) else "")
             )
-        if unrecorded := [*unrecorded_conditions(there, here), *unrecorded_conditions(here, there)]:
-            warn(
-                f"One of {earlier.path} and {later.path} has no record of the code of "
-                f"{listing(unrecorded, 3)}. It is taken to be the same."
-            )
-    return [run.with_caveats([OTHER_NOISE]) for run in runs] if _differ_in_noise(runs) else runs
+        if _have_corrupted_cells([earlier]) and _have_corrupted_cells([later]):
+            caveats += _unchecked_code(there, here)
+    return [run.with_caveats(caveats) for run in runs] if caveats else runs
 
 
 def check_same_fit(runs: Sequence[Run]) -> None:
@@ -112,7 +139,10 @@ def check_same_fit(runs: Sequence[Run]) -> None:
 
 
 def _differ_in_fit(runs: Sequence[Run]) -> bool:
-    return len({run.manifest.protocol.fit for run in runs if run.manifest.protocol.origin == "sweep"}) > 1
+    swept = [run.manifest for run in runs if run.manifest.protocol.origin == "sweep"]
+    has_users_code = any("+" in manifest.protocol.fit for manifest in swept)
+    checkable = [manifest for manifest in swept if manifest.fit_is_checkable or not has_users_code]
+    return len({fit_pixels(manifest.protocol.fit) for manifest in checkable}) > 1
 
 
 def _have_corrupted_cells(runs: Sequence[Run]) -> bool:

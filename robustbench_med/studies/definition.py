@@ -17,7 +17,7 @@ from robustbench_med.core.storage import is_toml, read_toml, validated
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.images.fit import UsersFit
 from robustbench_med.data.layouts.registry import is_name
-from robustbench_med.data.spec import PATH_KEYS, DataSpec
+from robustbench_med.data.spec import PATH_KEYS, DataSpec, fit_pixels
 from robustbench_med.metrics import METRICS
 from robustbench_med.studies.entries import Entry, GivenModels, Table, read_methods
 from robustbench_med.training.recipe import Recipe
@@ -165,7 +165,7 @@ def _with_shared_fit(spec: DataSpec, entries: Sequence[Entry]) -> DataSpec:
     ]
     if not given or "fit" in spec.model_fields_set:
         return spec
-    if len({UsersFit.of(each.options.transform, "transform").key for each in given}) > 1:
+    if len({fit_pixels(UsersFit.of(each.options.transform, "transform").key) for each in given}) > 1:
         raise InputError(
             "The methods' transforms resize and crop differently, but a study corrupts one set of images. "
             "Make a study of each, and compare those on clean images."

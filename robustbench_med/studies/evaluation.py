@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from robustbench_med.core.code_digests import is_recorded
 from robustbench_med.core.console import quietly
 from robustbench_med.core.errors import DamagedError, InputError, listing, warn, within
 from robustbench_med.data.dataset import Dataset
@@ -54,10 +55,17 @@ class Evaluate:
             return Status("conflict", listing(changes))
         records = {record.name: record for record in manifest.models if record.seed == self.seed}
         done, stale, orphans = 0, [], []
-        sources = {each: key for each, key in here.source_digests.items() if each in manifest.sources}
-        if unrecorded := [
-            each for each in here.source_digests if each in manifest.conditions.keys() - sources
-        ]:
+        unrecorded = [
+            condition
+            for condition in here.source_digests
+            if condition in manifest.conditions and not is_recorded(manifest.sources.get(condition))
+        ]
+        sources = {
+            condition: manifest.sources[condition] if condition in unrecorded else code
+            for condition, code in here.source_digests.items()
+            if condition in manifest.sources
+        }
+        if unrecorded:
             warn(f"{self.out} has no record of the code of {listing(unrecorded, 3)}, so no edit shows.")
         for entry, step in (model for model in self.models if model[0].name in records):
             record = records[entry.name]

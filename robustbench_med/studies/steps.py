@@ -52,7 +52,7 @@ class Train:
 
     def trained(self, header: Header) -> bool:
         """Whether that is this training, with or without an encoder's source, which may change."""
-        return self.own.is_job(header.job, header.source_encoder_digest)
+        return self.own.is_job(header, header.source_encoder_digest)
 
     def made(self, header: Header | None) -> bool:
         """Whether that is this step's checkpoint, and not a calibrated copy of it."""
@@ -251,9 +251,10 @@ Step = Train | Calibrate | Load | FitCalibration
 
 def _checkpoint_source(entry: Entry, path: Path, recipe: Recipe) -> ModelSource:
     """A backbone of the user's own is built by the code that the study names, never by the checkpoint's."""
+    checkpoint, code = Checkpoint.load(path), recipe.code.get("backbone")
     return ModelSource(
         entry.name,
-        replace(Checkpoint.load(path), code=recipe.code.get("backbone")),
+        replace(checkpoint, code=code and code.as_recorded(checkpoint.header.code.get("backbone"))),
         entry.inference,
         files=(path,),
     )

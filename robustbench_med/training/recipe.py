@@ -1,5 +1,6 @@
 """The keys that every recipe has."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -170,10 +171,11 @@ class Recipe(BaseModel):
         """The same recipe, taking its encoder from a checkpoint."""
         raise NotImplementedError
 
-    def identity(self) -> tuple[dict[str, Any], list[str]]:
+    def identity(self, recorded: Mapping[str, UsersCode] | None = None) -> tuple[dict[str, Any], list[str]]:
         """The keys, and digests of what they name, so that a changed file makes it another training."""
         conditions = [digest(corruptor.identity(channels=3)) for corruptor in self.corruptors()]
-        return self.record(), [*conditions, *(each.digest for each in self.code.values())]
+        code = [own.as_recorded((recorded or {}).get(key)).digest for key, own in self.code.items()]
+        return self.record(), [*conditions, *code]
 
     def code_digests(self) -> list[str]:
         """The digests of the user's own corruptions that the training runs."""

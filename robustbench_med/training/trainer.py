@@ -12,6 +12,7 @@ import torch
 from robustbench_med.compute.allocator import freed_memory_kept
 from robustbench_med.compute.devices import check_precision, device_name, full_float32
 from robustbench_med.compute.ranks import ALONE, Ranks
+from robustbench_med.core.code_digests import IN_MEMORY, is_checkable
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import digest, exclusive_file
@@ -68,11 +69,17 @@ class Training:
         keys, sources = self.recipe.identity()
         return self._job_of(keys, [*sources, *self.recipe.code_digests()])
 
-    def is_job(self, job: str, encoder: str | None = None) -> bool:
-        """Whether a stored job is this training, or this one with that encoder for its source."""
-        keys, sources = self.recipe.identity()
+    def is_job(self, header: Header, encoder: str | None = None) -> bool:
+        """Whether a checkpoint is of this training, or of this one with that encoder for its source."""
+        if IN_MEMORY in self.recipe.code_digests():  # no digest would show an edit of that corruption
+            return False
+        job, (keys, sources) = header.job, self.recipe.identity(header.code)
         sources, code = [*sources, *filter(None, [encoder])], self.recipe.code_digests()
         if job == self._job_of(keys, [*sources, *code]):
+            if unchecked := [key for key, own in header.code.items() if not is_checkable(own.digest)]:
+                warn(
+                    f"The code of {self.out}'s {' and '.join(unchecked)} cannot be checked, so no edit shows."
+                )
             return True
         # Release 0.1.0 left the user's code out, and some of its jobs hold the path of their --encoder.
         released = job in (self._job_of(keys, sources), self._job_of(self.recipe.record(), sources))
@@ -80,7 +87,7 @@ class Training:
             warn(f"{self.out} has no record of the code of its corruptions, so no edit shows.")
         if not released and (earlier := self.recipe.as_released()):
             recipe, setting = earlier
-            if released := replace(self, recipe=recipe).is_job(job, encoder):
+            if released := replace(self, recipe=recipe).is_job(header, encoder):
                 warn(
                     f"{self.out} was trained with {setting}, the default of release 0.1.0, and is kept. "
                     "Set that for new trainings to match it, or remove it to train with today's default."
@@ -141,7 +148,7 @@ class Training:
     def _starting_state(self, overwrite: bool) -> State | None:
         """The state to start from; None if it is done. Even with `overwrite`, its own state is resumed."""
         if self.out.exists() and not overwrite:
-            if (header := header_of(self.out)) is None or not self.is_job(header.job):
+            if (header := header_of(self.out)) is None or not self.is_job(header):
                 raise InputError(
                     f"{self.out} exists and is not this training's checkpoint. "
                     "Choose another --out, or pass --overwrite."

@@ -4,12 +4,14 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from uuid import uuid4
 from zipfile import BadZipFile
 
 import filelock
 import numpy as np
 from numpy.typing import NDArray
 
+from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.console import progress
 from robustbench_med.core.storage import atomic_write, cache_dir, digest
 from robustbench_med.data.images.decode import PixelRules
@@ -39,6 +41,8 @@ def cached_images(source: Source, fit: Fit, rules: PixelRules) -> CachedImages:
     folder = cache_dir() / "images" / digest(source.location, how, *(rules if any(rules) else ()))
     folder.mkdir(parents=True, exist_ok=True)
     stamp = digest(DECODER_REVISION, source.images.stamp())
+    if fit.key.endswith(IN_MEMORY):  # no digest would show an edit of its code
+        stamp = uuid4().hex
     shape = (len(source.ids), source.images.channels if isinstance(fit, BuiltInFit) else 3, *fit.shape)
     with filelock.FileLock(folder / "lock"):
         with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
 from robustbench_med.data.spec import DEFAULT_FIT, DEFAULT_SIZE, FITS, checked_size, data_options
@@ -45,7 +46,7 @@ class UsersFit:
     """The first half of a user's pipeline. It sets the protocol size."""
 
     pipeline: "Pipeline"
-    key: str  # equal for pipelines that give the same pixels
+    key: str  # own-PIXELS or own-PIXELS+CODE: digests of its trial pictures, and of any user's code
     shape: tuple[int, int] | None = None  # None where it depends on the image
 
     @classmethod
@@ -63,8 +64,10 @@ class UsersFit:
                     "--fit FILE.py:NAME"
                 )
             pipeline = halves[0]
-        key = digest(pipeline.trial_digest(), pipeline.steps_digest())
-        fit = cls(pipeline, f"own-{key[:12]}")
+        key = f"own-{digest(pipeline.trial_digest(), None)[:12]}"
+        if code := pipeline.steps_digest():
+            key += f"+{code if code == IN_MEMORY else code[:12]}"
+        fit = cls(pipeline, key)
         wide, tall = (fit._pixels(each).shape for each in pipeline.trials)
         return cls(pipeline, fit.key, (wide[1], wide[2]) if wide == tall else None)
 

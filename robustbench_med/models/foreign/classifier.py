@@ -23,7 +23,6 @@ from robustbench_med.models.foreign.modules import (
     first_float,
     frozen_weights,
     say_if_training,
-    users_code_in,
 )
 from robustbench_med.models.foreign.spec import Foreign
 from robustbench_med.models.foreign.steadiness import random_state, unsteady, weights_watched
@@ -47,7 +46,6 @@ class ForeignClassifier(OnNetwork):
         self._foreign, self._layout = foreign, torch.contiguous_format
         self.batch_sizes = foreign.batch_sizes
         self._fitted_shape = fit.shape or ()
-        self._code = users_code_in(self.network)
         self._trial_batch_size = _TRIAL_IMAGES
         self._dtype = first_float(self.network).dtype
         self.classes = list(facts.classes or classes)
@@ -305,6 +303,4 @@ class ForeignClassifier(OnNetwork):
         used = {key: value for key, value in self._used().items() if key != "transform"}  # its file's name
         here = used | given(computes_on=self._foreign.computes_on)
         trial = self._trial[:4].round(decimals=3).add(0.0).tolist()
-        return digest(self._digest, weights, here, trial, *self._code), digest(
-            self._digest, weights, used, *self._code
-        )
+        return digest(self._digest, weights, here, trial), digest(self._digest, weights, used)

@@ -51,7 +51,7 @@ def load_foreign(source: str, options: ForeignOptions, device: torch.device) -> 
     else:
         content = _content(path, trust=options.trust)
         if isinstance(content, nn.Module):
-            return Foreign(content)
+            return Foreign(content, in_memory=True)
         return state_dict.load(content, path, options)
     return replace(graph, digest=sha256_of(path))
 

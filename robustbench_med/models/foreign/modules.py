@@ -1,6 +1,5 @@
 """Looks into a user's torch module: its device, its mode, its weights and its own code."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -9,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from robustbench_med.core.console import note
-from robustbench_med.core.user_objects import code_digest, is_users_code
 
 
 @contextmanager
@@ -49,20 +47,3 @@ def say_if_training(name: str, module: nn.Module) -> None:
 
 def _depends_on_mode(layer: nn.Module) -> bool:
     return isinstance(layer, nn.modules.batchnorm._BatchNorm | nn.modules.dropout._DropoutNd)
-
-
-def users_code_in(module: nn.Module) -> list[str]:
-    """The digest of the user's own classes, functions and hooks in a module, if it has any."""
-    found = [
-        member
-        for part in module.modules()
-        for member in (
-            part,
-            *vars(part).values(),
-            *part._forward_pre_hooks.values(),
-            *part._forward_hooks.values(),
-        )
-        if callable(member) and is_users_code(member)
-    ]
-    layers = [part.extra_repr() for part in module.modules()]
-    return [code_digest([found, [re.sub(r"0x\w+", "", layer) for layer in layers]])] if found else []

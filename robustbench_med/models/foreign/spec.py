@@ -42,6 +42,7 @@ class Foreign:
     facts: Facts = field(default_factory=Facts)
     channels: int = 3
     digest: str = ""  # of weights or source files that the module's state dict does not show
+    in_memory: bool = False  # no FILE.py:NAME stands for its code, so its cells are never reused
     processor: Callable[[Tensor], Tensor] | None = None  # its own way from uint8 images to inputs
     processor_name: str = "its own"  # as a run records it
     transform: Pipeline | None = None  # the user's way, which goes before any other

@@ -1,5 +1,6 @@
 """The recipe of the diffusion methods, and the architecture that it describes."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -8,6 +9,7 @@ from pydantic import Field
 from robustbench_med.core.errors import InputError
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.formats.architecture import DenoiserKind, DiffusionArchitecture, EncoderSpec, HeadSpec
+from robustbench_med.formats.header import UsersCode
 from robustbench_med.formats.inference import InferenceSettings, Sampling
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.training.recipe import MetricName, Recipe
@@ -54,9 +56,9 @@ class SimplexRecipe(Recipe):
             return None
         return self.model_copy(update={"denoiser": "paper"}), 'denoiser = "paper"'
 
-    def identity(self) -> tuple[dict[str, Any], list[str]]:
+    def identity(self, recorded: Mapping[str, UsersCode] | None = None) -> tuple[dict[str, Any], list[str]]:
         """The keys and digests. The encoder's source is known by its weights, so that its file may move."""
-        keys, sources = super().identity()
+        keys, sources = super().identity(recorded)
         if self.encoder:
             sources.append(Checkpoint.load(Path(self.encoder)).encoder_digest())
         return keys | {"encoder": None}, sources
