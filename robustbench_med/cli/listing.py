@@ -22,12 +22,8 @@ def _summary(documented: object) -> str:
 def _corruptions() -> dict[str, str]:
     from robustbench_med.corruptions.registry import CORRUPTIONS
 
-    descriptions = {}
-    for name in sorted(CORRUPTIONS, key=lambda name: name.rpartition("/")):  # by benchmark, then by name
-        corruption = CORRUPTIONS[name]
-        needs = " Needs the `reference` extra." if corruption.needs else ""
-        descriptions[name] = _summary(corruption.operation) + needs
-    return descriptions
+    by_benchmark = sorted(CORRUPTIONS, key=lambda name: name.rpartition("/"))
+    return {name: _summary(CORRUPTIONS[name].operation) for name in by_benchmark}
 
 
 def _suites() -> dict[str, str]:

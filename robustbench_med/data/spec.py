@@ -24,6 +24,11 @@ REVISION = 3
 Blank = Literal["absent", "unknown"]
 
 
+def fit_pixels(key: str) -> str:
+    """The part of a fit's key that says what it does to pictures, without that which names a user's code."""
+    return key.partition("+")[0]
+
+
 def checked_size(size: int) -> int:
     """The side of the protocol's images, if it is within the limits."""
     if not MIN_SIZE <= size <= MAX_SIZE:

@@ -14,7 +14,7 @@ from robustbench_med.core.references import Reference
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
 from robustbench_med.data.images.fit import UsersFit, users_fit
-from robustbench_med.data.spec import FITS, REVISION, DataSpec, Reading
+from robustbench_med.data.spec import FITS, REVISION, DataSpec, Reading, fit_pixels
 from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.formats.header import Header
 from robustbench_med.models.checkpoint import Checkpoint
@@ -106,7 +106,7 @@ def _fit_of(sources: Sequence[ModelSource], options: Mapping[str, Any]) -> Users
     fit = UsersFit.of(transform, "transform") if transform else None
     checkpoints = _checkpoints(sources)
     keys = {checkpoint.header.data.fit for checkpoint in checkpoints} | ({fit.key} if fit else set())
-    if len(keys) > 1:
+    if len(set(map(fit_pixels, keys))) > 1:
         raise InputError(
             "The models resize and crop differently, but a run corrupts one set of images. Evaluate them "
             "apart, and compare them on clean images; or choose for all of them with --fit."
@@ -129,7 +129,11 @@ def check_fits(sources: Sequence[ModelSource], data: Dataset) -> None:
         if header.data.fit != data.record.fit:
             reference = Reference.parse(header.data.spec.fit)
             fit = reference.short if reference else header.data.spec.fit
-            caveat(f"{name} was trained on other images: those of --fit {fit} as it was then.")
+            is_unsure = (
+                "+" in data.record.fit and header.data.fit not in FITS
+            )  # just a comment may have changed
+            was = "may have been" if is_unsure else "was"
+            caveat(f"{name} {was} trained on other images: those of --fit {fit} as it was then.")
 
 
 def _common_classes(sources: Sequence[ModelSource], options: Mapping[str, Any]) -> ModelClasses | None:

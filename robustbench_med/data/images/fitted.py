@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
+from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
 
+from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.storage import digest
 from robustbench_med.data.cache import CacheEntry, cache_folder
 from robustbench_med.data.images.decode import check_depth
@@ -57,7 +59,8 @@ def fitted_images(source: Source, fit: Fit, bit_depth: int | None) -> FittedImag
 
     entry = CacheEntry(
         cache_folder("images", source.location, fit.key, fit.shape, bit_depth),
-        digest(REVISION, store.stamp()),
+        # No stamp would show an edit of an object in memory, so its images are made anew.
+        uuid4().hex if fit.key.endswith(IN_MEMORY) else digest(REVISION, store.stamp()),
         (len(source.ids), *image_shape),
         _ImageFacts,
     )
