@@ -52,32 +52,40 @@ def report(run):
     return robustbench_med.report(run, run.with_name("report")).parent
 
 
-def by_hand(run, metric):
-    cells = pd.DataFrame(results("score", run))
+@pytest.fixture(scope="module")
+def cells(run):
+    return pd.DataFrame(results("score", run))
+
+
+def by_hand(cells, metric):
     cells = cells[~cells.corruption.isin(["clean", "gaussian_sweep"])].query(
         "corruption != 'snow' or severity != 5"
     )
     return cells.groupby(["model", "corruption"])[metric].mean().groupby("model").mean().to_dict()
 
 
-@pytest.mark.parametrize(("metric", "column"), [("accuracy", 1), ("kappa", 3), ("ece", 4)])
-def test_the_mean_under_corruption_is_one_figure_everywhere(run, report, metric, column):
-    expected = by_hand(run, metric)
-    for table in (pd.DataFrame(results("summary", run)), robustbench_med.summarise(run)):
-        means = table[table.corruption == "mean"]
-        assert means.groupby("method")[metric].mean().to_dict() == pytest.approx(expected, abs=1e-12)
-        assert means.conditions.tolist() == [["fog 1", "fog 3", "fog 5", "shot_noise 2", "snow 4"]] * 6
-    for table in (pd.DataFrame(results("compare", run)), robustbench_med.compare(run)):
-        means = table[(table.corruption == "mean") & (table.metric == metric)]
-        assert means.value.tolist() == pytest.approx([expected[name] for name in "bcc"], abs=1e-12)
-        assert means.against_value.tolist() == pytest.approx([expected[name] for name in "aab"], abs=1e-12)
-    shown = {name: page_figure(page_data(report), name, "mean", metric)[0] for name in expected}
-    assert shown == pytest.approx(expected, abs=1e-6)
+def test_the_mean_under_corruption_is_one_figure_everywhere(run, cells, report):
+    summaries = pd.DataFrame(results("summary", run)), robustbench_med.summarise(run)
+    comparisons = pd.DataFrame(results("compare", run)), robustbench_med.compare(run)
     lines = {row[0]: row for row in table_rows(report / "tables/summary.tex")}
     printed = robustmed("summary", run).stdout.partition("over seeds")[2]
-    for name, value in expected.items():
-        assert f"{value:.3f}" in lines[name][column]
-        assert re.search(rf"{name} +2 .*{value:.3f} ±", printed)
+    for metric, column in (("accuracy", 1), ("kappa", 3), ("ece", 4)):
+        expected = by_hand(cells, metric)
+        for table in summaries:
+            means = table[table.corruption == "mean"]
+            assert means.groupby("method")[metric].mean().to_dict() == pytest.approx(expected, abs=1e-12)
+            assert means.conditions.tolist() == [["fog 1", "fog 3", "fog 5", "shot_noise 2", "snow 4"]] * 6
+        for table in comparisons:
+            means = table[(table.corruption == "mean") & (table.metric == metric)]
+            assert means.value.tolist() == pytest.approx([expected[name] for name in "bcc"], abs=1e-12)
+            assert means.against_value.tolist() == pytest.approx(
+                [expected[name] for name in "aab"], abs=1e-12
+            )
+        shown = {name: page_figure(page_data(report), name, "mean", metric)[0] for name in expected}
+        assert shown == pytest.approx(expected, abs=1e-6)
+        for name, value in expected.items():
+            assert f"{value:.3f}" in lines[name][column]
+            assert re.search(rf"{name} +2 .*{value:.3f} ±", printed)
 
 
 def test_what_the_mean_is_over_and_what_it_leaves_out_is_named(run, report):
@@ -110,9 +118,19 @@ def test_the_saved_analysis_rebuilds_the_whole_report(report, source):
     shutil.copytree(report, "moved")
     robustmed("report", Path("moved", source), "--out", "again")
     files = [path.relative_to(report) for path in report.rglob("*.*")]
-    assert Path("figures/reliability.pdf") in files
+    assert Path("tables/summary.tex") in files
     for file in files:
         assert Path("again", file).read_bytes() == (report / file).read_bytes(), file
+
+
+@pytest.mark.draws_figures
+def test_the_saved_analysis_rebuilds_the_figures():
+    robustmed("report", make_run("run", {("a", 1): calibrated}, UNEVEN[:2], count=100), "--out", "first")
+    robustmed("report", "first/analysis.json", "--out", "again")
+    figures = list(Path("first/figures").iterdir())
+    assert Path("first/figures/reliability.pdf") in figures
+    for figure in figures:
+        assert Path("again/figures", figure.name).read_bytes() == figure.read_bytes(), figure
 
 
 def test_a_saved_analysis_takes_another_method_for_mce(run, report):
@@ -130,12 +148,12 @@ def test_a_damaged_or_newer_analysis_is_refused(report):
     assert "Upgrade" in refusal("report", "new.json", "--out", "out")
 
 
-def test_the_first_table_has_each_corruptions_mean_over_its_severities(run, report):
-    cells = pd.DataFrame(results("score", run)).query("corruption != 'snow' or severity != 5")
+def test_the_first_table_has_each_corruptions_mean_over_its_severities(cells, report):
+    cells = cells.query("corruption != 'snow' or severity != 5")
     rows = table_rows(report / "tables/corruptions.tex")
     for (metric, name), row in zip(product(["kappa", "ece"], "abc"), rows, strict=True):
         means = cells[cells.model == name].groupby("corruption")[metric].mean()
-        expected = [*means[["clean", "fog", "shot_noise", "snow"]], by_hand(run, metric)[name]]
+        expected = [*means[["clean", "fog", "shot_noise", "snow"]], by_hand(cells, metric)[name]]
         assert [re.search(r"\d\.\d+", cell)[0] for cell in row[1:]] == [f"{each:.3f}" for each in expected]
 
 

@@ -18,7 +18,7 @@ from robustbench_med.formats.run import Cell, Slot
 from robustbench_med.runs.predictions.importing import run_of_cells, store_imported
 from robustbench_med.tasks import SEGMENTATION
 
-pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")]
 LONG = "convnext_base_in22k_ft_dermoscopy_mixup0.2_lr3e-4_ema_fold3_seedavg_final"
 NAMES = ["baseline", "a&b #1 <b>50%</b>", LONG, *(f"net {index}" for index in range(6)), "constant"]
 CLASSES = ["</script><img src=x>", "<a href='x'>b</a>", "@c", "_d", "e"]

@@ -15,13 +15,14 @@ from matplotlib.text import Text
 import robustbench_med as rm
 from robustbench_med.analysis.over_seeds import Estimate
 from robustbench_med.analysis.presentation import Choices
+from robustbench_med.analysis.rankings import standings
 from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.core.names import IMAGENET_C
+from robustbench_med.reports.figures.kinds import figures
 from robustbench_med.reports.figures.letters import styled
-from robustbench_med.reports.figures.standard import figures
 from robustbench_med.reports.latex import text as latex
+from robustbench_med.reports.latex.entries import ranked_entries
 from robustbench_med.reports.latex.paper_tables import paper_tables
-from robustbench_med.reports.latex.table_parts import ranked
 from robustbench_med.views.options import Views
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
@@ -72,6 +73,7 @@ def write_tables(analysis):
     return tables
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [122, 88])
 def test_the_reference_tables_fit_and_each_is_one_float(width):
     tables = write_tables(analysis_of(REFERENCE, width=width))
@@ -83,6 +85,7 @@ def test_the_reference_tables_fit_and_each_is_one_float(width):
     assert "{-" not in "".join(tables.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"width": 88}, {"width": 88, "method": LONG}, {"width": 60, "metric": "recall"}]
 )
@@ -95,6 +98,7 @@ def test_awkward_tables_fit_with_names_as_text(awkward, options):
         assert "continued" in text
 
 
+@pytest.mark.slow
 def test_tables_fit_one_of_two_columns(awkward):
     write_tables(analysis_of(awkward, width=88))
     source = Path("tables.tex").read_text().replace("{article}", "[twocolumn,12pt]{article}")
@@ -113,7 +117,10 @@ def test_a_list_of_corruptions_does_not_read_as_another_dataset(awkward):
 def test_ranks_follow_the_metrics_direction_and_pass_over_a_collapse():
     def cells(means, higher, collapsed=()):
         estimates = [Estimate(mean=each) if isinstance(each, float) else each for each in means]
-        return [each.source() for each in ranked(estimates, lambda x: -x if higher else x, collapsed)]
+        return [
+            entry.source()
+            for entry in ranked_entries(standings(estimates, lambda x: -x if higher else x, collapsed))
+        ]
 
     leading = Estimate(mean=0.1, lead_p=0.01)
     assert cells([0.2, None, leading, 0.3], False) == [
@@ -130,6 +137,7 @@ def test_ranks_follow_the_metrics_direction_and_pass_over_a_collapse():
     ]
 
 
+@pytest.mark.slow
 def test_any_character_compiles_within_its_estimated_width():
     characters = "".join(
         map(chr, [*range(1, 0x180), *range(0x370, 0x460), *range(0x2010, 0x2030), 0x4E2D, 0x1F600])
@@ -146,6 +154,8 @@ def test_any_character_compiles_within_its_estimated_width():
     assert "(U+4E2D)" in compiled()
 
 
+@pytest.mark.slow
+@pytest.mark.draws_figures
 def test_the_papers_other_tables_come_from_the_recipes(simplex, diffmic, folders):
     options = [*TINY_HEAD, "--data", folders, "--encoder", simplex, "--set", "scale=2.0"]
     robustmed("train", "simplex", *options, "--out", "wider")
@@ -218,6 +228,7 @@ def test_two_seeds_get_no_band(seeds, bands):
     assert ("95%" in figure.get_supxlabel()) == bool(bands)
 
 
+@pytest.mark.draws_figures
 def test_a_figure_that_is_left_out_is_named():
     said = robustmed("report", many_classes(60), "--out", "out").stderr
     assert "no confusion figure: 60 classes" in said
@@ -225,6 +236,8 @@ def test_a_figure_that_is_left_out_is_named():
     assert "60 classes are more than the 40" in Path("out/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
+@pytest.mark.draws_figures
 def test_other_scripts_letters_print_or_give_one_warning():
     make_run("run", {("Модель", 1): calibrated, ("模型\U00010b40", 1): sharpened}, [("clean", 0), ("fog", 1)])
     said = robustmed("report", "run", "--out", "out").stderr
@@ -236,6 +249,8 @@ def test_other_scripts_letters_print_or_give_one_warning():
     assert "Warning" not in robustmed("report", "run", *names, "--out", "out").stderr
 
 
+@pytest.mark.slow
+@pytest.mark.draws_figures
 def test_the_clinical_tables_fit_a_column_and_each_figure_is_drawn():
     for name, first_id in (("home", 0), ("away_1", 5000)):
         table = patients(0, first_id=first_id)

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import (
+    ROOT,
     TINY_STUDY,
     advice,
     calibrated,
@@ -24,9 +25,12 @@ from helpers import (
 
 import robustbench_med as rm
 from robustbench_med.analysis import analysis as analysing
-from robustbench_med.analysis import rankings as findings
+from robustbench_med.analysis import rankings
+from robustbench_med.analysis.analysis import Analysis
+from robustbench_med.analysis.rows import result_rows
 from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.core.conditions import CLEAN
+from robustbench_med.reports.console.results import print_results
 from robustbench_med.views.options import Views
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
@@ -202,7 +206,7 @@ def test_many_methods_get_the_leads_of_all_pairs_from_far_fewer_tests(monkeypatc
     assert len(leads(every)) > 2
     for scope in (CLEAN, *few.means):
         for metric in ("nll", "ece", "kappa"):
-            first, second = (findings.winner(each, scope, metric) for each in (few, every))
+            first, second = (rankings.winner(each, scope, metric) for each in (few, every))
             assert (first.estimate.mean, bool(first.not_beaten)) == (
                 second.estimate.mean,
                 bool(second.not_beaten),
@@ -229,3 +233,37 @@ def test_compare_opens_with_one_short_table(run):
     in_full = robustmed("compare", run, "--all").stdout
     assert in_full.startswith(printed.partition("For each pair")[0])
     assert in_full.count("p (Holm)") == 18
+
+
+def test_a_mean_of_format_1_gets_its_true_name_and_the_overall_mean_is_added():
+    path = ROOT / "tests/fixtures/release-b0f2dfa/analysis.json"
+    ((method, saved),) = json.loads(path.read_bytes())["method_means"].items()
+    analysis = Analysis.load(path)
+    assert [mean.name for mean in analysis.means] == ["mean", "imagenet-c/mean", "dermamnist/mean"]
+    overall, imagenet_c, medmnist_c = (analysis.estimate(method, mean, "ece").mean for mean in analysis.means)
+    assert imagenet_c == saved["mean"]["estimates"]["ece"]["mean"]
+    assert overall == pytest.approx((imagenet_c + medmnist_c) / 2)
+
+
+def test_a_results_csv_without_the_later_columns_gives_no_warning_of_pandas():
+    said = robustmed("report", ROOT / "tests/fixtures/release-b0f2dfa/results.csv", "--out", "out").stderr
+    assert "DataFrame" not in said
+
+
+@pytest.mark.parametrize(
+    ("name", "title"),
+    [
+        ("net", "net (seed 1) [adapted]"),
+        ("net-adapted", "net-adapted (seed 1)"),
+        ("adapt=bn", "adapt=bn (seed 1)"),
+    ],
+)
+def test_the_console_marks_an_adapted_model_once_as_reports_do(report, capsys, name, title):
+    found = Analysis.load(report / "analysis.json").results
+    print_results([result_rows(found)[0] | {"model": name, "adapted": True}], found, as_json=False)
+    assert capsys.readouterr().out.splitlines()[0] == title
+
+
+def test_the_page_explains_a_metric_as_its_own_task_defines_it():
+    page = rm.report(ROOT / "tests/fixtures/release-b0f2dfa/multi-label", "report")
+    assert "findings" in page_data(page.parent)["metrics"]["auroc"]["meaning"]

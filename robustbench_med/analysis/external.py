@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from robustbench_med.analysis.over_seeds import Estimate, over_seeds
+from robustbench_med.analysis.over_seeds import Estimate, cell_estimates
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.subgroups import Gap
 from robustbench_med.core.caveats import caveat, collected_caveats
@@ -37,8 +37,10 @@ def by_test_set(runs: Sequence[Run]) -> list[list[Run]]:
     """The runs of each test set. Those of one dataset stay together, however else they differ."""
     sets: list[list[Run]] = []
     for run in runs:
-        if same := next((each for each in sets if _are_of_one_dataset(each[0], run)), None):
-            same.append(run)
+        for test_set in sets:
+            if _are_of_one_dataset(test_set[0], run):
+                test_set.append(run)
+                break
         else:
             sets.append([run])
     return sets
@@ -62,65 +64,75 @@ def name_of(runs: Sequence[Run]) -> str:
 
 
 def external_of(name: str, other: Results, first: Results) -> External:
-    """The figures of those of the first test set's methods that the other has too."""
-    with collected_caveats() as of_matching:
-        pairs = {method: _counterpart(method, first, other) for method in first.methods}
-    if not any(pairs.values()):
+    """The first test set's methods on another test set, with the gaps between the two.
+
+    Args:
+        name: what the other test set is called.
+        other: the results on it. A method that the first test set lacks is left out, with a warning.
+        first: the results on the first test set.
+    """
+    with collected_caveats() as matching_caveats:
+        counterparts = {method: _counterpart(method, first, other) for method in first.methods}
+    if not any(counterparts.values()):
         raise InputError(
             f"The runs are of different test sets, and those on {name} ({listing(other.methods, 4)}) have "
-            f"no method "
-            f"of the first ({listing(first.methods, 4)}). Evaluate the same models on both, under the same "
-            f"--name."
+            f"no method of the first ({listing(first.methods, 4)}). Evaluate the same models on both, under "
+            "the same --name."
         )
-    if strangers := [method for method in other.methods if method not in pairs.values()]:
+    strangers = [method for method in other.methods if method not in counterparts.values()]
+    if strangers:
         warn(f"{listing(strangers)} of {name} is left out, since the first test set has no such method.")
     cells = {
-        method: {
-            each: _cell(other, theirs, first, method, each)
-            for each in other.conditions
-            if other.cells(theirs, each)
-        }
-        for method, theirs in pairs.items()
-        if theirs
+        method: _cells(first, method, other, counterpart)
+        for method, counterpart in counterparts.items()
+        if counterpart
     }
-    absent = tuple(each for each, groups in other.basis.groups_by_class.items() if not groups)
-    caveats = (
-        [f"{name} has no image of {listing(absent)}, so means over classes are over fewer."] if absent else []
+    absent, caveats = tuple(other.basis.absent_classes), []
+    if absent:
+        caveats.append(f"{name} has no image of {listing(absent)}, so means over classes are over fewer.")
+    said_of_first = (*first.reading_notes, *first.input_caveats)
+    said_of_other = (*other.reading_notes, *other.input_caveats)
+    caveats += [f"{name}: {sentence}" for sentence in said_of_other if sentence not in said_of_first]
+    return External(
+        name=name, n=other.basis.n, absent=absent, cells=cells, caveats=(*caveats, *matching_caveats)
     )
-    said_of_first = (*first.caveats, *first.input_caveats)
-    caveats += [
-        f"{name}: {own}" for own in (*other.caveats, *other.input_caveats) if own not in said_of_first
-    ]
-    caveats += of_matching
-    return External(name=name, n=other.basis.n, absent=absent, cells=cells, caveats=tuple(caveats))
 
 
 def _counterpart(method: str, first: Results, other: Results) -> str | None:
-    """The other's method with the same weights or, where any are not known, with the same name."""
-    ours = {model.weights for model in first.methods[method]}
-    weighed = {name: {model.weights for model in models} for name, models in other.methods.items()}
-    if None not in ours and (same := [name for name, theirs in weighed.items() if theirs == ours]):
-        return method if method in same else same[0]
-    if method in weighed and None not in (*ours, *weighed[method]):
-        caveat(
-            f"The models called {method} differ between the test sets, in their weights, seeds or options."
+    """The other test set's method with the same weights or, failing that, with the same name."""
+    weights = {model.weights for model in first.methods[method]}
+    candidates = {name: {model.weights for model in models} for name, models in other.methods.items()}
+    same_weights = [name for name in candidates if candidates[name] == weights]
+    if same_weights and None not in weights:
+        return method if method in same_weights else same_weights[0]
+    if method in candidates:
+        if None not in weights | candidates[method]:
+            caveat(
+                f"The models called {method} differ between the test sets, in their weights, seeds or "
+                "options."
+            )
+        return method
+    if len(first.methods) == len(candidates) == 1:
+        (only,) = candidates
+        if None in weights | candidates[only]:
+            caveat(f"'{only}' on the other test set is taken for the same model as '{method}'.")
+            return only
+    return None
+
+
+def _cells(first: Results, method: str, other: Results, counterpart: str) -> dict[Condition, ExternalCell]:
+    cells = {}
+    for condition in other.conditions:
+        seeds = other.cells(counterpart, condition)
+        if not seeds:
+            continue
+        on_other = cell_estimates(seeds, other.metrics)
+        on_first = cell_estimates(first.cells(method, condition), first.metrics)
+        gaps = {
+            key: Gap.between(on_other.get(key), on_first.get(key), metric)
+            for key, metric in first.metrics.items()
+        }
+        cells[condition] = ExternalCell(
+            estimates=on_other, gaps={key: gap for key, gap in gaps.items() if gap}
         )
-    if (
-        method not in weighed
-        and len(first.methods) == len(weighed) == 1
-        and None in ours.union(*weighed.values())
-    ):
-        caveat(f"'{next(iter(weighed))}' on the other test set is taken for the same model as '{method}'.")
-        return next(iter(weighed))
-    return method if method in weighed else None
-
-
-def _cell(other: Results, theirs: str, first: Results, method: str, condition: Condition) -> ExternalCell:
-    own, before = (
-        over_seeds(cells, side.metrics, seen=any(cell.seen for cell in cells))
-        if (cells := side.cells(name, condition))
-        else {}
-        for side, name in ((other, theirs), (first, method))
-    )
-    gaps = {key: Gap.between(own.get(key), before.get(key), each) for key, each in first.metrics.items()}
-    return ExternalCell(estimates=own, gaps={key: gap for key, gap in gaps.items() if gap})
+    return cells

@@ -6,46 +6,43 @@ import pandas as pd
 
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.external import ExternalCell
-from robustbench_med.analysis.rows import Row
+from robustbench_med.analysis.rows import Row, gap_columns
 from robustbench_med.analysis.subgroups import SubgroupCell
-from robustbench_med.core.conditions import Condition
 from robustbench_med.core.tables import csv_bytes
 
 
 def gap_tables(analysis: Analysis) -> dict[str, bytes]:
     """The content of each of the two files that the analysis can fill."""
-    subgroups = [
-        row | {"worst": row["metric"] in cell.worst_in, "too_small": cell.too_small}
-        for method, conditions in analysis.subgroups.items()
-        for condition, cells in conditions.items()
-        for name, cell in cells.items()
-        for row in _rows(
-            analysis, method, condition, {"subgroup": name, "n": analysis.subgroup_sizes[name]}, cell
-        )
-    ]
-    external = [
-        row
-        for other in analysis.external
-        for method, conditions in other.cells.items()
-        for condition, cell in conditions.items()
-        for row in _rows(analysis, method, condition, {"test_set": other.name, "n": other.n}, cell)
-    ]
-    files = {"subgroups.csv": subgroups, "external.csv": external}
+    files = {"subgroups.csv": list(_subgroup_rows(analysis)), "external.csv": list(_external_rows(analysis))}
     return {name: csv_bytes(pd.DataFrame(rows)) for name, rows in files.items() if rows}
 
 
-def _rows(
-    analysis: Analysis, method: str, condition: Condition, images: Row, cell: SubgroupCell | ExternalCell
-) -> Iterator[Row]:
-    for key in analysis.results.metrics:
-        found, gap = cell.estimates.get(key), cell.gaps.get(key)
-        row = {
-            "method": method,
-            **condition._asdict(),
-            **images,
-            "metric": key,
-            "value": found and found.mean,
-        }
-        row |= zip(("low", "high"), (found and found.interval) or (None, None), strict=True)
-        row["gap"] = gap and gap.difference
-        yield row | dict(zip(("gap_low", "gap_high"), (gap and gap.interval) or (None, None), strict=True))
+def _subgroup_rows(analysis: Analysis) -> Iterator[Row]:
+    for method, by_condition in analysis.subgroups.items():
+        for condition, cells in by_condition.items():
+            for name, cell in cells.items():
+                about = {
+                    "method": method,
+                    **condition._asdict(),
+                    "subgroup": name,
+                    "n": analysis.subgroup_sizes[name],
+                }
+                for key in analysis.results.metrics:
+                    marks = {"worst": key in cell.worst_in, "too_small": cell.too_small}
+                    yield about | _figure_and_gap(cell, key) | marks
+
+
+def _external_rows(analysis: Analysis) -> Iterator[Row]:
+    for other in analysis.external:
+        for method, cells in other.cells.items():
+            for condition, cell in cells.items():
+                about = {"method": method, **condition._asdict(), "test_set": other.name, "n": other.n}
+                for key in analysis.results.metrics:
+                    yield about | _figure_and_gap(cell, key)
+
+
+def _figure_and_gap(cell: SubgroupCell | ExternalCell, key: str) -> Row:
+    estimate = cell.estimates.get(key)
+    low, high = estimate.interval if estimate and estimate.interval else (None, None)
+    figure = {"metric": key, "value": estimate.mean if estimate else None, "low": low, "high": high}
+    return figure | gap_columns("gap", cell.gaps.get(key))

@@ -32,63 +32,93 @@ class Mean(Record):
 
     @property
     def by_corruption(self) -> dict[str, list[Condition]]:
-        corruptions = dict.fromkeys(condition.corruption for condition in self.conditions)
-        return {name: [own for own in self.conditions if own.corruption == name] for name in corruptions}
+        """The severities of each corruption."""
+        severities: dict[str, list[Condition]] = {}
+        for condition in self.conditions:
+            severities.setdefault(condition.corruption, []).append(condition)
+        return severities
 
     def of(self, model: ModelResults) -> Figures:
         """A model's mean of each metric. It is undefined if any figure that goes into it is."""
-        groups = self.by_corruption.values()
-        mean = _averaged([_averaged([model.cells[each] for each in group]) for group in groups])
+        of_corruptions = [
+            _averaged([model.cells[condition] for condition in severities])
+            for severities in self.by_corruption.values()
+        ]
+        mean = _averaged(of_corruptions)
         return mean.model_copy(update={"intervals": intervals_of(mean.resamples)})
 
     def seen_by(self, model: ModelResults) -> bool:
         """Whether the model met any of these corruptions in training or calibration."""
-        return any(model.cells[each].seen for each in self.conditions)
+        return any(model.cells[condition].seen for condition in self.conditions)
+
+
+Scope = Condition | Mean  # what a figure is of: one condition, or a mean over several
+
+
+def conditions_in(scope: Scope) -> tuple[Condition, ...]:
+    return scope.conditions if isinstance(scope, Mean) else (scope,)
+
+
+def tested_scope(scope: Scope) -> Scope:
+    """The scope whose paired tests stand for this one. A mean of one condition has none of its own."""
+    conditions = conditions_in(scope)
+    return conditions[0] if len(conditions) == 1 else scope
 
 
 def benchmark_of(condition: Condition) -> str:
-    """The MedMNIST-C dataset whose list has the corruption, else `IMAGENET_C`, else `OTHERS`."""
+    """The MedMNIST-C dataset whose list has the corruption, else `IMAGENET_C`, else `OTHERS`.
+
+    Example:
+        >>> [benchmark_of(Condition(name, 1)) for name in ("dermamnist/pixelate", "fog", "my_artefact")]
+        ['dermamnist', 'imagenet-c', 'other']
+    """
     is_published = condition.corruption in (*names.IMAGENET_C, *names.IMAGENET_C_EXTRA)
     return condition.benchmark or (IMAGENET_C if is_published else OTHERS)
-
-
-def without_overall(means: Sequence[Mean]) -> list[Mean]:
-    """The means that share no corruption with another benchmark's."""
-    return [mean for mean in means if mean.benchmark] or list(means)
 
 
 def benchmark_means(results: Results, among: Sequence[Condition] | None = None) -> list[Mean]:
     """The mean of all corruptions and, if a list of MedMNIST-C is among others, each benchmark's too.
 
-    Where a model has seen some of a mean's corruptions, the unseen and the seen also get their own.
+    Where a model has seen some of a mean's corruptions, the unseen and the seen also get a mean each.
+
+    Args:
+        among: the conditions that may go into a mean; all by default.
     """
-    shared = [each for each in _shared_corrupted(results, among) if not each.is_sweep]
-    seen = {name for name in {each.corruption for each in shared} if results.seen_by(name)}
-    parts = {shared[0].benchmark: shared} if shared else {}
+    shared = [condition for condition in _averageable(results, among) if not condition.is_sweep]
+    if not shared:
+        return []
+    by_benchmark = {shared[0].benchmark: shared}
     if len({condition.benchmark for condition in shared}) > 1:
-        parts = {"": shared}
+        by_benchmark = {"": shared}
         for condition in shared:
-            parts.setdefault(benchmark_of(condition), []).append(condition)
+            by_benchmark.setdefault(benchmark_of(condition), []).append(condition)
+    seen_corruptions = set(filter(results.seen_by, results.corruptions))
     means = []
-    for benchmark, own in parts.items():
-        kinds: dict[Kind, list[Condition]] = {"mean": own}
-        if met := [each for each in own if each.corruption in seen]:
-            kinds |= {"mean-unseen": [each for each in own if each not in met], "mean-seen": met}
-        means += [
-            Mean(conditions=tuple(each), benchmark=benchmark, kind=k) for k, each in kinds.items() if each
-        ]
+    for benchmark, conditions in by_benchmark.items():
+        seen = tuple(condition for condition in conditions if condition.corruption in seen_corruptions)
+        unseen = tuple(condition for condition in conditions if condition not in seen)
+        means.append(Mean(conditions=tuple(conditions), benchmark=benchmark))
+        if seen and unseen:
+            means.append(Mean(conditions=unseen, benchmark=benchmark, kind="mean-unseen"))
+        if seen:
+            means.append(Mean(conditions=seen, benchmark=benchmark, kind="mean-seen"))
     return means
 
 
 def sweep_means(results: Results, among: Sequence[Condition] | None = None) -> list[Mean]:
     """The mean over the Gaussian sweep's σ, if it was evaluated."""
-    sigmas = [each for each in _shared_corrupted(results, among) if each.is_sweep]
+    sigmas = [condition for condition in _averageable(results, among) if condition.is_sweep]
     return [Mean(conditions=tuple(sigmas), benchmark=SWEEP)] if sigmas else []
 
 
 def compared_means(results: Results, among: Sequence[Condition] | None = None) -> list[Mean]:
     """The benchmarks' means or, where only the Gaussian sweep was evaluated, the mean over its σ."""
     return benchmark_means(results, among) or sweep_means(results, among)
+
+
+def without_overall(means: Sequence[Mean]) -> list[Mean]:
+    """Each benchmark's means, without those over all benchmarks together, unless there are no others."""
+    return [mean for mean in means if mean.benchmark] or list(means)
 
 
 def kept_apart(means: Sequence[Mean]) -> list[Mean]:
@@ -99,29 +129,36 @@ def kept_apart(means: Sequence[Mean]) -> list[Mean]:
 
 def warn_of_unshared(results: Results, among: Sequence[Condition] | None = None) -> None:
     """Name the conditions that some model lacks, which no mean includes."""
-    gaps = [
-        f"{condition} (missing for {listing(dict.fromkeys(lacking), 3)})"
-        for condition in among or results.conditions
-        if (lacking := [model.method for model in results.models if condition not in model.cells])
-    ]
+    gaps = []
+    for condition in among or results.conditions:
+        lacking = [model.method for model in results.models if condition not in model.cells]
+        if lacking:
+            gaps.append(f"{condition} (missing for {listing(dict.fromkeys(lacking), 3)})")
     if gaps:
         warn(f"Left out of the means, as not evaluated with every model and seed: {listing(gaps, 5)}.")
 
 
 def mean_of_all(values: Iterable[float | None]) -> float | None:
-    """The mean; None if there are no values, or if any is None."""
+    """The mean; None if there are no values, or if any is None.
+
+    Example:
+        >>> mean_of_all([0.25, 0.75]), mean_of_all([0.25, None])
+        (0.5, None)
+    """
     given = list(values)
     known = [value for value in given if value is not None]
     return fmean(known) if known and len(known) == len(given) else None
 
 
-def _shared_corrupted(results: Results, among: Sequence[Condition] | None) -> list[Condition]:
-    shared = (
-        each
-        for each in results.shared_conditions
-        if not (each.is_clean or results.is_misaligned(each.corruption))
-    )
-    return [each for each in shared if among is None or each in among]
+def _averageable(results: Results, among: Sequence[Condition] | None) -> list[Condition]:
+    """The corrupted conditions that every model has, and that leave an image on its mask."""
+    return [
+        condition
+        for condition in results.shared_conditions
+        if not condition.is_clean
+        and not results.is_misaligned(condition.corruption)
+        and (among is None or condition in among)
+    ]
 
 
 def _averaged(parts: Sequence[Figures]) -> Figures:

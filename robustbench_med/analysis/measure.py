@@ -1,7 +1,6 @@
 """Scores the cells of runs. Every command's figures start here."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -35,7 +34,7 @@ from robustbench_med.tasks import task_named
 
 
 @dataclass
-class _Scored:
+class _ScoredModel:
     """A model's cells so far. They may come from several runs."""
 
     record: ModelRecord
@@ -58,77 +57,91 @@ def measure(
     runs, bins = comparable(runs), settled_bins(runs, bins)
     for run in runs:
         run.warn_if_unfinished()
-    if subgroups := next((run.subgroups for run in runs if run.subgroups), {}):
+    subgroups = next((run.subgroups for run in runs if run.subgroups), {})
+    if subgroups:
         runs = [run.in_memory() for run in runs]
     results = _measured(runs, bins, as_stored, names_are_methods)
-    parts, rests = {}, {}
+
+    def measured_on(ids: frozenset[str]) -> Results:
+        return _measured([run.on_images(ids) for run in runs], bins, as_stored, names_are_methods)
+
     everyone = frozenset[str]().union(*subgroups.values())
+    parts, rests = {}, {}
     with quietly():  # all was said of the whole
         for name, ids in subgroups.items():
-            parts[name] = _measured([run.on_images(ids) for run in runs], bins, as_stored, names_are_methods)
-            if others := everyone - ids:
-                rests[name] = _measured(
-                    [run.on_images(others) for run in runs], bins, as_stored, names_are_methods
-                )
+            parts[name] = measured_on(ids)
+            if ids != everyone:
+                rests[name] = measured_on(everyone - ids)
     return results.model_copy(update={"subgroups": parts, "rests": rests})
 
 
 def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods: bool) -> Results:
-    scored, stored = _score_models(runs, bins)
-    order = stored if as_stored else [*(slot for run in runs for slot in run.manifest.planned), *stored]
-    scored = _in_order(scored, order)
-    methods = [each.record.name for each in scored]
-    with collected_caveats() as of_seeds:
-        if not names_are_methods:
-            methods = method_names([each.record for each in scored], [each.run.path for each in scored])
-    methods = [marked_adapted(name, each.record.adapted) for name, each in zip(methods, scored, strict=True)]
-    found = {slot.condition for slot in stored}
-    conditions = in_reading_order([slot.condition for slot in order if slot.condition in found])
-    costs = _costs_by_weights([cost for run in runs for cost in run.costs], scored)
-    any_cell = next((cell for each in scored for cell in each.cells.values()), None)
+    """The results on all the runs' images, without any subgroups."""
+    models, stored_slots = _score_models(runs, bins)
+    planned_slots = [slot for run in runs for slot in run.manifest.planned]
+    order = stored_slots if as_stored else [*planned_slots, *stored_slots]
+    models = _in_order(models, order)
+    scored_conditions = {slot.condition for slot in stored_slots}
+    conditions = in_reading_order([slot.condition for slot in order if slot.condition in scored_conditions])
+
+    records = [model.record for model in models]
+    with collected_caveats() as seed_caveats:
+        if names_are_methods:
+            names = [record.name for record in records]
+        else:
+            names = method_names(records, [model.run.path for model in models])
+    methods = [marked_adapted(name, record.adapted) for name, record in zip(names, records, strict=True)]
+    notes = [text for run in runs for text in run.notes] + shared_encoder_notes(records, methods)
+
+    costs = _costs_by_weights([cost for run in runs for cost in run.costs], models)
+    any_cell = next((cell for model in models for cell in model.cells.values()), None)
     basis = _basis([run.manifest for run in runs], bins, any_cell.groups_by_class if any_cell else {})
-    task = task_named(runs[0].manifest.protocol.task)
-    notes = [text for run in runs for text in run.notes]
-    notes += shared_encoder_notes([each.record for each in scored], methods)
+    task = task_named(basis.task)
     return Results(
         basis=basis,
         metrics=dict(task.metrics(basis.classes)),
         headlines=task.headlines(basis.ordinal),
         conditions=tuple(conditions),
         models=tuple(
-            _model_results(each, method, conditions, costs.get(each.record.weights))
-            for each, method in zip(scored, methods, strict=True)
+            _model_results(model, method, conditions, costs.get(model.record.weights))
+            for model, method in zip(models, methods, strict=True)
         ),
         unfinished=tuple(slot for run in runs for slot in run.unfinished),
         runs=tuple(_provenance(run.manifest) for run in runs),
         views=tuple(runs[0].views),
         notes=tuple(dict.fromkeys(notes)),
-        input_caveats=(*_input_caveats(runs, scored, conditions), *of_seeds),
+        input_caveats=(*_input_caveats(runs, models, conditions), *seed_caveats),
     )
 
 
 def _input_caveats(
-    runs: Sequence[Run], scored: Sequence[_Scored], conditions: Sequence[Condition]
+    runs: Sequence[Run], models: Sequence[_ScoredModel], conditions: Sequence[Condition]
 ) -> tuple[str, ...]:
     """The caveats that the runs have stored or that views have raised, and those that their figures show."""
-    caveats = [sentence for model in scored for sentence in (*model.record.caveats, *model.found_caveats)]
+    caveats = [sentence for model in models for sentence in (*model.record.caveats, *model.found_caveats)]
     sizes = {run.manifest.protocol.size for run in runs}
     caveats += filter(None, (blur_caveat(conditions, size) for size in sizes if size))
     return tuple(dict.fromkeys(caveats))
 
 
 def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
-    """Every metric of a cell's task, with its resamples and interval."""
+    """Every metric of a cell's task, with its resamples and confidence interval.
+
+    Args:
+        cell: one model's predictions under one condition.
+        bins: of the calibration errors.
+        seen: whether the model met the cell's corruption in training or calibration.
+    """
     task = cell.task
     sample = task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, bins)
     computed, metrics = compute(sample, task.declared_metrics()), task.metrics(cell.classes)
-    values = {key: defined(each.values[0]) for key, each in computed.items()}
-    floors = {
-        each.floor_key: each.floor(sample) for each in metrics.values() if each.floor and each.floor_key
-    }
-    resamples = {key: each for key, each in computed.items() if metrics[key].has_interval}
+    values = {key: defined(resampled.values[0]) for key, resampled in computed.items()}
+    for metric in metrics.values():
+        if metric.floor and metric.floor_key:
+            values[metric.floor_key] = metric.floor(sample)
+    resamples = {key: resampled for key, resampled in computed.items() if metrics[key].has_interval}
     return CellResult(
-        values=values | floors,
+        values=values,
         intervals=intervals_of(resamples),
         resamples=resamples,
         collapse=task.collapse(sample),
@@ -160,53 +173,58 @@ def check_has_cells(results: Results) -> Results:
     return results
 
 
-def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_Scored], list[Slot]]:
+def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_ScoredModel], list[Slot]]:
     """Each model, and the slots as they came. Without known weights, a model belongs to its run alone."""
-    models: dict[tuple[str, int | None, str], _Scored] = {}
+    models: dict[tuple[str, int | None, str], _ScoredModel] = {}
     stored = []
     for run in runs:
         for cell in run.cells():
             record = run.model_of(cell.slot)
             key = (record.name, record.seed, record.weights or str(run.path))
             if key not in models:
-                models[key] = _Scored(record, run, record.seen_corruptions())
-            seen = is_seen(cell.slot.corruption, models[key].seen_corruptions)
-            result, earlier = measure_cell(cell, bins, seen=seen), models[key].cells.get(cell.slot.condition)
-            loss = cell.task.headlines(ordinal=False).loss
-            if earlier and not math.isclose(
-                earlier.values[loss] or 0, result.values[loss] or 0, rel_tol=0.01
-            ):
+                models[key] = _ScoredModel(record, run, record.seen_corruptions())
+            model, condition = models[key], cell.slot.condition
+            result = measure_cell(cell, bins, seen=is_seen(condition.corruption, model.seen_corruptions))
+            if condition in model.cells and not _have_same_loss(cell, result, model.cells[condition]):
                 raise InputError(
-                    f"{models[key].run.path} and {run.path} hold different predictions of {cell.slot}, "
+                    f"{model.run.path} and {run.path} hold different predictions of {cell.slot}, "
                     "though its weights and code are the same. Evaluate one of them under another --name."
                 )
-            models[key].cells[cell.slot.condition] = result
+            model.cells[condition] = result
             stored.append(cell.slot)
-            if cell.slot.condition.is_clean and not record.views:
-                with collected_caveats() as models[key].found_caveats:
+            if condition.is_clean and not record.views:
+                with collected_caveats() as model.found_caveats:
                     _warn_if_misnamed(cell, record)
     return list(models.values()), stored
 
 
+def _have_same_loss(cell: Cell, first: CellResult, second: CellResult) -> bool:
+    """Whether two results of a cell agree as far as two machines would."""
+    loss = cell.task.headlines(ordinal=False).loss
+    return math.isclose(first.values[loss] or 0, second.values[loss] or 0, rel_tol=0.01)
+
+
 def _warn_if_misnamed(cell: Cell, record: ModelRecord) -> None:
     sample = cell.task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, DEFAULT_BINS)
-    if not (renamed := cell.task.better_naming(sample)):
-        return
-    caveat(misnaming(record.name, renamed), "Check the labels, and the order of the outputs.")
+    renamed = cell.task.better_naming(sample)
+    if renamed:
+        caveat(misnaming(record.name, renamed), "Check the labels, and the order of the outputs.")
 
 
-def _in_order(scored: list[_Scored], slots: Sequence[Slot]) -> list[_Scored]:
+def _in_order(models: list[_ScoredModel], slots: Sequence[Slot]) -> list[_ScoredModel]:
     """The models of one name together, and otherwise as the slots name them."""
-    models = list(dict.fromkeys((slot.model, slot.seed) for slot in slots))
-    names = [name for name, _ in models]
-    return sorted(
-        scored,
-        key=lambda each: (names.index(each.record.name), models.index((each.record.name, each.record.seed))),
-    )
+    names_and_seeds = list(dict.fromkeys((slot.model, slot.seed) for slot in slots))
+    names = [name for name, _ in names_and_seeds]
+
+    def position(model: _ScoredModel) -> tuple[int, int]:
+        record = model.record
+        return names.index(record.name), names_and_seeds.index((record.name, record.seed))
+
+    return sorted(models, key=position)
 
 
 def _model_results(
-    scored: _Scored, method: str, conditions: Sequence[Condition], cost: Cost | None
+    scored: _ScoredModel, method: str, conditions: Sequence[Condition], cost: Cost | None
 ) -> ModelResults:
     record, header = scored.record, scored.record.header()
     description, assumed = record.description()
@@ -214,7 +232,7 @@ def _model_results(
         method=method,
         name=record.name,
         seed=record.seed,
-        cells={each: scored.cells[each] for each in conditions if each in scored.cells},
+        cells={condition: scored.cells[condition] for condition in conditions if condition in scored.cells},
         weights=record.weights,
         training=record.training(),
         identity=record.weights or digest(str(scored.run.path.resolve()), record.name, record.seed),
@@ -227,39 +245,46 @@ def _model_results(
         assumed=assumed,
         members=record.members,
         history=tuple(header.history) if header else (),
-        cost=ModelCost(setup=cost.setup, **cost.model_dump(include=set(ModelCost.model_fields)))
-        if cost
-        else None,
+        cost=_model_cost(cost) if cost else None,
     )
 
 
-def _costs_by_weights(costs: Sequence[Cost], scored: Sequence[_Scored]) -> dict[str | None, Cost]:
-    """Each model's cost in the newest setup that all profiled models share or, failing one, in its newest."""
-    held = {each.record.weights for each in scored} - {None}
-    by_setup: dict[str, dict[str | None, Cost]] = defaultdict(dict)
-    newest = {}
-    for cost in (each for each in costs if each.weights in held):
-        newest[cost.weights] = cost
-        by_setup[cost.setup] = by_setup.pop(cost.setup, {}) | {cost.weights: cost}
-    return next((each for each in reversed(by_setup.values()) if len(each) == len(newest)), newest)
+def _model_cost(cost: Cost) -> ModelCost:
+    return ModelCost(setup=cost.setup, **cost.model_dump(include=set(ModelCost.model_fields)))
+
+
+def _costs_by_weights(costs: Sequence[Cost], models: Sequence[_ScoredModel]) -> dict[str | None, Cost]:
+    """Each model's cost in the newest setup that all profiled models share or, failing one, in its newest.
+
+    Args:
+        costs: oldest first.
+    """
+    known_weights = {model.record.weights for model in models} - {None}
+    costs = [cost for cost in costs if cost.weights in known_weights]
+    newest = {cost.weights: cost for cost in costs}
+    for setup in dict.fromkeys(cost.setup for cost in reversed(costs)):
+        in_setup = {cost.weights: cost for cost in costs if cost.setup == setup}
+        if len(in_setup) == len(newest):
+            return in_setup
+    return newest
 
 
 def _basis(manifests: Sequence[Manifest], bins: int, groups_by_class: dict[str, int]) -> Basis:
     """Of runs that are comparable, so the first that knows its data speaks for all."""
-    manifest = next((each for each in manifests if each.dataset), manifests[0])
+    manifest = next((manifest for manifest in manifests if manifest.dataset), manifests[0])
     protocol, data = manifest.protocol, manifest.dataset
-    official, _, size = (data.official or "" if data else "").partition("_")
-    whole = (size, protocol.size, protocol.split, protocol.limit) == ("224", 224, "test", None)
+    official, _, size = (data.official or "" if data else "").partition("_")  # as in dermamnist_224
+    is_whole_test_set = (size, protocol.size, protocol.split, protocol.limit) == ("224", 224, "test", None)
     return Basis(
         n=protocol.n,
         classes=protocol.classes,
-        ordinal=any(each.protocol.ordinal for each in manifests),
+        ordinal=any(manifest.protocol.ordinal for manifest in manifests),
         bins=bins,
         task=protocol.task,
         dataset=data.name if data else "",
         split=protocol.split or "",
         split_by=data.spec.split_by if data else "",
-        official=official if whole else "",
+        official=official if is_whole_test_set else "",
         groups_by_class=groups_by_class,
     )
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,108 +14,119 @@ from robustbench_med.core.storage import digest
 from robustbench_med.formats.run import ModelRecord
 
 
+@dataclass(frozen=True, eq=False)
+class _Model:
+    record: ModelRecord
+    origin: Path  # its run
+    stem: str  # its name without its seed
+
+
 def method_names(records: Sequence[ModelRecord], origins: Sequence[Path]) -> list[str]:
-    """Each model's method. `origins` are the runs that the models come from.
+    """The name of each model's method.
 
-    Models with the same settings, or failing those the same name, and different seeds are one method.
+    Models with different seeds and the same settings, or failing those the same name, are one method.
+    Methods that would have the same name are told apart by their run's folder, and then by a number.
+
+    Args:
+        records: the models.
+        origins: for each model, the run that it comes from.
     """
-    seeds_of = Counter(name for name, _ in {(record.name, record.seed) for record in records})
-    stems = [record.name if seeds_of[record.name] > 1 else _without_seed(record) for record in records]
-    methods = _members_of_methods(records, stems, origins)
-    labels = [_label([records[i] for i in members], {stems[i] for i in members}) for members in methods]
-    _warn_of_split_seeds(records, stems)
-    names, used = [""] * len(records), Counter[str]()
-    for label, members in zip(labels, methods, strict=True):
-        name = label if labels.count(label) == 1 else f"{label} ({origins[members[0]].resolve().name})"
-        used[name] += 1
-        places = dict.fromkeys(origins[index] for index in members)
-        if len(places) > 1 and not records[members[0]].settings():
-            warn(f"The models '{name}' of {listing(places)} are taken as seeds of one method, by name.")
-        elif len({stems[index] for index in members}) > 1:
-            models = listing(records[index].name for index in members)
-            note(f"{models} differ only in their seed, so they are one method, '{name}'.")
-        _warn_of_twins(name, [records[index] for index in members])
-        for index in members:
-            names[index] = name if used[name] == 1 else f"{name} {used[name]}"
-    return names
-
-
-def _how_run(record: ModelRecord) -> dict[str, Any]:
-    """What sets a foreign model's predictions apart from those of the same weights, run otherwise."""
-    return {
-        key: each for key, each in record.description()[0].items() if key not in ("transform", "computes_on")
-    }
-
-
-def _warn_of_split_seeds(records: Sequence[ModelRecord], stems: Sequence[str]) -> None:
-    """Warn of models that look like seeds of one method and are not, as after an edit between two seeds."""
-    for stem in dict.fromkeys(stems):
-        own = [record for record, each in zip(records, stems, strict=True) if each == stem]
-        facts = [record.settings() or _how_run(record) for record in own]
-        keys = [
-            key
-            for key in dict.fromkeys(k for each in facts for k in each)
-            if len({str(each.get(key)) for each in facts}) > 1
-        ]
-        if keys and all(facts) and len({record.seed for record in own}) == len(own):
-            warn(
-                f"The seeds {listing(record.seed for record in own)} of '{stem}' differ in "
-                f"{listing(keys, 4)}, so they are not one method. If some were made before an edit, make "
-                "those again."
-            )
-
-
-def _warn_of_twins(method: str, records: Sequence[ModelRecord]) -> None:
-    known = [record.fingerprint for record in records if record.fingerprint]
-    if len(set(known)) < len(known):
-        caveat(f"Some seeds of '{method}' are the same model, so its variation over seeds is too small.")
+    seeds_by_name = Counter(name for name, _ in {(record.name, record.seed) for record in records})
+    models = [
+        _Model(record, origin, record.name if seeds_by_name[record.name] > 1 else _without_seed(record))
+        for record, origin in zip(records, origins, strict=True)
+    ]
+    methods = _grouped_into_methods(models)
+    labels = [_label(seeds) for seeds in methods]
+    _warn_of_split_seeds(models)
+    names, uses = {}, Counter[str]()
+    for label, seeds in zip(labels, methods, strict=True):
+        name = label if labels.count(label) == 1 else f"{label} ({seeds[0].origin.resolve().name})"
+        _explain_grouping(name, seeds)
+        uses[name] += 1
+        for model in seeds:
+            names[model] = name if uses[name] == 1 else f"{name} {uses[name]}"
+    return [names[model] for model in models]
 
 
 def shared_encoder_notes(records: Sequence[ModelRecord], methods: Sequence[str]) -> list[str]:
     """Warn of methods whose seeds are heads on one encoder, and give the sentence for their figures."""
-    encoders = Counter(
-        (method, header.initial_encoder_digest)
-        for record, method in zip(records, methods, strict=True)
-        if (header := record.header()) and header.initial_encoder_digest
-    )
-    if not (sharing := list(dict.fromkeys(method for (method, _), count in encoders.items() if count > 1))):
+    heads = Counter[tuple[str, str]]()
+    for record, method in zip(records, methods, strict=True):
+        header = record.header()
+        if header and header.initial_encoder_digest:
+            heads[method, header.initial_encoder_digest] += 1
+    sharing = list(dict.fromkeys(method for (method, _), count in heads.items() if count > 1))
+    if not sharing:
         return []
     whose = "The seeds" if set(sharing) == set(methods) else f"Seeds of {listing(sharing, 20)}"
-    warn(
-        sentence := f"{whose} share an encoder, so they vary the heads alone, and whole trainings vary more."
-    )
+    sentence = f"{whose} share an encoder, so they vary the heads alone, and whole trainings vary more."
+    warn(sentence)
     return [sentence]
 
 
-def _members_of_methods(
-    records: Sequence[ModelRecord], stems: Sequence[str], origins: Sequence[Path]
-) -> list[list[int]]:
-    """Where models of one kind share a seed, their names tell them apart or, failing those, their runs."""
-    kinds = [
-        digest(record.settings() or [stem, _how_run(record)])
-        for record, stem in zip(records, stems, strict=True)
-    ]
-    seeds = [record.seed for record in records]
-    by_name = {key[0] for key, count in Counter(zip(kinds, seeds, strict=True)).items() if count > 1}
-    by_run = {key[:2] for key, count in Counter(zip(kinds, stems, seeds, strict=True)).items() if count > 1}
+def _grouped_into_methods(models: Sequence[_Model]) -> list[list[_Model]]:
+    """The models of each kind. Two of a kind with one seed are parted by name, or else by run."""
+    kinds = {
+        model: digest(model.record.settings() or [model.stem, _how_run(model.record)]) for model in models
+    }
+    with_seed = Counter((kinds[model], model.record.seed) for model in models)
+    with_name_and_seed = Counter((kinds[model], model.stem, model.record.seed) for model in models)
+    parted_by_name = {kind for (kind, _), count in with_seed.items() if count > 1}
+    parted_by_run = {(kind, stem) for (kind, stem, _), count in with_name_and_seed.items() if count > 1}
     methods = defaultdict(list)
-    for index, (kind, stem, origin) in enumerate(zip(kinds, stems, origins, strict=True)):
-        methods[kind, stem if kind in by_name else None, origin if (kind, stem) in by_run else None].append(
-            index
-        )
+    for model, kind in kinds.items():
+        stem = model.stem if kind in parted_by_name else None
+        origin = model.origin if (kind, model.stem) in parted_by_run else None
+        methods[kind, stem, origin].append(model)
     return list(methods.values())
 
 
-def _label(records: Sequence[ModelRecord], stems: set[str]) -> str:
+def _how_run(record: ModelRecord) -> dict[str, Any]:
+    """What sets a foreign model's predictions apart from those of the same weights, run otherwise."""
+    description, _ = record.description()
+    return {key: value for key, value in description.items() if key not in ("transform", "computes_on")}
+
+
+def _label(seeds: Sequence[_Model]) -> str:
     """The name that a method's models share but for their seeds or, failing that, their recipe's."""
-    first = records[0]
-    if len(records) == 1:
+    first, stems = seeds[0].record, {model.stem for model in seeds}
+    if len(seeds) == 1:
         return first.name
     if len(stems) == 1 and "" not in stems:
-        return next(iter(stems))
-    return "+".join([header.method, *first.views]) if (header := first.header()) else first.name
+        return stems.pop()
+    header = first.header()
+    return "+".join([header.method, *first.views]) if header else first.name
 
 
 def _without_seed(record: ModelRecord) -> str:
     """The name without its seed: `simplex` for `simplex-seed42` or `simplex_42`."""
     return re.sub(rf"([-_. /]s?|[-_. ]?seed[-_=]?|^){record.seed}(?!\d)", "", record.name).strip("-_/")
+
+
+def _explain_grouping(method: str, seeds: Sequence[_Model]) -> None:
+    """Say why these models are taken for one method where that is not plain, and if some are the same."""
+    origins = dict.fromkeys(model.origin for model in seeds)
+    if len(origins) > 1 and not seeds[0].record.settings():
+        warn(f"The models '{method}' of {listing(origins)} are taken as seeds of one method, by name.")
+    elif len({model.stem for model in seeds}) > 1:
+        names = listing(model.record.name for model in seeds)
+        note(f"{names} differ only in their seed, so they are one method, '{method}'.")
+    fingerprints = [model.record.fingerprint for model in seeds if model.record.fingerprint]
+    if len(set(fingerprints)) < len(fingerprints):
+        caveat(f"Some seeds of '{method}' are the same model, so its variation over seeds is too small.")
+
+
+def _warn_of_split_seeds(models: Sequence[_Model]) -> None:
+    """Warn of models that look like seeds of one method and are not, as after an edit between two seeds."""
+    for stem in dict.fromkeys(model.stem for model in models):
+        records = [model.record for model in models if model.stem == stem]
+        seeds = [record.seed for record in records]
+        all_settings = [record.settings() or _how_run(record) for record in records]
+        keys = dict.fromkeys(key for settings in all_settings for key in settings)
+        differing = [key for key in keys if len({str(settings.get(key)) for settings in all_settings}) > 1]
+        if differing and all(all_settings) and len(set(seeds)) == len(seeds):
+            warn(
+                f"The seeds {listing(seeds)} of '{stem}' differ in {listing(differing, 4)}, so they are not "
+                "one method. If some were made before an edit, make those again."
+            )

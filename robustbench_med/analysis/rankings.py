@@ -1,15 +1,37 @@
-"""What a reader wants first: which method is best, whether its lead is real, and where each breaks."""
+"""Which method is best, and whether its lead is significant.
 
-import math
+A method that has collapsed is never ranked: always saying the commonest class, at its rate, has an ECE of 0.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from typing import Literal
 
 from robustbench_med.analysis.analysis import Analysis
-from robustbench_med.analysis.comparisons import Comparison
-from robustbench_med.analysis.means import Mean
+from robustbench_med.analysis.comparisons import scope_key
+from robustbench_med.analysis.marks import Marks
+from robustbench_med.analysis.means import Mean, Scope, tested_scope
 from robustbench_med.analysis.over_seeds import Estimate
-from robustbench_med.core.conditions import CLEAN, Condition
-from robustbench_med.stats.intervals import NEGLIGIBLE
+from robustbench_med.core.conditions import Condition
+
+Rank = Literal["best", "second"]
+
+
+def ranking(analysis: Analysis, scope: Scope, key: str, without: str | None = None) -> list[str]:
+    """The methods that have a value of a metric, the best first.
+
+    Args:
+        key: the metric's key.
+        without: a method to leave out.
+    """
+    if key in analysis.results.unranked:
+        return []
+    badness = {}
+    for method in analysis.methods:
+        estimate = analysis.estimate(method, scope, key)
+        if estimate and method != without and not analysis.has_collapsed(method, scope):
+            badness[method] = analysis.results.metrics[key].badness(estimate.mean)
+    return sorted(badness, key=badness.__getitem__)
 
 
 @dataclass(frozen=True)
@@ -18,113 +40,104 @@ class Winner:
 
     method: str
     estimate: Estimate
-    rivals: int
+    rivals: int  # how many other methods are ranked
     not_beaten: list[str] | None  # the rivals that it is not significantly ahead of; None if not tested
 
-
-@dataclass(frozen=True)
-class Weakness:
-    """Where one method fails."""
-
-    tested: bool  # under any corruption
-    breaks: list[Condition] | None  # None if it has no clean result above chance
-    collapses: list[Condition]
-    worst_calibrated: tuple[Condition, float] | None
+    @property
+    def leads(self) -> bool:
+        """Whether it is significantly ahead of all its rivals."""
+        return self.estimate.leads if self.not_beaten is None else not self.not_beaten
 
 
-def comparisons_under(analysis: Analysis, under: Condition | Mean) -> list[Comparison]:
-    """The comparisons of a condition or a mean. A mean of one condition is that condition."""
-    if isinstance(under, Mean) and len(under.conditions) > 1:
-        return [each for each in analysis.comparisons if each.mean == under.name]
-    condition = under.conditions[0] if isinstance(under, Mean) else under
-    return [each for each in analysis.comparisons if each.condition == condition]
-
-
-def ranking(
-    analysis: Analysis, under: Condition | Mean, metric: str, without: str | None = None
-) -> list[str]:
-    """The methods that have a value under a condition or in a mean, the best first.
-
-    One that has collapsed is left out: always saying the commonest class, at its rate, has an ECE of 0.
-    """
-    if metric in analysis.results.unranked:
-        return []
-    field = {
-        method: analysis.results.metrics[metric].badness(found.mean)
-        for method in analysis.methods
-        if method != without
-        if (found := analysis.estimate(method, under, metric)) and not analysis.has_collapsed(method, under)
-    }
-    return sorted(field, key=field.__getitem__)
-
-
-def winner(analysis: Analysis, under: Condition | Mean, metric: str) -> Winner | None:
-    """The first of the `ranking`, and how its tests came out."""
-    if isinstance(under, Mean) and len(under.conditions) == 1:
-        under = under.conditions[0]
-    if not (field := ranking(analysis, under, metric)):
+def winner(analysis: Analysis, scope: Scope, key: str) -> Winner | None:
+    """The first of the `ranking`, and how its tests came out; None if no method is ranked."""
+    scope = tested_scope(scope)
+    ranked = ranking(analysis, scope, key)
+    if not ranked:
         return None
-    best, estimate = field[0], analysis.estimate(field[0], under, metric)
+    best, *rivals = ranked
+    estimate = analysis.estimate(best, scope, key)
     assert estimate is not None
-    outcomes = {
-        rival: each.better
-        for each in comparisons_under(analysis, under)
-        if each.metric == metric and best in (each.method, each.against)
-        if (rival := each.against if each.method == best else each.method) in field
-    }
-    not_beaten = [rival for rival, better in outcomes.items() if better != best]
-    is_settled = bool(not_beaten) or len(outcomes) == len(field) - 1
-    return Winner(best, estimate, len(field) - 1, not_beaten if is_settled else None)
-
-
-def weakness(analysis: Analysis, method: str) -> Weakness:
-    """A method breaks at a corruption's first severity where its agreement is under half of its clean one."""
-    headlines, cells = analysis.results.headlines, analysis.method_cells[method]
-    agreement, errors = (
-        {condition: cell.estimates[key].mean for condition, cell in cells.items() if key in cell.estimates}
-        for key in (headlines.agreement, headlines.calibration)
-    )
-    broken: dict[str, Condition] = {}
-    agreement = {condition: value - headlines.chance for condition, value in agreement.items()}
-    clean = agreement.get(CLEAN, 0)
-    for condition, value in agreement.items():
-        if value < clean / 2:
-            broken.setdefault(condition.corruption, condition)
-    return Weakness(
-        tested=any(not condition.is_clean for condition in cells),
-        breaks=list(broken.values()) if clean > 0 else None,
-        collapses=[condition for condition, cell in cells.items() if cell.collapsed],
-        worst_calibrated=max(errors.items(), key=lambda item: item[1], default=None),
-    )
+    is_beaten = {}
+    for comparison in analysis.comparisons:
+        if comparison.metric == key and comparison.scope_key == scope_key(scope):
+            rival = comparison.rival_of(best)
+            if rival is not None and rival in rivals:
+                is_beaten[rival] = comparison.better == best
+    not_beaten = [rival for rival, beaten in is_beaten.items() if not beaten]
+    is_settled = bool(not_beaten) or len(is_beaten) == len(rivals)
+    return Winner(best, estimate, len(rivals), not_beaten if is_settled else None)
 
 
 @dataclass(frozen=True)
-class Holding:
-    """How far into each corruption a method's share stays near its clean one."""
+class Standing:
+    """A method's figure in a column of a table, with its rank and its marks."""
 
-    floor: float  # the highest multiple of 0.05 that is at least 0.05 below the clean value
-    up_to: list[Condition]  # of each corruption that it falls under later, the last severity before that
-    falls_at_once: list[Condition]  # the mildest severities, where it is below already
-    throughout: list[str]  # the corruptions that it never falls under
+    estimate: Estimate
+    rank: Rank | None
+    marks: Marks
 
 
-def holding(analysis: Analysis, method: str, key: str) -> Holding | None:
-    """By the values, not their bounds. None without a clean value that has room to fall."""
-    clean = analysis.estimate(method, CLEAN, key)
-    if clean is None or (floor := math.floor(20 * clean.mean - 1 + NEGLIGIBLE) / 20) <= 0:
-        return None
-    found = Holding(floor, [], [], [])
-    for name in analysis.results.corruptions:
-        tested = {
-            c: each.mean
-            for c in analysis.results.conditions_of(name)
-            if (each := analysis.estimate(method, c, key))
-        }
-        held = list(takewhile(lambda c: tested[c] >= floor - NEGLIGIBLE, tested))  # noqa: B023
-        if held and len(held) == len(tested):
-            found.throughout.append(name)
-        elif held:
-            found.up_to.append(held[-1])
-        elif tested:
-            found.falls_at_once.append(next(iter(tested)))
-    return found
+def standings(
+    estimates: Sequence[Estimate | None],
+    badness: Callable[[float], float],
+    collapsed: Sequence[bool] = (),
+    digits: int = 3,
+) -> list[Standing | None]:
+    """Rank a column of figures as they are printed, so that those that look equal are marked alike.
+
+    If all are equal, none is best. Where only two are ranked, none is second.
+
+    Args:
+        estimates: one for each method; None where it has no figure.
+        badness: of a value, a number that is the least for the best.
+        collapsed: for each method, whether it has collapsed; by default none has.
+        digits: how many decimals are printed.
+
+    Example:
+        >>> errors = [Estimate(mean=error) for error in (0.2, 0.1, 0.1004, 0.3)]
+        >>> [standing.rank for standing in standings(errors, badness=abs)]
+        ['second', 'best', 'best', None]
+    """
+
+    def printed_badness(estimate: Estimate) -> float:
+        return round(badness(round(estimate.mean, digits)), digits)
+
+    column = list(zip(estimates, collapsed or [False] * len(estimates), strict=True))
+    ranked = [printed_badness(estimate) for estimate, is_collapsed in column if estimate and not is_collapsed]
+    distinct = sorted(set(ranked))
+    ranks: dict[float, Rank] = {}
+    if len(distinct) > 1 or (distinct and any(collapsed)):
+        ranks[distinct[0]] = "best"
+    if len(distinct) > 1 and len(ranked) > 2:
+        ranks[distinct[1]] = "second"
+
+    def standing(estimate: Estimate, is_collapsed: bool) -> Standing:
+        if is_collapsed:
+            return Standing(estimate, None, Marks(collapsed=True, seen=estimate.seen))
+        marks = Marks(leads=estimate.leads and len(ranked) > 1, seen=estimate.seen)
+        return Standing(estimate, ranks.get(printed_badness(estimate)), marks)
+
+    return [standing(estimate, is_collapsed) if estimate else None for estimate, is_collapsed in column]
+
+
+def standings_in(analysis: Analysis, methods: Sequence[str], scope: Scope, key: str) -> list[Standing | None]:
+    """The standing of each of these methods in one metric."""
+    estimates = [analysis.estimate(method, scope, key) for method in methods]
+    collapsed = [analysis.has_collapsed(method, scope) for method in methods]
+    return standings(estimates, _badness(analysis, key), collapsed)
+
+
+def standings_over_severities(
+    analysis: Analysis, severities: Sequence[Condition], key: str
+) -> list[Standing | None]:
+    """The standing of every method in its mean over one corruption's severities."""
+    scope = Mean(conditions=tuple(severities))
+    estimates = [analysis.over_severities(method, severities, key) for method in analysis.methods]
+    collapsed = [analysis.has_collapsed(method, scope) for method in analysis.methods]
+    return standings(estimates, _badness(analysis, key), collapsed)
+
+
+def _badness(analysis: Analysis, key: str) -> Callable[[float], float]:
+    """What a metric's values are ranked by. It is the same for all if the metric ranks no methods."""
+    return (lambda value: 0) if key in analysis.results.unranked else analysis.results.metrics[key].badness

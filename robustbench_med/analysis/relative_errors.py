@@ -1,4 +1,12 @@
-"""Errors relative to another model's (ImageNet-C's CE) or to AlexNet's (MedMNIST-C's BE)."""
+"""Errors relative to another model's (ImageNet-C's CE) or to AlexNet's (MedMNIST-C's BE).
+
+With E the error averaged over a corruption's severities, and E₀ the error on clean images:
+
+    CE = E / E of the reference      relative CE = (E − E₀) / (E − E₀) of the reference
+
+CE takes 1 − accuracy as the error (Hendrycks and Dietterich, 2019). BE and rBE are the same two ratios, of
+1 − balanced accuracy, with the published errors of AlexNet as the reference (Di Salvo et al., 2024).
+"""
 
 from collections.abc import Sequence
 
@@ -11,8 +19,9 @@ from robustbench_med.core.errors import listing, warn
 from robustbench_med.core.storage import Record, package_toml
 from robustbench_med.stats.intervals import bounds_of_difference
 
-RATIOS = ("corruption_error", "relative_corruption_error", "be", "rbe")
-_STEADY_DENOMINATOR = 0.015
+_RATIOS_TO_A_MODEL = ("corruption_error", "relative_corruption_error")
+RATIOS = (*_RATIOS_TO_A_MODEL, "be", "rbe")
+_STEADY_DENOMINATOR = 0.015  # the least loss of AlexNet's by which rBE can well divide
 _ALEXNET: dict[str, dict[str, float]] = package_toml(__package__, "alexnet.toml")
 
 
@@ -32,11 +41,12 @@ class Yardsticks:
     def __init__(self, results: Results, against: str | None) -> None:
         # AlexNet's errors are of all the classes, so they are no yardstick for an operating point.
         self._official = "" if results.has_thresholds else results.basis.official
-        method, names = (
-            results.method_named(against or ""),
-            (against, "+".join([against or "", *results.views])),
-        )
-        self._models = results.methods[method] if method else [m for m in results.models if m.name in names]
+        method = results.method_named(against or "")
+        if method:
+            self._models = results.methods[method]
+        else:
+            names = (against, "+".join([against or "", *results.views]))
+            self._models = [model for model in results.models if model.name in names]
         if against is not None and not self._models:
             warn(f"There is no model '{against}' among {listing(results.methods)}, so mCE is unavailable.")
 
@@ -49,34 +59,41 @@ class Yardsticks:
     def of_mean(self, model: ModelResults, mean: Mean) -> RelativeErrors:
         """The means of the corruptions' ratios. BE is published, and so given, for a whole list only."""
         parts = [self.of_corruption(model, severities) for severities in mean.by_corruption.values()]
-        whole_list = len(parts) == len(_ALEXNET.get(mean.benchmark, {})) - 1
-        ratios = {
-            key: mean_of_all(getattr(part, key) for part in parts) for key in RATIOS[: 4 if whole_list else 2]
-        }
-        return RelativeErrors(**ratios, rbe_unstable=whole_list and any(part.rbe_unstable for part in parts))
+        published = _ALEXNET.get(mean.benchmark, {}).keys() - {"clean"}
+        is_whole_list = len(parts) == len(published)
+        keys = RATIOS if is_whole_list else _RATIOS_TO_A_MODEL
+        ratios = {key: mean_of_all(getattr(part, key) for part in parts) for key in keys}
+        return RelativeErrors(
+            **ratios, rbe_unstable=is_whole_list and any(part.rbe_unstable for part in parts)
+        )
 
     def _to_model(self, model: ModelResults, severities: Sequence[Condition]) -> dict[str, float]:
-        ours, theirs = (_error(side, severities, "accuracy") for side in ([model], self._models))
-        our_clean, their_clean = (_error(side, [CLEAN], "accuracy") for side in ([model], self._models))
-        if ours is None or not theirs:
+        error = _error([model], severities, "accuracy")
+        reference = _error(self._models, severities, "accuracy")
+        if error is None or not reference:
             return {}
-        ratios = {"corruption_error": ours / theirs}
-        if our_clean is not None and their_clean is not None and _clearly_loses(self._models, severities):
-            ratios["relative_corruption_error"] = (ours - our_clean) / (theirs - their_clean)
+        ratios = {"corruption_error": error / reference}
+        clean = _error([model], [CLEAN], "accuracy")
+        reference_clean = _error(self._models, [CLEAN], "accuracy")
+        if clean is not None and reference_clean is not None and _clearly_loses(self._models, severities):
+            ratios["relative_corruption_error"] = (error - clean) / (reference - reference_clean)
         return ratios
 
     def _to_alexnet(self, model: ModelResults, severities: Sequence[Condition]) -> dict[str, float | bool]:
-        dataset, _, name = severities[0].corruption.rpartition("/")
-        ours, our_clean = (_error([model], each, "balanced_accuracy") for each in (severities, [CLEAN]))
-        as_published = dataset == self._official and [each.severity for each in severities] == [1, 2, 3, 4, 5]
-        if not (dataset and as_published) or ours is None or our_clean is None:
+        dataset, _, corruption = severities[0].corruption.rpartition("/")
+        has_all_severities = [condition.severity for condition in severities] == [1, 2, 3, 4, 5]
+        if not (dataset and dataset == self._official and has_all_severities):
             return {}
-        theirs = _ALEXNET[dataset][name]
-        their_loss = theirs - _ALEXNET[dataset]["clean"]
+        error = _error([model], severities, "balanced_accuracy")
+        clean = _error([model], [CLEAN], "balanced_accuracy")
+        if error is None or clean is None:
+            return {}
+        alexnet_error = _ALEXNET[dataset][corruption]
+        alexnet_loss = alexnet_error - _ALEXNET[dataset]["clean"]
         return {
-            "be": ours / theirs,
-            "rbe": (ours - our_clean) / their_loss,
-            "rbe_unstable": their_loss < _STEADY_DENOMINATOR,
+            "be": error / alexnet_error,
+            "rbe": (error - clean) / alexnet_loss,
+            "rbe_unstable": alexnet_loss < _STEADY_DENOMINATOR,
         }
 
 
@@ -94,10 +111,15 @@ def _clearly_loses(models: Sequence[ModelResults], severities: Sequence[Conditio
         figures = [(cell.values["accuracy"], *cell.intervals["accuracy"]) for cell in cells]
         accuracy, low, high = np.array(figures).mean(axis=0).tolist()
         sides.append((accuracy, (low, high)))
-    return bounds_of_difference(*sides)[0] > 0
+    least_loss, _ = bounds_of_difference(*sides)
+    return least_loss > 0
 
 
 def _error(models: Sequence[ModelResults], conditions: Sequence[Condition], metric: str) -> float | None:
     """One less the metric, as the mean over the models and conditions; None if any lacks it."""
-    values = [m.cells[c].values.get(metric) if c in m.cells else None for m in models for c in conditions]
-    return None if (mean := mean_of_all(values)) is None else 1 - mean
+    mean = mean_of_all(
+        model.cells[condition].values.get(metric) if condition in model.cells else None
+        for model in models
+        for condition in conditions
+    )
+    return None if mean is None else 1 - mean

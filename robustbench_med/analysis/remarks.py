@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from robustbench_med.analysis.results import (
-    Results,
-)
+from robustbench_med.analysis.results import Results, misalignment_note
 from robustbench_med.core.caveats import say_caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import listing, warn
@@ -12,7 +10,7 @@ from robustbench_med.core.errors import listing, warn
 
 def say_input_caveats(all_results: Sequence[Results]) -> None:
     """Repeat the caveats of stored predictions, for a reader who did not see them being made."""
-    for sentence in dict.fromkeys(own for results in all_results for own in results.input_caveats):
+    for sentence in dict.fromkeys(caveat for results in all_results for caveat in results.input_caveats):
         say_caveat(sentence)
 
 
@@ -22,9 +20,9 @@ def say_caveats(all_results: Sequence[Results]) -> None:
     for reason in dict.fromkeys(results.basis.why_no_intervals() for results in all_results):
         if reason:
             note(reason)
-    moving = {name for results in all_results for name in filter(results.is_misaligned, results.corruptions)}
-    if moving:
-        warn(f"The image moves off its mask under {listing(sorted(moving))}, so no mean includes that.")
+    misaligned = {name for results in all_results for name in results.misaligned_corruptions}
+    if misaligned:
+        warn(misalignment_note(sorted(misaligned)))
     warn_of_collapse(all_results)
 
 

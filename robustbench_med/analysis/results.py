@@ -1,7 +1,10 @@
-"""The results of models on one test set: each cell's metrics, with their intervals."""
+"""The results of models on one test set: each cell's metrics, with their confidence intervals.
+
+A *cell* is one model under one condition. A *method* is the models that differ only in their seed.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -23,7 +26,14 @@ ADAPTED_NOTE = "Adapted methods use validation images under each condition, whic
 
 
 def marked_adapted(name: str, adapted: bool) -> str:
-    return name + ADAPTED if adapted and not re.search(r"adapt(ed\b|=)", name) else name
+    """A name that says whether its model was adapted to each condition.
+
+    Example:
+        >>> marked_adapted("resnet", True), marked_adapted("resnet [adapt=bn]", True)
+        ('resnet [adapted]', 'resnet [adapt=bn]')
+    """
+    says_so = re.search(r"adapt(ed\b|=)", name)
+    return name + ADAPTED if adapted and not says_so else name
 
 
 class Figures(Record):
@@ -36,7 +46,8 @@ class Figures(Record):
 
 def intervals_of(resamples: Mapping[str, Resampled]) -> dict[str, Interval]:
     """The interval of each metric that has enough data for one."""
-    return {key: interval for key, each in resamples.items() if (interval := each.interval())}
+    intervals = {key: resampled.interval() for key, resampled in resamples.items()}
+    return {key: interval for key, interval in intervals.items() if interval}
 
 
 class CellResult(Figures):
@@ -71,9 +82,7 @@ class ModelResults(Record):
     cells: dict[StoredCondition, CellResult]
     weights: str | None = None
     training: str | None = Field(default=None, exclude=True)  # see `ModelRecord.training`
-    identity: str | None = Field(
-        default=None, exclude=True
-    )  # its weights or, if imported, its place in a run
+    identity: str | None = Field(default=None, exclude=True)  # its weights, or else its place in a run
     settings: dict[str, Any] = Field(default={})  # empty if it was not trained here
     seen_corruptions: tuple[str, ...] = ()
     adapted: bool = False  # see `ModelRecord`
@@ -88,10 +97,13 @@ class ModelResults(Record):
     @property
     def own_history(self) -> tuple[Epoch, ...]:
         """The epochs that were validated as this model predicts: none for a later calibration or readout."""
+        if not self.history:
+            return ()
         settings = self.settings
-        by_recipe = settings.get("robust_calibration", "none") != "none"
-        calibrated = "views" in settings or (settings.get("calibration", "none") != "none" and not by_recipe)
-        return () if not self.history or calibrated or Sampling.among(settings).changes() else self.history
+        has_calibration = settings.get("calibration", "none") != "none"
+        calibrated_in_training = settings.get("robust_calibration", "none") != "none"
+        calibrated_later = "views" in settings or (has_calibration and not calibrated_in_training)
+        return () if calibrated_later or Sampling.among(settings).changes() else self.history
 
     def slot(self, condition: Condition) -> Slot:
         return Slot(
@@ -118,11 +130,16 @@ class Basis(Record):
         """The classes that have images, but too few groups for an interval."""
         return {name: count for name, count in self.groups_by_class.items() if 0 < count < FEWEST_GROUPS}
 
+    @property
+    def absent_classes(self) -> list[str]:
+        """The classes that the test set has no image of."""
+        return [name for name, count in self.groups_by_class.items() if not count]
+
     def why_no_intervals(self) -> str | None:
         """A sentence on the intervals that are withheld, if any are."""
-        if not (rare := self.rare_classes):
+        if not self.rare_classes:
             return None
-        counts = listing(f"{name} ({count})" for name, count in rare.items())
+        counts = listing(f"{name} ({count})" for name, count in self.rare_classes.items())
         return (
             f"An interval needs {FEWEST_GROUPS} lesions, patients or independent images of a class, and "
             f"there are fewer of {counts}. So their figures, and means over the classes, have none."
@@ -169,65 +186,21 @@ class Results(Record):
     @cached_property
     def shared_conditions(self) -> list[Condition]:
         """The conditions that every model has."""
-        return [each for each in self.conditions if all(each in model.cells for model in self.models)]
-
-    @property
-    def caveats(self) -> list[str]:
-        """The sentences that must go with these figures."""
-        unfinished = f"The evaluation is unfinished: {len(self.unfinished)} cells are missing."
-        notes = [unfinished, *self.notes] if self.unfinished else list(self.notes)
-        if any(model.adapted for model in self.models) and ADAPTED_NOTE not in " ".join(notes):
-            notes.append(ADAPTED_NOTE)
-        if moving := [name for name in self.corruptions if self.is_misaligned(name)]:
-            sentence = f"The image moves off its mask under {listing(moving)}, so no mean includes that."
-            notes += [] if sentence in " ".join(notes) else [sentence]
-        return notes
-
-    @property
-    def has_thresholds(self) -> bool:
-        """Whether these are results at an operating point."""
-        return any(model.threshold is not None for model in self.models)
-
-    @cached_property
-    def unranked(self) -> tuple[str, ...]:
-        """The metrics by which no method is better: net benefit, where their thresholds differ."""
-        thresholds = {frozenset(each.threshold for each in models) for models in self.methods.values()}
-        return ("net_benefit",) if len(thresholds) > 1 else ()
+        return [
+            condition
+            for condition in self.conditions
+            if all(condition in model.cells for model in self.models)
+        ]
 
     @property
     def corruptions(self) -> list[str]:
-        return list(dict.fromkeys(each.corruption for each in self.conditions if not each.is_clean))
-
-    def is_misaligned(self, corruption: str) -> bool:
-        """Whether a corruption moves the images, while their targets stay."""
-        return corruption.rpartition("/")[2] in self.headlines.misaligned
-
-    def method_named(self, name: str) -> str | None:
-        """The method that a user means. `baseline` stands for `baseline+temperature` under that view."""
-        viewed = "+".join([name, *self.views])
-        spellings = (each for plain in (name, viewed) for each in (plain, plain + ADAPTED))
-        return next((each for each in spellings if each in self.methods), None)
-
-    def arranged(self, names: Mapping[str, str]) -> "Results":
-        """The results of just these methods, in this order, each under its new name."""
-        models = [
-            each.model_copy(update={"method": new})
-            for old, new in names.items()
-            for each in self.methods[old]
-        ]
-        conditions = [c for c in self.conditions if any(c in model.cells for model in models)]
-        own = {(model.name, model.seed) for model in models}
-        others = {(model.name, model.seed) for model in self.models} - own
-        unfinished = [slot for slot in self.unfinished if (slot.model, slot.seed) not in others]
-        fields = {name: getattr(self, name) for name in Results.model_fields}
-        for key in ("subgroups", "rests"):
-            fields[key] = {name: each.arranged(names) for name, each in fields[key].items()}
-        return Results.model_validate(
-            fields | {"models": models, "conditions": conditions, "unfinished": unfinished}
-        )
+        """The names of the corruptions, in the order of the conditions."""
+        corrupted = [condition for condition in self.conditions if not condition.is_clean]
+        return list(dict.fromkeys(condition.corruption for condition in corrupted))
 
     def conditions_of(self, corruption: str) -> list[Condition]:
-        return [each for each in self.conditions if each.corruption == corruption]
+        """One corruption at each of its severities."""
+        return [condition for condition in self.conditions if condition.corruption == corruption]
 
     def cells(self, method: str, condition: Condition) -> list[CellResult]:
         """A method's cells of a condition, one per seed; none unless every seed has it."""
@@ -235,19 +208,121 @@ class Results(Record):
         complete = all(condition in model.cells for model in models)
         return [model.cells[condition] for model in models] if complete else []
 
+    def method_named(self, name: str) -> str | None:
+        """The method that a user means. `baseline` stands for `baseline+temperature` under that view."""
+        viewed = "+".join([name, *self.views])
+        spellings = (name, name + ADAPTED, viewed, viewed + ADAPTED)
+        return next((spelling for spelling in spellings if spelling in self.methods), None)
+
+    @property
+    def testable_metrics(self) -> dict[str, MetricInfo]:
+        """The metrics that have a confidence interval, and so a paired test."""
+        return {key: metric for key, metric in self.metrics.items() if metric.has_interval}
+
+    def is_mean_of_classes(self, key: str) -> bool:
+        """Whether each class has this metric too, as `dice_lesion` stands beside `dice`."""
+        return any(metric.family == key for metric in self.metrics.values())
+
+    @property
+    def has_thresholds(self) -> bool:
+        """Whether these are results at an operating point."""
+        return any(model.threshold is not None for model in self.models)
+
+    @property
+    def has_several_seeds(self) -> bool:
+        """Whether any method has more than one model."""
+        return len(self.models) > len(self.methods)
+
+    @property
+    def has_adapted_models(self) -> bool:
+        return any(model.adapted for model in self.models)
+
+    @cached_property
+    def unranked(self) -> tuple[str, ...]:
+        """The metrics by which no method is better: net benefit, where their thresholds differ."""
+        thresholds = {frozenset(model.threshold for model in models) for models in self.methods.values()}
+        return ("net_benefit",) if len(thresholds) > 1 else ()
+
+    @property
+    def collapsed_methods(self) -> set[str]:
+        """The methods of which some seed predicts nearly one class under some condition."""
+        return {model.method for model in self.models if any(cell.collapse for cell in model.cells.values())}
+
     def seen_by(self, corruption: str) -> list[str]:
         """The methods that met a corruption in training or calibration."""
-        conditions = self.conditions_of(corruption)
-        return [
-            method
-            for method, models in self.methods.items()
-            if any(model.cells[each].seen for model in models for each in conditions if each in model.cells)
+
+        def has_seen(model: ModelResults) -> bool:
+            return any(
+                cell.seen for condition, cell in model.cells.items() if condition.corruption == corruption
+            )
+
+        return [method for method, models in self.methods.items() if any(map(has_seen, models))]
+
+    def is_misaligned(self, corruption: str) -> bool:
+        """Whether a corruption moves the images, while their masks stay."""
+        return corruption.rpartition("/")[2] in self.headlines.misaligned
+
+    @property
+    def misaligned_corruptions(self) -> list[str]:
+        return list(filter(self.is_misaligned, self.corruptions))
+
+    @property
+    def reading_notes(self) -> list[str]:
+        """How to read these figures: what is unfinished, what views did, what is adapted or in no mean.
+
+        Every table's caption has them. Doubts about the data and the models are in `input_caveats`.
+        """
+        notes = list(self.notes)
+        if self.unfinished:
+            notes.insert(0, f"The evaluation is unfinished: {len(self.unfinished)} cells are missing.")
+        derived = [ADAPTED_NOTE] if self.has_adapted_models else []
+        if self.misaligned_corruptions:
+            derived.append(misalignment_note(self.misaligned_corruptions))
+        already_said = " ".join(notes)  # the notes of a results.csv hold the derived ones too
+        return notes + [sentence for sentence in derived if sentence not in already_said]
+
+    def arranged(self, names: Mapping[str, str]) -> "Results":
+        """The results of just some methods.
+
+        Args:
+            names: the new name of each method to keep, by its present name, in the order wanted.
+        """
+        models = [
+            model.model_copy(update={"method": new})
+            for old, new in names.items()
+            for model in self.methods[old]
         ]
+        kept = {(model.name, model.seed) for model in models}
+        dropped = {(model.name, model.seed) for model in self.models} - kept
+        changes = {
+            "models": models,
+            "conditions": [
+                condition
+                for condition in self.conditions
+                if any(condition in model.cells for model in models)
+            ],
+            "unfinished": [slot for slot in self.unfinished if (slot.model, slot.seed) not in dropped],
+            "subgroups": {name: part.arranged(names) for name, part in self.subgroups.items()},
+            "rests": {name: part.arranged(names) for name, part in self.rests.items()},
+        }
+        # A `model_copy` would keep the cached properties of all the methods.
+        return Results.model_validate({name: getattr(self, name) for name in Results.model_fields} | changes)
+
+
+def misalignment_note(corruptions: Iterable[str]) -> str:
+    return f"The image moves off its mask under {listing(corruptions)}, so no mean includes that."
 
 
 def in_reading_order(conditions: list[Condition]) -> list[Condition]:
-    """Each condition once: clean first, then the corruptions as they first appear, severities rising."""
-    names = list(dict.fromkeys(each.corruption for each in conditions))
-    return sorted(
-        set(conditions), key=lambda each: (not each.is_clean, names.index(each.corruption), each.severity)
-    )
+    """Each condition once: clean first, then the corruptions as they first appear, severities rising.
+
+    Example:
+        >>> [*map(str, in_reading_order([Condition("fog", 3), Condition("clean", 0), Condition("fog", 1)]))]
+        ['clean', 'fog 1', 'fog 3']
+    """
+    corruptions = list(dict.fromkeys(condition.corruption for condition in conditions))
+
+    def position(condition: Condition) -> tuple[bool, int, float]:
+        return not condition.is_clean, corruptions.index(condition.corruption), condition.severity
+
+    return sorted(set(conditions), key=position)

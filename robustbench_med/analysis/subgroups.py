@@ -1,8 +1,8 @@
 """Each subgroup's figures, its gap to all the other images, and which subgroup is the worst."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from robustbench_med.analysis.over_seeds import Estimate, over_seeds
+from robustbench_med.analysis.over_seeds import Estimate, cell_estimates
 from robustbench_med.analysis.results import ModelResults, Results
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.storage import Record
@@ -20,6 +20,11 @@ class Gap(Record):
     def between(
         cls, first: Estimate | None, second: Estimate | None, metric: MetricInfo, looks: int = 1
     ) -> "Gap | None":
+        """`first` less `second`; None if either is undefined.
+
+        Args:
+            looks: how many such gaps are looked at. The interval is widened so that all cover together.
+        """
         if first is None or second is None:
             return None
         interval = None
@@ -27,12 +32,14 @@ class Gap(Record):
             low, high = bounds_of_difference(
                 (first.mean, first.interval), (second.mean, second.interval), looks=looks
             )
-            interval = max(low, -widest_difference(metric.range)), min(high, widest_difference(metric.range))
+            widest = widest_difference(metric.range)
+            interval = max(low, -widest), min(high, widest)
         return cls(difference=first.mean - second.mean, interval=interval)
 
-    @property
-    def is_clear(self) -> bool:
-        return self.interval is not None and not self.interval[0] <= 0 <= self.interval[1]
+
+def clearly_lags(gap_interval: Interval | None, metric: MetricInfo) -> bool:
+    """Whether the whole confidence interval of a subgroup's gap is on the worse side of zero."""
+    return gap_interval is not None and all(metric.worse_sign * end > 0 for end in gap_interval)
 
 
 class SubgroupCell(Record):
@@ -47,39 +54,51 @@ class SubgroupCell(Record):
 def subgroup_cells(
     results: Results, models: Sequence[ModelResults], condition: Condition
 ) -> dict[str, SubgroupCell]:
-    """Each subgroup's figures, as the mean over these models. Only one with an interval can be the worst."""
-    places = [place for place, each in enumerate(results.models) if any(each is model for model in models)]
+    """Each subgroup's figures under one condition, as the mean over some of the results' models."""
+    chosen = {id(model) for model in models}
+    positions = [position for position, model in enumerate(results.models) if id(model) in chosen]
 
-    def estimates(part: Results) -> dict[str, Estimate]:
-        cells = [part.models[place].cells[condition] for place in places]
-        return over_seeds(cells, results.metrics, seen=any(cell.seen for cell in cells))
+    def estimates_on(part: Results) -> dict[str, Estimate]:
+        return cell_estimates(
+            [part.models[position].cells[condition] for position in positions], results.metrics
+        )
 
-    own, rests = (
-        {name: estimates(part) for name, part in each.items()} for each in (results.subgroups, results.rests)
-    )
-    gaps: dict[str, dict[str, Gap]] = {name: {} for name in own}
-    worst: dict[str, list[str]] = {name: [] for name in own}
-    for key, metric in results.metrics.items():
-        judged = [name for name in rests if key in own[name] and own[name][key].interval]
-        for name in rests:
-            looks = max(1, len(judged)) * len(results.conditions)
-            if metric.has_interval and (
-                gap := Gap.between(own[name].get(key), rests[name].get(key), metric, looks)
-            ):
+    inside = {name: estimates_on(part) for name, part in results.subgroups.items()}
+    outside = {name: estimates_on(rest) for name, rest in results.rests.items()}
+    gaps: dict[str, dict[str, Gap]] = {name: {} for name in inside}
+    worst_in: dict[str, list[str]] = {name: [] for name in inside}
+    for key, metric in results.testable_metrics.items():
+        # Only a subgroup that is large enough for an interval counts as a look, or can be the worst.
+        judged = {name: inside[name][key].mean for name in outside if _has_interval(inside[name], key)}
+        looks = max(1, len(judged)) * len(results.conditions)
+        for name in outside:
+            gap = Gap.between(inside[name].get(key), outside[name].get(key), metric, looks)
+            if gap:
                 gaps[name][key] = gap
-        for column in dict.fromkeys(map(_column_of, judged)):
-            if len(rivals := [name for name in judged if _column_of(name) == column]) > 1:
-                worst[max(rivals, key=lambda name: metric.badness(own[name][key].mean))].append(key)
+        for name in _worst_of_each_column(judged, metric):
+            worst_in[name].append(key)
     return {
         name: SubgroupCell(
-            estimates=each,
+            estimates=estimates,
             gaps=gaps[name],
-            worst_in=tuple(worst[name]),
-            too_small=not all(key in each and each[key].interval for key in results.headlines.leading),
+            worst_in=tuple(worst_in[name]),
+            too_small=not all(_has_interval(estimates, key) for key in results.headlines.leading),
         )
-        for name, each in own.items()
+        for name, estimates in inside.items()
     }
 
 
-def _column_of(subgroup: str) -> str:
-    return subgroup.partition("=")[0]
+def _has_interval(estimates: Mapping[str, Estimate], key: str) -> bool:
+    return key in estimates and estimates[key].interval is not None
+
+
+def _worst_of_each_column(values: Mapping[str, float], metric: MetricInfo) -> list[str]:
+    """Of subgroups named as `sex=male`, the worst of each column that has several."""
+    by_column: dict[str, list[str]] = {}
+    for name in values:
+        by_column.setdefault(name.partition("=")[0], []).append(name)
+    return [
+        max(rivals, key=lambda name: metric.badness(values[name]))
+        for rivals in by_column.values()
+        if len(rivals) > 1
+    ]

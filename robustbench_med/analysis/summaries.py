@@ -27,16 +27,15 @@ def summarise(results: Results, against: str | None = None) -> list[Summary]:
         for name, mean in _corruption_means(results, model):
             relative = yardsticks.of_corruption(model, mean.conditions)
             summaries.append(Summary(model, name, mean, mean.of(model), relative))
-        summaries += [Summary(model, m.name, m, m.of(model), yardsticks.of_mean(model, m)) for m in means]
+        for mean in means:
+            summaries.append(Summary(model, mean.name, mean, mean.of(model), yardsticks.of_mean(model, mean)))
     return summaries
 
 
 def _corruption_means(results: Results, model: ModelResults) -> Iterator[tuple[str, Mean]]:
     """Each corruption over the severities that all models have or, if they share none, over the model's."""
     for name in results.corruptions:
-        own = [each for each in results.conditions_of(name) if each in model.cells]
-        if own:
-            yield (
-                name,
-                Mean(conditions=tuple([each for each in own if each in results.shared_conditions] or own)),
-            )
+        evaluated = [condition for condition in results.conditions_of(name) if condition in model.cells]
+        shared = [condition for condition in evaluated if condition in results.shared_conditions]
+        if evaluated:
+            yield name, Mean(conditions=tuple(shared or evaluated))

@@ -56,6 +56,7 @@ Subject = dict[str, float | None]
 
 
 def subjects_of(results: Results) -> list[Subject]:
+    """What tells each model's predictions from any others."""
     loss = results.headlines.loss
     return [
         {condition.key: cell.values[loss] for condition, cell in model.cells.items()}
@@ -66,7 +67,13 @@ def subjects_of(results: Results) -> list[Subject]:
 
 def in_order_of_concern(checks: Iterable[Check]) -> list[Check]:
     """The checks that failed, then those that are undecided, and then the rest."""
-    return sorted(checks, key=lambda check: (check.passed, check.passed != check.undecided))
+
+    def concern(check: Check) -> int:
+        if check.passed:
+            return 2 if check.undecided else 3
+        return 1 if check.undecided else 0  # a strict gate fails what is undecided
+
+    return sorted(checks, key=concern)
 
 
 def _are_close(gated: float | None, shown: float | None) -> bool:
@@ -133,22 +140,24 @@ class Verdict:
             if not same:
                 raise _mismatch("other predictions")
             thresholds = [shown.get("threshold") for shown in same]
-            if "threshold" in gated and not any(_are_close(gated["threshold"], own) for own in thresholds):
+            if "threshold" in gated and not any(
+                _are_close(gated["threshold"], threshold) for threshold in thresholds
+            ):
                 raise _mismatch(f"another threshold ({gated['threshold']:.6g})")
 
     def check_has_the_figures_of(self, results: Results) -> None:
         """Refuse figures that the results do not give, as after another prevalence or number of bins."""
         for check in self.checks:
-            metric, condition = (
-                results.metrics.get(check.metric or ""),
-                Condition(check.corruption, check.severity),
-            )
+            metric = results.metrics.get(check.metric or "")
             if check.value is None or check.subgroup or not metric or metric.ideal is not None:
-                continue
-            seeds = [results.cells(method, condition) for method in results.methods]
-            of_methods = [mean_of_all(cell.values[metric.name] for cell in cells) for cells in seeds if cells]
-            of_models = [cell.values[metric.name] for cells in seeds for cell in cells]
-            if of_methods and not any(_are_close(check.value, shown) for shown in (*of_methods, *of_models)):
+                continue  # the results have no such figure
+            condition = Condition(check.corruption, check.severity)
+            shown: list[float | None] = []  # each model's value, and each method's mean
+            for method in results.methods:
+                of_seeds = [cell.values[metric.name] for cell in results.cells(method, condition)]
+                if of_seeds:
+                    shown += [*of_seeds, mean_of_all(of_seeds)]
+            if shown and not any(_are_close(check.value, value) for value in shown):
                 raise _mismatch(f"another {metric.name} under {condition} ({check.value:.4f})")
 
     @property

@@ -1,4 +1,4 @@
-"""The gate's verdict as JUnit XML and as Markdown."""
+"""The gate's verdict as text, as JUnit XML and as Markdown."""
 
 import os
 import re
@@ -48,12 +48,14 @@ def _is_step_summary(path: Path) -> bool:
 
 
 def headline(verdict: Verdict) -> str:
-    checks, total = verdict.checks, len(verdict.checks)
-    failed, undecided = sum(not check.passed for check in checks), sum(check.undecided for check in checks)
+    """The verdict in one sentence."""
+    total = len(verdict.checks)
+    failed = sum(not check.passed for check in verdict.checks)
+    undecided = sum(check.undecided for check in verdict.checks)
+    if failed and undecided:
+        return f"The gate failed {failed} of {total} checks; {undecided} undecided."
     if failed:
-        return f"The gate failed {failed} of {total} checks" + (
-            f"; {undecided} undecided." if undecided else "."
-        )
+        return f"The gate failed {failed} of {total} checks."
     if undecided:
         return f"The gate passed, with {undecided} of its {total} checks undecided. --strict fails those."
     return f"The gate passed all {total} checks."
@@ -61,7 +63,8 @@ def headline(verdict: Verdict) -> str:
 
 def as_text(verdict: Verdict) -> str:
     """The checks that failed, those that are undecided, the notes and the headline."""
-    lines = [f"{c.outcome} {c.title}: {c.message}" for c in verdict.checks if c.undecided or not c.passed]
+    of_concern = [check for check in verdict.checks if check.undecided or not check.passed]
+    lines = [f"{check.outcome} {check.title}: {check.message}" for check in of_concern]
     return "\n".join([*lines, *verdict.notes, headline(verdict)])
 
 
@@ -91,6 +94,8 @@ def as_junit(verdict: Verdict) -> str:
 
 
 def as_markdown(verdict: Verdict) -> str:
+    """The headline, the notes and a table of all the checks. No name can become markup."""
+
     def text(value: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$!#@]", r"\\\g<0>", _one_line(value))
 

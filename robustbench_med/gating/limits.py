@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Literal
 
-from robustbench_med.analysis.over_seeds import over_seeds
+from robustbench_med.analysis.over_seeds import cell_estimates
 from robustbench_med.analysis.results import CellResult, Results
 from robustbench_med.analysis.verdict import Check
 from robustbench_med.core.conditions import Condition
@@ -37,15 +38,22 @@ def limit_checks(
     for limit, metric in named.items():
         _check_is_in_range(limit, metric)
     for subgroup, part in run.parts.items():
-        for limit, metric in named.items():
-            for method in part.methods:
-                for condition in conditions:
-                    cells = part.cells(method, condition)
-                    check = Check(limit.kind, method, *condition, metric.name, False, "", limit=limit.number)
-                    check = _judged(replace(check, subgroup=subgroup), cells, metric, limit, strict)
-                    if subgroup and cells and _is_too_small_to_tell(cells, metric, limit):
-                        check = _left_undecided(check, part.basis.n, strict)
-                    yield check
+        for (limit, metric), method, condition in product(named.items(), part.methods, conditions):
+            cells = part.cells(method, condition)
+            blank = Check(
+                limit.kind,
+                method,
+                *condition,
+                metric.name,
+                passed=False,
+                message="",
+                limit=limit.number,
+                subgroup=subgroup,
+            )
+            check = _judged(blank, cells, metric, limit, strict)
+            if subgroup and cells and _is_too_small_to_tell(cells, metric, limit):
+                check = _left_undecided(check, part.basis.n, strict)
+            yield check
 
 
 def _check_is_in_range(limit: Limit, metric: MetricInfo) -> None:
@@ -63,24 +71,28 @@ def _judged(
     check: Check, cells: Sequence[CellResult], metric: MetricInfo, limit: Limit, strict: bool
 ) -> Check:
     """Judge the mean over a method's seeds by its value or, if `strict`, by its confidence bound."""
-    found = over_seeds(cells, {metric.name: metric}, seen=False).get(metric.name) if cells else None
-    if found is None:
+    estimate = cell_estimates(cells, {metric.name: metric}).get(metric.name)
+    if estimate is None:
         return replace(check, message="is undefined" if cells else "is missing from the run")
-    bound = found.interval[limit.kind == "max"] if found.interval else None
-    within = not limit.is_broken_by(found.mean)
+    low, high = estimate.interval or (None, None)
+    bound = high if limit.kind == "max" else low
+    within = not limit.is_broken_by(estimate.mean)
     undecided = strict and within and (bound is None or limit.is_broken_by(bound))
-    message = f"{found.mean:.4f} is {'within' if within else 'beyond'} the {limit.kind} of {limit.number:g}"
+    message = (
+        f"{estimate.mean:.4f} is {'within' if within else 'beyond'} the {limit.kind} of {limit.number:g}"
+    )
     if undecided:
         message += ", but it has no interval" if bound is None else f", but its bound of {bound:.4f} is not"
-    of_seeds = [value for cell in cells if (value := cell.values[metric.name]) is not None]
-    if within and (beyond := list(filter(limit.is_broken_by, of_seeds))):
-        message += f"; a seed has {beyond[0]:.4f}"
-        warn(f"{check.title}: the mean passes, but a seed has {beyond[0]:.4f}.")
+    of_seeds = [cell.values[metric.name] for cell in cells]
+    seeds_beyond = [value for value in of_seeds if value is not None and limit.is_broken_by(value)]
+    if within and seeds_beyond:
+        message += f"; a seed has {seeds_beyond[0]:.4f}"
+        warn(f"{check.title}: the mean passes, but a seed has {seeds_beyond[0]:.4f}.")
     return replace(
         check,
         passed=within and not undecided,
         message=message,
-        value=found.mean,
+        value=estimate.mean,
         bound=bound,
         undecided=undecided,
     )

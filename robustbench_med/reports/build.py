@@ -15,69 +15,105 @@ from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.keywords import many
 from robustbench_med.core.storage import atomic_write
+from robustbench_med.reports.figures.kinds import figures
 from robustbench_med.reports.figures.letters import styled
-from robustbench_med.reports.figures.standard import figures
 from robustbench_med.reports.html.page import page
 from robustbench_med.reports.latex import text as latex
 from robustbench_med.reports.latex.paper_tables import paper_tables
 from robustbench_med.runs.sources import RunSource
 from robustbench_med.views.options import Views
 
+Files = dict[str, bytes]  # contents, by path within the report's folder
 _INDEX = ".written"  # the files of the last report, so that a stale one goes and a user's own stays
 
 
 def build_report(sources: Sequence[RunSource], out: Path, views: Views, options: Mapping[str, Any]) -> None:
     """Write the report of runs, or of an earlier report's saved results. `options` are by flag."""
-    choices, file = Choices.of(options), saved_file(sources)
+    choices, saved = Choices.of(options), saved_file(sources)
     fuller = (RESULTS_FILE, ANALYSIS_FILE) if choices.methods else (RESULTS_FILE,)
-    if file and file.resolve() in ((out / name).resolve() for name in fuller):
-        raise InputError(f"A report from {file} would replace the fuller one there. Choose another --out.")
+    if saved and saved.resolve() in ((out / name).resolve() for name in fuller):
+        raise InputError(f"A report from {saved} would replace the fuller one there. Choose another --out.")
     verdicts = [
         gate if isinstance(gate, Verdict) else Verdict.load(Path(gate)) for gate in many(options.get("gate"))
     ]
     analysis = read_analysis(sources, views, options.get("against"), choices)
-    for given in verdicts:
-        given.check_is_about(analysis.results)
-        given.check_has_the_figures_of(analysis.results)
-    if not verdicts and analysis.gate is not None:
+    images = [Path(image) for image in many(options.get("image"))]
+    write_report(_with_verdicts(analysis, verdicts), out, images)
+
+
+def _with_verdicts(analysis: Analysis, verdicts: Sequence[Verdict]) -> Analysis:
+    """The analysis with these verdicts in place of a saved one. A verdict on other results is refused."""
+    for verdict in verdicts:
+        verdict.check_is_about(analysis.results)
+        verdict.check_has_the_figures_of(analysis.results)
+    if verdicts:
+        return analysis.model_copy(update={"gate": Verdict.joined(verdicts)})
+    if analysis.gate is not None:
         analysis.gate.check_is_about(analysis.results)
-    verdict = Verdict.joined(verdicts) if verdicts else analysis.gate
-    images = [Path(each) for each in many(options.get("image"))]
-    write_report(analysis.model_copy(update={"gate": verdict}), out, images)
+    return analysis
 
 
 def write_report(analysis: Analysis, out: Path, images: Sequence[Path] = ()) -> None:
-    """Render an analysis into a folder, in place of any earlier report there."""
+    """Render an analysis into a folder, in place of any earlier report there.
+
+    Args:
+        images: PNG files to show on the page.
+    """
     if not any(analysis.method_cells.values()):
         raise InputError("The runs hold no finished results. Repeat the commands that started them.")
-    tables = paper_tables(analysis)
-    files = {f"tables/{name}": text.encode() for name, text in tables.items()}
-    files["tables.tex"] = latex.document(list(tables), analysis.presentation.width).encode()
-    files[RESULTS_FILE] = results_csv(analysis)
-    files |= gap_tables(analysis)
-    files[ANALYSIS_FILE] = analysis.saved()
-    files["report.html"] = page(analysis, images).encode()
+    files = latex_files(analysis) | data_files(analysis) | html_files(analysis, images)
     left_out: dict[str, str] = {}
     with styled(analysis, with_tables=True):
-        for name, figure in figures(analysis, left_out):
-            figure.savefig(buffer := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
-            files[f"figures/{name}"] = buffer.getvalue()
+        files |= pdf_files(analysis, left_out)
     _replace(out, files)
     for kind, reason in left_out.items():
         note(f"figures/ has no {kind} figure: {reason}.")
     note(f"Wrote {out / 'report.html'}, with results.csv, analysis.json, tables/ and figures/ beside it.")
 
 
-def _replace(out: Path, files: dict[str, bytes]) -> None:
+def data_files(analysis: Analysis) -> Files:
+    """The figures as CSV files, and the analysis itself, from which the report can be rebuilt."""
+    return {RESULTS_FILE: results_csv(analysis), **gap_tables(analysis), ANALYSIS_FILE: analysis.saved()}
+
+
+def html_files(analysis: Analysis, images: Sequence[Path]) -> Files:
+    return {"report.html": page(analysis, images).encode()}
+
+
+def latex_files(analysis: Analysis) -> Files:
+    """Each table, and a document that shows them all."""
+    tables = paper_tables(analysis)
+    files = {f"tables/{name}": source.encode() for name, source in tables.items()}
+    return files | {"tables.tex": latex.document(list(tables), analysis.presentation.width).encode()}
+
+
+def pdf_files(analysis: Analysis, left_out: dict[str, str]) -> Files:
+    """The vector figures, which take most of a report's time. Call it within `styled`.
+
+    Args:
+        left_out: gets the reason for each kind of figure that could not be read, and so is not drawn.
+    """
+    files = {}
+    for name, figure in figures(analysis, left_out):
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="pdf", metadata={"CreationDate": None})
+        files[f"figures/{name}"] = buffer.getvalue()
+    return files
+
+
+def _replace(out: Path, files: Files) -> None:
+    """Write the files, and delete those of the last report that are not among them."""
     index = out / _INDEX
     earlier = index.read_text(encoding="utf-8").splitlines() if index.exists() else []
-    if foreign := [name for name in files if name not in earlier and (out / name).exists()]:
+    foreign = [name for name in files if name not in earlier and (out / name).exists()]
+    if foreign:
         raise InputError(f"{out} has {listing(foreign, 3)}, which no report wrote. Choose another --out.")
-    for folder in ("tables", "figures"):
-        (out / folder).mkdir(parents=True, exist_ok=True)
-    for stale in (path for folder in ("", "tables", "figures") for path in (out / folder).iterdir()):
-        if (name := stale.relative_to(out).as_posix()) in earlier and name not in files:
-            stale.unlink()
+    for folder in (out, out / "tables", out / "figures"):
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in folder.iterdir():
+            name = path.relative_to(out).as_posix()
+            if name in earlier and name not in files:
+                path.unlink()
     for name, content in {_INDEX: "\n".join(files).encode(), **files}.items():
         with atomic_write(out / name) as file:
             file.write(content)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from robustbench_med.analysis.analysis import Analysis
-from robustbench_med.analysis.means import IMAGENET_C, OTHERS, Mean
-from robustbench_med.analysis.rankings import holding
+from robustbench_med.analysis.means import IMAGENET_C, OTHERS, Mean, Scope
 from robustbench_med.analysis.results import Results
+from robustbench_med.analysis.weaknesses import holding
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
 from robustbench_med.core.errors import listing
 from robustbench_med.metrics.registry import MetricInfo
@@ -35,18 +35,32 @@ def capitalised(words: str) -> str:
 
 
 def corruption_title(name: str, *, short: bool = False) -> str:
-    """A corruption in plain words. A short title leaves out the MedMNIST-C list that it is from."""
-    benchmark, _, own = name.rpartition("/")
-    plain = "Gaussian sweep" if own == SWEEP else capitalised(own.replace("_", " ").replace("jpeg", "JPEG"))
+    """A corruption in plain words. A short title leaves out the MedMNIST-C list that it is from.
+
+    Example:
+        >>> corruption_title("dermamnist/jpeg_compression"), corruption_title("shot_noise", short=True)
+        ('JPEG compression of dermamnist-C', 'Shot')
+    """
+    benchmark, _, corruption = name.rpartition("/")
+    plain = capitalised(corruption.replace("_", " ").replace("jpeg", "JPEG"))
     if short:
-        return _SHORT_NAMES.get(own, plain)
+        return _SHORT_NAMES.get(corruption, plain)
     return f"{plain} of {benchmark}-C" if benchmark else plain
 
 
 def condition_title(condition: Condition) -> str:
-    if condition.is_clean or condition.is_sweep:
-        return "Clean images" if condition.is_clean else condition.title
+    if condition.is_clean:
+        return "Clean images"
+    if condition.is_sweep:
+        return condition.title
     return f"{corruption_title(condition.corruption)} {condition.severity:g}"
+
+
+def where(scope: Scope) -> str:
+    """As in "on clean images", "under Fog 3" or "under corruption"."""
+    if isinstance(scope, Mean):
+        return under(scope)
+    return "on clean images" if scope.is_clean else f"under {condition_title(scope)}"
 
 
 def spelled_out(metric: MetricInfo) -> str:
@@ -64,13 +78,7 @@ def data_name(analysis: Analysis) -> str:
 def basis(analysis: Analysis) -> str:
     """What the figures rest on."""
     facts = analysis.results.basis
-    split = (
-        f"{facts.split} split"
-        if facts.split not in ("", "all")
-        else "all images"
-        if facts.split
-        else "split not given"
-    )
+    split = {"": "split not given", "all": "all images"}.get(facts.split, f"{facts.split} split")
     seeds = _seeds(analysis.results)
     return f"{data_name(analysis)}, {split}; n = {facts.n:,}; {seeds}; ECE with {facts.bins} bins."
 
@@ -82,7 +90,7 @@ def cautions(results: Results) -> list[str]:
         sentences.append("The split is by image, so lesions and patients may leak.")
     if results.basis.split == "val":
         sentences.append("Epochs and calibrations were chosen on these images, which flatters both.")
-    return [*sentences, *results.caveats]
+    return [*sentences, *results.reading_notes]
 
 
 def counted(count: int, noun: str) -> str:
@@ -91,28 +99,32 @@ def counted(count: int, noun: str) -> str:
 
 
 def _seeds(results: Results) -> str:
-    seeds = {
-        tuple(sorted(m.seed for m in models if m.seed is not None)) for models in results.methods.values()
+    """The seeds' numbers or, if the methods differ in them, how many each has."""
+    seed_sets = {
+        tuple(sorted(model.seed for model in models if model.seed is not None))
+        for models in results.methods.values()
     }
-    if len(seeds) > 1:
-        counts = {name: len(models) for name, models in results.methods.items()}
-        return listing((f"{counted(count, 'seed')} of {name}" for name, count in counts.items()), 20)
-    numbers = seeds.pop()
-    return (
-        f"{'seeds' if len(numbers) > 1 else 'seed'} {listing(numbers, 20)}" if numbers else "seeds not given"
-    )
+    if len(seed_sets) > 1:
+        return listing(
+            (f"{counted(len(models), 'seed')} of {name}" for name, models in results.methods.items()), 20
+        )
+    numbers = seed_sets.pop()
+    if not numbers:
+        return "seeds not given"
+    return f"{'seeds' if len(numbers) > 1 else 'seed'} {listing(numbers, 20)}"
 
 
 def seen_notes(results: Results) -> list[str]:
     """For each method that has seen corruptions, which, and what is akin to them."""
     notes = []
     for method, models in results.methods.items():
-        if seen := models[0].seen_corruptions:
-            notes.append(f"{method} saw {listing(seen, 20)} in training or calibration.")
-            if akin := [c for c in results.corruptions if relatives(c, seen) and not is_seen(c, seen)]:
-                notes.append(
-                    f"That includes a relative of {listing(akin, 20)}, so there unseen is a mild test."
-                )
+        seen = models[0].seen_corruptions
+        if not seen:
+            continue
+        notes.append(f"{method} saw {listing(seen, 20)} in training or calibration.")
+        akin = [name for name in results.corruptions if relatives(name, seen) and not is_seen(name, seen)]
+        if akin:
+            notes.append(f"That includes a relative of {listing(akin, 20)}, so there unseen is a mild test.")
     if any(map(results.seen_by, results.corruptions)):
         notes.append("‡ marks a corruption that the method has seen: a gain there is not robustness.")
     return notes
@@ -141,13 +153,16 @@ def what_means_are_over(results: Results, means: Sequence[Mean]) -> list[str]:
     for mean in means:
         by_severities: dict[str, list[str]] = {}
         for name, conditions in mean.by_corruption.items():
-            severities = listing((f"{each.severity:g}" for each in conditions), 20)
+            severities = listing((f"{condition.severity:g}" for condition in conditions), 20)
             by_severities.setdefault(severities, []).append(name.removeprefix(f"{mean.benchmark}/"))
         parts = [f"{listing(names, 25)} at {severities}" for severities, names in by_severities.items()]
         sentences.append(f"The mean {under(mean)} is over {'; '.join(parts)}.")
-    if unshared := [
-        each for each in results.conditions if each not in results.shared_conditions and not each.is_clean
-    ]:
+    unshared = [
+        condition
+        for condition in results.conditions
+        if condition not in results.shared_conditions and not condition.is_clean
+    ]
+    if unshared:
         sentences.append(f"Not every model has {listing(unshared, 6)}, so no mean includes that.")
     if SWEEP in results.corruptions and all(mean.benchmark != SWEEP for mean in means):
         sentences.append("The Gaussian sweep is in no mean.")
@@ -156,8 +171,8 @@ def what_means_are_over(results: Results, means: Sequence[Mean]) -> list[str]:
 
 def thresholds(results: Results, method: str) -> str:
     """A method's threshold, or its seeds'."""
-    own = dict.fromkeys(f"{model.threshold:.6g}" for model in results.methods[method])
-    return f"{'its seeds’ thresholds' if len(own) > 1 else 'a threshold'} of {listing(own, 10)}"  # noqa: RUF001
+    numbers = dict.fromkeys(f"{model.threshold:.6g}" for model in results.methods[method])
+    return f"{'its seeds’ thresholds' if len(numbers) > 1 else 'a threshold'} of {listing(numbers, 10)}"  # noqa: RUF001
 
 
 def how_it_holds(analysis: Analysis, method: str, key: str) -> str:
@@ -167,21 +182,22 @@ def how_it_holds(analysis: Analysis, method: str, key: str) -> str:
         return title if title.startswith(("JPEG", "Gauss")) else title[:1].lower() + title[1:]
 
     words = capitalised(analysis.results.metrics[key].words)
-    if (clean := analysis.estimate(method, CLEAN, key)) is None:
+    clean = analysis.estimate(method, CLEAN, key)
+    if clean is None:
         return f"{words} is not known on clean images."
     start = f"{words} is {clean.mean:.3f} on clean images"
-    if (found := holding(analysis, method, key)) is None:
+    held = holding(analysis, method, key)
+    if held is None:
         return f"{start}."
-    up_to, at_once = (
-        listing((lower(condition_title(c)) for c in each), 25) for each in (found.up_to, found.falls_at_once)
-    )
-    throughout = listing((lower(corruption_title(each)) for each in found.throughout), 25)
-    holds = [up_to and f"up to {up_to}", throughout and f"at every tested severity of {throughout}"]
-    if not any(holds):
-        return (
-            f"{start}, and below {found.floor:.2f} already at {at_once}."
-            if at_once
-            else f"{start}; it was not tested under corruption."
-        )
-    falls = f"; it is below that already at {at_once}" if at_once else ""
-    return f"{start}, and stays at {found.floor:.2f} or more {', and '.join(filter(None, holds))}{falls}."
+    up_to = listing((lower(condition_title(condition)) for condition in held.up_to), 25)
+    at_once = listing((lower(condition_title(condition)) for condition in held.falls_at_once), 25)
+    throughout = listing((lower(corruption_title(name)) for name in held.throughout), 25)
+    holds = [f"up to {up_to}"] if up_to else []
+    if throughout:
+        holds.append(f"at every tested severity of {throughout}")
+    if holds:
+        falls = f"; it is below that already at {at_once}" if at_once else ""
+        return f"{start}, and stays at {held.floor:.2f} or more {', and '.join(holds)}{falls}."
+    if at_once:
+        return f"{start}, and below {held.floor:.2f} already at {at_once}."
+    return f"{start}; it was not tested under corruption."

@@ -14,26 +14,27 @@ from robustbench_med.reports.latex import text as latex
 
 @contextmanager
 def styled(analysis: Analysis, *, with_tables: bool) -> Iterator[None]:
-    """Set matplotlib's style for these results."""
+    """Set matplotlib's style for these results, and warn of names that the figures or tables cannot print."""
     results = analysis.results
     everywhere = [*analysis.methods, *results.corruptions, *analysis.subgroup_sizes]
     in_figures = [*everywhere, *results.basis.classes]
-    in_tables = [*everywhere, analysis.presentation.data_name or results.basis.dataset] if with_tables else []
-    in_tables += [results.metrics[key].title for key in analysis.presentation.metrics if with_tables]
-    in_tables += [each.name for each in analysis.external if with_tables]
-    settings, missing = style("".join(in_figures))
-    faults = {
-        "LaTeX tables give them as code points, since pdflatex lacks them": list(
-            filter(latex.unprintable, in_tables)
-        ),
-        "figures give them as boxes, since no installed font has them": [
-            n for n in in_figures if missing & set(n)
-        ],
-    }
-    if names := dict.fromkeys(name for each in faults.values() for name in each):
+    in_tables = []
+    if with_tables:
+        in_tables = [*everywhere, analysis.presentation.data_name or results.basis.dataset]
+        in_tables += [results.metrics[key].title for key in analysis.presentation.metrics]
+        in_tables += [other.name for other in analysis.external]
+    settings, missing_letters = style("".join(in_figures))
+    not_in_tables = [name for name in in_tables if latex.unprintable(name)]
+    not_in_figures = [name for name in in_figures if missing_letters & set(name)]
+    faults = []
+    if not_in_tables:
+        faults.append("LaTeX tables give them as code points, since pdflatex lacks them")
+    if not_in_figures:
+        faults.append("figures give them as boxes, since no installed font has them")
+    if faults:
         warn(
-            f"Some letters of {listing(names, 4)} do not print: {'; '.join(filter(faults.get, faults))}. "
-            "Give other names with --rename and --data-name."
+            f"Some letters of {listing(dict.fromkeys(not_in_tables + not_in_figures), 4)} do not print: "
+            f"{'; '.join(faults)}. Give other names with --rename and --data-name."
         )
     with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Glyph \d+ |Matplotlib currently does not support")

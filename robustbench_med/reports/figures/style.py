@@ -29,15 +29,17 @@ _DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (7, 2)), (0, (1, 2
 def style(letters: Iterable[str]) -> tuple[dict[Any, Any], set[str]]:
     """matplotlib's settings, with installed fonts for letters that its own lacks; and those that none has."""
     families, missing = [_FONT], _lacked_by(font_manager.findfont(_FONT), set(letters))
-    upright = (
-        each for each in font_manager.fontManager.ttflist if (each.style, each.weight) == ("normal", 400)
-    )
-    for font in sorted(upright, key=lambda each: each.name) if missing else ():
-        is_placeholder = font.name.replace(" ", "").startswith(
-            "LastResort"
-        )  # it draws a box for every letter
-        if missing and not is_placeholder and (left := _lacked_by(font.fname, missing)) != missing:
-            families, missing = [*families, font.name], left
+    upright = [
+        font for font in font_manager.fontManager.ttflist if (font.style, font.weight) == ("normal", 400)
+    ]
+    for font in sorted(upright, key=lambda font: font.name):
+        if not missing:
+            break
+        if font.name.replace(" ", "").startswith("LastResort"):  # it draws a box for every letter
+            continue
+        still_missing = _lacked_by(font.fname, missing)
+        if still_missing != missing:
+            families, missing = [*families, font.name], still_missing
     sizes = ("font.size", "xtick.labelsize", "ytick.labelsize", "legend.fontsize", "axes.labelsize")
     return {
         **sns.axes_style("whitegrid"),
@@ -57,7 +59,7 @@ def style(letters: Iterable[str]) -> tuple[dict[Any, Any], set[str]]:
 
 def _lacked_by(font: str, letters: set[str]) -> set[str]:
     has = font_manager.get_font(font).get_charmap()
-    return {each for each in letters if ord(each) not in has and not each.isspace()}
+    return {letter for letter in letters if ord(letter) not in has and not letter.isspace()}
 
 
 def width_of(analysis: Analysis) -> float:
@@ -75,7 +77,8 @@ def room_for(text: str, size: float = SMALLEST_TYPE) -> float:
 def wrapped(text: str, points: float) -> str:
     """A title or label on as many lines as it needs."""
     for letters in range(min(len(text), int(points / _NARROW_LETTER)), 6, -1):
-        if room_for(lines := textwrap.fill(text, letters), _TITLE_TYPE) <= points:
+        lines = textwrap.fill(text, letters)
+        if room_for(lines, _TITLE_TYPE) <= points:
             return lines
     return textwrap.fill(text, 6)
 
@@ -103,14 +106,21 @@ def panels(
     margin: float = 35,
     **shared: Any,
 ) -> tuple[Figure, list[Axes]]:
-    """A figure of the paper's width with a titled panel for each title. Sizes are in points."""
+    """A figure of the paper's width with a titled panel for each title. Sizes are in points.
+
+    Args:
+        narrowest: the least width of a panel, which decides how many stand side by side.
+        height: of one panel, without its title.
+        margin: the room for the labels on the left.
+        shared: passed to `subplots`, such as `sharey`.
+    """
     width, rows = width_of(analysis), math.ceil(len(titles) / columns_for(analysis, narrowest, margin))
     columns = math.ceil(len(titles) / rows)
     titles = [
-        "\n".join(wrapped(line, (width - margin) / columns - 8) for line in each.split("\n"))
-        for each in titles
+        "\n".join(wrapped(line, (width - margin) / columns - 8) for line in title.split("\n"))
+        for title in titles
     ]
-    above = LINE * max(each.count("\n") + 1 for each in titles)
+    above = LINE * max(title.count("\n") + 1 for title in titles)
     figure = Figure(figsize=(width / 72, (rows * (height + above) + 2 * LINE) / 72), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for axis, title in zip(axes, titles, strict=False):
@@ -148,9 +158,9 @@ def with_legend(figure: Figure, analysis: Analysis, methods: Sequence[str], **ov
 def with_key(figure: Figure, analysis: Analysis, looks: Mapping[str, dict[str, Any]]) -> Figure:
     """The figure, made taller by a legend of these lines above it."""
     width, handle = width_of(analysis), 33
-    names = [wrapped(each, width - handle - 10) for each in looks]
+    names = [wrapped(name, width - handle - 10) for name in looks]
     columns = min(len(names), max(1, int(width / (handle + max(map(room_for, names))))))
-    handles = [Line2D([], [], **each) for each in looks.values()]
+    handles = [Line2D([], [], **line_look) for line_look in looks.values()]
     spacing = {
         "handlelength": 3,
         "columnspacing": 1,
@@ -159,6 +169,6 @@ def with_key(figure: Figure, analysis: Analysis, looks: Mapping[str, dict[str, A
         "borderpad": 0,
     }
     figure.legend(handles, names, loc="outside upper center", ncols=columns, frameon=False, **spacing)
-    lines = math.ceil(sum(each.count("\n") + 1 for each in names) / columns)
+    lines = math.ceil(sum(name.count("\n") + 1 for name in names) / columns)
     figure.set_figheight(figure.get_figheight() + (LINE * lines + 4) / 72)
     return figure

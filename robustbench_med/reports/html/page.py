@@ -9,16 +9,15 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from robustbench_med.analysis import rankings as findings
 from robustbench_med.analysis.analysis import Analysis
-from robustbench_med.analysis.means import Mean
-from robustbench_med.analysis.over_seeds import Estimate
+from robustbench_med.analysis.means import Mean, Scope
+from robustbench_med.analysis.rankings import ranking
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.version import __version__
-from robustbench_med.metrics import METRICS
 from robustbench_med.reports import wording
-from robustbench_med.reports.html.page_content import Json, Page, Scope
+from robustbench_med.reports.html.page_content import Json, Page, figure_json
 from robustbench_med.reports.html.sections import SECTIONS
+from robustbench_med.tasks import task_named
 
 
 def page(analysis: Analysis, images: Sequence[Path]) -> str:
@@ -26,8 +25,10 @@ def page(analysis: Analysis, images: Sequence[Path]) -> str:
     from plotly.offline import get_plotlyjs  # here, because only the page needs it
 
     about, templates = Page(analysis, images), files(__package__) / "templates"
-    contents = {name: content for name, make in SECTIONS.items() if (content := make(about)) is not None}
-    scripts = {name: path for name in contents if (path := templates / "sections" / f"{name}.js").is_file()}
+    sections = {name: section(about) for name, section in SECTIONS.items()}
+    contents = {name: content for name, content in sections.items() if content is not None}
+    script_paths = {name: templates / "sections" / f"{name}.js" for name in contents}
+    scripts = {name: path for name, path in script_paths.items() if path.is_file()}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -42,36 +43,41 @@ def page(analysis: Analysis, images: Sequence[Path]) -> str:
         data=_plain(_shared_data(about) | {"sections": {name: contents[name] for name in scripts}}),
         style=(templates / "report.css").read_text(encoding="utf-8"),
         library=get_plotlyjs(),
-        script="\n".join(each.read_text(encoding="utf-8") for each in sources),
+        script="\n".join(path.read_text(encoding="utf-8") for path in sources),
         version=__version__,
     )
 
 
 def _shared_data(about: Page) -> Json:
     """What every section's script may draw from. `figures` is by method, then by scope, then by metric."""
-    analysis, results = about.analysis, about.analysis.results
-    methods, seeds = analysis.methods, [len(models) for models in results.methods.values()]
+    analysis, methods = about.analysis, about.analysis.methods
     return {
         "methods": methods,
-        "seeds": seeds,
+        "seeds": [len(models) for models in analysis.results.methods.values()],
         "references": about.references,
-        "metrics": {
-            key: {
-                "title": each.title,
-                "words": wording.spelled_out(each),
-                "meaning": METRICS[name].meaning if (name := each.family or key) in METRICS else "",
-                "higher": each.higher_is_better,
-                "ideal": each.ideal,
-                "arrow": each.arrow,
-                "ranks": key not in results.unranked,
-                "floor": each.floor_key,
-            }
-            for key, each in about.metrics.items()
-        },
-        "scopes": [_scope(each) for each in about.scopes],
-        "figures": [[_figures(analysis, method, each) for each in about.scopes] for method in methods],
-        "marks": [[about.marks(method, each) for each in about.scopes] for method in methods],
+        "metrics": _metrics(about),
+        "scopes": [_scope(scope) for scope in about.scopes],
+        "figures": [[_figures(analysis, method, scope) for scope in about.scopes] for method in methods],
+        "marks": [[str(analysis.marks(method, scope)) for scope in about.scopes] for method in methods],
         "defaults": _defaults(about),
+    }
+
+
+def _metrics(about: Page) -> Json:
+    results = about.analysis.results
+    declared = task_named(results.basis.task).metrics(results.basis.classes)
+    return {
+        key: {
+            "title": metric.title,
+            "words": wording.spelled_out(metric),
+            "meaning": declared[key].meaning if key in declared else "",
+            "higher": metric.higher_is_better,
+            "ideal": metric.ideal,
+            "arrow": metric.arrow,
+            "ranks": key not in results.unranked,
+            "floor": metric.floor_key,
+        }
+        for key, metric in about.metrics.items()
     }
 
 
@@ -89,12 +95,7 @@ def _scope(scope: Scope) -> Json:
 
 
 def _figures(analysis: Analysis, method: str, scope: Scope) -> dict[str, list[float | None]]:
-    """Each metric as its mean, its deviation over seeds, and any bounds."""
-    if isinstance(scope, Mean):
-        estimates: dict[str, Estimate] = analysis.method_means[method][scope.name].estimates
-    else:
-        estimates = cell.estimates if (cell := analysis.method_cells[method].get(scope)) else {}
-    return {key: [each.mean, each.sd, *(each.interval or ())] for key, each in estimates.items()}
+    return {key: figure_json(estimate) for key, estimate in analysis.estimates(method, scope).items()}
 
 
 def _defaults(about: Page) -> Json:
@@ -102,17 +103,17 @@ def _defaults(about: Page) -> Json:
     analysis = about.analysis
     metric, scope = analysis.shown_metrics()[0], about.means[0] if about.means else CLEAN
     against = analysis.against if analysis.against in about.references else analysis.reference
-    model = (findings.ranking(analysis, scope, metric, without=against) or analysis.methods)[0]
-    against = against or next((each for each in about.references if each != model), None)
+    model = (ranking(analysis, scope, metric, without=against) or analysis.methods)[0]
+    against = against or next((method for method in about.references if method != model), None)
     return {"metric": metric, "model": model, "against": against if against in analysis.methods else None}
 
 
 def _plain(value: Any) -> Any:
     """A value as JSON has it: lists for arrays, six digits, and null for NaN."""
     if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(each) for each in value]
+        return [_plain(item) for item in value]
     if isinstance(value, float):
         return _rounded(float(value)) if math.isfinite(value) else None
     return value
@@ -121,6 +122,6 @@ def _plain(value: Any) -> Any:
 def _rounded(value: float) -> float:
     """Six decimals, which the page then rounds to the same three as the tables have."""
     rounded = round(value, 6)
-    if round(rounded * 1e6) % 1000 == 500:
+    if round(rounded * 1e6) % 1000 == 500:  # a tie, which JavaScript might round the other way
         return rounded + math.copysign(1e-7, round(value, 3) - rounded)
     return int(rounded) if rounded.is_integer() else rounded

@@ -1,18 +1,25 @@
 """What the sections of report.html are made from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from robustbench_med.analysis.analysis import Analysis
-from robustbench_med.analysis.means import Mean, kept_apart
+from robustbench_med.analysis.means import Mean, Scope, kept_apart
+from robustbench_med.analysis.over_seeds import Estimate
 from robustbench_med.core.conditions import Condition
+from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.registry import MetricInfo
 
 Json = dict[str, Any]
-Scope = Condition | Mean
+T = TypeVar("T")
+
+
+def figure_json(estimate: Estimate) -> list[float | None]:
+    """A figure as the page's scripts take it: its mean, its deviation over seeds, and any bounds."""
+    return [estimate.mean, estimate.sd, *(estimate.interval or ())]
 
 
 @dataclass(frozen=True)
@@ -40,24 +47,24 @@ class Page:
         """All that a reader can choose as the condition: clean images, the means, and the corruptions."""
         conditions = self.analysis.results.conditions
         return [
-            *(c for c in conditions if c.is_clean),
+            *(condition for condition in conditions if condition.is_clean),
             *self.means,
-            *(c for c in conditions if not c.is_clean),
+            *(condition for condition in conditions if not condition.is_clean),
         ]
 
     @property
     def overall(self) -> list[Scope]:
         """The scopes that lead the page."""
-        return [each for each in self.scopes if isinstance(each, Mean) or each.is_clean]
+        return [scope for scope in self.scopes if isinstance(scope, Mean) or scope.is_clean]
 
     @cached_property
     def metrics(self) -> dict[str, MetricInfo]:
         """Those that a reader can choose."""
         chosen = self.analysis.presentation.metrics
         return {
-            key: each
-            for key, each in self.analysis.results.metrics.items()
-            if not each.family or key in chosen
+            key: metric
+            for key, metric in self.analysis.results.metrics.items()
+            if not metric.family or key in chosen
         }
 
     @cached_property
@@ -67,15 +74,16 @@ class Page:
             return [self.analysis.reference]
         return [] if self.is_of_one or self.analysis.reference else self.analysis.methods
 
-    def marks(self, method: str, scope: Scope) -> str:
-        conditions = scope.conditions if isinstance(scope, Mean) else [scope]
-        seen = any(cell.seen for each in conditions for cell in self.analysis.results.cells(method, each))
-        return ("†" if self.analysis.has_collapsed(method, scope) else "") + ("‡" if seen else "")
+    def by_scope(self, by_condition: Mapping[Condition, T], content: Callable[[T], object]) -> list[object]:
+        """The content for each of the page's scopes; None for a mean, and for a condition that is lacking."""
+        return [
+            content(by_condition[scope]) if isinstance(scope, Condition) and scope in by_condition else None
+            for scope in self.scopes
+        ]
 
-    def by_method_and_scope(self, part: Callable[[Any], object]) -> list[list[object]]:
-        """A part of each cell's curves; None for a mean, and where there are none."""
-        cells = (
-            [own.get(each) if isinstance(each, Condition) else None for each in self.scopes]
-            for own in self.analysis.method_cells.values()
-        )
-        return [[part(cell.curves) if cell and cell.curves else None for cell in own] for own in cells]
+    def curves(self, part: Callable[[Curves], object]) -> list[list[object]]:
+        """A part of each cell's curves, by method and then by scope; None where there are none."""
+        return [
+            self.by_scope(cells, lambda cell: part(cell.curves) if cell.curves else None)
+            for cells in self.analysis.method_cells.values()
+        ]

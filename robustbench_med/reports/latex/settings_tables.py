@@ -7,15 +7,16 @@ from typing import Any
 
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.over_seeds import Estimate
+from robustbench_med.analysis.rankings import standings
 from robustbench_med.core.conditions import CLEAN, SWEEP
-from robustbench_med.reports.latex.table_layout import Block, Column, Entry, Table
-from robustbench_med.reports.latex.table_parts import (
-    Captioned,
-    figures_under,
+from robustbench_med.reports.latex.captions import Captioned
+from robustbench_med.reports.latex.entries import (
     metric_columns,
-    ranked,
+    ranked_column,
+    ranked_entries,
     rows_of,
 )
+from robustbench_med.reports.latex.table_layout import Block, Column, Entry, Table
 
 _SWITCHES = ("method", "label_space", "fusion")
 _SYMBOLS = {"scale": "λ / ln C", "smoothing": "ε", "focal_alpha": "α", "focal_gamma": "γ"}  # noqa: RUF001
@@ -47,13 +48,17 @@ def _families(analysis: Analysis, varying: Sequence[str]) -> list[list[str]]:
 
 
 def ablation(analysis: Analysis) -> Captioned | None:
-    if not (families := _families(analysis, _SWITCHES[1:])):
+    """The diffusion methods that differ only in their label space and their fusion."""
+    families = _families(analysis, ("label_space", "fusion"))
+    if not families:
         return None
     metrics = analysis.shown_metrics("accuracy", "macro_f1", "ece")
     places, heads = [(CLEAN, key) for key in metrics], metric_columns(analysis, metrics)
     subject = "Ablation of the scaled CLR (Simplex) and the Transformer layer (Interact.), on clean images."
-    if sweep := analysis.results.conditions_of(SWEEP):
-        places.append((noisy := min(sweep, key=lambda each: abs(each.severity - 0.1)), metrics[0]))
+    sigmas = analysis.results.conditions_of(SWEEP)
+    if sigmas:
+        noisy = min(sigmas, key=lambda condition: abs(condition.severity - 0.1))
+        places.append((noisy, metrics[0]))
         heads.append(Column(f"Noise {heads[0].title}"))
         subject += f" Noise is {noisy.title}."
 
@@ -63,26 +68,30 @@ def ablation(analysis: Analysis) -> Captioned | None:
 
     blocks = []
     for family in (sorted(family, key=switches) for family in families):
-        on = [[Entry("yes" if switches(method)[index] else "no") for method in family] for index in (0, 1)]
-        blocks.append(
-            Block("", rows_of(family, [*on, *(figures_under(analysis, family, *each) for each in places)]))
-        )
-    return Captioned(
-        Table("ablation", "Method", [Column("Simplex"), Column("Interact."), *heads], blocks), subject
-    )
+        simplex, interaction = zip(*map(switches, family), strict=True)
+        columns = [[Entry("yes" if is_on else "no") for is_on in switch] for switch in (simplex, interaction)]
+        columns += [ranked_column(analysis, family, condition, key) for condition, key in places]
+        blocks.append(Block("", rows_of(family, columns)))
+    table = Table("ablation", "Method", [Column("Simplex"), Column("Interact."), *heads], blocks)
+    return Captioned(table, subject)
 
 
 def sensitivity(analysis: Analysis) -> Captioned | None:
+    """A block for each setting in which some methods differ, and in nothing else."""
     keys = dict.fromkeys(
         key for method in analysis.methods for key in _settings(analysis, method) if key not in _SWITCHES
     )
     metrics, blocks = analysis.shown_metrics(*analysis.results.headlines.tabled), []
-    for key, family in [(name, each) for name in keys for each in _families(analysis, [name])]:
+    varied = [(key, family) for key in keys for family in _families(analysis, [key])]
+    for key, family in varied:
         values: dict[str, Any] = {method: _settings(analysis, method)[key] for method in family}
         if all(isinstance(value, int | float) for value in values.values()):
             family = sorted(family, key=values.__getitem__)
-        names = [m if m.endswith(f"{key}={values[m]}") else f"{str(values[m])[:24]} ({m})" for m in family]
-        columns = [figures_under(analysis, family, CLEAN, metric) for metric in metrics]
+        names = [
+            method if method.endswith(f"{key}={values[method]}") else f"{str(values[method])[:24]} ({method})"
+            for method in family
+        ]
+        columns = [ranked_column(analysis, family, CLEAN, metric) for metric in metrics]
         blocks.append(Block(_SYMBOLS.get(key, key), rows_of(names, columns)))
     if not blocks:
         return None
@@ -91,21 +100,21 @@ def sensitivity(analysis: Analysis) -> Captioned | None:
 
 
 def cost(analysis: Analysis) -> Captioned | None:
-    measured = {
-        method: costs[0]
-        for method, models in analysis.results.methods.items()
-        if (costs := [model.cost for model in models if model.cost])
-    }
+    """What `robustmed profile` measured, of the first seed of each method that it measured."""
+    measured = {}
+    for method, models in analysis.results.methods.items():
+        costs = [model.cost for model in models if model.cost]
+        if costs:
+            measured[method] = costs[0]
     if not measured:
         return None
     columns = []
     for key, title, unit, digits in _COSTS:
-        values = [getattr(each, key) for each in measured.values()]
+        values = [getattr(cost, key) for cost in measured.values()]
         estimates = [None if value is None else Estimate(mean=value / unit) for value in values]
-        columns.append(
-            ranked(estimates, operator.neg if title.endswith("↑") else operator.pos, digits=digits)
-        )
-    setups = "; ".join(dict.fromkeys(each.setup for each in measured.values()))
+        badness = operator.neg if title.endswith("↑") else operator.pos
+        columns.append(ranked_entries(standings(estimates, badness, digits=digits), digits))
+    setups = "; ".join(dict.fromkeys(cost.setup for cost in measured.values()))
     heads = [Column(title) for _, title, _, _ in _COSTS]
     table = Table("cost", "Method", heads, [Block("", rows_of(list(measured), columns))], align="r")
     subject = f"Cost on {setups}. Latency and FLOPs are for one image; a multiply-add is two FLOPs."

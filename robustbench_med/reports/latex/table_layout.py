@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,10 +14,10 @@ from robustbench_med.reports.latex import text as latex
 _SIZES = (8, 7)  # of the type, in points
 _GAPS = (8, 4.5)  # between columns: the usual and the least
 _NARROWEST_NAMES = 68  # points; longer names wrap down to this
-_BOLD = 1.16
+_BOLD = 1.16  # how much wider bold type is
 _MOST_LINES = 42  # of one float, beside its caption, on a page of 193 mm
 _FLOATS_AT_ONCE = 12  # LaTeX holds only so many
-_HEAD_LETTERS = 10
+_HEAD_LETTERS = 10  # on one line of a column's head
 _LINE_END = r"\\"
 _MARKS = {"*": "*", "†": r"\dagger", "‡": r"\ddagger"}
 
@@ -75,7 +75,8 @@ class Table:
     def without_deviations(self) -> "Table":
         blocks = [
             Block(
-                block.heading, [(name, [replace(e, sd="") for e in entries]) for name, entries in block.rows]
+                block.heading,
+                [(name, [replace(entry, sd="") for entry in entries]) for name, entries in block.rows],
             )
             for block in self.blocks
         ]
@@ -104,28 +105,32 @@ class Layout:
             options = []
             for size in _SIZES:
                 for gap in _GAPS:
-                    left = width - max(_panel_width(table, each, widths[size], size, gap) for each in panels)
+                    left = width - max(
+                        _panel_width(table, panel, widths[size], size, gap) for panel in panels
+                    )
                     options.append(cls(table, width, size, panels, gap, left, left < longest[size]))
-            if whole := [each for each in options if not each.wraps]:
-                return whole[0]
-            if wrapped := [
-                each for each in options if each.names_width >= _NARROWEST_NAMES and each.gap == _GAPS[-1]
-            ]:
-                return wrapped[0]
+            unwrapped = [layout for layout in options if not layout.wraps]
+            wrapped = [
+                layout
+                for layout in options
+                if layout.names_width >= _NARROWEST_NAMES and layout.gap == _GAPS[-1]
+            ]
+            if unwrapped or wrapped:
+                return (unwrapped or wrapped)[0]
         return options[-1]
 
     def source(self, caption: str, comments: Sequence[str]) -> str:
         """The table as one float or, if it is taller than a page, as several."""
         floats: list[list[str]] = [[]]
         room = _MOST_LINES
-        for lines, tabular in (each for panel in self.panels for each in self._tabulars(panel)):
+        for lines, tabular in chain.from_iterable(map(self._tabulars, self.panels)):
             if lines > room and floats[-1]:
                 floats.append([])
                 room = _MOST_LINES
             floats[-1].append(tabular)
             room -= lines
         label, parts = f"tab:{self.table.label}", []
-        for line in (line for each in comments for line in textwrap.wrap(" ".join(each.split()), 110)):
+        for line in (line for comment in comments for line in textwrap.wrap(" ".join(comment.split()), 110)):
             parts.append(f"% {line.encode('ascii', 'backslashreplace').decode()}")
         for index, tabulars in enumerate(floats):
             first = rf"\caption{{{latex.text(caption, 20)}}}\label{{{label}}}"
@@ -146,9 +151,8 @@ class Layout:
         head = self._head(panel)
         lines = empty = len(head) + max(len(self.table.columns[index].lines) for index in panel) + 1
         body: list[str] = []
-        for height, rows in (
-            each for block in self.table.blocks for each in self._parts(block, panel, _MOST_LINES - empty)
-        ):
+        parts = (self._parts(block, panel, _MOST_LINES - empty) for block in self.table.blocks)
+        for height, rows in chain.from_iterable(parts):
             if body and lines + height > _MOST_LINES:
                 yield lines, self._tabular(panel, head, body)
                 lines, body = empty, []
@@ -187,16 +191,16 @@ class Layout:
     def _head(self, panel: list[int]) -> list[str]:
         columns = [self.table.columns[index] for index in panel]
         titles = [
-            rf"\shortstack[l]{{{_LINE_END.join(map(latex.text, each.lines))}}}"
-            if len(each.lines) > 1
-            else latex.text(each.title)
-            for each in columns
+            rf"\shortstack[l]{{{_LINE_END.join(map(latex.text, column.lines))}}}"
+            if len(column.lines) > 1
+            else latex.text(column.title)
+            for column in columns
         ]
         last = " & ".join([latex.text(self.table.stub), *titles]) + r" \\"
-        if not any(each.group for each in columns):
+        if not any(column.group for column in columns):
             return [last]
         heads, rules, start = [""], "", 2
-        for group, members in groupby(each.group for each in columns):
+        for group, members in groupby(column.group for column in columns):
             count = len(list(members))
             heads.append(rf"\multicolumn{{{count}}}{{c}}{{{latex.text(group)}}}")
             rules += rf"\cmidrule(lr){{{start}-{start + count - 1}}}" if group else ""
@@ -223,7 +227,7 @@ def _panel_width(table: Table, panel: list[int], widths: list[float], size: int,
     return sum(
         max(sum(widths[index] + gap for index in members), latex.width(group, size) + gap)
         for group, members in groups
-    ) + (gap / 2 if any(each.group for each in table.columns) else 0)
+    ) + (gap / 2 if any(column.group for column in table.columns) else 0)
 
 
 def _ways_to_split(columns: Sequence[Column]) -> Iterator[list[list[int]]]:

@@ -22,7 +22,7 @@ _OURS = {
 }
 _ENCODER = UnicodeToLatexEncoder(
     conversion_rules=[
-        UnicodeToLatexConversionRule(RULE_DICT, {ord(k): v for k, v in _OURS.items()}),
+        UnicodeToLatexConversionRule(RULE_DICT, {ord(sign): source for sign, source in _OURS.items()}),
         "defaults",
     ],
     replacement_latex_protection="braces",
@@ -62,17 +62,21 @@ def pieces(word: str, longest: int) -> list[str]:
 
 def width(value: str, size: int) -> float:
     """An upper bound on a text's width in points, at 7 or 8 pt."""
-    return sum(_EMS.get(each, _WIDEST) for each in _printed(value)) * size * _STRETCH[size]
+    return sum(_EMS.get(character, _WIDEST) for character in _printed(value)) * size * _STRETCH[size]
 
 
 def unprintable(value: str) -> set[str]:
     """The characters that `text` gives as codes."""
-    return {each for each in "".join(unicodedata.normalize("NFC", value).split()) if not _has_glyph(each)}
+    return {
+        character
+        for character in "".join(unicodedata.normalize("NFC", value).split())
+        if not _has_glyph(character)
+    }
 
 
 def _printed(value: str) -> str:
     plain = " ".join(unicodedata.normalize("NFC", value).split())
-    return "".join(each if _has_glyph(each) else f"(U+{ord(each):04X})" for each in plain)
+    return "".join(character if _has_glyph(character) else f"(U+{ord(character):04X})" for character in plain)
 
 
 def _has_glyph(character: str) -> bool:

@@ -27,6 +27,10 @@ class SeedValues:
 
         The mean shows damage to a single seed of the run. The median is not fooled by one bad seed in the
         baseline.
+
+        Example:
+            >>> SeedValues(run=np.array([[0.0], [0.0], [6.0]]), baseline=np.zeros((3, 1))).worsening()
+            array([2.])
         """
         of_means = self.run.mean(axis=0) - self.baseline.mean(axis=0)
         return np.asarray(np.maximum(of_means, _median(self.run) - _median(self.baseline)))
@@ -39,11 +43,13 @@ class SeedValues:
         """
         if len(self.baseline) < 2:
             return np.ones(self.run.shape[1:])
-        share = 1 / len(self.run) + 1 / len(self.baseline)
-        variances = [
-            1 + share * side.var(axis=0, ddof=1) for side in (self.run, self.baseline) if len(side) > 1
-        ]
-        pooled = [(own + np.exp(np.log(own).mean(axis=0))) / 2 for own in variances]
+        to_variance_of_means = 1 / len(self.run) + 1 / len(self.baseline)
+        pooled = []
+        for side in (self.run, self.baseline):
+            if len(side) > 1:
+                variance = 1 + to_variance_of_means * side.var(axis=0, ddof=1)  # the test set's part is 1
+                typical = np.exp(np.log(variance).mean(axis=0))
+                pooled.append((variance + typical) / 2)
         return np.asarray(np.sqrt(np.min(pooled, axis=0)))
 
     def by_chance(self, draws: slice) -> "SeedValues":

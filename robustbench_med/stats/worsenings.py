@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from robustbench_med.analysis.differences import ALPHA, Difference, Uncertainty, sampling_variance
 from robustbench_med.core.arrays import Floats
-from robustbench_med.gating.seed_noise import SeedValues
 from robustbench_med.stats.corrections import DRAWS, MaxT, normal_draws
+from robustbench_med.stats.differences import ALPHA, Difference, Uncertainty, sampling_variance
 from robustbench_med.stats.intervals import NEGLIGIBLE
+from robustbench_med.stats.seed_noise import SeedValues
 
 _POWER = 0.8
 _SHARE_OF_MEANS = 0.25  # of the false alarms, as against the cells'
@@ -22,11 +22,21 @@ _VALUES_AT_A_TIME = 2**21  # tests × draws
 class OneSided:
     """The test of whether a run's difference from its baseline has this sign."""
 
-    found: Difference
-    sign: int
+    difference: Difference  # the run less the baseline
+    sign: int  # of a change for the worse
     method: str
     family: str  # the tests of one family share its false alarms, however many they are
-    is_mean: bool
+    is_mean: bool  # of a mean over conditions, and not of a single one
+
+    @property
+    def run_seeds(self) -> Floats:
+        """The value of each of the run's seeds, signed so that larger is worse."""
+        return np.array([self.sign * value for value in self.difference.seeds[0]])
+
+    @property
+    def baseline_seeds(self) -> Floats:
+        """The same for the baseline's seeds."""
+        return np.array([self.sign * value for value in self.difference.seeds[1]])
 
 
 @dataclass(frozen=True)
@@ -54,11 +64,11 @@ class _Outcome:
     size: float
     with_seeds: Uncertainty
     without_seeds: Uncertainty
-    weight: float
+    weight: float  # its share of the false alarms
 
     @property
     def p(self) -> float:
-        """It has no floor, or with few groups no check could ever fail."""
+        """The one-sided p-value. It has no floor, or with few groups no check could ever fail."""
         return self.with_seeds.p_of(self.size) if self.size >= NEGLIGIBLE else 1.0
 
 
@@ -67,13 +77,11 @@ class _MethodTests:
 
     def __init__(self, tests: Sequence[OneSided], weights: Sequence[float]) -> None:
         self._tests, self._weights = tests, np.array(weights)
-        variances, self._freedoms = zip(
-            *(sampling_variance(test.found.resampled) for test in tests), strict=True
-        )
-        self._errors = np.sqrt(variances).clip(NEGLIGIBLE)
-        run, baseline = (
-            np.array([test.sign * np.array(test.found.seeds[side]) for test in tests]).T for side in (0, 1)
-        )
+        variances = [sampling_variance(test.difference.resampled) for test in tests]
+        self._freedoms = [variance.freedom for variance in variances]
+        self._errors = np.sqrt([variance.value for variance in variances]).clip(NEGLIGIBLE)
+        run = np.array([test.run_seeds for test in tests]).T  # seeds × tests
+        baseline = np.array([test.baseline_seeds for test in tests]).T
         centre = baseline.mean(axis=0)
         # Where every resample has the same difference, the two sides have the same luck, and it cancels.
         cancels = self._errors <= NEGLIGIBLE
@@ -94,7 +102,7 @@ class _MethodTests:
 
     def least_by_chance(self) -> tuple[Floats, Floats]:
         """`MaxT.least_of` these tests for a run that is as good as its baseline, with seeds and without."""
-        resamples = np.stack([test.sign * test.found.resampled.values[1:] for test in self._tests])
+        resamples = np.stack([test.sign * test.difference.resampled.values[1:] for test in self._tests])
         with_seeds, without_seeds = np.empty((2, DRAWS))
         step = max(1, _VALUES_AT_A_TIME // len(self._tests))
         for draws in (slice(start, start + step) for start in range(0, DRAWS, step)):
@@ -109,66 +117,71 @@ class _MethodTests:
 
 
 def weigh(worsenings: Sequence[Worsening]) -> list[Evidence]:
-    """Test the worsenings as one family.
+    """The evidence for each worsening, with p-values that are corrected over all of them together.
 
-    ECE's bias hides a part of any rise, but the signed gap shows clearly where calibration has moved. So
-    where it has, ECE's own test need only be corrected for the number of such places.
+    The correction is Westfall and Young's. Three further rules can lower a p-value:
 
-    Once any test shows that a method is worse by more than the luck of seeds, its other tests take the
-    seeds' variance as known. That adds no false alarm for an equal method, as in Fisher's protected test.
+    1. ECE's bias hides a part of any rise, but the signed gap shows clearly where calibration has moved. So
+       where it has, ECE's own test need only be corrected for the number of such places.
+    2. A baseline's two seeds say next to nothing of how seeds vary, so they must not hide a worsening that
+       every pair of seeds shows.
+    3. Once any test shows that a method is worse by more than the luck of seeds, its other tests take the
+       seeds' variance as known. That adds no false alarm for an equal method, as in Fisher's protected test.
     """
     methods = _by_method([test for worsening in worsenings for test in (worsening.test, *worsening.shifts)])
     if not methods:
         return []
     outcomes = {test: outcome for method in methods for test, outcome in method.outcomes().items()}
-    # Each method has seeds of its own, so its draws are shifted against those of the others.
-    least = np.min(
-        [np.roll(method.least_by_chance(), place, axis=1) for place, method in enumerate(methods)], axis=0
-    )
-    correction, without_seeds = map(MaxT, np.sort(least))
+    with_seeds, without_seeds = _corrections(methods)
 
     def corrected(test: OneSided) -> float:
-        return correction.adjusted(outcomes[test].p, outcomes[test].weight)
+        return with_seeds.adjusted(outcomes[test].p, outcomes[test].weight)
 
-    shifts = [min(map(corrected, worsening.shifts), default=1) for worsening in worsenings]
-    places_that_moved, p_values = sum(p < ALPHA for p in shifts), {}
-    for test, shift in zip((worsening.test for worsening in worsenings), shifts, strict=True):
+    shift_p_values = [min(map(corrected, worsening.shifts), default=1) for worsening in worsenings]
+    places_that_moved = sum(p < ALPHA for p in shift_p_values)
+    p_values = {}
+    least_p_by_method: dict[str, float] = defaultdict(lambda: 1.0)
+    for worsening, shift_p in zip(worsenings, shift_p_values, strict=True):
+        test = worsening.test
         outcome, p = outcomes[test], corrected(test)
-        if shift < ALPHA:
-            p = min(p, max(shift, outcome.p * places_that_moved))
-        if (gap := _gap_between_two_seeds(test)) > NEGLIGIBLE:
-            p = min(p, without_seeds.adjusted(outcome.without_seeds.p_of(gap), outcome.weight))
+        if shift_p < ALPHA:  # rule 1
+            p = min(p, max(shift_p, outcome.p * places_that_moved))
+        if len(test.baseline_seeds) == 2:  # rule 2
+            least_worsening = float(test.run_seeds.min() - test.baseline_seeds.max())
+            if least_worsening > NEGLIGIBLE:
+                p = min(
+                    p, without_seeds.adjusted(outcome.without_seeds.p_of(least_worsening), outcome.weight)
+                )
         p_values[test] = p
+        least_p_by_method[test.method] = min(least_p_by_method[test.method], p)
 
-    strongest: dict[str, float] = defaultdict(lambda: 1.0)
-    for test, p in p_values.items():
-        strongest[test.method] = min(strongest[test.method], p)
     evidence = []
     for test, p in p_values.items():
         outcome = outcomes[test]
-        p = min(p, max(strongest[test.method], without_seeds.adjusted(outcome.p, outcome.weight)))
+        protected_p = max(least_p_by_method[test.method], without_seeds.adjusted(outcome.p, outcome.weight))
         evidence.append(
             Evidence(
-                outcome.size,
-                p,
-                _detectable(outcome.with_seeds, correction.level(ALPHA, outcome.weight)),
-                _detectable(outcome.without_seeds, without_seeds.level(ALPHA, outcome.weight)),
+                size=outcome.size,
+                p=min(p, protected_p),  # rule 3
+                detectable=_detectable(outcome.with_seeds, with_seeds.level(ALPHA, outcome.weight)),
+                detectable_without_seeds=_detectable(
+                    outcome.without_seeds, without_seeds.level(ALPHA, outcome.weight)
+                ),
             )
         )
     return evidence
 
 
-def _gap_between_two_seeds(test: OneSided) -> float:
-    """How much worse the run's best seed is than the worse of a baseline's two; 0 for any other baseline.
-
-    Two seeds say next to nothing of how seeds vary, so they must not hide what every pair of them shows.
-    """
-    run, baseline = ([test.sign * value for value in side] for side in test.found.seeds)
-    return min(run) - max(baseline) if len(baseline) == 2 else 0.0
+def _corrections(methods: Sequence[_MethodTests]) -> tuple[MaxT, MaxT]:
+    """The correction over all the methods' tests: with the variation of seeds, and without."""
+    # Each method has seeds of its own, so its draws are shifted against those of the others.
+    by_method = [np.roll(method.least_by_chance(), shift, axis=1) for shift, method in enumerate(methods)]
+    with_seeds, without_seeds = np.sort(np.min(by_method, axis=0))
+    return MaxT(with_seeds), MaxT(without_seeds)
 
 
 def _by_method(tests: Sequence[OneSided]) -> list[_MethodTests]:
-    """Each family has an equal share of the false alarms, which its tests divide equally."""
+    """Each method's tests. A family has an equal share of the false alarms, which its tests divide."""
     sizes = Counter((test.family, test.is_mean) for test in tests)
     shares = {(family, is_mean): _SHARE_OF_MEANS if is_mean else 1.0 for family, is_mean in sizes}
     weights = {kind: share / sum(shares.values()) / sizes[kind] for kind, share in shares.items()}
@@ -176,7 +189,8 @@ def _by_method(tests: Sequence[OneSided]) -> list[_MethodTests]:
     for test in tests:
         by_method[test.method].append(test)
     return [
-        _MethodTests(own, [weights[test.family, test.is_mean] for test in own]) for own in by_method.values()
+        _MethodTests(method_tests, [weights[test.family, test.is_mean] for test in method_tests])
+        for method_tests in by_method.values()
     ]
 
 

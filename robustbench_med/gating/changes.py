@@ -1,0 +1,184 @@
+"""Finds how a run has changed from its baseline, in each watched metric, cell and mean."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from robustbench_med.analysis.differences import BySeed, by_seed, difference
+from robustbench_med.analysis.marks import collapse_in
+from robustbench_med.analysis.means import Mean, Scope, benchmark_means, sweep_means
+from robustbench_med.analysis.results import CellResult, Results
+from robustbench_med.analysis.verdict import Check
+from robustbench_med.core.conditions import Condition
+from robustbench_med.metrics.registry import MetricInfo
+from robustbench_med.stats.differences import Difference
+from robustbench_med.stats.intervals import FEWEST_GROUPS, NEGLIGIBLE, Resampled, bounds_of_difference
+from robustbench_med.stats.worsenings import OneSided, Worsening
+
+
+@dataclass(frozen=True)
+class Change:
+    """One metric of a method against its baseline's, under a condition or in a mean."""
+
+    check: Check  # says what is compared; it has no outcome yet
+    metric: MetricInfo
+    tolerance: float
+    difference: Difference  # the run less the baseline
+    shift: Difference | None  # of the signed gap, if the metric is the size of one, as ECE is
+    is_mean: bool
+    lost_from: float  # if the run has lost the metric's class: in how many groups the baseline finds it
+    is_same_model: bool  # the run has the baseline's very models, so no other test set could tell them apart
+
+    @property
+    def family(self) -> str:
+        return self.metric.family or self.metric.name
+
+    @property
+    def worsening(self) -> float:
+        """By how much the run's mean over seeds is worse than the baseline's."""
+        return self.metric.worse_sign * self.difference.value
+
+    @property
+    def has_interval(self) -> bool:
+        return self.difference.sides[0].has_interval
+
+    def to_test(self) -> Worsening:
+        test = OneSided(self.difference, self.metric.worse_sign, self.check.model, self.family, self.is_mean)
+        if self.shift is None:
+            return Worsening(test)
+        of_shift = replace(test, difference=self.shift, family=f"{self.family} gap")
+        return Worsening(test, shifts=[replace(of_shift, sign=1), replace(of_shift, sign=-1)])
+
+    def is_clearly_worse(self, looks: int) -> bool:
+        """Whether a change that has no interval passes its tolerance even by the most cautious bounds.
+
+        Args:
+            looks: how many such changes the gate has, for which the bounds are widened.
+        """
+        run_bounds, baseline_bounds = (side.cautious_bounds() for side in self.difference.sides)
+        if self.has_interval or run_bounds is None or baseline_bounds is None:
+            return False
+        ends = bounds_of_difference(
+            (self.difference.first, run_bounds), (self.difference.second, baseline_bounds), looks=looks
+        )
+        return min(self.metric.worse_sign * end for end in ends) > self.tolerance
+
+
+@dataclass(frozen=True)
+class MethodPair:
+    """A method of the run, and the baseline's method that it is held against."""
+
+    run: Results
+    method: str
+    baseline: Results
+    baseline_method: str
+
+    def plain_failures(self, conditions: Sequence[Condition]) -> Iterator[Check]:
+        """The failures that need no test: missing cells, missing seeds and new collapses."""
+        for condition in conditions:
+            new, old = self._cells(condition)
+            if not (new and old):
+                yield Check.incomplete(
+                    self.method, condition, f"is missing from the {'baseline' if new else 'run'}"
+                )
+                continue
+            if len(new) < len(old):
+                message = f"has {len(new)} seed(s) in the run but {len(old)} in the baseline"
+                yield Check.incomplete(self.method, condition, message)
+            # On clean images any collapse fails, with or without a baseline.
+            if _share_collapsed(new) > _share_collapsed(old) and not condition.is_clean:
+                message = f"{collapse_in(new)}, unlike the baseline"
+                yield Check("collapse", self.method, *condition, metric=None, passed=False, message=message)
+
+    def changes(
+        self, conditions: Sequence[Condition], tolerances: Mapping[str, float]
+    ) -> Iterator[Change | Check]:
+        """The change in each watched metric and scope or, where there is none to judge, a failed check."""
+        are_same_models = (
+            _identities(self.run, self.method) == _identities(self.baseline, self.baseline_method) != {None}
+        )
+        for scope in self._scopes(conditions):
+            new, old = (
+                by_seed(self.run, self.method, scope),
+                by_seed(self.baseline, self.baseline_method, scope),
+            )
+            where = Condition(scope.name, 0) if isinstance(scope, Mean) else scope
+            for key, tolerance in tolerances.items():
+                metric = self.run.metrics[key]
+                check = Check(
+                    "regression",
+                    self.method,
+                    *where,
+                    key,
+                    passed=False,
+                    message="is undefined",
+                    limit=tolerance,
+                )
+                found = _watched_difference(new, old, metric)
+                if found and (found.uncertainty or metric.class_name):  # even a rare class can be lost
+                    yield Change(
+                        check,
+                        metric,
+                        tolerance,
+                        difference=found,
+                        shift=_shift(new, old, key),
+                        is_mean=isinstance(scope, Mean),
+                        lost_from=0 if isinstance(scope, Mean) else _lost_from(key, *self._cells(scope)),
+                        is_same_model=are_same_models and abs(found.value) < NEGLIGIBLE,
+                    )
+                elif found and found.sides[0].groups < FEWEST_GROUPS:
+                    yield replace(
+                        check, message=f"cannot be tested on fewer than {FEWEST_GROUPS} groups of images"
+                    )
+                else:
+                    yield check
+
+    def _cells(self, condition: Condition) -> tuple[list[CellResult], list[CellResult]]:
+        return self.run.cells(self.method, condition), self.baseline.cells(self.baseline_method, condition)
+
+    def _scopes(self, conditions: Sequence[Condition]) -> list[Scope]:
+        """The conditions that both sides have, and the means over several of them."""
+        shared = [condition for condition in conditions if all(self._cells(condition))]
+        means = [*benchmark_means(self.run, shared), *sweep_means(self.run, shared)]
+        return [*shared, *(mean for mean in means if mean.kind == "mean" and len(mean.conditions) > 1)]
+
+
+def method_pairs(run: Results, baseline: Results) -> list[MethodPair]:
+    """Methods are paired by name or, if each side has just one, whatever their names."""
+    if len(run.methods) == len(baseline.methods) == 1:
+        (method,), (baseline_method,) = run.methods, baseline.methods
+        return [MethodPair(run, method, baseline, baseline_method)]
+    return [MethodPair(run, method, baseline, method) for method in baseline.methods | run.methods]
+
+
+def _identities(results: Results, method: str) -> set[object]:
+    """What tells a method's models, each at its threshold, from any others; None where that is not known."""
+    return {model.identity and (model.identity, model.threshold) for model in results.methods.get(method, [])}
+
+
+def _share_collapsed(seeds: Sequence[CellResult]) -> float:
+    return fmean(bool(cell.collapse) for cell in seeds)
+
+
+def _watched_difference(new: BySeed, old: BySeed, metric: MetricInfo) -> Difference | None:
+    """The change in a metric, or in its distance from its ideal if it has one."""
+    ideal = metric.ideal
+    if ideal is None:
+        return difference(new, old, metric.name)
+    return difference(new, old, metric.name, lambda resampled: resampled.distance_from(ideal))
+
+
+def _shift(new: BySeed, old: BySeed, key: str) -> Difference | None:
+    """The change in the signed gap, if the metric is the size of one."""
+    any_seed = next(iter(new.values()))
+    if any_seed.resamples[key].rule.signed_row is None:
+        return None
+    return difference(new, old, key, Resampled.signed)
+
+
+def _lost_from(key: str, new: Sequence[CellResult], old: Sequence[CellResult]) -> float:
+    """If a greater share of the run's seeds never find a class, in how many groups the baseline's do."""
+    found_now = [cell.groups_found.get(key) for cell in new]
+    found_before = [cell.groups_found.get(key) for cell in old]
+    is_lost = found_now.count(0) / len(found_now) > found_before.count(0) / len(found_before)
+    return fmean(count or 0 for count in found_before) if is_lost else 0

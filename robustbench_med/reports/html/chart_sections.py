@@ -1,0 +1,74 @@
+"""The page's charts of severities, confidence, classes and training. See `sections`."""
+
+from collections.abc import Sequence
+
+import seaborn as sns
+
+from robustbench_med.analysis.results import ModelResults
+from robustbench_med.core.conditions import SWEEP
+from robustbench_med.metrics.curves import COVERAGES, MOST_CLASSES_DRAWN, RATES
+from robustbench_med.reports.html.page_content import Json, Page
+
+
+def degradation(page: Page) -> Json | None:
+    """The chosen metric against severity, for each corruption."""
+    return {} if page.analysis.results.corruptions else None
+
+
+def heatmap(page: Page) -> Json | None:
+    """The chosen metric by corruption and severity."""
+    has_severities = any(name != SWEEP for name in page.analysis.results.corruptions)
+    return {"ramp": sns.color_palette("viridis", 24).as_hex()} if has_severities else None
+
+
+def confidence(page: Page) -> Json:
+    """Reliability, and risk against coverage."""
+    curves = page.curves(lambda curves: curves.model_dump(exclude={"confusion", "of_risk", "spread"}))
+    about = page.analysis.results.headlines.model_dump(include={"risk_of", "unit"})
+    return {"curves": curves, "coverages": COVERAGES, "stored": any(map(any, curves)), **about}
+
+
+def spread(page: Page) -> Json | None:
+    """The quantiles of the images' Dice."""
+    quantiles = page.curves(lambda curves: curves.spread)
+    return {"quantiles": quantiles, "shares": RATES} if any(map(any, quantiles)) else None
+
+
+def by_class(page: Page) -> Json | None:
+    """Each class's own figures, where the headline metrics are means of such."""
+    results = page.analysis.results
+    families = [key for key in page.metrics if results.is_mean_of_classes(key)]
+    return {"names": results.basis.classes, "families": families} if families else None
+
+
+def classes(page: Page) -> Json | None:
+    """Recall, and the confusion matrix."""
+    names = [
+        metric.class_name for metric in page.analysis.results.metrics.values() if metric.family == "recall"
+    ]
+    if not names:
+        return None
+    matrices, left_out = page.curves(lambda curves: curves.confusion), ""
+    if len(names) > MOST_CLASSES_DRAWN:
+        left_out = f"{len(names)} classes are more than the {MOST_CLASSES_DRAWN} that can be read"
+    elif not any(map(any, matrices)):
+        left_out = "it needs the run folders, and a results.csv does not hold it"
+    return {"names": names, "matrices": matrices, "left_out": left_out}
+
+
+def training(page: Page) -> Json | None:
+    """Each method's validation metrics: by stage, and then for each seed by epoch."""
+    results = page.analysis.results
+    if not any(model.own_history for model in results.models):
+        return None
+    histories = [_history_by_stage(models) for models in results.methods.values()]
+    derived = [bool(models[0].history and not models[0].own_history) for models in results.methods.values()]
+    return {"histories": histories, "derived": derived}
+
+
+def _history_by_stage(models: Sequence[ModelResults]) -> Json:
+    def validation(model: ModelResults, stage: str) -> list[object]:
+        return [epoch.validation for epoch in model.own_history if epoch.stage == stage]
+
+    stages = dict.fromkeys(epoch.stage for model in models for epoch in model.own_history)
+    return {stage: [[model.seed, validation(model, stage)] for model in models] for stage in stages}

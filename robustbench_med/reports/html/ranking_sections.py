@@ -1,0 +1,128 @@
+"""The page's opening sections: which method is best, how the methods differ, and where each breaks."""
+
+from robustbench_med.analysis import rankings
+from robustbench_med.analysis.analysis import Analysis
+from robustbench_med.analysis.comparisons import Comparison, scope_key
+from robustbench_med.analysis.means import Scope, tested_scope
+from robustbench_med.analysis.weaknesses import weakness
+from robustbench_med.core.errors import listing
+from robustbench_med.reports import wording
+from robustbench_med.reports.html.page_content import Json, Page
+
+_NOT_TESTED, _UNDER_NONE = "not tested", "under none that was tested"
+
+
+def overview(page: Page) -> Json | None:
+    """One model's headline figures."""
+    if not page.is_of_one:
+        return None
+    metrics = page.analysis.shown_metrics(*page.analysis.results.headlines.tabled)
+    return {"metrics": metrics, "scopes": list(range(len(page.overall))) or [0], "notes": _notes(page)}
+
+
+def ranking(page: Page) -> Json | None:
+    """The methods in a table that can be sorted, and whether the best one's lead is significant."""
+    if page.is_of_one:
+        return None
+    analysis, results = page.analysis, page.analysis.results
+    columns, leads = [], []
+    for position, scope in enumerate(page.overall):
+        for key in analysis.shown_metrics():
+            columns.append([position, key])
+            question = f"Best {results.metrics[key].words} {wording.where(scope)}"
+            leads.append({"question": question, "answer": _lead(analysis, scope, key)})
+    notes = _notes(page)
+    if any(len(models) == 1 for models in results.methods.values()):
+        notes.append(
+            "Where a method has one seed, tests are about that one model. Another may rank differently."
+        )
+    return {"columns": columns, "leads": leads, "notes": notes}
+
+
+def _notes(page: Page) -> list[str]:
+    results = page.analysis.results
+    over = "test images and seeds" if results.runs and results.has_several_seeds else "test images"
+    deviation = "; ± is the standard deviation over seeds" if results.has_several_seeds else ""
+    return [
+        f"Intervals are 95%, over {over}{deviation}.",
+        results.basis.why_no_intervals() or "",
+        *wording.what_means_are_over(results, page.means),
+        *wording.seen_notes(results),
+    ]
+
+
+def _lead(analysis: Analysis, scope: Scope, key: str) -> str:
+    if key in analysis.results.unranked:
+        return "none: it is at each model's own threshold. Compare the decision curves."
+    best = rankings.winner(analysis, scope, key)
+    if best is None:
+        return "none: each method predicts nearly one class, or has no value."
+    if not best.rivals:
+        return f"{best.method}, as every other predicts nearly one class, or has no value."
+    if best.leads:
+        return f"{best.method}, significantly ahead of all the others."
+    if best.not_beaten:
+        return f"{best.method}, but not clearly ahead of {listing(best.not_beaten, 3)}."
+    return f"{best.method}; its lead {'was not tested' if best.estimate.lead_p is None else 'may be noise'}."
+
+
+def differences(page: Page) -> Json | None:
+    """The paired differences, by metric and then by "first,second,scope" as positions in the page's lists.
+
+    Each is the difference, its bounds, and the position of the better method or the reason why none is.
+    """
+    analysis = page.analysis
+    if page.is_of_one:
+        return None
+    if not analysis.comparisons:
+        return {"left_out": "they need the run folders, and a results.csv does not hold them"}
+    if not page.references:
+        return {"left_out": f"the methods were tested against {analysis.reference}, which is not shown"}
+    methods = {name: position for position, name in enumerate(analysis.methods)}
+    scopes: dict[object, list[int]] = {}  # a mean of one condition shows that condition's test
+    for position, scope in enumerate(page.scopes):
+        scopes.setdefault(scope_key(tested_scope(scope)), []).append(position)
+    pairs: dict[str, Json] = {}
+    disagreements = {}
+    for comparison in analysis.comparisons:
+        if comparison.difference is None or {comparison.method, comparison.against}.isdisjoint(
+            page.references
+        ):
+            continue
+        outcome = methods[comparison.better] if comparison.better else _why_no_winner(comparison)
+        low, high = comparison.interval or (None, None)
+        for position in scopes.get(comparison.scope_key, ()):
+            key = f"{methods[comparison.method]},{methods[comparison.against]},{position}"
+            pairs.setdefault(comparison.metric, {})[key] = [comparison.difference, low, high, outcome]
+            disagreements[key] = comparison.disagreement
+    return {"left_out": "", "pairs": pairs, "disagreements": disagreements}
+
+
+def _why_no_winner(comparison: Comparison) -> str:
+    if comparison.too_few_seeds:
+        return "seeds"
+    return "untested" if comparison.p is None else "unclear"
+
+
+def weaknesses(page: Page) -> Json | None:
+    """Where each method breaks, collapses and is worst calibrated. An operating point has `threshold`."""
+    analysis = page.analysis
+    if analysis.results.has_thresholds:
+        return None
+    rows = {method: _weakness_in_words(analysis, method) for method in analysis.methods}
+    return {"rows": rows, "tested": bool(analysis.results.corruptions)}
+
+
+def _weakness_in_words(analysis: Analysis, method: str) -> list[str]:
+    found = weakness(analysis, method)
+    collapses = listing(map(wording.condition_title, found.collapses), 8)
+    if not found.tested:
+        return [_NOT_TESTED, collapses or f"not on clean images; else {_NOT_TESTED}", _NOT_TESTED]
+    breaks = "no clean result above chance to compare with"
+    if found.breaks is not None:
+        breaks = listing(map(wording.condition_title, found.breaks), 8)
+    worst_calibrated = _NOT_TESTED
+    if found.worst_calibrated:
+        condition, error = found.worst_calibrated
+        worst_calibrated = f"{error:.3f}: {wording.condition_title(condition)}"
+    return [breaks or _UNDER_NONE, collapses or _UNDER_NONE, worst_calibrated]
