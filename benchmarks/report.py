@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -34,9 +35,9 @@ def store_run(out, classes, methods, seeds, conditions, images):
     labels, ids = rng.integers(classes, size=images), [str(index) for index in range(images)]
     names = tuple(f"class {index}" for index in range(classes))
     cells = []
-    for method, seed, each in ((m, s, c) for m in range(methods) for s in range(seeds) for c in conditions):
-        logits = rng.normal(size=(images, classes)) + (3 - each.severity / 3) * np.eye(classes)[labels]
-        slot = Slot(model=f"method {method}", seed=seed, corruption=each.corruption, severity=each.severity)
+    for method, seed, condition in product(range(methods), range(seeds), conditions):
+        logits = rng.normal(size=(images, classes)) + (3 - condition.severity / 3) * np.eye(classes)[labels]
+        slot = Slot(model=f"method {method}", seed=seed, **condition._asdict())
         cells.append(Cell(slot, names, ids, ids, labels, softmax(logits, axis=1)))
     store_imported([run_of_cells(Path("simulated"), cells, ordinal=False)], out, bins=None, overwrite=False)
 

@@ -46,9 +46,10 @@ def logits(world, luck, harm=0.0):
 
 def trained(world, spread, harm=0.0):
     """One seed's cells."""
-    own, scales = spread.everywhere * luck(world.rng), spread.by_cell * np.geomspace(0.5, 2, len(CONDITIONS))
+    everywhere = spread.everywhere * luck(world.rng)
+    scales = spread.by_cell * np.geomspace(0.5, 2, len(CONDITIONS))
     return {
-        condition: measured(world, logits(world, own + scale * luck(world.rng), harm), WATCHED)
+        condition: measured(world, logits(world, everywhere + scale * luck(world.rng), harm), WATCHED)
         for condition, scale in zip(CONDITIONS, scales, strict=True)
     }
 
@@ -67,8 +68,8 @@ def gate_rates(spread, trials):
             "Worse everywhere": (worse, baseline),
             "Worse in one cell": (
                 [
-                    own | {CONDITIONS[0]: harmed[CONDITIONS[0]]}
-                    for own, harmed in zip(equal, worse, strict=True)
+                    cells | {CONDITIONS[0]: harmed[CONDITIONS[0]]}
+                    for cells, harmed in zip(equal, worse, strict=True)
                 ],
                 baseline,
             ),
@@ -89,13 +90,15 @@ def truths(spread, harm):
         drawn = spread * luck(rng)
         for world, sign in ((World(rng, 20_000), sign) for sign in (1, -1)):
             scores.append(score(softmax(logits(world, sign * drawn, harm), axis=1), world.labels))
-    return {key: np.mean([own[key] for own in scores]) for key in scores[0]}
+    return {key: np.mean([figures[key] for figures in scores]) for key in scores[0]}
 
 
 def coverage(spread, trials):
     """By metric and kind, whether each interval of a method, or of a difference, covers the truth."""
     rng, hits, harms = np.random.default_rng(9), defaultdict(list), (0.0, 0.15)
-    metrics = {own.name: own for metric in WITH_INTERVALS for own in metric.for_classes("01234")}
+    metrics = {
+        of_class.name: of_class for metric in WITH_INTERVALS for of_class in metric.for_classes("01234")
+    }
     first, second = (truths(spread, harm) for harm in harms)
     for _ in range(trials):
         world = World(rng, IMAGES, grouped=True)

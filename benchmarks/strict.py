@@ -22,6 +22,7 @@ GROUPINGS = {
 
 
 def sensitivity(found, groups):
+    """The sensitivity, with its resamples, of a model that finds just these of the positive images."""
     risks = np.where(found, 0.9, 0.1)
     sample = OperatingPoint().sample(
         np.ones(len(found), int), np.column_stack([1 - risks, risks]), ("no", "yes"), groups, DEFAULT_BINS
