@@ -28,12 +28,14 @@ def failures(*args):
     return [line for line in robustmed("gate", *args, code=1).stdout.splitlines() if line.startswith("FAIL")]
 
 
+@pytest.mark.slow
 def test_the_gate_spares_equal_models_and_catches_a_rise():
     false_alarms, caught = np.mean(list(gate_rates(40, grouped=True, cells=3, seeds=(1, 2)).values()), axis=0)
     assert false_alarms <= 0.05
     assert caught >= 0.9
 
 
+@pytest.mark.slow
 def test_the_gate_catches_a_lost_class():
     assert min(lost_class_rates(20, grouped=True, seeds=(1, 2)).values()) >= 0.95
 

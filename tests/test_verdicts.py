@@ -63,6 +63,7 @@ def test_mending_one_more_patient_never_raises_the_bound():
         assert largest_rise(mended * shares, typical) <= largest_rise(fates * shares, typical) + 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grouping", strict.GROUPINGS)
 def test_strict_seldom_passes_a_model_that_loses_exactly_the_margin(grouping):
     """benchmarks/strict.py has the trials for every setting."""
@@ -70,6 +71,7 @@ def test_strict_seldom_passes_a_model_that_loses_exactly_the_margin(grouping):
     assert strict.pass_rate(300, grouping, margin=0.1, loss=0, gain=0.02, trials=20) >= 0.9
 
 
+@pytest.mark.slow
 def test_seeds_that_truly_differ_give_few_false_alarms_and_hide_no_harm():
     """benchmarks/seeds.py has the trials for every setting."""
     rates = seeds.gate_rates(seeds.Spread(1, 0), trials=8)
