@@ -9,6 +9,7 @@ import torch
 from helpers import TINY, TINY_HEAD, lacking, make_class_folders, need_reference, robustmed
 
 from robustbench_med.compute.allocator import settle_allocator
+from robustbench_med.reports import build
 
 
 def pytest_addoption(parser):
@@ -35,6 +36,21 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def pdf_files():
+    """Leave out the PDFs of reports, which take nearly all their time, in shared fixtures too."""
+    draw = build.pdf_files
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(build, "pdf_files", lambda analysis, left_out: {})
+        yield draw
+
+
+@pytest.fixture(autouse=True)
+def _pdf_figures_if_marked(request, monkeypatch, pdf_files):
+    if request.node.get_closest_marker("draws_figures"):
+        monkeypatch.setattr(build, "pdf_files", pdf_files)
 
 
 @pytest.fixture(scope="session")

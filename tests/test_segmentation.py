@@ -131,6 +131,7 @@ def test_masks_are_flipped_and_turned_with_their_images(discs):
     assert (images[:, 2][masks == 1] > 85).float().mean() > 0.95
 
 
+@pytest.mark.draws_figures
 def test_it_learns_and_goes_through_a_sweep_a_gate_and_a_report(segmenter, discs):
     command = [
         "evaluate",

@@ -176,6 +176,6 @@ def ensemble_runs(
     combined = ensemble_of(views(parts), name)
     store_run(combined, out, overwrite=overwrite)
     say_caveats([results := measure([combined])])
-    for sentence in (f"{name} is the mean of {listing(results.models[0].members)}.", *results.caveats):
+    for sentence in (f"{name} is the mean of {listing(results.models[0].members)}.", *results.reading_notes):
         note(sentence)
     return results

@@ -103,7 +103,7 @@ def read_analysis(
         names = choices.names(analysis.results)
         _warn_of_untested(analysis, file, names, against)
         analysis = _presented(analysis, names, choices)
-    for caveat in analysis.results.caveats if file else ():
+    for caveat in analysis.results.reading_notes if file else ():
         note(caveat)
     say_input_caveats([analysis.results])
     for caveat in (own for external in analysis.external for own in external.caveats):

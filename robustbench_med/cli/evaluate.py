@@ -7,7 +7,7 @@ import click
 
 from robustbench_med.cli import options
 from robustbench_med.cli.command import ManyModels
-from robustbench_med.reports.console.results import print_results, print_summary
+from robustbench_med.reports.console.results import print_results
 
 
 @click.command("evaluate", cls=ManyModels)
@@ -33,6 +33,7 @@ def command(
     from robustbench_med.evaluation.model_sources import NamedModel
     from robustbench_med.evaluation.prepare import prepare_command
     from robustbench_med.evaluation.stored import evaluate_sweep
+    from robustbench_med.reports.console.summary import print_summary
 
     views = options.take_views(settings, leave="metadata")
     with joined() as ranks:

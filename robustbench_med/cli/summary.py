@@ -8,7 +8,6 @@ import click
 from robustbench_med.cli import options
 from robustbench_med.cli.command import Command
 from robustbench_med.reports.console.printing import print_json
-from robustbench_med.reports.console.results import print_summary
 
 
 @click.command("summary", cls=Command)
@@ -19,6 +18,7 @@ from robustbench_med.reports.console.results import print_summary
 def command(runs: tuple[Path, ...], against: str | None, as_json: bool, **settings: Any) -> None:
     """Average runs, or a study, over severities and corruptions, with mCE and MedMNIST-C's BE."""
     from robustbench_med.analysis.commands import summarise_runs
+    from robustbench_med.reports.console.summary import print_summary
 
     results, rows = summarise_runs(runs, options.take_views(settings), against)
     if as_json:

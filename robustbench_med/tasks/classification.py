@@ -11,7 +11,7 @@ from robustbench_med.metrics import METRICS
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.naming import better_naming
 from robustbench_med.metrics.sample import Sample, checked_sample
-from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task
+from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task, WorstCases
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -91,3 +91,18 @@ class Classification(Task):
 
     def curves(self, sample: Sample) -> Curves:
         return Curves.of(sample)
+
+    def worst_cases(self, sample: Sample, clean: Sample | None) -> WorstCases:
+        """The wrong decisions, the most confident first. A flip was right on the clean image."""
+        images, names = range(len(sample.labels)), np.array(sample.classes, object)
+        confidence = sample.probabilities[images, sample.predicted]
+        wrong = np.flatnonzero(sample.predicted != sample.labels).tolist()
+        mistakes = sorted(wrong, key=lambda image: -confidence[image])
+        flips = [image for image in mistakes if clean and clean.predicted[image] == sample.labels[image]]
+        columns = {
+            "label": names[sample.labels].tolist(),
+            "predicted": names[sample.predicted].tolist(),
+            "confidence": confidence.tolist(),
+            "predicted_clean": names[clean.predicted].tolist() if clean else [None] * len(images),
+        }
+        return WorstCases(mistakes, flips, columns)

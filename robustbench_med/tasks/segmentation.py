@@ -11,7 +11,7 @@ from robustbench_med.core.errors import InputError
 from robustbench_med.metrics.curves import RATES, Curves
 from robustbench_med.metrics.mask_sums import BY_BIN, SUMS, PixelSample
 from robustbench_med.metrics.sample import DEFAULT_BINS, group_numbers
-from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task
+from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task, WorstCases
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -97,3 +97,17 @@ class Segmentation(Task):
         curves = Curves.from_sums([sample.by_bin(key).sum(axis=(0, 1)).tolist() for key in BY_BIN], [], None)
         dice = sample.dice[sample.is_scored]
         return curves.model_copy(update={"spread": np.quantile(dice, RATES).tolist() if len(dice) else None})
+
+    def worst_cases(self, sample: PixelSample, clean: PixelSample | None) -> WorstCases:
+        """The images with the lowest Dice, and those that lose the most. A rightly empty one has 1."""
+
+        def largest_first(losses: NDArray[Any]) -> list[int]:
+            return [image for image in np.argsort(-losses, kind="stable").tolist() if losses[image] > 0]
+
+        dice = np.where(sample.is_scored, sample.dice, 1.0)
+        columns = {"dice": dice.tolist(), "dice_clean": [None] * len(dice)}
+        if clean is None:
+            return WorstCases(largest_first(1 - dice), [], columns)
+        clean_dice = np.where(clean.is_scored, clean.dice, 1.0)
+        columns["dice_clean"] = clean_dice.tolist()
+        return WorstCases(largest_first(1 - dice), largest_first(clean_dice - dice), columns)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -125,3 +125,16 @@ class Task(ABC):
     def metrics(self, classes: Sequence[str]) -> dict[str, Metric]:
         """This task's metrics by key, with one for each class where they are per class."""
         return {each.name: each for metric in self.declared_metrics() for each in metric.for_classes(classes)}
+
+    def worst_cases(self, sample: Any, clean: Any | None) -> "WorstCases":
+        """The images that a model gets wrong. `clean` is its sample of the same images, uncorrupted."""
+        self.check_one_label("A list of errors", "Choose a finding: --positive FINDING")
+        raise NotImplementedError
+
+
+class WorstCases(NamedTuple):
+    """A model's errors, as the numbers of their images, the worst first."""
+
+    mistakes: Sequence[int]
+    flips: Sequence[int]  # those that a corruption caused
+    columns: Mapping[str, Sequence[Any]]  # what a list of errors shows, with a value for every image
