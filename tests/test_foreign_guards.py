@@ -71,6 +71,16 @@ def test_a_segmenters_swapped_channels_stop_it():
     assert results(*command, "--classes", "foreground,background", "--overwrite")[0]["dice"] == 1
 
 
+def test_a_segmenters_accepted_order_is_a_caveat_of_its_run():
+    model = brightness_model(forward=f"{LESION}return torch.cat([lesion, -lesion], 1)")
+    command = ["evaluate", *model, *squares([True] * 20), "--accept-class-order"]
+    for _ in ("computed", "reused"):
+        assert robustmed(*command).stderr.count("WRONG CLASS ORDER?") == 1
+        assert "WRONG CLASS ORDER?" in robustmed("gate", "run", "--max", "ece=1").stdout
+    robustmed("report", "run", "--out", "report")
+    assert "WRONG CLASS ORDER?" in Path("report/report.html").read_text(encoding="utf-8")
+
+
 def test_a_segmenter_that_predicts_nothing_has_a_dice_of_zero():
     model = brightness_model(forward=f"{LESION}return 0 * lesion - 5")
     (row,) = results("evaluate", *model, *squares(np.arange(60) % 5 == 0))

@@ -3,6 +3,7 @@
 import argparse
 import copy
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from helpers import make_class_folders, refusal, results, robustmed
 from PIL import Image
 from sklearn.metrics import accuracy_score, log_loss
 from torch import nn
+from trainings import needs_torchscript
 
 from robustbench_med.runs.folder import RunFolder
 
@@ -105,7 +107,7 @@ def test_a_mismatch_names_the_keys(small, data):
 
 
 @pytest.mark.parametrize("last", [nn.Identity(), nn.Softmax(1)])
-@pytest.mark.parametrize("kind", ["script", "export", "dynamic"])
+@pytest.mark.parametrize("kind", [pytest.param("script", marks=needs_torchscript), "export", "dynamic"])
 def test_archives_of_logits_or_probabilities(small, data, kind, last):
     module, example = nn.Sequential(small, last).eval(), (torch.zeros(2, 3, 64, 64),)
     if kind == "script":
@@ -114,6 +116,19 @@ def test_archives_of_logits_or_probabilities(small, data, kind, last):
         shapes = [{0: torch.export.Dim.AUTO}] if kind == "dynamic" else None
         torch.export.save(torch.export.export(module, example, dynamic_shapes=shapes), "m.pt2")
     assert evaluated("m.pt2", data) == by_hand(softmax_of(small), data)
+
+
+def test_only_a_torchscript_file_needs_torchscript(small, data, monkeypatch):
+    for name in ("load", "script", "trace", "optimized_execution"):
+        monkeypatch.delattr(torch.jit, name, raising=False)
+    with zipfile.ZipFile("old.pt", "w") as archive:
+        archive.writestr("old/constants.pkl", "")
+    assert "pip install 'torch<2.16'" in refusal("evaluate", "--model", "old.pt", "--data", data)
+
+    torch.save(small.state_dict(), "m.pt")
+    model = ["--model", "m.pt", "--arch", "test_resnet", "--size", 64]
+    assert results("profile", *model, "--rounds", 1, "--batch-size", 2)[0]["gflops"] > 0
+    robustmed("explain", *model, "--data", data, "--split", "all", "--show", 1, "--out", "maps")
 
 
 def test_an_archive_saved_in_training_mode_is_flagged(small, data):

@@ -18,6 +18,7 @@ from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.splits import check_validation_size
 from robustbench_med.evaluation.batches import CorruptedBatches, Rows
 from robustbench_med.evaluation.loaded_model import LoadedModel
+from robustbench_med.evaluation.pixel_outputs import stated_by
 from robustbench_med.formats.calibration import Calibration
 from robustbench_med.views.calibration_fit import fit_temperature
 
@@ -28,9 +29,10 @@ _AT_A_TIME = 64  # whatever --batch-size is, since the statistics depend on it; 
 
 def check_adaptable(models: Sequence[LoadedModel], data: Dataset, split: str) -> None:
     """Refuse an adaptation that would do nothing, or that has no images of its own."""
-    if not (adapting := [each for each in models if each.source.settings.adapt]):
+    adapting = [model for model in models if model.source.settings.adapt]
+    if not adapting:
         return
-    if without := [each.record.name for each in adapting if not _layers(each)]:
+    if without := [model.record.name for model in adapting if not _layers(model)]:
         raise InputError(
             f"{without[0]} has no batch normalisation to adapt; a saved graph hides its layers. "
             "Give its weights with --arch, or leave out --adapt."
@@ -40,7 +42,8 @@ def check_adaptable(models: Sequence[LoadedModel], data: Dataset, split: str) ->
             "Adaptation needs validation images that are not scored. Give the data a `split` column with "
             "val and test, and leave out --split all."
         )
-    if (count := len(data.rows("val"))) < _FEWEST_IMAGES:
+    count = len(data.rows("val"))
+    if count < _FEWEST_IMAGES:
         raise InputError(f"--adapt needs {_FEWEST_IMAGES} validation images, and the data has {count}.")
     check_validation_size(count)
     if split == "val":
@@ -56,7 +59,7 @@ def adapted(model: LoadedModel, batches: CorruptedBatches, precision: str) -> It
         yield
         return
     layers, calibration = _layers(model), model.base.calibration
-    before = [(each, each.momentum, [buffer.clone() for buffer in each.buffers()]) for each in layers]
+    before = [(layer, layer.momentum, [buffer.clone() for buffer in layer.buffers()]) for layer in layers]
 
     def adapt(at_a_time: int) -> None:
         parts = _validation_parts(batches.data, at_a_time)
@@ -77,11 +80,9 @@ def adapted(model: LoadedModel, batches: CorruptedBatches, precision: str) -> It
 
 
 def _layers(model: LoadedModel) -> list[_BatchNorm]:
-    return [
-        each
-        for each in model.base.network.modules()
-        if isinstance(each, _BatchNorm) and each.track_running_stats
-    ]
+    """The model's batch normalisations that keep statistics."""
+    modules = model.base.network.modules()
+    return [layer for layer in modules if isinstance(layer, _BatchNorm) and layer.track_running_stats]
 
 
 def _validation_parts(data: Dataset, at_a_time: int) -> list[Rows]:
@@ -112,14 +113,15 @@ def _take_statistics(
 def _temperature(
     model: LoadedModel, batches: CorruptedBatches, parts: list[Rows], precision: str
 ) -> Calibration:
+    """The temperature that fits the validation images under one condition, in the model's class order."""
     outputs = []
     for batch in batches.of(parts):
         with inference(batches.device, precision):
             outputs.append(model.classifier.infer(batch).probabilities)
-    data, probabilities = batches.data, model.classifier.calibrated(torch.cat(outputs).cpu().double().numpy())
-    in_order = probabilities[:, class_indices(data.classes, model.classifier.classes)]
+    data = batches.data
+    probabilities = stated_by(model.classifier, data, torch.cat(outputs).cpu().double().numpy())
     slot = model.record.slot(batches.corruptor.condition)
     with within(str(slot)):
-        fitted = fit_temperature(in_order, data.labels[np.concatenate(parts)])
+        fitted = fit_temperature(probabilities, data.labels[np.concatenate(parts)])
     note(f"Temperature of {slot}: {fitted.temperature:.3f}.")
     return fitted.reordered(class_indices(model.classifier.classes, data.classes))

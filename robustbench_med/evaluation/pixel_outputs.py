@@ -1,37 +1,50 @@
-"""Turns a segmenter's output for a batch into what is kept of it."""
+"""From a network's probabilities for some of a dataset's images to what is kept of them."""
+
+from functools import partial
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from robustbench_med.core.arrays import Floats, Indices
 from robustbench_med.core.classes import class_indices
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.metrics.mask_sums import IGNORED, pixel_sums
+from robustbench_med.metrics.mask_sums import IGNORED
 from robustbench_med.models.classifier import Model
 
-_SAMPLED = 2_000_000  # pixels of a split, to fit a temperature on
+_PIXELS_TO_FIT_ON = 2_000_000  # of a split, for a temperature
 
 
-def _stated(probabilities: Tensor, model: Model, data: Dataset) -> Floats:
-    return model.calibrated(probabilities.cpu().numpy())[:, class_indices(data.classes, model.classes)]
+def stated_by(model: Model, data: Dataset, probabilities: Floats) -> Floats:
+    """The probabilities that a model states for those of its network: calibrated, in the data's order."""
+    return model.calibrated(probabilities)[:, class_indices(data.classes, model.classes)]
 
 
 def kept_of(probabilities: Tensor, model: Model, data: Dataset, rows: NDArray[np.int64]) -> Tensor:
-    """A segmenter's `pixel_sums`, calibrated and in the data's order. Other outputs are kept whole."""
-    if data.masks is None:
-        return probabilities
-    pairs = zip(_stated(probabilities, model, data), data.masks[rows], strict=True)
-    return torch.from_numpy(np.stack([pixel_sums(own, mask, background=0) for own, mask in pairs]))
+    """What the task keeps of the probabilities for the images at `rows`; see `OutputRules.reduce_batch`."""
+    masks = None if data.masks is None else data.masks[rows]
+    return data.task.output_rules().reduce_batch(probabilities, partial(stated_by, model, data), masks)
 
 
 def sampled_pixels(
     probabilities: Tensor, model: Model, data: Dataset, rows: NDArray[np.int64], images: int
 ) -> tuple[Floats, Indices]:
-    """The probabilities and labels of some pixels of a batch: the same share of each of so many `images`."""
+    """A random sample of a batch's pixels, to fit a segmenter's temperature on.
+
+    Args:
+        probabilities: N×C×H×W, from the model's `infer`.
+        model: the segmenter.
+        data: the dataset, with its masks.
+        rows: the N images' rows in it. Each image's sample depends on its row alone.
+        images: the number of images in all the batches, which give the same share of their pixels.
+
+    Returns:
+        The M×C probabilities that the model states for the sampled pixels, and their M true classes.
+    """
     assert data.masks is not None
-    stated, masks = np.moveaxis(_stated(probabilities, model, data), 1, -1), data.masks[rows]
+    masks = data.masks[rows]
+    by_pixel = np.moveaxis(stated_by(model, data, probabilities.cpu().numpy()), 1, -1)
+    share = _PIXELS_TO_FIT_ON / (images * masks[0].size)
     draws = np.stack([np.random.default_rng(row).random(masks.shape[1:]) for row in rows])
-    chosen = (masks != IGNORED) & (draws < _SAMPLED / (images * masks[0].size))
-    return stated[chosen].astype(np.float64), masks[chosen].astype(np.int64)
+    chosen = (masks != IGNORED) & (draws < share)
+    return by_pixel[chosen].astype(np.float64), masks[chosen].astype(np.int64)

@@ -16,7 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from robustbench_med.compute.allocator import freed_memory_kept
-from robustbench_med.compute.devices import check_precision, device_name, inference, pick_device, unfused
+from robustbench_med.compute.devices import check_precision, device_name, inference, pick_device
 from robustbench_med.core.console import progress
 from robustbench_med.core.errors import InputError
 from robustbench_med.data.images.fit import UsersFit, create_fit
@@ -25,6 +25,7 @@ from robustbench_med.evaluation.loaded_model import LoadedModel, Target, load_mo
 from robustbench_med.evaluation.model_sources import NamedModel, take_sources
 from robustbench_med.formats.run import Cost
 from robustbench_med.models.classifier import Batch
+from robustbench_med.models.foreign.torchscript import unfused
 from robustbench_med.runs.folder import RunFolder
 
 FLOP_CONVENTION = "torch's FlopCounterMode: 2 per multiply-add, in convolutions and matrix products"
@@ -64,13 +65,19 @@ def profile(
     """The cost of each model, from uint8 images at its input size, on the device, to probabilities.
 
     The models take turns in each round, so that a drift in the machine's speed hits them alike.
+
+    Args:
+        models: already on the device.
+        device: where they are timed.
+        precision: "fp32" or "bf16".
+        batch_size: for the throughput and the peak memory. The latency is that of one image.
+        rounds: of timing, after one that warms up. The median counts.
     """
 
     def run(model: LoadedModel, count: int) -> None:
+        batch = Batch(images[model.base.input_shape][:count], [str(index) for index in range(count)])
         with inference(device, precision):
-            model.classifier.infer(
-                Batch(images[model.base.input_shape][:count], [str(index) for index in range(count)])
-            )
+            model.classifier.infer(batch)
         if device.type != "cpu":
             torch.accelerator.synchronize(device)
 
@@ -90,21 +97,23 @@ def profile(
             advance(1)
 
     costs = []
-    for model, single, whole in zip(models, alone, batched, strict=True):
+    for model, image_seconds, batch_seconds in zip(models, alone, batched, strict=True):
         gflops = parameters = memory = None
-        if (weights := model.base.weights()) is not None:
+        weights = model.base.weights()
+        if weights is not None:
             held = sum(tensor.nbytes for tensor in (*weights, *model.base.network.buffers()))
             parameters = sum(tensor.numel() for tensor in weights)
             at_once = model.base.batch_sizes[0]  # or a graph's filler would be counted for the one image
-            gflops = count_flops(partial(run, model, at_once)) / at_once / 1e9
+            with unfused(model.base.network):
+                gflops = count_flops(partial(run, model, at_once)) / at_once / 1e9
             memory = (held + peak_bytes(partial(run, model, batch_size), device)) / 2**20
         costs.append(
             Cost(
                 model=model.record.name,
                 seed=model.record.seed,
                 weights=model.record.weights,
-                latency_ms=1000 * statistics.median(single[1:]),
-                images_per_second=batch_size / statistics.median(whole[1:]),
+                latency_ms=1000 * statistics.median(image_seconds[1:]),
+                images_per_second=batch_size / statistics.median(batch_seconds[1:]),
                 gflops=gflops,
                 parameters=parameters,
                 peak_memory_mb=memory,
@@ -129,11 +138,7 @@ def count_flops(work: Callable[[], object]) -> int:
     fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with (
-            unfused(),
-            sdpa_kernel(SDPBackend.MATH),
-            FlopCounterMode(display=False) as counter,
-        ):
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
             work()
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)
@@ -156,7 +161,8 @@ def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
         trace.export_chrome_trace(f"{folder}/trace.json")
         events = json.loads(Path(folder, "trace.json").read_bytes())["traceEvents"]
     held = peak = 0
-    for event in sorted((e for e in events if e.get("name") == "[memory]"), key=lambda e: e["ts"]):
+    allocations = [event for event in events if event.get("name") == "[memory]"]
+    for event in sorted(allocations, key=lambda event: event["ts"]):
         held += event["args"]["Bytes"]
         peak = max(peak, held)
     return peak

@@ -6,8 +6,9 @@ Ranks split the batches of each condition between them, and pool their outputs.
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,21 +27,30 @@ from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.adaptation import adapted
 from robustbench_med.evaluation.batches import CorruptedBatches
-from robustbench_med.evaluation.class_order import check_channel_order, check_class_order, may_be_misnamed
+from robustbench_med.evaluation.class_order import check_class_order, may_be_misnamed
 from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.options import EvaluationOptions
-from robustbench_med.evaluation.pixel_outputs import kept_of
+from robustbench_med.evaluation.pixel_outputs import kept_of, stated_by
 from robustbench_med.formats.run import GENERATOR, Cell, ModelRecord, Protocol, Slot, images_digest, sweep_key
+from robustbench_med.metrics import DEFAULT_BINS
 from robustbench_med.models.classifier import Batch, Model, Output
-
-Columns = dict[str, NDArray[np.float64]]  # a model's extras, and under "" its probabilities
-
 
 _TELLING_IMAGES = 24  # enough to check a model by, at little cost
 
 
+class _HostOutput(NamedTuple):
+    """One model's output for a rank's share of the images, moved to the host."""
+
+    kept: NDArray[np.float64]  # see `kept_of`
+    extras: dict[str, NDArray[np.float64]]
+
+
 class Sweep:
-    """Models, images and conditions. `prepare` makes one."""
+    """Models, images and conditions. `prepare` makes one.
+
+    A cell is one model's predictions under one condition, and its slot names both. A row is an image's index
+    in the dataset, and a place is its index in `rows`.
+    """
 
     def __init__(self, models: Sequence[LoadedModel], data: Dataset, options: EvaluationOptions) -> None:
         self.models, self.data, self.options = models, data, options
@@ -52,10 +62,11 @@ class Sweep:
 
     @property
     def conditions(self) -> list[Condition]:
-        return [each.condition for each in self.corruptors]
+        return [corruptor.condition for corruptor in self.corruptors]
 
     @cached_property
     def rows(self) -> NDArray[np.int64]:
+        """The rows of the images that are evaluated."""
         return self.data.rows(self.options.split, self.options.limit)
 
     @cached_property
@@ -68,6 +79,7 @@ class Sweep:
 
     @cached_property
     def protocol(self) -> Protocol:
+        """What all the cells of a run share, whatever their model and condition."""
         return Protocol(
             origin="sweep",
             fingerprint=self.data.record.fingerprint,
@@ -90,6 +102,7 @@ class Sweep:
 
     @cached_property
     def condition_digests(self) -> dict[Condition, str]:
+        """For each condition, a digest of how it corrupts an image."""
         return {
             corruptor.condition: digest(corruptor.identity(self.data.channels))
             for corruptor in self.corruptors
@@ -97,9 +110,11 @@ class Sweep:
 
     @property
     def source_digests(self) -> dict[Condition, str]:
-        return {each.condition: each.source for each in self.corruptors if each.source}
+        """For each condition that is a user's own corruption, a digest of its code."""
+        return {corruptor.condition: corruptor.source for corruptor in self.corruptors if corruptor.source}
 
     def keys(self) -> dict[Slot, str]:
+        """The `keys_of` this sweep's own models, by which stored cells are found to be reusable."""
         return self.keys_of([model.record for model in self.models], self.protocol, self.source_digests)
 
     def keys_of(
@@ -107,90 +122,112 @@ class Sweep:
     ) -> dict[Slot, str]:
         """For each slot, by model and then condition, a digest of all that determines its predictions."""
         return {
-            record.slot(each): sweep_key(protocol, record, self.condition_digests[each], sources.get(each))
+            record.slot(condition): sweep_key(
+                protocol, record, self.condition_digests[condition], sources.get(condition)
+            )
             for record in records
-            for each in self.conditions
+            for condition in self.conditions
         }
 
     def cells(self, finished: Container[Slot] = ()) -> Iterator[Cell]:
         """Compute the cells that are not finished. Clean ones come first, if they pass the checks."""
-        work = [
-            (c, [m for m in self.models if m.record.slot(c.condition) not in finished])
-            for c in self.corruptors
-        ]
-        missing, total = sum(len(models) for _, models in work), len(self.conditions) * len(self.models)
-        note(
-            f"Computing {missing} of {total} cells"
-            + (f"; {total - missing} reused." if missing < total else ".")
-        )
+        work = []
+        for corruptor in self.corruptors:
+            models = [
+                model for model in self.models if model.record.slot(corruptor.condition) not in finished
+            ]
+            if models:
+                work.append((corruptor, models))
+        missing = sum(len(models) for _, models in work)
+        total = len(self.conditions) * len(self.models)
+        reused = f"; {total - missing} reused" if missing < total else ""
+        note(f"Computing {missing} of {total} cells{reused}.")
+
         share = self._share()
-        if missing and self.data.task.dense:
-            for model in self.models:
-                self.check_channel_order(model)
         with freed_memory_kept(), progress("Evaluating", missing * len(share)) as advance:
             for corruptor, models in work:
-                if models:
-                    with self.adapted_to(corruptor, models):
-                        outputs = self.options.ranks.gather(self._predict(corruptor, models, share, advance))
-                        cells = [
-                            self._cell(model, corruptor.condition, [part for part in parts if part])
-                            for model, *parts in zip(models, *outputs, strict=True)
-                        ]
-                    for model, cell in zip(models, cells, strict=True):
-                        model.base.check_unchanged()
-                        self.check_clean(cell)
-                    yield from cells
+                with self.adapted_to(corruptor, models):
+                    by_rank = self.options.ranks.gather(self._predict(corruptor, models, share, advance))
+                    cells = [
+                        self._cell(
+                            model, corruptor.condition, [outputs[index] for outputs in by_rank if outputs]
+                        )
+                        for index, model in enumerate(models)
+                    ]
+                for model, cell in zip(models, cells, strict=True):
+                    model.base.check_unchanged()
+                    self.check_clean(cell)
+                yield from cells
 
     def check_clean(self, cell: Cell) -> None:
         """Refuse clean predictions that are not the user's own, or whose classes are in the wrong order."""
         if not cell.slot.condition.is_clean:
             return
-        model, faults = next(model for model in self.models if model.record.owns(cell.slot)), []
-        try:
-            if may_be_misnamed(model):
-                check_class_order(model, cell)
-        except InputError as error:
-            faults.append(str(error))
+        model = next(model for model in self.models if model.record.owns(cell.slot))
+        faults = []
         try:
             if self.own_predictions:
                 self.agreements[cell.slot] = self.own_predictions.check(cell)
         except InputError as error:
-            faults.insert(0, str(error))
+            faults.append(str(error))
+        try:
+            if may_be_misnamed(model):
+                sample = cell.task.sample(
+                    cell.labels, cell.probabilities, cell.classes, cell.groups, DEFAULT_BINS
+                )
+                check_class_order(model, cell.task.better_naming(sample))
+        except InputError as error:
+            faults.append(str(error))
         if faults:
             raise InputError("\n".join(faults))
 
-    def check_channel_order(self, model: LoadedModel) -> None:
-        """Refuse a segmenter whose channels are in the wrong order. Its cells keep too little to tell."""
-        if not may_be_misnamed(model):
-            return
+    def check_channel_orders(self) -> None:
+        """Refuse a segmenter whose channels are in the wrong order or, if that is accepted, record a caveat.
+
+        A segmenter's cells keep too little to tell, so this predicts a few images. Call it before the models'
+        records are stored. For other tasks it costs nothing.
+        """
+        checked = []
+        for model in self.models:
+            caveats = []
+            if may_be_misnamed(model):
+                images = self._probabilities_with_masks(model.classifier)
+                better_names = self.data.task.better_naming_of_pixels(images, self.data.classes)
+                caveats = check_class_order(model, better_names)
+            checked.append(model.with_caveats(caveats))
+        self.models = checked
+
+    def _probabilities_with_masks(self, model: Model) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """For a few clean images, the C×H×W probabilities in the data's order of classes, and the mask."""
         assert self.data.masks is not None
-        rows = self.rows[self.telling_places()]
-        outputs = []
-        for batch in self.batches(NO_CORRUPTION).of(np.split(rows, len(rows))):
+        rows, order = self.rows[self.telling_places()], class_indices(self.data.classes, model.classes)
+        single_images = self.batches(NO_CORRUPTION).of(np.split(rows, len(rows)))
+        for batch, mask in zip(single_images, self.data.masks[rows], strict=True):
             with inference(self.options.device, self.options.precision):
-                outputs.append(model.classifier.infer(batch).probabilities[0].cpu().numpy())
-        check_channel_order(model, self.data.classes, zip(outputs, self.data.masks[rows], strict=True))
+                probabilities = model.infer(batch).probabilities[0].cpu().numpy()
+            yield probabilities[order], mask
 
     def telling_places(self) -> list[int]:
-        """The places in `rows` of a few images that show every class, for a check that needs no more."""
+        """The places of a few images that show every class, for a check that needs no more."""
         has_class = self.data.task.classes_in(self.data.labels[self.rows], self.data.classes)
-        by_class = [np.flatnonzero(column) for column in has_class.T[:_TELLING_IMAGES] if column.any()]
-        count = _TELLING_IMAGES // max(1, len(by_class))
-        spread = (own[np.linspace(0, len(own) - 1, count).astype(int)] for own in by_class)
-        return sorted({0}.union(*(own.tolist() for own in spread)))
+        by_class = [np.flatnonzero(flags) for flags in has_class.T[:_TELLING_IMAGES] if flags.any()]
+        chosen = {0}
+        for places in by_class:
+            evenly_spaced = np.linspace(0, len(places) - 1, _TELLING_IMAGES // len(by_class)).astype(int)
+            chosen.update(places[evenly_spaced].tolist())
+        return sorted(chosen)
 
     def clean_cell(self, model: LoadedModel, places: Sequence[int]) -> Cell:
         """One model's clean predictions for just the images at these places in `rows`, made by this rank."""
         part = Sweep([model], self.data, replace(self.options, plan=Plan()))
         part.rows, part.batch_size = self.rows[list(places)], self.batch_size
         with self.adapted_to(NO_CORRUPTION, [model]):
-            return part._cell(
-                model, CLEAN, part._predict(NO_CORRUPTION, [model], range(len(places)), lambda _: None)
-            )
+            outputs = part._predict(NO_CORRUPTION, [model], range(len(places)), advance=lambda _: None)
+            return part._cell(model, CLEAN, outputs)
 
     @contextmanager
     def adapted_to(self, corruptor: Corruptor, models: Sequence[LoadedModel]) -> Iterator[None]:
-        """Keep those of the models that adapt adapted to one condition. Each rank does that for itself."""
+        """Within this block, the models that adapt are adapted to one condition. Each rank does its own."""
         with ExitStack() as stack:
             for model in models:
                 stack.enter_context(adapted(model, self.batches(corruptor), self.options.precision))
@@ -207,58 +244,65 @@ class Sweep:
         models: Sequence[LoadedModel],
         share: range,
         advance: Callable[[int], None],
-    ) -> list[Columns]:
-        """Each model's outputs. They stay on the device to the end, so the host never waits for a batch."""
+    ) -> list[_HostOutput]:
+        """Each model's output for the images at the places in `share`; nothing if there are none.
+
+        The outputs stay on the device to the end, so the host never waits for a batch.
+        """
         batches, rows = self.batches(corruptor), self.rows[share.start : share.stop]
-        outputs: list[list[Output]] = [[] for _ in models]
+        classifiers = [model.classifier for model in models]
+        by_model: list[list[Output]] = [[] for _ in models]
         done = 0
         while done < len(rows):
             try:
-                for pool, finished in self._pools(batches, rows[done:], [each.classifier for each in models]):
-                    for kept, output in zip(outputs, finished, strict=True):
-                        kept.append(output)
-                    done += pool
-                    advance(pool * len(models))
+                for images, outputs in self._pools(batches, rows[done:], classifiers):
+                    for earlier, output in zip(by_model, outputs, strict=True):
+                        earlier.append(output)
+                    done += images
+                    advance(images * len(models))
             except Exception as error:  # libraries have no common class for running out of memory
                 self.batch_size = halved(self.batch_size, error)
-        return list(map(_on_host, outputs))
+        return [_on_host(outputs) for outputs in by_model if outputs]
 
     def _pools(
         self, batches: CorruptedBatches, rows: NDArray[np.int64], models: Sequence[Model]
     ) -> Iterator[tuple[int, list[Output]]]:
-        """For each pool of batches, its number of images and each model's output.
+        """For each pool of batches, its number of images and what is kept of each model's output.
 
         A model starts on each batch, and finishes a whole pool at once.
         """
-        size, options = self.batch_size, self.options
-        most = 1 if self.data.task.dense else batches_to_pool(options.device)
-        pooled = size * max(1, min(most, *(model.most_to_finish() // size for model in models)))
-        feed = batches.of([rows[start : start + size] for start in range(0, len(rows), size)])
-        for pool in (rows[start : start + pooled] for start in range(0, len(rows), pooled)):
-            started = []
-            for batch in islice(feed, pooled // size):
-                with inference(options.device, options.precision):
-                    started.append([model.start(batch) for model in models])
-            named = batches.named(pool)
-            with inference(options.device, options.precision):
-                finished = [model.finish(own, named) for model, *own in zip(models, *started, strict=True)]
-            kept = (
-                kept_of(each.probabilities, model, self.data, pool)
-                for each, model in zip(finished, models, strict=True)
-            )
-            yield len(pool), [Output(own, each.extras) for own, each in zip(kept, finished, strict=True)]
+        batch_size, device, precision = self.batch_size, self.options.device, self.options.precision
+        limits = [batches_to_pool(device), self.data.task.output_rules().most_pooled_batches]
+        limits += [model.most_to_finish() // batch_size for model in models]
+        batches_per_pool = max(1, min(limits))
 
-    def _cell(self, model: LoadedModel, condition: Condition, parts: Sequence[Columns]) -> Cell:
-        extras = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        slot, probabilities = model.record.slot(condition), extras.pop("")
-        check_finite(probabilities, slot, self.ids)
-        data, order = self.data, class_indices(self.data.classes, model.classifier.classes)
-        stated = probabilities if data.task.dense else model.classifier.calibrated(probabilities)[:, order]
+        feed = batches.of(_in_parts(rows, batch_size))
+        for pool in _in_parts(rows, batch_size * batches_per_pool):
+            started: list[list[Any]] = [[] for _ in models]
+            for batch in islice(feed, batches_per_pool):
+                with inference(device, precision):
+                    for model, parts in zip(models, started, strict=True):
+                        parts.append(model.start(batch))
+            without_pixels, outputs = batches.named(pool), []
+            for model, parts in zip(models, started, strict=True):
+                with inference(device, precision):
+                    output = model.finish(parts, without_pixels)
+                outputs.append(Output(kept_of(output.probabilities, model, self.data, pool), output.extras))
+            yield len(pool), outputs
+
+    def _cell(self, model: LoadedModel, condition: Condition, shares: Sequence[_HostOutput]) -> Cell:
+        """Join the ranks' shares of one model's output."""
+        data, slot = self.data, model.record.slot(condition)
+        kept = np.concatenate([share.kept for share in shares])
+        extras = {name: np.concatenate([share.extras[name] for share in shares]) for name in shares[0].extras}
+        check_finite(kept, slot, self.ids)
+        outputs = data.task.output_rules().finish_cell(kept, partial(stated_by, model.classifier, data))
         return Cell(
-            slot, data.classes, self.ids, self._groups, data.labels[self.rows], stated, extras, data.task
+            slot, data.classes, self.ids, self._groups, data.labels[self.rows], outputs, extras, data.task
         )
 
     def batches(self, corruptor: Corruptor) -> CorruptedBatches:
+        """The source of batches under one condition."""
         return CorruptedBatches(self.data, corruptor, self.options.seed, self.options.device)
 
     def batch(self, corruptor: Corruptor, part: slice) -> Batch:
@@ -272,15 +316,22 @@ def batches_to_pool(device: torch.device) -> int:
     return 1 if device.type == "cpu" else 16
 
 
-def _on_host(outputs: Sequence[Output]) -> Columns:
-    columns = [{"": each.probabilities, **each.extras} for each in outputs]
-    names = columns[0] if columns else ()
-    return {name: torch.cat([each[name] for each in columns]).cpu().double().numpy() for name in names}
+def _in_parts(rows: NDArray[np.int64], size: int) -> list[NDArray[np.int64]]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def _on_host(outputs: Sequence[Output]) -> _HostOutput:
+    joined = Output.concatenated(outputs)
+    extras = {name: values.cpu().double().numpy() for name, values in joined.extras.items()}
+    return _HostOutput(joined.probabilities.cpu().double().numpy(), extras)
 
 
 def check_finite(probabilities: NDArray[np.float64], slot: Slot, ids: Sequence[str]) -> None:
-    if len(bad := np.flatnonzero(~np.isfinite(probabilities).reshape(len(probabilities), -1).all(axis=1))):
+    """Refuse outputs with a NaN or an infinity, and name the images that they are of."""
+    is_finite = np.isfinite(probabilities).reshape(len(probabilities), -1).all(axis=1)
+    if not is_finite.all():
+        images = np.array(ids)[~is_finite]
         raise InputError(
-            f"The output of {slot} is NaN or infinite for image {listing(np.array(ids)[bad], 5)}. "
+            f"The output of {slot} is NaN or infinite for image {listing(images, 5)}. "
             "Check its weights and its precision."
         )

@@ -1,4 +1,7 @@
-"""The descriptions of networks that a checkpoint stores. `models.networks` builds them."""
+"""The descriptions of networks that a checkpoint stores. `models.networks` builds them.
+
+The defaults are part of the format: a checkpoint's identity leaves out every field that has its default.
+"""
 
 from typing import Any, ClassVar, Literal
 
@@ -18,11 +21,13 @@ class Preprocessing(Record):
 
 
 class _OnBackbone(Record):
+    """What every architecture has. `inference_type` holds the settings that its models predict with."""
+
     inference_type: ClassVar[type[InferenceSettings]] = InferenceSettings
 
     backbone: str
     input_size: int
-    outputs: int
+    outputs: int  # one for each class
 
     def settings(self) -> dict[str, Any]:
         """The recipe's keys that it settles, where a recipe may leave them open."""
@@ -41,8 +46,8 @@ class PlainArchitecture(_OnBackbone):
 class EncoderSpec(Record):
     """The local stream of a dual-stream encoder."""
 
-    patches: int  # K
-    patch_size: int
+    patches: int  # of each image; the paper's K
+    patch_size: int  # in pixels
     local_backbone: str
     local_stages: int  # how many of its stages, the stem included, are used
 
@@ -52,7 +57,7 @@ class HeadSpec(Record):
 
     label_space: Literal["one-hot", "clr"]
     fusion: Literal["static", "transformer"]
-    scale: float
+    scale: float  # see `LabelSpace` for this and the next
     smoothing: float
     fusion_width: int
     denoiser_width: int

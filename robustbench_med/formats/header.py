@@ -80,12 +80,12 @@ class Header(Record):
         Of an encoder's source, which is known by its weights, only the file's name is kept.
         """
         code = {
-            key: own.model_copy(update={"reference": change(own.reference, own.digest)})
-            for key, own in self.code.items()
+            key: named.model_copy(update={"reference": change(named.reference, named.digest)})
+            for key, named in self.code.items()
         }
-        recipe = self.recipe | (
-            {"encoder": Path(source).name} if (source := self.recipe.get("encoder")) else {}
-        )
+        recipe = dict(self.recipe)
+        if recipe.get("encoder"):
+            recipe["encoder"] = Path(recipe["encoder"]).name
         return self.model_copy(update={"data": self.data.with_paths(change), "code": code, "recipe": recipe})
 
     @property
@@ -109,16 +109,19 @@ class Header(Record):
 
     def settings(self, inference: Mapping[str, Any]) -> dict[str, Any]:
         """All that makes the model what it is under these inference settings, but for its seed."""
-        merged = self.recipe | dict(inference) | self.architecture.settings()
-        merged.pop("encoder", None)  # a path, which may differ from seed to seed
+        settings = self.recipe | dict(inference) | self.architecture.settings()
+        settings.pop("encoder", None)  # a path, which may differ from seed to seed
         if self.encoder:
-            merged |= self.encoder.recipe
-        calibration = "none"
-        if self.calibration:
-            corrupted = [each.key for each in self.calibration.fitted_on if not each.is_clean]
-            calibration = self.calibration.method + (f" on {listing(corrupted, 100)}" if corrupted else "")
-        merged |= {f"{key}_code": each.digest[:8] for key, each in self.code.items()}
+            settings |= self.encoder.recipe
+        settings |= {f"{key}_code": named.digest[:8] for key, named in self.code.items()}
         if self.data.fit != DEFAULT_FIT:
-            merged["fit"] = self.data.fit
-        training_data = digest(self.data.fingerprint, self.data.split_digest)[:8]
-        return merged | {"calibration": calibration, "training_data": training_data}
+            settings["fit"] = self.data.fit
+        settings["calibration"] = self._calibration_in_words()
+        settings["training_data"] = digest(self.data.fingerprint, self.data.split_digest)[:8]
+        return settings
+
+    def _calibration_in_words(self) -> str:
+        if not self.calibration:
+            return "none"
+        corrupted = [condition.key for condition in self.calibration.fitted_on if not condition.is_clean]
+        return self.calibration.method + (f" on {listing(corrupted, 100)}" if corrupted else "")

@@ -13,10 +13,10 @@ from robustbench_med.compute.devices import inference
 from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.core.arrays import Floats
 from robustbench_med.core.errors import InputError
-from robustbench_med.models.classifier import Batch, Model, Output
+from robustbench_med.models.classifier import IMPROPER, Batch, Model, Output
 
 _FLIPS = ((3,), (2,), (2, 3))  # the dimensions: left to right, top to bottom, and both
-_OF_CHANNELS = (functional.dropout1d, functional.dropout2d, functional.dropout3d)
+_CHANNEL_DROPOUTS = (functional.dropout1d, functional.dropout2d, functional.dropout3d)
 
 
 class _Averaging(Model):
@@ -28,25 +28,26 @@ class _Averaging(Model):
 
 
 def _mean(outputs: Sequence[Output]) -> Output:
-    """The mean of outputs. A row that any of them has marked with −1, as improper, keeps that mark."""
-    probabilities = torch.stack([each.probabilities for each in outputs])
+    """The mean of outputs for the same images. A row that is `IMPROPER` in any of them stays so."""
+    probabilities = torch.stack([output.probabilities for output in outputs])
     extras = {
-        name: torch.stack([each.extras[name] for each in outputs]).mean(0) for name in outputs[0].extras
+        name: torch.stack([output.extras[name] for output in outputs]).mean(0) for name in outputs[0].extras
     }
-    return Output(probabilities.mean(0).masked_fill(probabilities.amin(0) < 0, -1), extras)
+    return Output(probabilities.mean(0).masked_fill(probabilities.amin(0) < 0, IMPROPER), extras)
 
 
 class Flips(_Averaging):
     """Test-time augmentation: the mean of the probabilities of an image and of its three flips."""
 
     def infer(self, batch: Batch) -> Output:
-        flipped = [Batch(batch.images.flip(dims), batch.ids, (*batch.key, dims)) for dims in _FLIPS]
-        own, *others = (self.inner.infer(each) for each in (batch, *flipped))
-        if own.probabilities.ndim > 2:  # each pixel's go back to their place
-            others = [
-                Output(each.probabilities.flip(dims), {}) for each, dims in zip(others, _FLIPS, strict=True)
-            ]
-        return _mean([own, *others])
+        outputs = [self.inner.infer(batch)]
+        for axes in _FLIPS:
+            flipped = self.inner.infer(Batch(batch.images.flip(axes), batch.ids, (*batch.key, axes)))
+            axes_of_output = [axis for axis in axes if axis < flipped.probabilities.ndim]
+            outputs.append(
+                Output(flipped.probabilities.flip(axes_of_output), flipped.extras)
+            )  # pixels go back
+        return _mean(outputs)
 
 
 class MonteCarloDropout(_Averaging):
@@ -68,9 +69,8 @@ class MonteCarloDropout(_Averaging):
 
     def check(self, name: str, shape: Sequence[int], device: torch.device) -> None:
         """Refuse a model without dropout, or one whose masks cannot be made to follow their images."""
-        images = (
-            torch.randint(256, (3, 3, *shape), generator=torch.Generator().manual_seed(0)).byte().to(device)
-        )
+        noise = torch.randint(256, (3, 3, *shape), generator=torch.Generator().manual_seed(0))
+        images = noise.byte().to(device)
         with inference(device, "fp32"):
             together, masks = self._sample(Batch(images, ["a", "b", "c"]), 1)
             alone, _ = self._sample(Batch(images[2:], ["c"]), 1)
@@ -101,12 +101,14 @@ class _DropoutOn(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if (func is functional.dropout or func in _OF_CHANNELS) and 0 < kwargs["p"] < 1:
-            return self._dropped(args[0], kwargs["p"], whole_channels=func in _OF_CHANNELS)
+        if (func is functional.dropout or func in _CHANNEL_DROPOUTS) and 0 < kwargs["p"] < 1:
+            return self._dropped(args[0], kwargs["p"], whole_channels=func in _CHANNEL_DROPOUTS)
         return func(*args, **kwargs)
 
     def _dropped(self, values: Tensor, rate: float, *, whole_channels: bool) -> Tensor:
-        shape = torch.Size([*values.shape[:2], *[1] * (values.ndim - 2)]) if whole_channels else values.shape
+        shape = values.shape
+        if whole_channels:  # one draw for all the positions of a channel
+            shape = torch.Size([*shape[:2], *[1] * (values.ndim - 2)])
         if shape.numel() % self.images:
             raise InputError(
                 "The model drops out values that belong to no one image. Leave out --mc-dropout."

@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -17,40 +18,44 @@ from robustbench_med.core.errors import DamagedError, InputError
 from robustbench_med.core.places import as_found, as_stored
 from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import atomic_write, digest, parse_record
-from robustbench_med.formats.architecture import PlainArchitecture
 from robustbench_med.formats.header import FORMAT_VERSION, Header, UsersCode
 from robustbench_med.formats.inference import InferenceSettings
+from robustbench_med.formats.migrations.checkpoint import migrate_header, with_checksum
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.networks.build import create_classifier
 from robustbench_med.models.weights_file import read_metadata
 from robustbench_med.tasks import task_named
 
-_KEY = "robustmed"
-_TRAINED_ON = "robustmed/trained_on"
+_HEADER_KEY = "robustmed"  # in the file's metadata
+_TRAINED_ON = "robustmed/trained_on"  # the name of a tensor beside the weights
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A trained model: its header, its weights, and which images it has learnt from."""
+
     header: Header
     weights: Mapping[str, Tensor]
     trained_on: NDArray[np.uint64]  # content hashes of the images that it was fitted on, to catch leaks
     code: UsersCode | None = None  # that of its own backbone, once the user has allowed it to run
-    doubts: tuple[str, ...] = ()  # the caveats that reading it raised
+    reading_caveats: tuple[str, ...] = ()  # those that were raised as it was read
 
     def save(self, path: Path) -> None:
+        """Write the file, whole or not at all. The paths in its header start at its folder."""
         tensors = {name: tensor.contiguous() for name, tensor in self.weights.items()}
         tensors[_TRAINED_ON] = torch.from_numpy(np.unique(self.trained_on).view(np.int64))
         portable = self.header.with_paths(lambda place, content: as_stored(place, path.parent, content))
-        version = max(FORMAT_VERSION, portable.format_version)
-        header = portable.model_copy(update={"format_version": version}).model_dump_json()
+        fields = json.loads(portable.model_dump_json())
+        fields["checksum"] = digest(fields, weights_digest(tensors))
         with atomic_write(path) as file:
-            file.write(safetensors.torch.save(tensors, {_KEY: _with_checksum(header, tensors)}))
+            file.write(safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(fields)}))
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
+        """Read a checkpoint, and refuse one that is not as it was written. No code of its own is run."""
         header = _read_header(path)
         weights = safetensors.torch.load_file(path)
-        if not _is_whole(read_metadata(path)[_KEY], weights):
+        if not _is_whole(_stored_fields(path), weights):
             raise DamagedError(
                 f"{path} is damaged: its content does not match its checksum. "
                 "Copy it again, or remove it and train again."
@@ -66,32 +71,34 @@ class Checkpoint:
         return cls(classifier.origin.header, weights, classifier.origin.trained_on, classifier.origin.code)
 
     def with_code(self, name: object, *, trust: bool = False, backbone: str | None = None) -> "Checkpoint":
-        """The checkpoint, able to build a backbone of the user's own: that which they name, or trust."""
-        if (trained := self.header.code.get("backbone")) is None:
+        """The checkpoint, with leave to run the user's code that builds its backbone, if it needs any.
+
+        Args:
+            name: the checkpoint's path or name, for messages.
+            trust: run the code that the header names.
+            backbone: FILE.py:NAME, to run in place of that.
+        """
+        trained = self.header.code.get("backbone")
+        if trained is None:
             return self
-        if not (reference := Reference.parse(backbone or (trained.reference if trust else None))):
+        reference = Reference.parse(backbone or (trained.reference if trust else None))
+        if not reference:
             raise InputError(
                 f"The network of {name} is built by running {trained.reference}. "
                 "If you trust that code, pass --trust, or say where it is now: --arch FILE.py:NAME"
             )
         if not (backbone or reference.path.is_file()):
             raise InputError(f"{name} needs {reference}, which is gone. Say where it is: --arch FILE.py:NAME")
-        if (code := reference.load().digest) != trained.digest:
-            trained_model = Path(str(name)).name
-            caveat(
-                f"{reference.short} is not the code that {trained_model} was trained with. It is used as it "
-                "is."
-            )
+        code = reference.load().digest
+        if code != trained.digest:
+            model = Path(str(name)).name
+            caveat(f"{reference.short} is not the code that {model} was trained with. It is used as it is.")
         return replace(self, code=UsersCode(reference=str(reference), digest=code))
 
     def classifier(self, settings: InferenceSettings | None = None) -> NetworkClassifier:
         """The model on the CPU, ready to predict with these settings or its default ones."""
         header = self.header
-        if (
-            isinstance(header.architecture, PlainArchitecture)
-            and header.architecture.kind == "own"
-            and not self.code
-        ):
+        if header.architecture.kind == "own" and not self.code:
             raise InputError(f"The network is built by running {header.architecture.backbone}. Pass --trust.")
         with torch.random.fork_rng(devices=[]):  # building draws initial weights
             classifier = create_classifier(
@@ -118,8 +125,12 @@ class Checkpoint:
         return classifier
 
     def encoder_weights(self) -> dict[str, Tensor]:
-        prefix = "encoder."
-        return {name.removeprefix(prefix): w for name, w in self.weights.items() if name.startswith(prefix)}
+        """The weights of a dual-stream encoder, under their names in it; none for other networks."""
+        return {
+            name.removeprefix("encoder."): tensor
+            for name, tensor in self.weights.items()
+            if name.startswith("encoder.")
+        }
 
     def encoder_digest(self) -> str:
         """A digest of all that determines a dual-stream encoder's output."""
@@ -139,32 +150,38 @@ class Checkpoint:
             include={"architecture", "preprocessing", "classes", "calibration"},
             exclude_defaults=True,
         )
-        return digest(described, weights_digest(self.weights), *([self.code.digest] if self.code else []))
-
-
-def _with_checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
-    fields = json.loads(header)
-    return json.dumps(fields | {"checksum": digest(fields, weights_digest(tensors))})
-
-
-def _is_whole(header: str, tensors: Mapping[str, Tensor]) -> bool:
-    """Whether a checkpoint is as it was written, as far as it tells: release 0.1.0 gave none a checksum."""
-    fields = json.loads(header)
-    checksum = fields.pop("checksum", None)
-    return _TRAINED_ON in tensors and (
-        checksum is None or checksum == digest(fields, weights_digest(tensors))
-    )
+        users_code = [self.code.digest] if self.code else []
+        return digest(described, weights_digest(self.weights), *users_code)
 
 
 def is_checkpoint(path: Path) -> bool:
-    return path.is_file() and _KEY in read_metadata(path)
+    """Whether a file is one of ours. One that is plainly no weights, such as a web page, is refused."""
+    return path.is_file() and _HEADER_KEY in read_metadata(path)
+
+
+def _stored_fields(path: Path) -> Any:
+    metadata = read_metadata(path)
+    if _HEADER_KEY not in metadata:
+        raise InputError(f"{path} is not a robustmed checkpoint.")
+    return json.loads(metadata[_HEADER_KEY])
 
 
 def _read_header(path: Path) -> Header:
-    if _KEY not in (metadata := read_metadata(path)):
-        raise InputError(f"{path} is not a robustmed checkpoint.")
-    header = parse_record(Header, metadata[_KEY], FORMAT_VERSION, path)
+    try:
+        fields = _stored_fields(path)
+        if fields["format_version"] <= FORMAT_VERSION:  # a newer one gets its own message below
+            fields = migrate_header(fields)
+    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedError(f"{path} is damaged or was not written by robustmed.") from error
+    header = parse_record(Header, json.dumps(fields), FORMAT_VERSION, path)
     return header.with_paths(lambda place, content: as_found(place, path.resolve().parent, content))
+
+
+def _is_whole(stored: dict[str, Any], tensors: Mapping[str, Tensor]) -> bool:
+    weights = weights_digest(tensors)
+    fields = dict(with_checksum(stored, weights))
+    checksum = fields.pop("checksum", None)
+    return _TRAINED_ON in tensors and checksum == digest(fields, weights)
 
 
 def header_of(path: Path) -> Header | None:
@@ -176,6 +193,7 @@ def header_of(path: Path) -> Header | None:
 
 
 def weights_digest(weights: Mapping[str, Tensor]) -> str:
+    """The SHA-256 of tensors' names and bytes, whatever their order, device and layout."""
     hasher = hashlib.sha256()
     for name in sorted(weights):
         hasher.update(name.encode())

@@ -12,20 +12,21 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robustbench_med.compute.devices import widest_float
 from robustbench_med.compute.pixels import check_images, content_ids, luminance
 from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.core.arrays import Floats
-from robustbench_med.core.errors import InputError
 from robustbench_med.formats.architecture import Preprocessing
 from robustbench_med.formats.calibration import Calibration
 from robustbench_med.formats.header import Header, UsersCode
-from robustbench_med.tasks import DEFAULT_TASK, Task
+from robustbench_med.tasks import DEFAULT_TASK, Feature, Task
 
 T = TypeVar("T")
+IMPROPER = -1  # in place of outputs that should have been probabilities, and are not
 
 
 class Classifier(Protocol):
+    """What `load_model` returns."""
+
     @property
     def classes(self) -> list[str]:
         """The names of the columns that `predict` gives."""
@@ -35,7 +36,20 @@ class Classifier(Protocol):
 
 
 def preprocess(images: Tensor, preprocessing: Preprocessing) -> Tensor:
-    """uint8 images → their central squares at the input size, normalised."""
+    """A network's inputs: the images' central squares, resized and normalised.
+
+    Args:
+        images: uint8, N×C×H×W. Grey ones are repeated, and coloured ones made grey, as the network needs.
+        preprocessing: the input size S, and the mean and deviation of each of the network's channels.
+
+    Returns:
+        Floats, N×channels×S×S.
+
+    Example:
+        >>> white = torch.full((1, 3, 4, 6), 255, dtype=torch.uint8)
+        >>> preprocess(white, Preprocessing(input_size=2, mean=(0.5,), std=(0.25,))).tolist()
+        [[[[2.0, 2.0], [2.0, 2.0]]]]
+    """
     size, mean, std = preprocessing.input_size, preprocessing.mean, preprocessing.std
     height, width = images.shape[-2:]
     side = min(height, width)
@@ -47,7 +61,7 @@ def preprocess(images: Tensor, preprocessing: Preprocessing) -> Tensor:
         pixels = functional.interpolate(pixels, size, mode="bilinear", antialias=True)
     # Python numbers, not tensors: sending those to a GPU would make the host wait on every batch.
     channels = pixels.expand(-1, len(mean), -1, -1).unbind(1)
-    return torch.stack([(c - m) / s for c, m, s in zip(channels, mean, std, strict=True)], 1)
+    return torch.stack([(channel - mean[index]) / std[index] for index, channel in enumerate(channels)], 1)
 
 
 def at_size_of(outputs: Tensor, images: Tensor) -> Tensor:
@@ -67,7 +81,12 @@ class Batch:
     _shared: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, key: tuple[Hashable, ...], compute: Callable[[], T]) -> T:
-        """Work that one model leaves for another. `key` is all that determines it; a None in it, unknown."""
+        """Compute something for this batch, or take it from a model that has done so already.
+
+        Args:
+            key: all that determines the result. If a part of it is None, and so unknown, nothing is shared.
+            compute: gives the result.
+        """
         if None in key:
             return compute()
         if key not in self._shared:
@@ -82,15 +101,22 @@ class Batch:
 
 
 class Output(NamedTuple):
+    """What a model makes of N images."""
+
     probabilities: Tensor  # N×classes, or N×classes×H×W
     extras: dict[str, Tensor]  # a value per image, stored beside its probabilities
 
     @classmethod
     def of_logits(cls, logits: Tensor, task: Task) -> "Output":
-        if task.dense:
-            return cls(task.activate(logits.float()), {})
-        wide = logits.to(widest_float(logits.device))
-        return cls(task.activate(wide), {"variance_of_logits": wide.var(1, correction=0)})
+        rules = task.output_rules()
+        logits = logits.to(rules.float_type(logits.device))
+        return cls(rules.activate(logits), rules.extras(logits))
+
+    @classmethod
+    def concatenated(cls, outputs: Sequence["Output"]) -> "Output":
+        """The output for all the images of several batches."""
+        extras = {name: torch.cat([output.extras[name] for output in outputs]) for name in outputs[0].extras}
+        return cls(torch.cat([output.probabilities for output in outputs]), extras)
 
 
 class Model(ABC):
@@ -109,8 +135,7 @@ class Model(ABC):
 
     def finish(self, started: Sequence[Any], batch: Batch) -> Output:
         """The output for several batches that were started, which `batch` names without their pixels."""
-        extras = {name: torch.cat([each.extras[name] for each in started]) for name in started[0].extras}
-        return Output(torch.cat([each.probabilities for each in started]), extras)
+        return Output.concatenated(started)
 
     def most_to_finish(self) -> int:
         """The number of images that `finish` can take at once in little memory."""
@@ -145,6 +170,7 @@ class OnNetwork(Model):
 
     @property
     def backbone(self) -> nn.Module:
+        """The part of the network whose feature maps Grad-CAM explains."""
         return self.network
 
     @abstractmethod
@@ -197,6 +223,7 @@ class NetworkClassifier(OnNetwork):
         self.network_key = self.encoder_key = None
 
     def to(self, device: torch.device) -> Self:
+        """Move the network to a device, in the layout that is fastest there."""
         self.network.to(device, memory_format=self.layout(device))  # type: ignore[call-overload]
         return self
 
@@ -204,12 +231,14 @@ class NetworkClassifier(OnNetwork):
         return memory_format(device) if self.any_layout else torch.contiguous_format
 
     def inputs(self, images: Tensor) -> Tensor:
+        """uint8 images as the network takes them, on its device."""
         device = next(self.network.parameters()).device
-        if self.task.dense and images.shape[-1] != images.shape[-2]:
-            raise InputError("A segmenter takes square images. Resize them first, as --fit squash does.")
+        if images.shape[-1] != images.shape[-2]:
+            self.task.require(Feature.OBLONG_IMAGES)
         return preprocess(images.to(device), self.preprocessing).contiguous(memory_format=self.layout(device))
 
     def shared_inputs(self, batch: Batch) -> Tensor:
+        """A batch's `inputs`, made once for all the models that preprocess alike."""
         return batch.once(("inputs", self.preprocessing), lambda: self.inputs(batch.images))
 
     @torch.no_grad()

@@ -9,7 +9,11 @@ from robustbench_med.core.errors import InputError
 
 
 def read_metadata(path: Path) -> dict[str, str]:
-    """Read the metadata of a safetensors file, and refuse any file that is plainly not whole weights."""
+    """The metadata of a safetensors file; none for weights in another format.
+
+    A file that is plainly not whole weights is refused with its cause: a Git LFS pointer, a saved web page,
+    or a download that was cut short.
+    """
     if not path.is_file():
         raise InputError(
             f"The model {path} {'is a folder' if path.is_dir() else 'does not exist'}. Check the path."
@@ -23,7 +27,7 @@ def read_metadata(path: Path) -> dict[str, str]:
     cut_short = InputError(f"{path} is cut short ({path.stat().st_size:,} bytes). Copy or download it again.")
     if len(start) < 9 or (start.startswith(b"PK\x03\x04") and not zipfile.is_zipfile(path)):
         raise cut_short
-    if start[8:10] != b'{"':
+    if start[8:10] != b'{"':  # in safetensors, JSON follows eight bytes that give its length
         return {}
     try:
         with safetensors.safe_open(path, "pt") as tensors:

@@ -2,14 +2,24 @@
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.tasks.classification import Classification
+from robustbench_med.tasks.features import Feature
 from robustbench_med.tasks.multi_label import MultiLabel
 from robustbench_med.tasks.operating_point import OperatingPoint
 from robustbench_med.tasks.segmentation import Segmentation
 from robustbench_med.tasks.task import Headlines, Task
 
-__all__ = ["DEFAULT_TASK", "MULTI_LABEL", "SEGMENTATION", "TASKS", "Headlines", "Task", "task_named"]
+__all__ = [
+    "DEFAULT_TASK",
+    "MULTI_LABEL",
+    "SEGMENTATION",
+    "TASKS",
+    "Feature",
+    "Headlines",
+    "Task",
+    "task_named",
+]
 
-DEFAULT_TASK: Task = Classification()  # also that of every file that names none
+DEFAULT_TASK: Task = Classification()
 MULTI_LABEL: Task = MultiLabel()
 SEGMENTATION: Task = Segmentation()
 TASKS: dict[str, Task] = {
@@ -18,7 +28,12 @@ TASKS: dict[str, Task] = {
 
 
 def task_named(name: str) -> Task:
-    """The task that a stored file names."""
+    """The task that a stored file names.
+
+    Example:
+        >>> task_named("segmentation").headlines(ordinal=False).agreement
+        'dice'
+    """
     if name not in TASKS:
         raise InputError(f"This robustmed does not know the task '{name}'. Upgrade it.")
     return TASKS[name]

@@ -10,29 +10,43 @@ from robustbench_med.core.classes import match_class
 from robustbench_med.metrics import METRICS
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.naming import better_naming
-from robustbench_med.metrics.sample import Sample, checked_sample
-from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task
+from robustbench_med.metrics.sample import DEFAULT_BINS, Sample, checked_sample
+from robustbench_med.tasks.features import WITHOUT_MASKS
+from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task, WorstCase, worst_first
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import nn
+
+    from robustbench_med.tasks.outputs import OutputRules
 
 
 class Classification(Task):
-    """A target is a class's index, and an output is a probability for each class."""
+    """A target is a class's index, and an output is a probability for each class.
+
+    Example:
+        >>> Classification().targets(["nevus", "melanoma", "nevus"], classes=["melanoma", "nevus"])
+        array([1, 0, 1])
+    """
 
     name = "classification"
+    refusals = WITHOUT_MASKS
 
     def targets(self, labels: Sequence[str], classes: Sequence[str]) -> Targets:
-        index = {label: match_class(label, classes) for label in set(labels)}
-        return np.array([index[label] for label in labels], dtype=np.int64)
+        index_of = {label: match_class(label, classes) for label in set(labels)}
+        return np.array([index_of[label] for label in labels], dtype=np.int64)
+
+    def label_columns(self, targets: Targets, classes: Sequence[str]) -> dict[str, Any]:
+        return {"label": [classes[target] for target in targets]}
 
     def classes_in(self, targets: Targets, classes: Sequence[str]) -> Targets:
         return np.asarray(targets[:, None] == np.arange(len(classes)))
 
-    def activate(self, logits: "Tensor") -> "Tensor":
-        return logits.softmax(dim=1)
+    def output_rules(self) -> "OutputRules":
+        from robustbench_med.tasks.outputs import SoftmaxOutputs
 
-    def loss(self) -> "nn.Module":
+        return SoftmaxOutputs()
+
+    def loss(self, name: str | None = None) -> "nn.Module":
         from torch import nn  # here, because results are read without torch
 
         return nn.CrossEntropyLoss()
@@ -73,12 +87,13 @@ class Classification(Task):
 
         Where it has more of the labels, the other classes must get at most a tenth of their share.
         """
-        counts, total = np.bincount(sample.predicted), len(sample.labels)
-        top = int(counts.argmax())
-        predicted_else, labelled_else = total - counts[top], total - sample.one_hot[:, top].sum()
-        most = total / 20 if 10 * labelled_else >= total else labelled_else / 10
-        if labelled_else and predicted_else <= most:
-            return f"{counts[top] / total:.0%} '{sample.classes[top]}'"
+        images, predictions_by_class = len(sample.labels), np.bincount(sample.predicted)
+        favourite = int(predictions_by_class.argmax())
+        predicted_otherwise = images - predictions_by_class[favourite]
+        labelled_otherwise = images - sample.one_hot[:, favourite].sum()
+        limit = images / 20 if 10 * labelled_otherwise >= images else labelled_otherwise / 10
+        if labelled_otherwise and predicted_otherwise <= limit:
+            return f"{predictions_by_class[favourite] / images:.0%} '{sample.classes[favourite]}'"
         return None
 
     def groups_found(self, sample: Sample) -> dict[str, int]:
@@ -91,3 +106,32 @@ class Classification(Task):
 
     def curves(self, sample: Sample) -> Curves:
         return Curves.of(sample)
+
+    def worst_cases(
+        self, targets: Targets, outputs: Outputs, classes: Sequence[str], clean: Outputs | None, top: int
+    ) -> list[WorstCase]:
+        """The wrong decisions, the most confident first. A flip is one that was right when clean."""
+
+        def decide(probabilities: Outputs) -> Targets:
+            one_group = [""] * len(targets)
+            return self.decisions(self.sample(targets, probabilities, classes, one_group, DEFAULT_BINS))
+
+        predicted = decide(outputs)
+        predicted_clean = None if clean is None else decide(clean)
+        confidence = outputs[np.arange(len(outputs)), predicted]
+        is_of_kind = {"mistake": predicted != targets}
+        if predicted_clean is not None:
+            is_of_kind["flip"] = (predicted != targets) & (predicted_clean == targets)
+
+        cases = []
+        for kind, flags in is_of_kind.items():
+            images = worst_first(confidence, flags)
+            for rank, image in enumerate(images[:top], 1):
+                details = {
+                    "label": classes[targets[image]],
+                    "predicted": classes[predicted[image]],
+                    "confidence": float(confidence[image]),
+                    "predicted_clean": None if predicted_clean is None else classes[predicted_clean[image]],
+                }
+                cases.append(WorstCase(kind, rank, len(images), image, details))
+        return cases

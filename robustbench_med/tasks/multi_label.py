@@ -5,31 +5,47 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from robustbench_med.core.errors import InputError
 from robustbench_med.metrics.confidence import equal_width_bins
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.multi_label import UNKNOWN, FindingsSample
 from robustbench_med.metrics.naming import better_naming
 from robustbench_med.metrics.sample import checked_bins, group_numbers
+from robustbench_med.tasks.features import WITHOUT_MASKS, WITHOUT_ONE_LABEL, Feature
 from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import nn
 
+    from robustbench_med.tasks.outputs import OutputRules
+
+NOT_LABELLED = -2  # the mark of a blank that means unknown, which --uncertain has no say in
+_PREFIXES = {1: "", UNKNOWN: "?", NOT_LABELLED: "??"}  # of a finding's name in a label, by its mark
 _CONSTANT = 0.01  # the range of probabilities that say the same of every image
 
 
-NOT_LABELLED = -2  # the mark of a blank that means unknown, which --uncertain has no say in
-_PREFIXES = {1: "", UNKNOWN: "?", NOT_LABELLED: "??"}
-
-
 def joined_label(marks: Iterable[tuple[str, int]]) -> str:
-    """Findings with their marks of 1, 0, −1 or `NOT_LABELLED` as one label, such as `Edema|?Mass`."""
+    """One image's findings as a single label.
+
+    Args:
+        marks: each finding's name, with 1 if it is present, 0 if absent, −1 if uncertain, or `NOT_LABELLED`.
+
+    Example:
+        >>> joined_label([("Edema", 1), ("Hernia", 0), ("Mass", -1)])
+        '?Mass|Edema'
+    """
     return "|".join(sorted({f"{_PREFIXES[mark]}{name}" for name, mark in marks if mark}))
 
 
 def marks_of(label: str) -> dict[str, int]:
-    """The findings in a label that are not absent, with their marks. Being present goes first."""
+    """The findings in a label that are not absent, with their marks. Of two marks, the higher counts.
+
+    Example:
+        >>> marks_of("?Mass|Edema|?Edema")
+        {'Mass': -1, 'Edema': 1}
+    """
     marks: dict[str, int] = {}
     for part in filter(None, label.split("|")):
         mark = min(mark for mark, prefix in _PREFIXES.items() if part.startswith(prefix))
@@ -39,40 +55,89 @@ def marks_of(label: str) -> dict[str, int]:
 
 
 class MultiLabel(Task):
-    """A target has 1, 0 or −1 for each finding, and an output a probability. −1 counts nowhere."""
+    """A target has 1, 0 or −1 for each finding, and an output a probability. −1 counts nowhere.
+
+    Example:
+        >>> MultiLabel().targets(["Edema|?Mass", ""], classes=["Edema", "Mass"]).tolist()
+        [[1, -1], [0, 0]]
+    """
 
     name = "multi-label"
     exclusive = False
+    refusals = (
+        WITHOUT_MASKS
+        | WITHOUT_ONE_LABEL
+        | {
+            Feature.SOFTMAX_METHODS: (
+                "{subject} is for classification and segmentation, and this task is {task}. "
+                "Use: robustmed train baseline"
+            ),
+            Feature.UNNAMED_OUTPUTS: "{subject} does not name its findings, and no order of them is usual.",
+            Feature.WORST_CASES: (
+                "A list of errors is for images with one label each, and this task is {task}. "
+                "Choose a finding: --positive FINDING"
+            ),
+            Feature.GRAD_CAM: (
+                "Grad-CAM is for images with one label each, and this task is {task}. "
+                "To see a finding's mistakes in a run, use: robustmed errors RUN --positive FINDING"
+            ),
+        }
+    )
 
     def targets(self, labels: Sequence[str], classes: Sequence[str]) -> Targets:
-        marks = {
-            label: {name.casefold(): mark for name, mark in marks_of(label).items()} for label in set(labels)
-        }
-        rows = {label: [own.get(name.casefold(), 0) for name in classes] for label, own in marks.items()}
-        return np.array([rows[label] for label in labels], dtype=np.int64)
+        row_of = {}
+        for label in set(labels):
+            marks = {name.casefold(): mark for name, mark in marks_of(label).items()}
+            row_of[label] = [marks.get(name.casefold(), 0) for name in classes]
+        return np.array([row_of[label] for label in labels], dtype=np.int64)
 
-    def activate(self, logits: "Tensor") -> "Tensor":
-        return logits.sigmoid()
+    def label_columns(self, targets: Targets, classes: Sequence[str]) -> dict[str, Any]:
+        return dict(zip(classes, targets.T, strict=True))
 
-    def loss(self) -> "nn.Module":
-        from robustbench_med.tasks.losses import KnownLabelsLoss  # it loads torch
+    def scored_classes(self, predicted: Sequence[str], labelled: Sequence[str]) -> list[str]:
+        """A model may know more findings than the data has labels for. Those are left out."""
+        in_data = {name.casefold() for name in labelled}
+        return [name for name in predicted if name.casefold() in in_data]
+
+    def check_learnable(self, present: Sequence[str], dataset: str) -> None:
+        """One finding is enough, since it is learnt against its absence."""
+
+    def loss(self, name: str | None = None) -> "nn.Module":
+        from robustbench_med.tasks.losses import KnownLabelsLoss
 
         return KnownLabelsLoss()
 
+    def output_rules(self) -> "OutputRules":
+        from robustbench_med.tasks.outputs import SigmoidOutputs
+
+        return SigmoidOutputs()
+
     def to_columns(self, targets: Targets, outputs: Outputs, classes: Sequence[str]) -> Mapping[str, Any]:
-        kinds = {"label": targets, "prob": outputs}
-        return {
-            f"{kind}_{name}": own[:, index]
-            for kind, own in kinds.items()
-            for index, name in enumerate(classes)
-        }
+        labels = {f"label_{name}": targets[:, index] for index, name in enumerate(classes)}
+        return labels | {f"prob_{name}": outputs[:, index] for index, name in enumerate(classes)}
 
     def from_columns(self, table: pa.Table, classes: Sequence[str]) -> tuple[Targets, Outputs]:
-        labels, probabilities = (
-            np.stack([table[f"{kind}_{name}"].to_numpy() for name in classes], axis=1)
-            for kind in ("label", "prob")
-        )
-        return labels, probabilities
+        labels = np.stack([table[f"label_{name}"].to_numpy() for name in classes], axis=1)
+        return labels, np.stack([table[f"prob_{name}"].to_numpy() for name in classes], axis=1)
+
+    def calibration_cases(self, targets: Targets, outputs: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each known label is a case of two classes: absent and present."""
+        known = targets != UNKNOWN
+        return np.column_stack([1 - outputs[known], outputs[known]]), targets[known]
+
+    def calibration_fields(self, scales: Sequence[float], classes: Sequence[str]) -> dict[str, Any]:
+        """The one temperature divides the log-odds of every finding."""
+        return {"scales": (scales[0],) * len(classes), "biases": (), "of_findings": True}
+
+    def check_positives(self, positives: Sequence[str], classes: Sequence[str]) -> None:
+        if len(positives) > 1:
+            raise InputError(
+                "Each finding has a threshold of its own. Give one at a time: --positive FINDING"
+            )
+
+    def binary_targets(self, targets: Targets, positives: Sequence[int]) -> NDArray[np.int64]:
+        (finding,) = positives
+        return targets[:, finding]
 
     def sample(
         self, targets: Targets, outputs: Outputs, classes: Sequence[str], groups: Sequence[str], bins: int
@@ -112,6 +177,7 @@ class MultiLabel(Task):
         """The reliability of all the findings' probabilities together."""
         stated, happened = sample.probabilities[sample.known], sample.labels[sample.known]
         bins = equal_width_bins(stated, sample.bins)
-        return Curves.from_sums(
-            [np.bincount(bins, each, sample.bins).tolist() for each in (None, stated, happened)], [], None
+        counts, stated_sums, happened_sums = (
+            np.bincount(bins, weights, sample.bins).tolist() for weights in (None, stated, happened)
         )
+        return Curves.from_sums([counts, stated_sums, happened_sums], [], None)

@@ -47,9 +47,9 @@ class OperatingPoint(Classification):
 
     def metrics(self, classes: Sequence[str]) -> dict[str, Metric]:
         """The recalls are the sensitivity and the specificity, which the gate watches under those names."""
-        found = super().metrics(classes)
-        return found | {
-            key: each.model_copy(update={"tolerance": None}) for key, each in found.items() if each.family
+        return {
+            key: metric.model_copy(update={"tolerance": None}) if metric.family else metric
+            for key, metric in super().metrics(classes).items()
         }
 
     def groups_found(self, sample: Sample) -> dict[str, int]:
@@ -57,10 +57,11 @@ class OperatingPoint(Classification):
 
     def collapse(self, sample: Sample) -> str | None:
         """The decision that at least 95% of each class get. A strict threshold alone is no collapse."""
-        for label, name in enumerate(sample.classes):
-            shares = [(sample.predicted[own] == label).mean() for own in sample.one_hot.T if own.any()]
-            if len(shares) == 2 and min(shares) >= 0.95:
-                return f"{(sample.predicted == label).mean():.0%} '{name}'"
+        images_by_class = [has_class for has_class in sample.one_hot.T if has_class.any()]
+        for decision, name in enumerate(sample.classes):
+            got_it = sample.predicted == decision
+            if len(images_by_class) == 2 and all(got_it[images].mean() >= 0.95 for images in images_by_class):
+                return f"{got_it.mean():.0%} '{name}'"
         return None
 
     def better_naming(self, sample: Sample) -> dict[str, str]:

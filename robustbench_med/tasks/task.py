@@ -1,25 +1,30 @@
 """What the rest of the package asks of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.storage import Record
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.registry import Metric, declared_for
 from robustbench_med.metrics.scoring import TaskSample
+from robustbench_med.tasks.features import Feature
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import nn
 
-# Each has a row per image. What a row holds is the task's affair.
+    from robustbench_med.tasks.outputs import OutputRules
+
+# Both have a row for each image. Each task's docstring says what a row holds.
 Targets = NDArray[Any]
 Outputs = NDArray[Any]
+
+CROSS_ENTROPY = "cross-entropy"
 
 
 class Headlines(Record):
@@ -34,21 +39,59 @@ class Headlines(Record):
     pair: tuple[str, ...] = ()  # see `leading`
     chance: float = 0  # the agreement of guessing
     unit: str = "images"  # what a reliability diagram counts
-    risk_of: str = ""  # what it shows the probability of, if not of the predicted class
+    risk_of: str = ""  # what the diagram shows the probability of, if not of the predicted class
     misaligned: tuple[str, ...] = ()  # corruptions that move an image off its target, and so are in no mean
 
     @property
     def leading(self) -> tuple[str, ...]:
-        """The two that are shown where there is room for no more."""
+        """The two metrics that are shown where there is room for no more."""
         return self.pair or (self.agreement, self.calibration)
 
 
+class WorstCase(NamedTuple):
+    """An image that a model does badly on."""
+
+    kind: str  # "mistake", or "flip" if the corruption has caused it
+    rank: int  # among the cases of its kind, from 1 for the worst
+    of: int  # the number of cases of its kind
+    image: int  # its row in the targets and outputs
+    details: dict[str, Any]  # what the task tells of it, by column
+
+
 class Task(ABC):
-    """A kind of prediction: its targets, activation, loss, stored columns and headline metrics."""
+    """A kind of prediction, with all that differs between the kinds.
+
+    In the shapes below, N is the number of images and C the number of classes.
+    """
 
     name: ClassVar[str]
+    refusals: ClassVar[Mapping[Feature, str]]  # the features that it lacks, each with a reason and advice
+    loss_names: ClassVar[tuple[str, ...]] = (CROSS_ENTROPY,)  # those that `loss` builds
+    ignored_label: ClassVar[int | None] = None  # the class index of a case that counts in no loss
     exclusive: ClassVar[bool] = True  # the probabilities of the classes sum to 1
     dense: ClassVar[bool] = False  # there are probabilities for each pixel, of which only sums are stored
+
+    # Features
+
+    def supports(self, feature: Feature) -> bool:
+        """Whether a feature suits this task."""
+        return feature not in self.refusals
+
+    def require(self, feature: Feature, subject: str = "This") -> None:
+        """Refuse a feature that does not suit this task, with the task's own reason and advice.
+
+        Args:
+            feature: what the user has asked for.
+            subject: how they asked for it, such as a method's name. Some messages begin with it.
+
+        Example:
+            >>> from robustbench_med.tasks import SEGMENTATION
+            >>> SEGMENTATION.require(Feature.CLASS_BALANCING, "class_weights")  # doctest: +ELLIPSIS
+            Traceback (most recent call last):
+            robustbench_med.core.errors.InputError: class_weights is for images with one label each, ...
+        """
+        if not self.supports(feature):
+            raise InputError(self.refusals[feature].format(subject=subject, task=self.name))
 
     def check_one_label(self, user: str, advice: str = "") -> None:
         """Refuse something that needs each image to have one class."""
@@ -57,21 +100,76 @@ class Task(ABC):
                 f"{user} is for images with one label each, and this task is {self.name}. {advice}".strip()
             )
 
-    def classes_in(self, targets: Targets, classes: Sequence[str]) -> NDArray[Any]:
-        """N×C flags: which classes each image has."""
-        return targets > 0
+    # Targets
 
     @abstractmethod
     def targets(self, labels: Sequence[str], classes: Sequence[str]) -> Targets:
-        """Encode the labels that a dataset's reader found."""
+        """Encode the labels that a dataset's reader found, one for each image."""
 
     @abstractmethod
-    def activate(self, logits: "Tensor") -> "Tensor":
-        """Turn a network's logits into probabilities."""
+    def label_columns(self, targets: Targets, classes: Sequence[str]) -> dict[str, Any]:
+        """The targets as the columns of a table of labels, which can be read as data again."""
+
+    def classes_in(self, targets: Targets, classes: Sequence[str]) -> NDArray[Any]:
+        """Which classes each image has, as N×C flags."""
+        return targets > 0
+
+    def class_counts(self, targets: Targets, classes: Sequence[str]) -> NDArray[Any]:
+        """How often each of the C classes occurs, among the cases that a loss is the mean of."""
+        return np.asarray(self.classes_in(targets, classes).sum(axis=0))
+
+    def reorder_targets(self, targets: Targets, order: Sequence[int]) -> Targets:
+        """The targets after the classes are put in `order`, which lists their old indices."""
+        return targets[:, order]
+
+    def scored_classes(self, predicted: Sequence[str], labelled: Sequence[str]) -> list[str]:
+        """Those of a model's classes that the data must have too. A softmax lets none be left out."""
+        return list(predicted)
+
+    # Training
+
+    def check_learnable(self, present: Sequence[str], dataset: str) -> None:
+        """Refuse a training split that has too few classes. `present` names those that it has."""
+        if len(present) == 1:
+            raise InputError(
+                f"Every training image of {dataset} is '{present[0]}'. Training needs two classes."
+            )
 
     @abstractmethod
-    def loss(self) -> "nn.Module":
-        """The usual training loss, as a module from logits and targets to a scalar."""
+    def loss(self, name: str | None = None) -> "nn.Module":
+        """A module from logits and targets to a scalar: one of `loss_names`, or else the usual loss."""
+
+    def on_single_cases(self, loss: "nn.Module") -> "nn.Module":
+        """Adapt a loss of M×C logits and M class indices to the shapes of this task's batches."""
+        return loss
+
+    # A model's output
+
+    @abstractmethod
+    def output_rules(self) -> "OutputRules":
+        """How a network's output is checked, turned into probabilities and reduced. This loads torch."""
+
+    def outputs_differ(self, first: Outputs, second: Outputs, rounding: float) -> NDArray[Any]:
+        """For each image, whether two outputs differ by more than this rounding of a probability."""
+        return np.asarray(np.abs(first - second).max(axis=1) > rounding)
+
+    def better_naming(self, sample: Any) -> dict[str, str]:
+        """The classes whose stored outputs fit another class far better, each with that class."""
+        return {}
+
+    def better_naming_of_pixels(
+        self, images: Iterable[tuple[NDArray[Any], NDArray[Any]]], classes: Sequence[str]
+    ) -> dict[str, str]:
+        """As `better_naming`, where a run keeps too little to tell.
+
+        Args:
+            images: C×H×W probabilities with their H×W masks. A task without masks does not read it, so a
+                generator costs that task nothing.
+            classes: the names of the C channels.
+        """
+        return {}
+
+    # Stored cells
 
     @abstractmethod
     def to_columns(self, targets: Targets, outputs: Outputs, classes: Sequence[str]) -> Mapping[str, Any]:
@@ -81,23 +179,63 @@ class Task(ABC):
     def from_columns(self, table: pa.Table, classes: Sequence[str]) -> tuple[Targets, Outputs]:
         """Read back what `to_columns` gave."""
 
-    def outputs_differ(self, first: Outputs, second: Outputs, rounding: float) -> NDArray[Any]:
-        """For each image, whether two outputs differ by more than this rounding of a probability."""
-        return np.asarray(np.abs(first - second).max(axis=1) > rounding)
+    # Calibration and thresholds
 
-    def reorder_targets(self, targets: Targets, order: Sequence[int]) -> Targets:
-        """The targets after the classes are put in `order`, which lists their old indices."""
-        return targets[:, order]
+    def calibration_cases(self, targets: Targets, outputs: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
+        """What a calibration is fitted on: M rows of probabilities that sum to 1, and M class indices."""
+        self.require(Feature.PROBABILITY_VIEWS)
+        return outputs, targets
+
+    def calibration_fields(self, scales: Sequence[float], classes: Sequence[str]) -> dict[str, Any]:
+        """The fields to change in a calibration of `calibration_cases`, so that it applies to the outputs.
+
+        Args:
+            scales: that calibration's, each the inverse of a temperature.
+            classes: the names of the outputs.
+        """
+        return {}
+
+    def check_positives(self, positives: Sequence[str], classes: Sequence[str]) -> None:
+        """Refuse a choice of positive classes that gives no decision between two."""
+        if len(positives) == len(classes):
+            raise InputError(f"Every class of {listing(classes)} would be positive. Check --positive.")
+
+    def binary_targets(self, targets: Targets, positives: Sequence[int]) -> NDArray[np.int64]:
+        """For each image, 1 if it has one of the classes with these indices, 0 if not, and −1 if unknown."""
+        self.require(Feature.PROBABILITY_VIEWS)
+        return np.isin(targets, positives).astype(np.int64)
+
+    # Metrics
 
     @abstractmethod
     def sample(
         self, targets: Targets, outputs: Outputs, classes: Sequence[str], groups: Sequence[str], bins: int
     ) -> TaskSample:
-        """Check predictions, and give them in the form that this task's metrics take."""
+        """Check predictions, and give them in the form that this task's metrics take.
+
+        Args:
+            targets: the truth for N images.
+            outputs: what a run keeps of a model's predictions for them.
+            classes: the names of the C classes.
+            groups: each image's patient or lesion. Intervals resample whole groups.
+            bins: the number of confidence bins of the calibration errors.
+        """
 
     @abstractmethod
     def headlines(self, ordinal: bool) -> Headlines:
-        """The metrics to lead with."""
+        """The metrics to lead with. `ordinal` says whether the classes are grades."""
+
+    def declared_metrics(self) -> list[Metric]:
+        """This task's metrics. One that has a value for each class is listed once."""
+        return declared_for(self.name)
+
+    def metrics(self, classes: Sequence[str]) -> dict[str, Metric]:
+        """This task's metrics by key, with one for each class where they are per class."""
+        return {
+            metric.name: metric
+            for declared in self.declared_metrics()
+            for metric in declared.for_classes(classes)
+        }
 
     @abstractmethod
     def decisions(self, sample: Any) -> NDArray[Any]:
@@ -111,17 +249,32 @@ class Task(ABC):
     def groups_found(self, sample: Any) -> dict[str, int]:
         """In how many groups each class is rightly found, by the key of the metric that is 0 if in none."""
 
-    def better_naming(self, sample: Any) -> dict[str, str]:
-        """The classes whose outputs fit another class far better, each with that class; usually none."""
-        return {}
-
     @abstractmethod
     def curves(self, sample: Any) -> Curves:
         """What the plots of one cell draw."""
 
-    def declared_metrics(self) -> list[Metric]:
-        return declared_for(self.name)
+    def worst_cases(
+        self, targets: Targets, outputs: Outputs, classes: Sequence[str], clean: Outputs | None, top: int
+    ) -> list[WorstCase]:
+        """The worst mistakes of one model under one condition, and then its worst flips.
 
-    def metrics(self, classes: Sequence[str]) -> dict[str, Metric]:
-        """This task's metrics by key, with one for each class where they are per class."""
-        return {each.name: each for metric in self.declared_metrics() for each in metric.for_classes(classes)}
+        Args:
+            targets: the truth for N images.
+            outputs: the model's outputs under the condition.
+            classes: the names of the C classes.
+            clean: its outputs for the same images when clean. Without them there are no flips.
+            top: the most cases of each kind.
+        """
+        self.require(Feature.WORST_CASES)
+        raise NotImplementedError
+
+
+def worst_first(badness: NDArray[Any], among: NDArray[np.bool_]) -> list[int]:
+    """The indices of the images that are flagged in `among`, by falling `badness`. Ties keep their order.
+
+    Example:
+        >>> worst_first(np.array([0.2, 0.9, 0.5]), np.array([True, False, True]))
+        [2, 0]
+    """
+    images = np.flatnonzero(among)
+    return [int(image) for image in images[np.argsort(-badness[images], kind="stable")]]

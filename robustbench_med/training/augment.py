@@ -18,13 +18,18 @@ def augment(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:
     """Flip and rotate each square uint8 image by its own draw. Corners are filled by reflection.
 
     It takes the nearest pixel: interpolating would train on blurred images, and blur is what gets tested.
+
+    Args:
+        images: uint8, N×C×H×W.
+        recipe: gives `flips`, and `rotation`, the largest angle either way in degrees.
+        rng: the source of every draw.
     """
     count = len(images)
     angles = np.deg2rad(rng.uniform(-recipe.rotation, recipe.rotation, count))
     cos, sin = np.cos(angles), np.sin(angles)
     matrices = np.stack([cos, -sin, sin, cos], axis=1).reshape(count, 2, 2)
-    axes = {"none": 0, "horizontal": 1, "both": 2}[recipe.flips]
-    matrices[:, :axes] *= rng.choice([-1, 1], (count, axes, 1))
+    flipped_axes = {"none": 0, "horizontal": 1, "both": 2}[recipe.flips]
+    matrices[:, :flipped_axes] *= rng.choice([-1, 1], (count, flipped_axes, 1))
     grid = _sampling_grid(to_device(matrices.astype(np.float32), images.device), *images.shape[-2:])
     return functional.grid_sample(images.float(), grid, "nearest", "reflection", align_corners=False).byte()
 
@@ -48,19 +53,26 @@ def augmix(pixels: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.ui
     mix = AugMix(all_ops=False)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(rng.integers(2**63)))
-        return np.stack(
-            [np.atleast_3d(np.asarray(mix(as_picture(each)))).transpose(2, 0, 1) for each in pixels]
-        )
+        mixed = [np.atleast_3d(np.asarray(mix(as_picture(image)))) for image in pixels]
+    return np.stack([image.transpose(2, 0, 1) for image in mixed])
 
 
 def corrupt_some(
     images: Tensor, corruptors: Sequence[Corruptor], share: float, rng: np.random.Generator
 ) -> Tensor:
-    """Corrupt each image, with the chance `share`, by one of the corruptors, and anew at every call."""
-    picks = np.where(rng.random(len(images)) < share, rng.integers(len(corruptors), size=len(images)), -1)
+    """A copy of a batch in which some images are corrupted, with new noise at every call.
+
+    Args:
+        images: uint8, N×C×H×W.
+        corruptors: each corrupted image gets one of these, all being equally likely.
+        share: each image's chance of being corrupted.
+        rng: the source of every draw.
+    """
+    is_corrupted = rng.random(len(images)) < share
+    picks = rng.integers(len(corruptors), size=len(images))
     seed, result = int(rng.integers(2**63)), images.clone()
-    for index in np.unique(picks[picks >= 0]):
-        chosen = np.flatnonzero(picks == index)
+    for pick in np.unique(picks[is_corrupted]):
+        chosen = np.flatnonzero(is_corrupted & (picks == pick))
         places = to_device(chosen, images.device)
-        result[places] = corruptors[index].apply(images[places], [str(place) for place in chosen], seed)
+        result[places] = corruptors[pick].apply(images[places], [str(place) for place in chosen], seed)
     return result

@@ -22,7 +22,12 @@ Rows = NDArray[np.int64]
 
 
 def balanced_chances(labels: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Each image's chance of being drawn, such that every class has the same."""
+    """Each image's chance of being drawn, such that every class has the same.
+
+    Example:
+        >>> balanced_chances(np.array([0, 0, 1])).tolist()
+        [0.25, 0.25, 0.5]
+    """
     weights = 1 / np.bincount(labels)[labels]
     return np.asarray(weights / weights.sum())
 
@@ -34,6 +39,8 @@ def epoch_order(rows: Rows, chances: NDArray[np.float64] | None, rng: np.random.
 
 @dataclass(frozen=True)
 class BatchLoader:
+    """Reads a dataset's images by row onto the device, and augments them as a recipe says."""
+
     data: Dataset
     recipe: Recipe
     seed: int
@@ -62,13 +69,12 @@ class BatchLoader:
         return self._corrupted(turned[:, :-1], rng), turned[:, -1].long()
 
     def _corrupted(self, images: Tensor, rng: np.random.Generator) -> Tensor:
-        return (
-            corrupt_some(images, self.corruptors, self.recipe.robust_share, rng)
-            if self.corruptors
-            else images
-        )
+        if not self.corruptors:
+            return images
+        return corrupt_some(images, self.corruptors, self.recipe.robust_share, rng)
 
     def in_batches(self, rows: Rows) -> list[Rows]:
+        """The rows in nearly equal batches of at most the recipe's size."""
         return np.array_split(rows, math.ceil(len(rows) / self.recipe.batch_size))
 
     def validation(self) -> Iterator[Batch]:

@@ -31,16 +31,24 @@ from robustbench_med.training.stage import Stage
 from robustbench_med.training.state import State
 
 SAVE_EVERY = 120.0  # seconds, besides the ends of epochs
-_SMALL_STATE, _BYTES_A_SECOND = (
-    50e6,
-    10e6,
-)  # a larger state is saved no faster than this, however short epochs are
+_SMALL_STATE = 50e6  # bytes; a state up to this size is saved after every epoch
+_BYTES_A_SECOND = 10e6  # a larger one is saved no faster than this, however short the epochs are
 _STEPS_BETWEEN_WAITS = 50
 _DIVERGED = "Training diverged: the network's output is not finite. Lower the recipe's learning rate."
 
 
 def rate_factor(step: int, total: int, warmup: float) -> float:
-    """A linear rise over the first `warmup` share of the steps, then half a cosine down to 0."""
+    """The share of the full learning rate at a step: a linear rise, and then half a cosine down to 0.
+
+    Args:
+        step: from 0.
+        total: the number of steps.
+        warmup: the share of the steps that the rise takes.
+
+    Example:
+        >>> [round(rate_factor(step, total=6, warmup=0.34), 2) for step in range(6)]
+        [0.5, 1.0, 1.0, 0.85, 0.5, 0.15]
+    """
     rise = int(warmup * total)
     if step < rise:
         return (step + 1) / rise
@@ -59,6 +67,10 @@ def best_epoch(history: Sequence[Epoch], metric: str, loss: str) -> int:
     return min(range(len(history)), key=badness) + 1
 
 
+def _bytes_of(module: nn.Module) -> int:
+    return sum(parameter.nbytes for parameter in module.parameters())
+
+
 class Loop:
     """Trains one stage of `network`."""
 
@@ -67,7 +79,7 @@ class Loop:
         self.rows = loader.data.rows("train")
         self.chances = balanced_chances(loader.data.labels[self.rows]) if stage.balanced else None
         self.steps_per_epoch = max(1, len(self.rows) // loader.recipe.batch_size)
-        self.at_a_time = loader.recipe.batch_size
+        self.at_a_time = loader.recipe.batch_size  # halved if the device runs out of memory
         self.total_steps = stage.epochs * self.steps_per_epoch
         self.headlines = loader.data.task.headlines(loader.data.ordinal)
         self.select = stage.select or self.headlines.agreement
@@ -76,8 +88,9 @@ class Loop:
         self.optimiser = torch.optim.AdamW(
             stage.parameters(), weight_decay=loader.recipe.weight_decay, fused=True
         )
-        weights, trained = (sum(each.nbytes for each in part.parameters()) for part in (network, stage))
-        self.rest = (2 * weights + 2 * trained - _SMALL_STATE) / _BYTES_A_SECOND  # seconds between saves
+        # A state holds the present and the best weights, and AdamW's two moments of each trained one.
+        state_bytes = 2 * _bytes_of(network) + 2 * _bytes_of(stage)
+        self.seconds_between_saves = min((state_bytes - _SMALL_STATE) / _BYTES_A_SECOND, SAVE_EVERY)
         self.objective: nn.Module = stage
         if ranks.size > 1:
             self.objective = DistributedDataParallel(
@@ -98,9 +111,12 @@ class Loop:
                 advance(self._some_steps(state))
                 if not self.ranks.leads:
                     continue
-                if epoch_over := state.step % self.steps_per_epoch == 0:
+                epoch_is_over = state.step % self.steps_per_epoch == 0
+                if epoch_is_over:
                     self._end_epoch(state)
-                if time.monotonic() - saved_at >= (min(self.rest, SAVE_EVERY) if epoch_over else SAVE_EVERY):
+                if time.monotonic() - saved_at >= (
+                    self.seconds_between_saves if epoch_is_over else SAVE_EVERY
+                ):
                     state.modules, state.optimiser = self.modules.state_dict(), self.optimiser.state_dict()
                     state.save(state_path)
                     saved_at = time.monotonic()
@@ -128,6 +144,7 @@ class Loop:
         return count
 
     def _step(self, step: int) -> Tensor:
+        """Update the weights by one batch, and give this rank's part of its loss."""
         loader, recipe = self.loader, self.loader.recipe
         stream = [loader.seed, zlib.crc32(self.stage.name.encode())]
         epoch, index = divmod(step, self.steps_per_epoch)
@@ -141,14 +158,14 @@ class Loop:
         self.stage.advance(step / self.total_steps)
         while True:
             try:
-                value = self._gradients(rows, rng)
+                loss = self._gradients(rows, rng)
                 break
             except (RuntimeError, MemoryError) as error:
                 if self.ranks.size > 1:  # the others cannot go back with this one
                     raise
                 self.at_a_time = halved(self.at_a_time, error)
         self.optimiser.step()
-        return value
+        return loss
 
     def _gradients(self, rows: Rows, rng: np.random.Generator) -> Tensor:
         """Find the gradients of this rank's share of a batch, in pieces if need be, and give its loss."""
@@ -164,6 +181,7 @@ class Loop:
         return torch.stack(losses).sum()
 
     def _validate(self) -> dict[str, float | None]:
+        """The task's metrics on the validation split."""
         self.modules.eval()
 
         def validate(batch_size: int) -> Tensor:
@@ -178,9 +196,10 @@ class Loop:
         rows = data.rows("val")
         groups = [data.groups[row] for row in rows]
         sample = data.task.sample(data.labels[rows], probabilities, data.classes, groups, DEFAULT_BINS)
-        return values_of(sample, [each for each in data.task.declared_metrics() if not each.per_class])
+        return values_of(sample, [metric for metric in data.task.declared_metrics() if not metric.per_class])
 
     def _end_epoch(self, state: State) -> None:
+        """Validate, add the epoch to the history, and keep its weights if they are the best so far."""
         epoch, loss = state.step // self.steps_per_epoch, state.epoch_loss / self.steps_per_epoch
         values, name = self._validate(), self.stage.name
         state.history.append(
@@ -203,4 +222,5 @@ class Loop:
         state.epoch_loss = state.epoch_seconds = 0.0
         if best_epoch(state.history[-epoch:], self.select, self.headlines.loss) == epoch:
             state.best_epoch = epoch
-            state.best_weights = {key: w.to("cpu", copy=True) for key, w in self.network.state_dict().items()}
+            weights = self.network.state_dict()
+            state.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}

@@ -7,17 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from robustbench_med.tasks.task import CROSS_ENTROPY
+
 if TYPE_CHECKING:
     from robustbench_med.training.methods.plain_recipe import PlainRecipe
 
-DEFAULT_LOSS = "cross-entropy"
-MASK_LOSSES = {  # the keywords of `MaskLoss`
-    DEFAULT_LOSS: {"dice": False, "cross_entropy": True},
-    "dice": {"dice": True, "cross_entropy": False},
-    "dice+cross-entropy": {"dice": True, "cross_entropy": True},
-}
 _REWEIGHT_FROM = 0.8  # of LDAM's training
-_BETA = 0.9999
+_BETA = 0.9999  # of the effective number of images (Cui et al., 2019), by which LDAM then weights
 
 
 class CrossEntropy(nn.Module):
@@ -37,9 +33,11 @@ class CrossEntropy(nn.Module):
         return self.mean(self.per_image(logits.float(), labels), self.class_weights()[labels])
 
     def per_image(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The N losses of N×C logits and N class indices."""
         return functional.cross_entropy(logits, labels, reduction="none")
 
     def class_weights(self) -> Tensor:
+        """A weight for each of the C classes."""
         return 1 / self.counts if self.recipe.class_weights else torch.ones_like(self.counts)
 
     def mean(self, losses: Tensor, weights: Tensor) -> Tensor:
@@ -107,7 +105,7 @@ class Ohem(CrossEntropy):
 
 
 LOSSES: dict[str, type[CrossEntropy]] = {
-    DEFAULT_LOSS: CrossEntropy,
+    CROSS_ENTROPY: CrossEntropy,
     "focal": Focal,
     "label-smoothing": LabelSmoothing,
     "ldam": Ldam,

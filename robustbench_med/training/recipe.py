@@ -18,14 +18,15 @@ from robustbench_med.formats.header import UsersCode
 from robustbench_med.formats.inference import InferenceSettings
 from robustbench_med.metrics import METRICS
 from robustbench_med.models.networks.backbones import backbone_config
-from robustbench_med.tasks import Task
+from robustbench_med.tasks import Feature, Task
 
 # Two of the four that ImageNet-C sets aside for validation, so that its 15 test corruptions stay unseen.
 ROBUST_DEFAULT = ["gaussian_blur", "speckle_noise"]
 
 
 def _known_metric(name: str) -> str:
-    if name not in (known := sorted({each.name for each in METRICS.values() if not each.per_class})):
+    known = sorted({metric.name for metric in METRICS.values() if not metric.per_class})
+    if name not in known:
         raise unknown("metric", name, known)
     return name
 
@@ -38,6 +39,7 @@ def _listed(value: Any) -> Any:
 
 
 def _corruption_list(value: Any) -> Any:
+    """`true` stands for the default corruptions, and `false` for none."""
     return (ROBUST_DEFAULT if value else []) if isinstance(value, bool) else _listed(value)
 
 
@@ -60,10 +62,10 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
     inference_type: ClassVar[type[InferenceSettings]] = InferenceSettings  # what its models take
-    tasks: ClassVar[tuple[str, ...]] = ("classification",)  # that the method can learn
+    needs: ClassVar[Feature | None] = Feature.CLASSIFIER_METHODS  # of a task; None if any task will do
     code_keys: ClassVar[tuple[str, ...]] = ()  # those that may be FILE.py:NAME
-    # Checkpoints are known by their recipe's record, so a key that release 0.1.0 lacked is in it only if set.
-    unrecorded_defaults: ClassVar[tuple[str, ...]] = ("balanced_sampling", "augmix")
+    # Extras that are recorded only when they are set, so that adding one changes no other training's job.
+    optional_keys: ClassVar[tuple[str, ...]] = ("balanced_sampling", "augmix")
 
     method: str
     backbone: str = "resnet18"
@@ -86,6 +88,7 @@ class Recipe(BaseModel):
 
     @property
     def calibrates(self) -> bool:
+        """Whether the training ends with a calibration, as a robust one does by default."""
         return bool(self.robust) and self.robust_calibration != "none"
 
     def corruptors(self) -> list[Corruptor]:
@@ -97,15 +100,10 @@ class Recipe(BaseModel):
     def record(self) -> dict[str, Any]:
         """The recipe as a checkpoint stores it: without the keys that do nothing, and without folders."""
         fields = type(self).model_fields
-        unset = [key for key in self.unrecorded_defaults if getattr(self, key) == fields[key].default]
-        keys = self.model_dump(
-            mode="json", exclude={*self.idle_keys(), *unset, *([] if self.robust else ["robust"])}
-        )
+        left_out = {key for key in self.optional_keys if getattr(self, key) == fields[key].default}
+        left_out |= set(self.idle_keys()) | (set() if self.robust else {"robust"})
+        keys = self.model_dump(mode="json", exclude=left_out)
         return keys | {key: reference.short for key, reference in self._references().items()}
-
-    def as_released(self) -> "tuple[Recipe, str] | None":
-        """What release 0.1.0 made of these keys, and the setting that says so, if a default has changed."""
-        return None
 
     def idle_keys(self) -> dict[str, str]:
         """The keys that do nothing in this recipe, each with what it needs."""
@@ -121,23 +119,19 @@ class Recipe(BaseModel):
 
     def check_task(self, task: Task) -> None:
         """Refuse a task that the method, or any of these keys, does not suit."""
-        if task.name not in self.tasks:
-            raise InputError(
-                f"{self.method} is for {' and '.join(self.tasks)}, and this task is {task.name}. Use: "
-                f"robustmed train baseline"
-            )
-        if self.select not in (
-            None,
-            *(names := [each.name for each in task.declared_metrics() if not each.per_class]),
-        ):
-            raise unknown(f"metric of {task.name}", str(self.select), names)
+        if self.needs:
+            task.require(self.needs, self.method)
+        metrics = [metric.name for metric in task.declared_metrics() if not metric.per_class]
+        if self.select and self.select not in metrics:
+            raise unknown(f"metric of {task.name}", self.select, metrics)
         if self.balanced_sampling:
-            task.check_one_label("balanced_sampling")
-        moving = [name for name in self.robust if name.rpartition("/")[2] in task.headlines(False).misaligned]
-        if moving := moving + (["augmix"] if self.augmix and task.dense else []):
-            raise InputError(
-                f"{listing(moving)} would move the images off their masks. Leave that out of the recipe."
-            )
+            task.require(Feature.CLASS_BALANCING, "balanced_sampling")
+        misaligning = task.headlines(ordinal=False).misaligned
+        moving = [name for name in self.robust if name.rpartition("/")[2] in misaligning]
+        if self.augmix:
+            moving.append("augmix")
+        if moving:
+            task.require(Feature.MOVED_IMAGES, listing(moving))
 
     def check_data(self, data: Dataset) -> list[str]:
         """Refuse data that lacks what the method needs beside labels, and give digests of that."""
@@ -152,7 +146,8 @@ class Recipe(BaseModel):
         }
 
     def _references(self) -> dict[str, Reference]:
-        return {key: each for key in self.code_keys if (each := Reference.parse(getattr(self, key)))}
+        references = {key: Reference.parse(getattr(self, key)) for key in self.code_keys}
+        return {key: reference for key, reference in references.items() if reference}
 
     def encoder_keys(self) -> dict[str, Any] | None:
         """All that determines an encoder that it could take from another training; None if it has none."""
@@ -173,8 +168,8 @@ class Recipe(BaseModel):
     def identity(self) -> tuple[dict[str, Any], list[str]]:
         """The keys, and digests of what they name, so that a changed file makes it another training."""
         conditions = [digest(corruptor.identity(channels=3)) for corruptor in self.corruptors()]
-        return self.record(), [*conditions, *(each.digest for each in self.code.values())]
+        return self.record(), [*conditions, *(code.digest for code in self.code.values())]
 
     def code_digests(self) -> list[str]:
         """The digests of the user's own corruptions that the training runs."""
-        return [each.source for each in self.corruptors() if each.source]
+        return [corruptor.source for corruptor in self.corruptors() if corruptor.source]

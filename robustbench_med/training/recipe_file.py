@@ -17,21 +17,33 @@ def load_recipe(method_or_file: str, overrides: Mapping[str, Any], optional: Col
     """Make a recipe. A recipe file's FILE.py:NAME starts at that file's folder.
 
     Args:
+        method_or_file: the name of a method or a preset, or a TOML file whose key `method` names one.
+        overrides: keys that replace the file's and the defaults.
         optional: those of the `overrides` that are meant for any recipe that has a use for them.
+
+    Example:
+        >>> recipe = load_recipe("focal", {"epochs": 5})
+        >>> recipe.method, recipe.loss, recipe.epochs
+        ('baseline', 'focal', 5)
     """
     keys: dict[str, Any] = {"method": method_or_file}
     if is_toml(method_or_file):
         file = Path(method_or_file)
         keys = {key: from_folder(value, file.parent) for key, value in read_toml(file).items()}
-    if "method" not in (keys := keys | dict(overrides)):
+    keys |= overrides
+    if "method" not in keys:
         raise InputError(f'{method_or_file} names no method. Add a line such as: method = "baseline"')
-    if preset := PRESETS.get(name := str(keys["method"])):
-        keys = _with_preset(name, preset, keys, optional)
+    name = str(keys["method"])
+    if name in PRESETS:
+        keys = _with_preset(name, PRESETS[name], keys, optional)
     elif name not in METHODS:
         raise unknown("method", name, [*METHODS, *PRESETS])
-    kind = METHODS[keys["method"]].recipe_type
-    keys = {key: value for key, value in keys.items() if key in kind.model_fields or key not in optional}
-    recipe = validated(kind, keys, "recipe")
+
+    recipe_type = METHODS[keys["method"]].recipe_type
+    keys = {
+        key: value for key, value in keys.items() if key in recipe_type.model_fields or key not in optional
+    }
+    recipe = validated(recipe_type, keys, "recipe")
     for key, needed in recipe.idle_keys().items():
         if key in keys and key not in optional and needed not in keys:
             advice = " Set robust to true, or to a list of corruptions." if needed == "robust" else ""
@@ -54,13 +66,17 @@ def _with_preset(
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:
-    """`KEY=VALUE`, where the value is TOML or, failing that, text."""
+    """The key and value of `--set KEY=VALUE`. The value is TOML or, failing that, text.
+
+    Example:
+        >>> parse_setting("mixup=0.2"), parse_setting("pretrained=False"), parse_setting("loss=focal")
+        (('mixup', 0.2), ('pretrained', False), ('loss', 'focal'))
+    """
     key, equals, value = (part.strip() for part in setting.partition("="))
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, not '{setting}'.")
+    as_toml = value.lower() if value in ("True", "False") else value
     try:
-        return key, tomllib.loads(f"value = {value.lower() if value in ('True', 'False') else value}")[
-            "value"
-        ]
+        return key, tomllib.loads(f"value = {as_toml}")["value"]
     except tomllib.TOMLDecodeError:
         return key, value

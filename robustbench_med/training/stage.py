@@ -18,7 +18,10 @@ from robustbench_med.training.recipe import Recipe
 
 
 class Stage(nn.Module):
-    """One phase of a training. `forward(inputs, labels)` is its loss; its own modules are all trained."""
+    """One phase of a training, with its own epochs and learning rate.
+
+    `forward(inputs, labels)` gives the loss of a batch. Every module that is an attribute is trained.
+    """
 
     name = "model"
 
@@ -35,19 +38,20 @@ class Stage(nn.Module):
         """Called before each step, with the share of the stage's steps that are done."""
 
     def batch(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> tuple[Any, Tensor]:
-        """The arguments of `forward`."""
+        """The arguments of `forward` for the training images at `rows`. Every draw must come from `rng`."""
         return self.inputs(loader, rows, rng), to_device(loader.data.labels[rows], loader.device)
 
     def inputs(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> Any:
+        """The first of those arguments: by default the augmented images, as the network takes them."""
         return self.classifier.inputs(loader.augmented(rows, rng))
 
     def validate(self, loader: BatchLoader) -> Tensor:
         """The outputs for the validation split, as a run would keep them."""
-        batches = zip(loader.in_batches(loader.data.rows("val")), loader.validation(), strict=True)
-        model = self.classifier
-        return torch.cat(
-            [kept_of(model.infer(batch).probabilities, model, loader.data, rows) for rows, batch in batches]
-        )
+        kept = []
+        for rows, batch in zip(loader.in_batches(loader.data.rows("val")), loader.validation(), strict=True):
+            probabilities = self.classifier.infer(batch).probabilities
+            kept.append(kept_of(probabilities, self.classifier, loader.data, rows))
+        return torch.cat(kept)
 
 
 class Method(ABC):
@@ -59,7 +63,8 @@ class Method(ABC):
     stages: list[Stage]
 
     @abstractmethod
-    def __init__(self, recipe: Any, data: Dataset) -> None: ...
+    def __init__(self, recipe: Any, data: Dataset) -> None:
+        """Build the architecture, the classifier and the stages. The seed has been set."""
 
     def finish(self, checkpoint: Checkpoint, loader: BatchLoader) -> Checkpoint:
         """Add to the checkpoint what only the method knows."""

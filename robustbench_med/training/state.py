@@ -16,6 +16,8 @@ from robustbench_med.formats.header import Epoch
 
 @dataclass
 class State:
+    """How far a training has come. Every random draw follows from the seed and the step, so none is kept."""
+
     job: str  # a digest of the recipe, seed and data
     stage: int = 0
     step: int = 0  # done in this stage
@@ -29,7 +31,8 @@ class State:
 
     def save(self, path: Path) -> None:
         plain = vars(self) | {"history": [epoch.model_dump() for epoch in self.history]}
-        torch.save(plain, content := io.BytesIO())  # torch would hide a full disk behind another error
+        content = io.BytesIO()
+        torch.save(plain, content)  # not to the file: torch would hide a full disk behind another error
         with atomic_write(path) as file:
             file.write(content.getbuffer())
 

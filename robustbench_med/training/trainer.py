@@ -1,12 +1,11 @@
 """One training from data to checkpoint: what is checked first, what resumes, and what is saved."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from robustbench_med.compute.allocator import freed_memory_kept
@@ -31,6 +30,7 @@ from robustbench_med.training.batch_loader import BatchLoader
 from robustbench_med.training.loop import Loop
 from robustbench_med.training.methods.registry import METHODS
 from robustbench_med.training.recipe import Recipe
+from robustbench_med.training.stage import Method
 from robustbench_med.training.state import State
 from robustbench_med.views.calibration_fit import check_fittable
 
@@ -64,43 +64,36 @@ class Training:
 
     @property
     def job(self) -> str:
-        """A digest of the recipe, seed and data."""
-        keys, sources = self.recipe.identity()
-        return self._job_of(keys, [*sources, *self.recipe.code_digests()])
+        """A digest of the recipe, seed and data, by which a repeated command knows its checkpoint."""
+        return self._job(encoder=None)
 
     def is_job(self, job: str, encoder: str | None = None) -> bool:
-        """Whether a stored job is this training, or this one with that encoder for its source."""
-        keys, sources = self.recipe.identity()
-        sources, code = [*sources, *filter(None, [encoder])], self.recipe.code_digests()
-        if job == self._job_of(keys, [*sources, *code]):
-            return True
-        # Release 0.1.0 left the user's code out, and some of its jobs hold the path of their --encoder.
-        released = job in (self._job_of(keys, sources), self._job_of(self.recipe.record(), sources))
-        if released and code:
-            warn(f"{self.out} has no record of the code of its corruptions, so no edit shows.")
-        if not released and (earlier := self.recipe.as_released()):
-            recipe, setting = earlier
-            if released := replace(self, recipe=recipe).is_job(job, encoder):
-                warn(
-                    f"{self.out} was trained with {setting}, the default of release 0.1.0, and is kept. "
-                    "Set that for new trainings to match it, or remove it to train with today's default."
-                )
-        return released
+        """Whether a stored job is this training's.
 
-    def _job_of(self, keys: Mapping[str, Any], sources: Sequence[str]) -> str:
-        data = self.data
+        Args:
+            job: from a checkpoint's header.
+            encoder: the digest of an encoder, to ask about this training with that encoder for its source.
+        """
+        return job == self._job(encoder)
+
+    def _job(self, encoder: str | None) -> str:
+        recipe, data = self.recipe, self.data
+        keys, digests = recipe.identity()
+        if encoder:
+            digests.append(encoder)
         return digest(
             keys,
-            sources,
+            digests + recipe.code_digests(),
             self.seed,
             data.record.identity(),
             data.classes,
             data.ordinal,
-            *self.recipe.check_data(data),
+            *recipe.check_data(data),
         )
 
     @property
     def state_path(self) -> Path:
+        """Where an unfinished training is kept."""
         return self.out.with_name(f"{self.out.name}.resume")
 
     def run(self, device: torch.device, precision: str, *, overwrite: bool, ranks: Ranks = ALONE) -> None:
@@ -118,17 +111,16 @@ class Training:
         note(f"Saved {out}.")
 
     def _check(self, ranks: Ranks) -> None:
+        """Refuse a training that cannot succeed, before its first step."""
         data, recipe, rows = self.data, self.recipe, self.data.rows("train")
         data.check_square("Training")
-        present = np.flatnonzero(data.task.classes_in(data.labels[rows], data.classes).any(axis=0))
-        if len(present) < 2 and data.task.exclusive:
-            only = data.classes[present[0]]
-            raise InputError(
-                f"Every training image of {data.record.name} is '{only}'. Training needs two classes."
-            )
-        if absent := [name for index, name in enumerate(data.classes) if index not in present]:
+        counts = data.task.class_counts(data.labels[rows], data.classes)
+        present = [name for name, count in zip(data.classes, counts, strict=True) if count]
+        data.task.check_learnable(present, data.record.name)
+        if absent := [name for name in data.classes if name not in present]:
             warn(f"No training image has the class {listing(absent)}, so the model cannot learn it.")
-        if (batch := min(recipe.batch_size, len(rows))) < 2 * ranks.size:
+        batch = min(recipe.batch_size, len(rows))
+        if batch < 2 * ranks.size:
             raise InputError(
                 f"{ranks.size} ranks cannot share a batch of {batch} images: each needs two. "
                 "Raise batch_size, or start fewer ranks."
@@ -141,7 +133,8 @@ class Training:
     def _starting_state(self, overwrite: bool) -> State | None:
         """The state to start from; None if it is done. Even with `overwrite`, its own state is resumed."""
         if self.out.exists() and not overwrite:
-            if (header := header_of(self.out)) is None or not self.is_job(header.job):
+            header = header_of(self.out)
+            if header is None or not self.is_job(header.job):
                 raise InputError(
                     f"{self.out} exists and is not this training's checkpoint. "
                     "Choose another --out, or pass --overwrite."
@@ -158,33 +151,36 @@ class Training:
     @freed_memory_kept()
     @full_float32()
     def _train(self, state: State, loader: BatchLoader, ranks: Ranks) -> None:
-        recipe, data = self.recipe, self.data
         torch.manual_seed(self.seed)
-        method = METHODS[recipe.method](recipe, data)
-        architecture = method.architecture
-        pieces = [
-            f"{key}={value}" for key, value in recipe.record().items() if key in recipe.unrecorded_defaults
-        ]
-        facts = [architecture.backbone, f"{architecture.input_size} px", *pieces]
-        note(
-            f"Training {recipe.method} ({listing(facts)}) on "
-            f"{data.record.name}: {len(data.rows('train')):,} training and {len(data.rows('val')):,} "
-            f"validation images, {len(data.classes)} classes, "
-            f"on {ranks.describe(device_name(loader.device))}."
-        )
+        method = METHODS[self.recipe.method](self.recipe, self.data)
+        self._announce(method, where=ranks.describe(device_name(loader.device)))
         for index in range(state.stage, len(method.stages)):
             if index > state.stage:
                 state.stage, state.step = index, 0
             Loop(method.classifier.network, method.stages[index], loader, ranks).run(state, self.state_path)
-        if not ranks.leads:
-            return
+        if ranks.leads:
+            self._save(method.finish(self._checkpoint(method, state), loader), loader)
+
+    def _announce(self, method: Method, where: str) -> None:
+        recipe, data = self.recipe, self.data
+        extras = [f"{key}={value}" for key, value in recipe.record().items() if key in recipe.optional_keys]
+        facts = [method.architecture.backbone, f"{method.architecture.input_size} px", *extras]
+        note(
+            f"Training {recipe.method} ({listing(facts)}) on {data.record.name}: "
+            f"{len(data.rows('train')):,} training and {len(data.rows('val')):,} validation images, "
+            f"{len(data.classes)} classes, on {where}."
+        )
+
+    def _checkpoint(self, method: Method, state: State) -> Checkpoint:
+        """The checkpoint of the best epoch."""
+        recipe, data = self.recipe, self.data
         header = Header(
             task=data.task.name,
             method=recipe.method,
             recipe=recipe.record(),
             job=state.job,
             seed=self.seed,
-            architecture=architecture,
+            architecture=method.architecture,
             preprocessing=method.classifier.preprocessing,
             classes=data.classes,
             ordinal=data.ordinal,
@@ -196,13 +192,15 @@ class Training:
             versions=versions("torch", "timm"),
         )
         trained_on = data.content[data.rows("train")]
-        checkpoint = method.finish(
-            Checkpoint(header, state.best_weights, trained_on, recipe.code.get("backbone")), loader
-        )
+        return Checkpoint(header, state.best_weights, trained_on, recipe.code.get("backbone"))
+
+    def _save(self, checkpoint: Checkpoint, loader: BatchLoader) -> None:
+        """Calibrate if the recipe says so, and save. A calibration that fails does not lose the training."""
         try:
-            checkpoint = _calibrated(checkpoint, loader) if recipe.calibrates else checkpoint
+            checkpoint = _calibrated(checkpoint, loader) if self.recipe.calibrates else checkpoint
         except InputError as error:
-            checkpoint.save(kept := self.out.with_name(f"{self.out.name}.uncalibrated"))
+            kept = self.out.with_name(f"{self.out.name}.uncalibrated")
+            checkpoint.save(kept)
             raise InputError(f"{error} The trained model is kept as {kept}.") from error
         checkpoint.save(self.out)
         self.state_path.unlink(missing_ok=True)

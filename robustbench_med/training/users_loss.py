@@ -50,12 +50,15 @@ def check_loss(reference: Reference, loss: Any, options: Mapping[str, Any]) -> N
     if not callable(loss):
         raise InputError(f"{reference} must be a function or module of (logits, labels), or build one.")
     parameters = _parameters(loss)
-    if not any(each.kind == each.VAR_KEYWORD for each in parameters.values()):
-        for name in options.keys() - (own := parameters.keys() - _ON_REQUEST):
-            raise unknown(
-                f"option of {reference.short}", name, sorted(own), f"It takes: {listing(own) or 'none'}."
-            )
-    if missing := _unanswered(loss, options)[0 if _builds_a_loss(loss, options) else 2 :]:
+    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
+        taken = parameters.keys() - _ON_REQUEST
+        for name in options.keys() - taken:
+            advice = f"It takes: {listing(taken) or 'none'}."
+            raise unknown(f"option of {reference.short}", name, sorted(taken), advice)
+    missing = _unanswered(loss, options)
+    if not _builds_a_loss(loss, options):
+        missing = missing[2:]  # the first two take the logits and the labels
+    if missing:
         raise InputError(
             f"{reference} needs {listing(missing)}. It can ask for {listing(_ON_REQUEST)} by those names; "
             f"give anything else as in: --set 'loss_options={{{missing[0]} = 1}}'"
@@ -73,9 +76,9 @@ def _unanswered(function: Callable[..., Any], options: Mapping[str, Any]) -> lis
     """The parameters that have no default, no option and no value of ours."""
     return [
         name
-        for name, each in _parameters(function).items()
-        if each.default is each.empty
-        and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        for name, parameter in _parameters(function).items()
+        if parameter.default is parameter.empty
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         and name not in (*options, *_ON_REQUEST)
     ]
 

@@ -20,6 +20,8 @@ _MOST_PREFIX_TOKENS = 8  # a ViT's class token, and its registers
 
 
 class Maps(NamedTuple):
+    """Where a network looked in N images, and the layer that shows it."""
+
     values: Tensor  # N×H×W at the images' size, not negative, not normalised
     layer: str
 
@@ -34,24 +36,40 @@ class _Features(NamedTuple):
 
 @full_float32()
 def grad_cam(classifier: OnNetwork, images: Tensor, classes: Tensor) -> Maps:
-    """Maps for one class per image, at the backbone's deepest stage that has 4×4 cells and a gradient."""
-    backbone = classifier.backbone
-    if (most := classifier.batch_sizes[-1]) < len(images):
-        parts = [
-            grad_cam(classifier, *each) for each in zip(images.split(most), classes.split(most), strict=True)
-        ]
-        return Maps(torch.cat([each.values for each in parts]), parts[0].layer)
+    """The Grad-CAM map of one class for each image.
+
+    A feature map's channels are weighted by the mean gradient of the class's score, summed, and cut off at 0.
+    The feature map is that of the backbone's deepest stage that has at least 4×4 cells and a gradient.
+
+    Args:
+        classifier: a model whose `scores` can be differentiated.
+        images: uint8, N×C×H×W.
+        classes: N indices of the classes to explain.
+    """
+    backbone, largest_batch = classifier.backbone, classifier.batch_sizes[-1]
+    if len(images) > largest_batch:
+        batches = zip(images.split(largest_batch), classes.split(largest_batch), strict=True)
+        parts = [grad_cam(classifier, *batch) for batch in batches]
+        return Maps(torch.cat([part.values for part in parts]), parts[0].layer)
+
     watch = _stages(backbone) if getattr(backbone, "feature_info", None) else _Operations().watching()
     with watch as found, torch.enable_grad():
         score = classifier.scores(images).gather(1, classes[:, None]).sum()
-    usable = [each for each in reversed(found) if each.values.requires_grad and score.requires_grad]
-    for each in sorted(usable, key=lambda each: -min(each.as_map(each.values).shape[-1], _SMALLEST_MAP)):
-        gradient = torch.autograd.grad(score, each.values, retain_graph=True, allow_unused=True)[0]
-        if gradient is None or not (weights := each.as_map(gradient).mean((2, 3), keepdim=True)).any():
+    candidates = [
+        features for features in reversed(found) if features.values.requires_grad and score.requires_grad
+    ]
+    # The sort is stable, so the deepest stays first among those that are large enough.
+    candidates.sort(key=lambda features: -min(features.as_map(features.values).shape[-1], _SMALLEST_MAP))
+    for features in candidates:
+        gradient = torch.autograd.grad(score, features.values, retain_graph=True, allow_unused=True)[0]
+        if gradient is None:
+            continue
+        channel_weights = features.as_map(gradient).mean((2, 3), keepdim=True)
+        if not channel_weights.any():
             continue  # a ViT's last patch tokens reach no output
-        coarse = (weights * each.as_map(each.values.detach())).sum(1, keepdim=True).relu().float()
-        maps = functional.interpolate(coarse[: len(images)], images.shape[2:], mode="bilinear")
-        return Maps(maps[:, 0], each.name)
+        coarse = (channel_weights * features.as_map(features.values.detach())).sum(1, keepdim=True).relu()
+        maps = functional.interpolate(coarse[: len(images)].float(), images.shape[2:], mode="bilinear")
+        return Maps(maps[:, 0], features.name)
     raise InputError(f"{type(backbone).__name__} has no feature map with a gradient, so it has no Grad-CAM.")
 
 
@@ -102,13 +120,10 @@ class _Operations(TorchDispatchMode):
         if not self.shapes:
             return result
         count, _, height, width = self.shapes[-1]
-        if (
-            output.ndim == 4
-            and any(output.shape[2:] == each[2:] for each in self.shapes)
-            and len(output) == count
-        ):
+        has_a_convolutions_size = any(output.shape[2:] == shape[2:] for shape in self.shapes)
+        if output.ndim == 4 and len(output) == count and has_a_convolutions_size:
             label = f"the last {name} of {'×'.join(map(str, output.shape[1:]))}"
-            self.found.append(_Features(label, output, lambda each: each))
+            self.found.append(_Features(label, output, lambda values: values))
         elif (
             "layer_norm" in name
             and output.ndim == 3
@@ -120,4 +135,5 @@ class _Operations(TorchDispatchMode):
 
 
 def _patches(height: int, width: int, tokens: Tensor) -> Tensor:
+    """The last height×width of N×tokens×C as an N×C×height×width map."""
     return tokens[:, -height * width :].mT.reshape(len(tokens), -1, height, width)

@@ -18,6 +18,8 @@ _MOST_VALUES = 2**24  # in one of the sampler's tensors
 
 
 class DiffusionNetwork(nn.Module):
+    """The encoder and the head, as a checkpoint stores them."""
+
     def __init__(self, encoder: DualStreamEncoder, head: DiffusionHead) -> None:
         super().__init__()
         self.encoder, self.head = encoder, head
@@ -30,6 +32,8 @@ class DiffusionNetwork(nn.Module):
 
 @dataclass
 class DiffusionClassifier(NetworkClassifier):
+    """Encodes images, draws labels for them by reverse diffusion, and reads probabilities from the draws."""
+
     explained_score: ClassVar[str] = (
         "the fusion prior's logit (v_trans) of the predicted class, through the global stream"
     )
@@ -55,35 +59,44 @@ class DiffusionClassifier(NetworkClassifier):
         return self.read_out(Encoding(*map(torch.cat, zip(*started, strict=True))), batch)
 
     def most_to_finish(self) -> int:
-        noise = len(self.classes) * (self.sampling.step_count if self.sampling.sampler == "ddpm" else 1)
-        return _MOST_VALUES // (self.sampling.draws * max(noise, self.network.head.width))
+        widest = max(len(self.classes) * self._noise_fields, self.network.head.width)
+        return _MOST_VALUES // (self.sampling.draws * widest)
+
+    @property
+    def _noise_fields(self) -> int:
+        """How often the sampler adds noise: DDPM at every step, and DDIM only at its start."""
+        return self.sampling.step_count if self.sampling.sampler == "ddpm" else 1
 
     @torch.no_grad()
     def read_out(self, encoding: Encoding, batch: Batch) -> Output:
-        head, sampling, device = self.network.head, self.sampling, encoding.global_prior.device
-        if sampling.readout == "encoder":
+        """The output for encoded images, by the sampling's readout. `batch` need only name the images."""
+        readout, space = self.sampling.readout, self.network.head.space
+        if readout == "encoder":
             return Output.of_logits(encoding.global_prior, self.task)
-        fields = sampling.step_count if sampling.sampler == "ddpm" else 1
-        draws = 1 if sampling.readout == "single" else sampling.draws
+        draws = self._draws(encoding, batch)
+        labels = draws.labels.to(widest_float(draws.labels.device))  # N×draws×classes
+        by_draw, mean_label = space.probabilities(labels), labels.mean(1)
+        if readout == "mean" and draws.mean_posterior is not None:
+            probabilities = functional.normalize(draws.mean_posterior.to(labels.dtype), p=1)
+        elif readout == "mean" and space.clr:
+            probabilities = by_draw.mean(1)
+        else:
+            probabilities = space.probabilities(mean_label)
+        extras = {
+            "variance_of_logits": (space.temperature * mean_label).var(1, correction=0),
+            # The mean total variation distance of the draws from their mean.
+            "spread_of_draws": (by_draw - by_draw.mean(1, keepdim=True)).abs().sum(2).mean(1) / 2,
+        }
+        return Output(probabilities, extras)
+
+    def _draws(self, encoding: Encoding, batch: Batch) -> Draws:
+        """Sample with each image's own random numbers. Readouts of one network share the draws."""
+        device, fields, steps = encoding.global_prior.device, self._noise_fields, self.sampling.step_count
+        count = 1 if self.sampling.readout == "single" else self.sampling.draws
 
         def draw() -> Draws:
-            noise = batch.randomness(device).normal(fields, draws, len(self.classes)).transpose(0, 1)
+            noise = batch.randomness(device).normal(fields, count, len(self.classes)).transpose(0, 1)
             with torch.autocast(device.type, enabled=False):  # the sampler magnifies rounding errors
-                return head.draw(encoding, noise, sampling.step_count)
+                return self.network.head.draw(encoding, noise, steps)
 
-        drawn = batch.once(("draws", self.network_key, fields, draws, sampling.step_count), draw)
-        z = drawn.labels.to(widest_float(device))
-        each, centre = head.space.probabilities(z), z.mean(1)
-        if sampling.readout == "mean" and drawn.mean_posterior is not None:
-            probabilities = functional.normalize(drawn.mean_posterior.to(z.dtype), p=1)
-        elif sampling.readout == "mean" and head.space.clr:
-            probabilities = each.mean(1)
-        else:
-            probabilities = head.space.probabilities(centre)
-        return Output(
-            probabilities=probabilities,
-            extras={
-                "variance_of_logits": (head.space.temperature * centre).var(1, correction=0),
-                "spread_of_draws": (each - each.mean(1, keepdim=True)).abs().sum(2).mean(1) / 2,
-            },
-        )
+        return batch.once(("draws", self.network_key, fields, count, steps), draw)

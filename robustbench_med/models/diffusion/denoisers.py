@@ -22,11 +22,15 @@ class Conditioning(NamedTuple):
 
 
 class Denoised(NamedTuple):
+    """What a denoiser makes of noisy labels."""
+
     noise: Tensor  # the estimate of ε: N×cells×classes
     posterior: Tensor | None = None  # p(class | z_t, image), if the denoiser has one
 
 
 class _Block(nn.Module):
+    """A residual block whose features the timestep scales and shifts."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.inner = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU())

@@ -13,6 +13,8 @@ _GRID = 28  # patches are placed on a grid of at most this many steps a side
 
 
 class Encoding(NamedTuple):
+    """What the encoder makes of N images and their K patches each, with the paper's symbols."""
+
     global_prior: Tensor  # v_g: N×classes logits
     local_prior: Tensor  # v_l
     global_token: Tensor  # f_g: N×width
@@ -25,6 +27,12 @@ def pick_patches(saliency: Tensor, count: int, patch: int, side: int) -> Tensor:
     A chosen window is masked before the next is chosen. The map is first enlarged, so that one with fewer
     cells than patches still gives different ones. Scores are rounded and ties go to the centre, so that
     neither a flat map nor rounding error decides.
+
+    Args:
+        saliency: the maps. Each class's is scaled to 0–1, and the classes are averaged.
+        count: the number of patches of each image.
+        patch: a patch's side, in pixels.
+        side: an image's side, in pixels.
     """
     low, high = saliency.amin((2, 3), keepdim=True), saliency.amax((2, 3), keepdim=True)
     summed = ((saliency - low) / (high - low).clamp(min=1e-6)).mean(1, keepdim=True)
@@ -40,6 +48,7 @@ def pick_patches(saliency: Tensor, count: int, patch: int, side: int) -> Tensor:
         scores = functional.avg_pool2d(remaining, window, stride=1).flatten(1)
         best = ((scores * 64).round() - tie_break).argmax(1)
         corner = torch.stack([best // places, best % places], dim=1)
+        # N×2×cells: the rows and the columns that the window covers.
         covered = (steps >= corner[..., None]) & (steps < corner[..., None] + window)
         remaining = remaining * ~(covered[:, None, 0, :, None] & covered[:, None, 1, None, :])
         corners.append(corner)
@@ -49,12 +58,14 @@ def pick_patches(saliency: Tensor, count: int, patch: int, side: int) -> Tensor:
 def crop_patches(images: Tensor, corners: Tensor, patch: int) -> Tensor:
     """N×K×C×patch×patch, from N×C×H×W images and N×K×2 corners."""
     windows = images.unfold(2, patch, 1).unfold(3, patch, 1)
-    return windows[
-        torch.arange(len(images), device=images.device)[:, None], :, corners[..., 0], corners[..., 1]
-    ]
+    image = torch.arange(len(images), device=images.device)[:, None]
+    top, left = corners.unbind(-1)
+    return windows[image, :, top, left]
 
 
 class DualStreamEncoder(nn.Module):
+    """A global stream sees the whole image, and a local one pools its most salient patches by attention."""
+
     def __init__(
         self, backbone: str, input_size: int, classes: int, spec: EncoderSpec, pretrained: bool
     ) -> None:
@@ -94,8 +105,12 @@ class DualStreamEncoder(nn.Module):
         patches = crop_patches(inputs, corners, self.spec.patch_size).flatten(0, 1)
         tokens = self._local_tokens(patches).view(len(inputs), self.spec.patches, -1)
         pooled = (self.attention(tokens).softmax(1) * tokens).sum(1)
-        parts = saliency.mean((2, 3)), self.local_head(pooled), features.mean((2, 3)), tokens
-        return Encoding(*(part.float() for part in parts))
+        return Encoding(
+            global_prior=saliency.mean((2, 3)).float(),
+            local_prior=self.local_head(pooled).float(),
+            global_token=features.mean((2, 3)).float(),
+            local_tokens=tokens.float(),
+        )
 
 
 class _Gate(nn.Module):

@@ -14,17 +14,24 @@ from robustbench_med.models.diffusion.label_diffusion import ALPHA_BAR, LabelSpa
 
 
 class Fused(NamedTuple):
+    """The global and local tokens of N images, joined."""
+
     prior: Tensor  # v_trans: N×classes logits
     features: Tensor  # F_ref, pooled: N×width
 
 
 class Draws(NamedTuple):
+    """The labels that the sampler has drawn for N images."""
+
     labels: Tensor  # samples of z₀: N×draws×classes
     mean_posterior: Tensor | None  # N×classes: over all draws and steps, if the denoiser has a posterior
 
 
 def guidance_map(encoding: Encoding, cells: int) -> Tensor:
-    """N×cells×classes: the K×K map, row by row, repeated or cut to `cells`."""
+    """The paper's K×K guidance map as N×cells×classes: row by row, repeated or cut to `cells`.
+
+    It is the global prior on the diagonal, and turns into the local prior with the distance from it.
+    """
     side = encoding.local_tokens.shape[1]
     index = torch.arange(cells, device=encoding.global_prior.device) % side**2
     distance = ((index // side - index % side).abs() / max(1, side - 1))[:, None]
@@ -38,7 +45,7 @@ class Fusion(nn.Module):
         super().__init__()
         width = spec.fusion_width
         self.from_global, self.from_local = (
-            nn.Sequential(nn.LayerNorm(w), nn.Linear(w, width)) for w in widths
+            nn.Sequential(nn.LayerNorm(token), nn.Linear(token, width)) for token in widths
         )
         self.prior = nn.Linear(width, classes)
         self.layer = None
@@ -58,6 +65,8 @@ class Fusion(nn.Module):
 
 
 class DiffusionHead(nn.Module):
+    """The fusion and the denoiser. `widths` are those of the encoder's global and local tokens."""
+
     def __init__(self, spec: HeadSpec, classes: int, widths: tuple[int, int], patches: int) -> None:
         super().__init__()
         self.space = LabelSpace(classes, spec.label_space == "clr", spec.scale, spec.smoothing)
@@ -75,6 +84,11 @@ class DiffusionHead(nn.Module):
         """Equations 4 and 5, plus the cross-entropy that gives v_trans its meaning.
 
         Args:
+            encoding: of N images.
+            labels: their N classes.
+            alpha: an image's denoising error has the weight 1 + alpha · (1 − p)^gamma, where p is the
+                probability that v_trans gives its class.
+            gamma: see `alpha`.
             anchor_share: of the cells that diffuse a label drawn from the encoder's probabilities.
         """
         fused = self.fusion(encoding)

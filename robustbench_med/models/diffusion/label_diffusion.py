@@ -11,12 +11,18 @@ from torch.nn import functional
 
 from robustbench_med.formats.inference import TIMESTEPS
 
-ALPHA_BAR = np.cumprod(1 - np.linspace(1e-4, 0.02, TIMESTEPS))
+ALPHA_BAR = np.cumprod(1 - np.linspace(1e-4, 0.02, TIMESTEPS))  # ᾱ: the signal's share of the variance
 
 
 @dataclass(frozen=True)
 class LabelSpace:
-    """Where a label lives while it diffuses: one-hot, or the scaled centred log-ratio (CLR) of it."""
+    """Where a label lives while it diffuses: one-hot, or the scaled centred log-ratio (CLR) of it.
+
+    Example:
+        >>> space = LabelSpace(classes=2, clr=True, scale=1.5, smoothing=0.1)
+        >>> space.probabilities(space.target(torch.tensor([1])))
+        tensor([[0.0500, 0.9500]])
+    """
 
     classes: int
     clr: bool
@@ -25,7 +31,7 @@ class LabelSpace:
 
     @property
     def temperature(self) -> float:
-        """λ."""
+        """λ, which turns a label of this space into logits."""
         return self.scale * math.log(self.classes) if self.clr else 1.0
 
     @property
@@ -56,9 +62,17 @@ def add_noise(target: Tensor, noise: Tensor, alpha_bar: Tensor) -> Tensor:
 
 
 def sampling_times(steps: int) -> list[int]:
-    """`steps` different timesteps from the last down, spaced quadratically: classes part at low noise."""
+    """`steps` different timesteps from the last down, spaced quadratically: classes part at low noise.
+
+    Example:
+        >>> sampling_times(4)
+        [999, 562, 250, 62]
+    """
     rank = np.arange(steps)
-    return [int(t) for t in (rank + np.rint((TIMESTEPS - steps) * ((rank + 1) / steps) ** 2))[::-1]]
+    rising = rank + np.rint(
+        (TIMESTEPS - steps) * ((rank + 1) / steps) ** 2
+    )  # adding the rank keeps them apart
+    return [int(time) for time in reversed(rising)]
 
 
 def sample(
@@ -68,6 +82,15 @@ def sample(
 
     With one entry in `noise` this is DDIM. With one per step it is ancestral sampling (Algorithm 2), with
     the variance of the posterior.
+
+    Args:
+        denoise: from z_t and t to the estimate of its noise.
+        noise: standard normal; its first axis has those entries, and the rest is the shape of z.
+        steps: the number of calls of `denoise`.
+        bounds: see `LabelSpace.bounds`.
+
+    Returns:
+        The last estimate of z₀.
     """
     times, z = sampling_times(steps), noise[0]
     for index, time in enumerate(times, 1):

@@ -1,14 +1,12 @@
-"""A foreign module as a classifier."""
+"""A model from elsewhere, made ready for a sweep: uint8 images in, probabilities out."""
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from robustbench_med.compute.devices import inference, unfused, widest_float, with_halving
 from robustbench_med.core.arrays import Floats
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
@@ -17,130 +15,92 @@ from robustbench_med.core.keywords import comma_joined, given
 from robustbench_med.core.storage import digest
 from robustbench_med.data.images.fit import Fit
 from robustbench_med.models.checkpoint import weights_digest
-from robustbench_med.models.classifier import Batch, OnNetwork, Output, at_size_of, memory_format
+from robustbench_med.models.classifier import IMPROPER, Batch, OnNetwork, Output, at_size_of
 from robustbench_med.models.foreign.inputs import Inputs, ways_to_prepare
-from robustbench_med.models.foreign.modules import (
-    first_float,
-    frozen_weights,
-    say_if_training,
-    users_code_in,
-)
+from robustbench_med.models.foreign.modules import first_float, say_if_training, users_code_in
 from robustbench_med.models.foreign.spec import Foreign
-from robustbench_med.models.foreign.steadiness import random_state, unsteady, weights_watched
-from robustbench_med.tasks import Task
+from robustbench_med.models.foreign.steadiness import unsteady, weights_watched
+from robustbench_med.models.foreign.torchscript import frozen_weights, unfused
+from robustbench_med.models.foreign.trial import Trial
+from robustbench_med.tasks import Feature, Task
 
-_TRIAL_IMAGES = 4
+_MOVES_PIXELS = re.compile("Crop|Pad|Flip|Rotat|Affine")  # in the name of a transform's step
 
 
 class ForeignClassifier(OnNetwork):
     """What is not known of the model is assumed or found by a trial, and then printed and recorded.
 
-    Without the data's `classes`, as when only its cost is asked for, outputs that have no names get numbers.
+    Args:
+        name: the model's, for messages.
+        foreign: its module, and what its file and its user say of it.
+        fit: how the data's images have been resized.
+        classes: the data's. Without them, as when only the cost is asked for, unnamed outputs get numbers.
+        task: the data's.
+        device: where it is to run.
+
+    Attributes:
+        inputs: how uint8 images become the network's inputs.
+        outputs: whether the network gives "logits" or "probabilities".
+        assumed: the settings that nobody has stated, with the values that are used.
     """
 
     def __init__(
         self, name: str, foreign: Foreign, fit: Fit, classes: Sequence[str], task: Task, device: torch.device
     ) -> None:
-        facts, self.task = foreign.facts, task
         say_if_training(name, foreign.module)
-        self.name, self.network, self._digest = name, foreign.module.eval().to(device), foreign.digest
-        self._foreign, self._layout = foreign, torch.contiguous_format
-        self.batch_sizes = foreign.batch_sizes
+        self.name, self.task, self.batch_sizes = name, task, foreign.batch_sizes
+        self.network = foreign.module.eval().to(device)
+        self._foreign, self._rules = foreign, task.output_rules()
         self._fitted_shape = fit.shape or ()
-        self._code = users_code_in(self.network)
-        self._trial_batch_size = _TRIAL_IMAGES
+        self._users_code = users_code_in(self.network)
         self._dtype = first_float(self.network).dtype
-        self.classes = list(facts.classes or classes)
-        if not task.exclusive and not facts.classes and len(classes) > 1:
-            raise InputError(
-                f"{name} does not name its findings, and no order of them is usual. List its outputs in "
-                f"their order; the data has these: --classes {comma_joined(classes)}"
-            )
+
+        if not foreign.facts.classes:
+            self._check_may_be_unnamed(classes)
+        self.classes = list(foreign.facts.classes or classes)
         with weights_watched(name, self.network):
-            self._trial = self._first_that_runs(ways_to_prepare(foreign, fit, device), device)
+            self.inputs, self._trial = self._first_that_runs(ways_to_prepare(foreign, fit, device), device)
+            self._layout = self._trial.fastest_layout()
+        self.is_random = self._trial.is_random
         self.check_unchanged()
-        if self.is_random or self._depends_on_batch:
-            caveat(
-                f"The output of {name} is random or depends on its batch.", "Was it saved in training mode?"
-            )
-        self.assumed = self.inputs.assumed | (
-            {"classes": tuple(classes)} if classes and not facts.classes else {}
-        )
-        if foreign.transform:
-            before, after = (self.inputs.details[f"{side}_corruption"] for side in ("before", "after"))
-            steps = [*(before or ["the fit"]), "[corruption]", *after]
-            note(f"The images of {name}: {' → '.join(steps)}.")
-        if foreign.computes_on:
-            warn(
-                f"{name} computes on the {foreign.computes_on}, since this ONNX Runtime cannot use {device}. "
-                "For CUDA, install onnxruntime-gpu in its place."
-            )
-        self.outputs = facts.outputs or (
-            "probabilities" if self._are_probabilities(self._trial).all() else "logits"
-        )
-        if facts.outputs is None:
+        self._say_how_it_runs(device)
+
+        self.assumed = dict(self.inputs.assumed)
+        if classes and not foreign.facts.classes:
+            self.assumed["classes"] = tuple(classes)
+        self.outputs = foreign.facts.outputs or self._guess_outputs()
+        if not foreign.facts.outputs:
             self.assumed["outputs"] = self.outputs
-            if self.outputs == "logits" and task.dense and ((self._trial >= 0) & (self._trial <= 1)).all():
-                raise InputError(
-                    f"The channels of {name} look like a sigmoid each, but classes must exclude each other. "
-                    f"If they are logits: --outputs logits"
-                )
-            if self.outputs == "logits" and ((self._trial > 0) & (self._trial <= 1)).all():
-                raise InputError(
-                    f"The outputs of {name} look like a sigmoid per class, which a softmax would flatten. "
-                    "Make it return its logits, or give --task multi-label. If they are logits: --outputs "
-                    "logits"
-                )
-        if task.dense:
+        if not task.supports(Feature.MOVED_IMAGES):
             self._check_keeps_geometry()
-        if self._trial.shape[1] == 1 and task.exclusive:
-            first, second = self.classes
-            taken = f"The one output of {name} is taken for the class '{second}'."
-            advice = f"If it is for '{first}': --classes {comma_joined([second, first])}"
-            if "classes" in self.assumed:
-                caveat(taken, advice)
-            else:
-                note(f"{taken} {advice}")
-        if self.assumed:
-            said = "; ".join(
-                f"{key} {listing(v, 20) if isinstance(v, tuple) else v}" for key, v in self.assumed.items()
-            )
-            caveat(f"Assuming for {name}: {said}.", "Give what it was trained with, if that differs.")
+        self._say_what_is_assumed()
 
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        return self._fitted_shape if self._foreign.transform else self.inputs.shape[1:]
+    # Finding out how to run it
 
-    def _check_keeps_geometry(self) -> None:
-        """Its output is resized to the whole image, so it must have seen the whole image, and no more."""
-        after = self.inputs.details.get("after_corruption", ())
-        if steps := [each for each in after if re.search("Crop|Pad|Flip|Rotat|Affine", each)]:
-            raise InputError(
-                f"{listing(steps)} would move the images of {self.name} off their masks. Put that into --fit."
-            )
-        if self.inputs.may_crop:
-            caveat(
-                f"{self.name} resizes the images itself. If it crops or pads them too, its figures are wrong."
-            )
+    def _check_may_be_unnamed(self, classes: Sequence[str]) -> None:
+        try:
+            if len(classes) > 1:
+                self.task.require(Feature.UNNAMED_OUTPUTS, self.name)
+        except InputError as error:
+            advice = f"List its outputs in their order; the data has these: --classes {comma_joined(classes)}"
+            raise InputError(f"{error} {advice}") from None
 
-    def _first_that_runs(self, ways: Sequence[Inputs], device: torch.device) -> Tensor:
-        """Take the first way to preprocess that the model runs on, and give its trial."""
+    def _first_that_runs(self, ways: Sequence[Inputs], device: torch.device) -> tuple[Inputs, Trial]:
+        """The first way to prepare images that the network runs on, and its trial."""
         errors = []
         for way in ways:
-            self.inputs = way
             try:
-                return self._try(device)
+                trial = self._try(way, device)
+                self._match_classes(outputs=trial.outputs.shape[1])
             except InputError as error:
                 errors.append(error)
+            else:
+                return way, trial
         raise errors[0]
 
-    def _try(self, device: torch.device) -> Tensor:
-        """Outputs for made-up inputs. The extreme ones drive a logit out of 0 to 1, but no sigmoid."""
-        noise = torch.randn(_TRIAL_IMAGES, *self.inputs.shape, generator=torch.Generator().manual_seed(0)) / 2
-        usual = (noise + torch.linspace(-1.5, 1.5, _TRIAL_IMAGES).view(-1, 1, 1, 1)).to(device)
-        state_before = random_state(device)
+    def _try(self, way: Inputs, device: torch.device) -> Trial:
         try:
-            outputs, extreme, again = map(self._run_trial, (usual, usual * 50, usual[:2]))
+            return Trial(self._run, way.shape, device)
         except InputError:
             raise
         except Exception as error:  # the model is the user's code
@@ -148,123 +108,138 @@ class ForeignClassifier(OnNetwork):
             if self._foreign.transform:
                 advice = "Check --transform and --input-size."
             raise InputError(
-                f"{self.name} does not run on N×{'×'.join(map(str, self.inputs.shape))} images "
-                f"({first_line(error)}). {advice}"
+                f"{self.name} does not run on N×{_by(way.shape)} images ({first_line(error)}). {advice}"
             ) from error
-        width = outputs.shape[1]
-        if self.task.dense and any(
-            side % own for side, own in zip(usual.shape[2:], outputs.shape[2:], strict=True)
-        ):
-            sizes = ["×".join(map(str, each.shape[2:])) for each in (outputs, usual)]
-            caveat(
-                f"{self.name} gives {sizes[0]} pixels for {sizes[1]}, which are stretched. If it crops, its "
-                f"figures are wrong."
-            )
-        self.classes = self.classes or [str(index) for index in range(max(2, width))]
-        if width != len(self.classes) and ((width, len(self.classes)) != (1, 2) or not self.task.exclusive):
+
+    def _match_classes(self, outputs: int) -> None:
+        """Refuse classes that are not as many as the outputs stand for. If there are none, number them."""
+        count = self._rules.classes_for(outputs)
+        self.classes = self.classes or [str(index) for index in range(count)]
+        if len(self.classes) != count:
             raise InputError(
-                f"Class mismatch: {self.name} has {width} outputs, but there are {len(self.classes)} classes "
-                f"({listing(self.classes)}). Name a class for each output: --classes A,B,C"
+                f"Class mismatch: {self.name} has {outputs} outputs, but there are {len(self.classes)} "
+                f"classes ({listing(self.classes)}). Name a class for each output: --classes A,B,C"
             )
-        self._tolerance = max(1e-4, 2 * torch.finfo(outputs.dtype).eps)
-        self._usual_trial = usual, outputs
-        self._depends_on_batch = not torch.allclose(outputs[:2], again, rtol=0.02, atol=0.02, equal_nan=True)
-        self.is_random = random_state(device) != state_before and not self._repeats_its_trial()
-        self._layout = self._fastest_layout(usual, outputs)
-        both = torch.cat([outputs, extreme]).cpu().double().movedim(1, -1).flatten(0, -2)
-        return both[both.isfinite().all(1)]
 
-    def _run_trial(self, inputs: Tensor) -> Tensor:
-        """The outputs for a few made-up inputs, which pass in parts if memory runs out."""
+    def _guess_outputs(self) -> str:
+        if self._rules.are_probabilities(self._trial.values, self._trial.tolerance).all():
+            return "probabilities"
+        self._rules.check_are_logits(self._trial.values, self.name)
+        return "logits"
 
-        def in_parts(size: int) -> Tensor:
-            self._trial_batch_size = size
-            return torch.cat([self._run(part) for part in inputs.clone().split(size)])
+    def _check_keeps_geometry(self) -> None:
+        """The output is resized to the whole image, so the network must have seen all of it, and no more."""
+        steps = self.inputs.details.get("after_corruption", ())
+        if moving := [step for step in steps if _MOVES_PIXELS.search(step)]:
+            raise InputError(
+                f"{listing(moving)} would move the images of {self.name} off their masks. "
+                "Put that into --fit."
+            )
+        taken, given_back = self.inputs.shape[1:], self._trial.outputs.shape[2:]
+        if any(input_side % output_side for input_side, output_side in zip(taken, given_back, strict=True)):
+            caveat(
+                f"{self.name} gives {_by(given_back)} pixels for {_by(taken)}, which are stretched. "
+                "If it crops, its figures are wrong."
+            )
+        if self.inputs.may_crop:
+            caveat(
+                f"{self.name} resizes the images itself. If it crops or pads them too, its figures are wrong."
+            )
 
-        with inference(inputs.device, "fp32"):
-            return with_halving(in_parts, self._trial_batch_size)
+    # Telling the user
 
-    def _repeats_its_trial(self) -> bool:
-        inputs, outputs = self._usual_trial
-        return torch.allclose(
-            self._run_trial(inputs), outputs, self._tolerance, self._tolerance, equal_nan=True
-        )
+    def _say_how_it_runs(self, device: torch.device) -> None:
+        if self.is_random or self._trial.depends_on_batch:
+            caveat(
+                f"The output of {self.name} is random or depends on its batch.",
+                "Was it saved in training mode?",
+            )
+        if self._foreign.transform:
+            before = self.inputs.details["before_corruption"] or ["the fit"]
+            steps = [*before, "[corruption]", *self.inputs.details["after_corruption"]]
+            note(f"The images of {self.name}: {' → '.join(steps)}.")
+        if self._foreign.computes_on:
+            warn(
+                f"{self.name} computes on the {self._foreign.computes_on}, since this ONNX Runtime cannot "
+                f"use {device}. For CUDA, install onnxruntime-gpu in its place."
+            )
+
+    def _say_what_is_assumed(self) -> None:
+        if self._trial.outputs.shape[1] < len(self.classes):
+            first, second = self.classes
+            taken = f"The one output of {self.name} is taken for the class '{second}'."
+            advice = f"If it is for '{first}': --classes {comma_joined([second, first])}"
+            if "classes" in self.assumed:
+                caveat(taken, advice)
+            else:
+                note(f"{taken} {advice}")
+        if self.assumed:
+            settings = "; ".join(
+                f"{key} {listing(value, 20) if isinstance(value, tuple) else value}"
+                for key, value in self.assumed.items()
+            )
+            caveat(
+                f"Assuming for {self.name}: {settings}.", "Give what it was trained with, if that differs."
+            )
+
+    def warn_if_not_in(self, precision: str) -> None:
+        """Say where the model cannot compute in the precision that the run will record."""
+        if precision in self._foreign.precision_limits:
+            caveat(f"{self.name} {self._foreign.precision_limits[precision]}.")
+        elif precision == "fp32" and self._dtype.itemsize < 4:
+            caveat(f"{self.name} has {self._dtype} weights, and computes in that, not in float32.")
+
+    # Predicting
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self._fitted_shape if self._foreign.transform else self.inputs.shape[1:]
+
+    def _run(self, inputs: Tensor) -> Tensor:
+        """The network's one tensor of outputs, in the task's shape."""
+        returned = self.network(inputs.to(self._dtype))
+        if isinstance(returned, dict) and "out" in returned:  # torchvision's segmenters
+            outputs = returned["out"]
+        else:
+            outputs = getattr(returned, "logits", returned)  # transformers' models
+        is_tensor_of_floats = isinstance(outputs, Tensor) and outputs.is_floating_point()
+        if not is_tensor_of_floats or outputs.shape[:1] != inputs.shape[:1]:
+            raise InputError(
+                f"{self.name} must return one tensor of logits or probabilities, a row per image."
+            )
+        return self._rules.in_shape(outputs, self.name)
+
+    @torch.no_grad()
+    def infer(self, batch: Batch) -> Output:
+        """Rows that should be probabilities and are not get the mark `IMPROPER`; see `calibrated`."""
+        rules = self._rules
+        inputs = self.inputs.prepare(batch.images).contiguous(memory_format=self._layout)
+        outputs = at_size_of(self._run(inputs), batch.images).to(rules.float_type(batch.images.device))
+        if self.outputs == "logits":
+            return Output.of_logits(rules.logits_by_class(outputs), self.task)
+        is_not_finite = ~outputs.isfinite().all(1)  # the sweep has a message of its own for that
+        passes = rules.are_probabilities(outputs, self._trial.tolerance) | is_not_finite
+        return Output(rules.probabilities_by_class(outputs).where(passes[:, None], IMPROPER), {})
+
+    def calibrated(self, probabilities: Floats) -> Floats:
+        """Refuse the rows that `infer` marked. To refuse them there, the host would have had to wait."""
+        if (probabilities < 0).any():
+            raise InputError(
+                f"The outputs of {self.name} are not probabilities after all. Pass --outputs logits."
+            )
+        return super().calibrated(probabilities)
 
     def check_unchanged(self) -> None:
         """Whatever the model keeps its state in, a change of it shows in the outputs of its trial."""
-        if not (self.is_random or self._repeats_its_trial()):
+        if not (self.is_random or self._trial.repeats()):
             raise unsteady(
                 self.name, "gives other outputs for the same images than it did, as if it learnt from them"
             )
 
-    def _fastest_layout(self, inputs: Tensor, outputs: Tensor) -> torch.memory_format:
-        """That of our own networks' inputs, if the model gives the same for it, as `view` may not."""
-        layout = memory_format(inputs.device)
-        with suppress(Exception), inference(inputs.device, "fp32"):
-            if torch.allclose(self._run(inputs.contiguous(memory_format=layout)), outputs, 1e-4, 1e-4):
-                return layout
-        return torch.contiguous_format
-
-    def warn_if_not_in(self, precision: str) -> None:
-        """Say where the model cannot compute in the precision that the run will record."""
-        if shortfall := self._foreign.caveats.get(precision):
-            caveat(f"{self.name} {shortfall}.")
-        elif precision == "fp32" and self._dtype.itemsize < 4:
-            caveat(f"{self.name} has {self._dtype} weights, and computes in that, not in float32.")
-
-    def _are_probabilities(self, outputs: Tensor) -> Tensor:
-        in_range = ((outputs >= 0) & (outputs <= 1 + self._tolerance)).all(1)
-        return (
-            in_range & ((outputs.sum(1) - 1).abs() < max(0.01, self._tolerance))
-            if outputs.shape[1] > 1 and self.task.exclusive
-            else in_range
-        )
-
-    def _run(self, inputs: Tensor) -> Tensor:
-        returned = self.network(inputs.to(self._dtype))
-        outputs = (
-            returned["out"]
-            if isinstance(returned, dict) and "out" in returned
-            else getattr(returned, "logits", returned)
-        )
-        if not (
-            isinstance(outputs, Tensor)
-            and outputs.is_floating_point()
-            and outputs.shape[:1] == inputs.shape[:1]
-        ):
-            raise InputError(
-                f"{self.name} must return one tensor of logits or probabilities, a row per image."
-            )
-        if self.task.dense and outputs.ndim != 4:
-            raise InputError(
-                f"{self.name} gives {tuple(outputs.shape)}, but a segmenter gives N×C×H×W. Check --task."
-            )
-        if not self.task.dense and outputs.ndim == 4 and min(outputs.shape[2:]) > 1:
-            raise InputError(
-                f"{self.name} gives {tuple(outputs.shape)}, a map for each image. Pass: --task segmentation"
-            )
-        return outputs if self.task.dense else outputs.reshape(len(inputs), -1)
-
-    @torch.no_grad()
-    def infer(self, batch: Batch) -> Output:
-        """A single output is that of the second of two classes."""
-        inputs = self.inputs.prepare(batch.images)
-        outputs = at_size_of(self._run(inputs.contiguous(memory_format=self._layout)), batch.images)
-        outputs = outputs.to(torch.float32 if self.task.dense else widest_float(batch.images.device))
-        single = outputs.shape[1] == 1 and self.task.exclusive
-        if self.outputs == "logits":
-            return Output.of_logits(
-                torch.cat([torch.zeros_like(outputs), outputs], 1) if single else outputs, self.task
-            )
-        proper = self._are_probabilities(outputs) | ~outputs.isfinite().all(1)
-        rows = torch.cat([(1 - outputs).clamp(min=0), outputs], 1) if single else outputs
-        rows = rows / rows.sum(1, keepdim=True) if self.task.exclusive else rows.clamp(max=1)
-        return Output(rows.where(proper[:, None], -1), {})
-
     def scores(self, images: Tensor) -> Tensor:
         if not self._foreign.is_torch:
             raise InputError(f"{self.name} is an ONNX model, which has no gradients. Give its torch weights.")
-        with unfused():
+        with unfused(self.network):
             outputs = self._run(self.inputs.prepare(images).to(self._dtype).requires_grad_().clone()).float()
         if outputs.shape[1] == 1:
             logits = outputs if self.outputs == "logits" else outputs.logit(1e-7)
@@ -279,32 +254,33 @@ class ForeignClassifier(OnNetwork):
             return None
         return [*self.network.parameters(), *frozen_weights(self.network), *self._foreign.graph_weights]
 
-    def calibrated(self, probabilities: Floats) -> Floats:
-        """Refuse the rows that `infer` marked with −1. To refuse them there, it would have had to wait."""
-        if (probabilities < 0).any():
-            raise InputError(
-                f"The outputs of {self.name} are not probabilities after all. Pass --outputs logits."
-            )
-        return super().calibrated(probabilities)
+    # What a run records
 
     def details(self) -> dict[str, Any]:
-        """What a run keeps of the model."""
-        return self._used() | given(computes_on=self._foreign.computes_on) | {"assumed": list(self.assumed)}
+        """What a run keeps of the model: the settings that it was run with, and which were assumed."""
+        return (
+            self._settings() | given(computes_on=self._foreign.computes_on) | {"assumed": list(self.assumed)}
+        )
 
-    def _used(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         return {**self.inputs.details, "classes": self.classes, "outputs": self.outputs}
 
     def identities(self) -> tuple[str, str]:
         """A digest of all that determines the predictions, and one of what is the same on every machine.
 
-        The first holds the trial, since libraries and external data can change unseen.
+        The first covers the trial's outputs, since libraries and external data can change unseen.
         """
-        weights = weights_digest(
-            {k: w for k, w in self.network.state_dict().items() if isinstance(w, Tensor)}
+        state = self.network.state_dict()
+        weights = weights_digest({name: value for name, value in state.items() if isinstance(value, Tensor)})
+        settings = self._settings()
+        settings.pop("transform", None)  # only its file's name
+        settings_here = settings | given(computes_on=self._foreign.computes_on)
+        outputs = self._trial.values[:4].round(decimals=3).add(0.0).tolist()  # adding 0 turns −0 into 0
+        return (
+            digest(self._foreign.digest, weights, settings_here, outputs, *self._users_code),
+            digest(self._foreign.digest, weights, settings, *self._users_code),
         )
-        used = {key: value for key, value in self._used().items() if key != "transform"}  # its file's name
-        here = used | given(computes_on=self._foreign.computes_on)
-        trial = self._trial[:4].round(decimals=3).add(0.0).tolist()
-        return digest(self._digest, weights, here, trial, *self._code), digest(
-            self._digest, weights, used, *self._code
-        )
+
+
+def _by(sizes: Sequence[int]) -> str:
+    return "×".join(map(str, sizes))

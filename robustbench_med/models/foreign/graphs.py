@@ -1,8 +1,7 @@
-"""Models that are saved with their computation: ONNX, torch.export and TorchScript."""
+"""Models that are saved with their computation: ONNX and torch.export."""
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -41,25 +40,21 @@ class _Graph(nn.Module):
         return torch.cat(outputs).to(inputs.device)
 
 
-def _foreign(
+def _as_foreign(
     run: Callable[[Tensor], Tensor],
     shape: Sequence[object],
     dtype: torch.dtype,
     path: Path,
     sizes: range = _ANY_SIZE,
 ) -> Foreign:
+    """A graph as a model. In `shape`, that of its input, a size that is not fixed is no positive integer."""
     if len(shape) != 4:
         raise InputError(f"{path} takes inputs of shape {list(shape)}, not batches of images.")
     batch, channels, height, width = (size if isinstance(size, int) and size > 0 else None for size in shape)
     if height != width:
         raise InputError(f"{path} takes images of {height}×{width}, but the protocol's are square.")
     sizes = range(batch, batch + 1) if batch else sizes
-    return Foreign(
-        _Graph(run, sizes, dtype),
-        Facts(input_size=height),
-        channels or 3,
-        batch_sizes=sizes,
-    )
+    return Foreign(_Graph(run, sizes, dtype), Facts(input_size=height), channels or 3, batch_sizes=sizes)
 
 
 def load_onnx(path: Path, device: torch.device) -> Foreign:
@@ -77,26 +72,29 @@ def load_onnx(path: Path, device: torch.device) -> Foreign:
         session = onnxruntime.InferenceSession(path, providers=providers)
     except Exception as error:  # its errors have no base class of their own
         raise InputError(f"{path} is damaged, cut short or not ONNX: {first_line(error)}") from error
-    entry, *others = session.get_inputs()
-    if others or len(session.get_outputs()) != 1 or entry.type not in _ONNX_TYPES:
+    graph_input, *others = session.get_inputs()
+    if others or len(session.get_outputs()) != 1 or graph_input.type not in _ONNX_TYPES:
         raise InputError(f"{path} must have one input, of floats, and one output. Export it so.")
-    channels_last = len(entry.shape) == 4 and entry.shape[3] in (1, 3) and entry.shape[1] not in (1, 3)
+    shape = graph_input.shape
+    channels_last = len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
+    if channels_last:
+        batch, height, width, channels = shape
+        shape = [batch, channels, height, width]
 
     def run(inputs: Tensor) -> Tensor:
         array = (inputs.permute(0, 2, 3, 1) if channels_last else inputs).contiguous().cpu().numpy()
         try:
-            return torch.from_numpy(session.run(None, {entry.name: array})[0])
+            return torch.from_numpy(session.run(None, {graph_input.name: array})[0])
         except Exception as error:
             raise RuntimeError(first_line(error)) from error
 
-    shape = [entry.shape[axis] for axis in (0, 3, 1, 2)] if channels_last else entry.shape
     as_asked = device.type == "cpu" or _ON_CUDA in session.get_providers()  # it may fall back unasked
     return replace(
-        _foreign(run, shape, _ONNX_TYPES[entry.type], path),
+        _as_foreign(run, shape, _ONNX_TYPES[graph_input.type], path),
         is_torch=False,
         external_weights=external_weights(path),
         computes_on=None if as_asked else "cpu",
-        caveats={"bf16": "computes in the types that it was exported with, not in bf16"},
+        precision_limits={"bf16": "computes in the types that it was exported with, not in bf16"},
     )
 
 
@@ -105,12 +103,13 @@ def external_weights(model: Path) -> tuple[Path, ...]:
     content = model.read_bytes()
     names = set()
     for entry in _EXTERNAL_LOCATION.finditer(content):
-        length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(entry[1]))
+        length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(entry[1]))  # a protobuf varint
         names.add(os.fsdecode(content[entry.end() : entry.end() + length]))
-    return tuple(sorted(file for name in names if (file := model.parent / name).is_file()))
+    return tuple(sorted(filter(Path.is_file, (model.parent / name for name in names))))
 
 
 def load_exported(path: Path, *, trust: bool) -> Foreign:
+    """Load an archive of torch.export. Pickled objects in it, which can run code, need `trust`."""
     from torch.export.passes import move_to_device_pass
 
     try:
@@ -135,23 +134,9 @@ def load_exported(path: Path, *, trust: bool) -> Foreign:
         outputs: Tensor = modules[inputs.device](inputs)
         return outputs
 
-    sizes = _ANY_SIZE
-    if isinstance(batch := example.shape[0], torch.SymInt) and (
-        bounds := program.range_constraints.get(batch.node.expr)
-    ):
+    sizes, batch = _ANY_SIZE, example.shape[0]
+    bounds = program.range_constraints.get(batch.node.expr) if isinstance(batch, torch.SymInt) else None
+    if bounds:
         sizes = range(max(1, int(bounds.lower)), int(min(bounds.upper, _ANY_SIZE[-1])) + 1)
-    foreign = _foreign(run, example.shape, example.dtype, path, sizes)
+    foreign = _as_foreign(run, example.shape, example.dtype, path, sizes)
     return replace(foreign, graph_weights=tuple(program.parameters()))
-
-
-def load_torchscript(path: Path, device: torch.device) -> Foreign:
-    """Load TorchScript straight onto the device: frozen weights are constants, which never move."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # the format is deprecated, which users cannot help
-            module = torch.jit.load(path, map_location=device)
-    except RuntimeError as error:
-        raise InputError(f"{path} does not load with this torch: {first_line(error)}") from error
-    if device.type == "cuda" and "aten::_convolution" in str(module.inlined_graph):
-        caveat = "was traced, which fixed whether its convolutions use TF32. For float32, use torch.export"
-        return Foreign(module, caveats={"fp32": caveat})
-    return Foreign(module)

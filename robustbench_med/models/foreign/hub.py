@@ -30,12 +30,20 @@ def load(source: str) -> Foreign:
         raise InputError(f"Could not load the model {source}: {first_line(error)}") from error
 
 
-def _json(source: str, name: str) -> dict[str, Any]:
-    remote = source.startswith("hf-hub:")
+def _name_and_revision(source: str) -> tuple[str, str | None]:
+    """The repository and revision of `hf-hub:ID@REVISION`. A folder is its own name, and has no revision."""
+    if not source.startswith("hf-hub:"):
+        return source, None
     repository, _, revision = source.removeprefix("hf-hub:").partition("@")
-    path = (
-        Path(hf_hub_download(repository, name, revision=revision or None)) if remote else Path(source, name)
-    )
+    return repository, revision or None
+
+
+def _json(source: str, name: str) -> dict[str, Any]:
+    if source.startswith("hf-hub:"):
+        repository, revision = _name_and_revision(source)
+        path = Path(hf_hub_download(repository, name, revision=revision))
+    else:
+        path = Path(source, name)
     if not path.is_file():
         raise InputError(
             f"{source} is a folder with no {name}. Give a model's file, or a timm or transformers folder."
@@ -80,9 +88,7 @@ def _transformers(source: str, wraps_timm: bool) -> Foreign:
     with needs_extra("transformers", "A transformers model"):
         from transformers import AutoImageProcessor, AutoModelForImageClassification
 
-    name, _, revision = (
-        source.removeprefix("hf-hub:").partition("@") if source.startswith("hf-hub:") else (source, "", "")
-    )
+    name, revision = _name_and_revision(source)
     module, report = AutoModelForImageClassification.from_pretrained(
         name, revision=revision or "main", output_loading_info=True, trust_remote_code=False
     )

@@ -31,12 +31,15 @@ class Inputs:
     prepare: Callable[[Tensor], Tensor]
     shape: tuple[int, ...]  # of one input: channels, height and width
     details: dict[str, Any]  # as a run records it
-    assumed: dict[str, Any] = field(default_factory=dict)
-    may_crop: bool = False
+    assumed: dict[str, Any] = field(default_factory=dict)  # those of its settings that nobody has stated
+    may_crop: bool = False  # it resizes the images in a way that we cannot see into
 
 
 def ways_to_prepare(foreign: Foreign, fit: Fit, device: torch.device) -> list[Inputs]:
-    """The ways, likeliest first. The first that the model runs on is the one."""
+    """The ways to try, likeliest first; the first that the model runs on is used.
+
+    The user's transform goes before the model's own processor, and that before a plain mean and deviation.
+    """
     assert fit.shape is not None
     if foreign.transform:
         return _by_transform(foreign, fit)
@@ -69,10 +72,10 @@ def _by_transform(foreign: Foreign, fit: Fit) -> list[Inputs]:
     }
     shape, may_crop = tuple(output.shape[1:]), output.shape[2:] != fit.shape
     if may_crop:
-        sizes = ["×".join(map(str, reversed(each))) for each in (fit.shape, shape[1:])]
+        corrupted_at, taken_at = (f"{width}×{height}" for height, width in (fit.shape, shape[1:]))
         caveat(
-            f"The images are corrupted at {sizes[0]}, and {foreign.transform.label} then makes them "
-            f"{sizes[1]}. Shrinking them weakens noise and blur.",
+            f"The images are corrupted at {corrupted_at}, and {foreign.transform.label} then makes them "
+            f"{taken_at}. Shrinking them weakens noise and blur.",
             "To corrupt them at that size, set --size.",
         )
     ways = [Inputs(transform, shape, details, may_crop=may_crop)]
@@ -90,11 +93,11 @@ def _by_mean_and_std(foreign: Foreign, size: int) -> list[Inputs]:
         raise InputError("Give both the mean and the std, or neither, as in: --mean 0.5 --std 0.5")
     usual = IMAGENET | getattr(foreign.module, "pretrained_cfg", {}) if channels == 3 else _HALVES
     guesses = {"input_size": size, "mean": usual["mean"], "std": usual["std"]}
-    assumed = {key: each for key, each in guesses.items() if getattr(facts, key) is None}
+    assumed = {key: guess for key, guess in guesses.items() if getattr(facts, key) is None}
     given = Preprocessing.model_validate(facts.model_dump() | assumed)
     if not ({len(given.mean), len(given.std)} <= {1, 3} and min(given.std) > 0):
         raise InputError("The mean and std need 1 or 3 values, std above 0, as in: --mean 0.5 --std 0.5")
-    mean, std = (each * (3 // len(each)) for each in (given.mean, given.std))
+    mean, std = (values * 3 if len(values) == 1 else values for values in (given.mean, given.std))
     ways = [given.model_copy(update={"mean": mean, "std": std})]
     if len(given.mean) == len(given.std) == 1:
         ways = [*ways, given] if channels == 3 else [given]

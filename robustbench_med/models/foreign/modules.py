@@ -10,15 +10,15 @@ from torch import Tensor, nn
 
 from robustbench_med.core.console import note
 from robustbench_med.core.user_objects import code_digest, is_users_code
+from robustbench_med.models.foreign.torchscript import frozen_weights
 
 
 @contextmanager
 def restored_afterwards(models: Sequence[object]) -> Iterator[None]:
     """Give those of the models that are modules back on their devices and in their modes."""
     homes = [(model, first_float(model).device) for model in models if isinstance(model, nn.Module)]
-    modes = [
-        (part, part.training) for model, _ in homes for part in model.modules() if hasattr(part, "training")
-    ]
+    parts = [part for model, _ in homes for part in model.modules()]
+    modes = [(part, part.training) for part in parts if hasattr(part, "training")]
     try:
         yield
     finally:
@@ -32,13 +32,6 @@ def first_float(module: nn.Module) -> Tensor:
     """The first floating-point weight of a module, which shows its device and type; else an empty tensor."""
     tensors = chain(module.parameters(), module.buffers(), frozen_weights(module))
     return next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(0))
-
-
-def frozen_weights(module: nn.Module) -> Iterator[Tensor]:
-    """The weights of frozen TorchScript, which are constants of its code."""
-    if isinstance(module, torch.jit.ScriptModule):
-        constants = module.code_with_constants[1].const_mapping.values()
-        yield from (value for value in constants if isinstance(value, Tensor) and value.ndim > 1)
 
 
 def say_if_training(name: str, module: nn.Module) -> None:

@@ -17,7 +17,7 @@ from robustbench_med.data.spec import MAX_SIZE
 
 
 class Facts(Record):
-    """None is unknown."""
+    """What a model needs and gives, as its file or its user states it. None means unknown."""
 
     input_size: int | None = Field(default=None, ge=1, le=MAX_SIZE)
     mean: tuple[float, ...] | None = None
@@ -27,7 +27,7 @@ class Facts(Record):
 
 
 class ForeignOptions(Facts):
-    """The user's word goes before the file's."""
+    """What a user says of a foreign model. It overrides what the model's file says."""
 
     arch: str | None = None
     weights: str | None = None  # which of several sets in a file
@@ -38,6 +38,8 @@ class ForeignOptions(Facts):
 
 @dataclass(frozen=True)
 class Foreign:
+    """A model from elsewhere as it was read: its module, and all that is known of how to run it."""
+
     module: nn.Module
     facts: Facts = field(default_factory=Facts)
     channels: int = 3
@@ -49,12 +51,14 @@ class Foreign:
     graph_weights: tuple[Tensor, ...] = ()  # parameters that the module does not list
     batch_sizes: range = range(1, sys.maxsize)  # that a graph was exported for
     computes_on: str | None = None  # the type of device, if not the one that it is given
-    caveats: Mapping[str, str] = field(default_factory=dict)  # by precision: how it cannot compute as asked
+    # For each precision that it cannot compute in, the reason, as words that follow its name.
+    precision_limits: Mapping[str, str] = field(default_factory=dict)
     external_weights: tuple[Path, ...] = ()  # the files beside an ONNX model that hold its weights
-    doubts: tuple[str, ...] = ()  # the caveats that reading it raised
+    reading_caveats: tuple[str, ...] = ()  # those that were raised as it was read
     accepts_class_order: bool = False  # its user knows that its outputs fit the labels better in another
 
     def told(self, options: ForeignOptions) -> "Foreign":
+        """The model with what its user has said in place of what its file says."""
         said = options.model_dump(include=set(Facts.model_fields), exclude_none=True)
         told = replace(
             self, facts=self.facts.model_copy(update=said), accepts_class_order=options.accept_class_order

@@ -1,4 +1,8 @@
-"""Finds the weights in a file that fit an architecture, and loads them strictly."""
+"""Finds the weights in a file that fit an architecture, and loads them strictly.
+
+Training scripts nest their weights as they like, and may save several sets. So every tensor in the file gets
+one dotted name, such as `state_dict.model.fc.bias`, and a set of weights is all the tensors below a prefix.
+"""
 
 import re
 import shlex
@@ -35,7 +39,8 @@ _DEEPEST = 6  # levels of nesting
 
 def load(content: object, path: Path, options: ForeignOptions) -> Foreign:
     """Load the set of weights that fits, wherever it is nested and whatever its keys begin with."""
-    if not (tensors := dict(_flattened(content))):
+    tensors = dict(_flattened(content))
+    if not tensors:
         held = listing(content) if isinstance(content, Mapping) else type(content).__name__
         raise InputError(f"{path} holds no weights, only: {held}. Give the file that does: --model FILE")
     if options.arch is None:
@@ -43,28 +48,42 @@ def load(content: object, path: Path, options: ForeignOptions) -> Foreign:
             f"{path} holds weights only. Name their network: --arch resnet50, --arch torchvision:resnet50 "
             "or --arch FILE.py:NAME"
         )
-    probe = _build(options, _MARKER, 3)
-    shapes = {name: w.shape for name, w in probe.state_dict().items()}
-    places = _places(tensors, {name for name in shapes if not name.endswith("num_batches_tracked")})
-    place = _chosen(places, tensors, options.weights, path)
-    weights = _below(place, tensors, [each for each in places if each != place and each.startswith(place)])
-    shared = [name for name in shapes if name in weights and weights[name].ndim == len(shapes[name]) > 0]
-    outputs = next((len(weights[name]) for name in shared if shapes[name][0] == _MARKER), _MARKER)
-    channels = next(
-        (weights[name].shape[1] for name in shared if len(shapes[name]) == 4 and shapes[name][1] == 3), 3
+    probe = _build(options, _MARKER, channels=3).state_dict()
+    prefixes = _best_prefixes(tensors, {name for name in probe if not name.endswith("num_batches_tracked")})
+    prefix = _chosen(prefixes, tensors, options.weights, path)
+    weights = _below(
+        prefix, tensors, [other for other in prefixes if other != prefix and other.startswith(prefix)]
     )
+
+    outputs, channels = _outputs_and_channels(probe, weights)
     module = _build(options, outputs, channels)
     _check_fit(module, weights, f"{path} does not fit {options.arch}")
-    ours = module.state_dict()
-    module.load_state_dict({name: weights.get(name, own) for name, own in ours.items()})
-    taken = {place + name for name in ours}
-    _say_what_was_taken(path, place, places, [name for name in tensors if name not in taken])
+    initial = module.state_dict()
+    module.load_state_dict({name: weights.get(name, tensor) for name, tensor in initial.items()})
+
+    taken = {prefix + name for name in initial}
+    _say_what_was_taken(path, prefix, prefixes, [name for name in tensors if name not in taken])
     _check_settings(list(_settings(content, options)), path, options)
-    if own := Reference.parse(options.arch):
-        return Foreign(module, digest=own.load().digest)
-    fixed = not options.arch.startswith("torchvision:") and backbone_config(options.arch).fixed_input_size
-    size = backbone_config(options.arch).input_size[-1] if fixed else None
+    if users_network := Reference.parse(options.arch):
+        return Foreign(module, digest=users_network.load().digest)
+    size = None
+    if not options.arch.startswith("torchvision:") and backbone_config(options.arch).fixed_input_size:
+        size = backbone_config(options.arch).input_size[-1]
     return Foreign(module, Facts(input_size=size, outputs="logits"), channels)
+
+
+def _outputs_and_channels(probe: Mapping[str, Tensor], weights: Weights) -> tuple[int, int]:
+    """The numbers of outputs and of input channels that stored weights are for.
+
+    `probe` is of the same network with `_MARKER` outputs and three channels, which shows where to look.
+    """
+    pairs = [(probe[name], weights[name]) for name in probe if name in weights]
+    pairs = [(built, stored) for built, stored in pairs if built.ndim == stored.ndim > 0]
+    outputs = next((len(stored) for built, stored in pairs if len(built) == _MARKER), _MARKER)
+    channels = next(
+        (stored.shape[1] for built, stored in pairs if built.ndim == 4 and built.shape[1] == 3), 3
+    )
+    return outputs, channels
 
 
 def _check_settings(unread: Sequence[tuple[str, str]], path: Path, options: ForeignOptions) -> None:
@@ -85,8 +104,8 @@ def _flattened(content: object, prefix: str = "", depth: int = 0) -> Iterator[tu
     elif isinstance(content, nn.Module):
         yield from _flattened(content.state_dict(), prefix, depth)
     elif isinstance(content, Mapping | list | tuple) and depth < _DEEPEST:
-        for key, each in content.items() if isinstance(content, Mapping) else enumerate(content):
-            yield from _flattened(each, f"{prefix}{key}.", depth + 1)
+        for key, part in content.items() if isinstance(content, Mapping) else enumerate(content):
+            yield from _flattened(part, f"{prefix}{key}.", depth + 1)
 
 
 def _settings(content: object, options: ForeignOptions, depth: int = 0) -> Iterator[tuple[str, str]]:
@@ -101,42 +120,49 @@ def _settings(content: object, options: ForeignOptions, depth: int = 0) -> Itera
         yield from _settings(value, options, depth + 1)
 
 
-def _places(tensors: Weights, wanted: Collection[str]) -> list[str]:
+def _best_prefixes(tensors: Weights, wanted: Collection[str]) -> list[str]:
     """The prefixes below which the most of the wanted keys are."""
-    dots = {name: [0, *(each.end() for each in re.finditer(r"\.", name))] for name in tensors}
-    counts = Counter(name[:at] for name, places in dots.items() for at in places if name[at:] in wanted)
-    return [prefix for prefix, count in counts.items() if count == max(counts.values())] or [""]
+    counts: Counter[str] = Counter()
+    for name in tensors:
+        cuts = [0, *(dot.end() for dot in re.finditer(r"\.", name))]
+        counts.update(name[:cut] for cut in cuts if name[cut:] in wanted)
+    most = max(counts.values(), default=0)
+    return [prefix for prefix, count in counts.items() if count == most] or [""]
 
 
-def _below(place: str, tensors: Weights, others: Collection[str] = ()) -> Weights:
-    own = (name for name in tensors if name.startswith(place) and not name.startswith(tuple(others)))
-    return {name.removeprefix(place): tensors[name] for name in own}
+def _below(prefix: str, tensors: Weights, other_sets: Collection[str] = ()) -> Weights:
+    """The tensors below a prefix, without it, leaving out those below the prefixes of other sets."""
+    return {
+        name.removeprefix(prefix): tensor
+        for name, tensor in tensors.items()
+        if name.startswith(prefix) and not name.startswith(tuple(other_sets))
+    }
 
 
-def _chosen(places: list[str], tensors: Weights, asked: str | None, path: Path) -> str:
+def _chosen(prefixes: list[str], tensors: Weights, asked: str | None, path: Path) -> str:
     """The set that the user names, else the only one, else the averaged one, which timm loads too."""
-    names = {_name(place): place for place in places}
+    by_name = {_name(prefix): prefix for prefix in prefixes}
     if asked is not None:
-        if asked not in names:
-            raise unknown(
-                "set of weights", asked, names, f"{path} has {listing(names)}. Try: --weights {min(names)}"
-            )
-        return names[asked]
-    rivals = [place for place in places if _AVERAGED.search(place)] or places
-    first, *others = (
-        _below(place, tensors, set(places) - {each for each in places if place.startswith(each)})
-        for place in rivals
-    )
+        if asked not in by_name:
+            advice = f"{path} has {listing(by_name)}. Try: --weights {min(by_name)}"
+            raise unknown("set of weights", asked, by_name, advice)
+        return by_name[asked]
+    rivals = [prefix for prefix in prefixes if _AVERAGED.search(prefix)] or prefixes
+    sets = []
+    for prefix in rivals:
+        sets.append(_below(prefix, tensors, [other for other in prefixes if not prefix.startswith(other)]))
+    first, *others = sets
     if any(not torch.equal(other[name], first[name]) for other in others for name in first.keys() & other):
         raise InputError(
-            f"{path} holds different sets of weights that fit: {listing(names)}. "
+            f"{path} holds different sets of weights that fit: {listing(by_name)}. "
             f"Choose, as in: --weights {shlex.quote(_name(rivals[0]))}"
         )
     return rivals[0]
 
 
-def _name(place: str) -> str:
-    return place.removesuffix(".") or "top"
+def _name(prefix: str) -> str:
+    """What --weights calls the set below a prefix."""
+    return prefix.removesuffix(".") or "top"
 
 
 def _check_fit(module: nn.Module, weights: Weights, problem: str) -> None:
@@ -164,18 +190,18 @@ def _check_fit(module: nn.Module, weights: Weights, problem: str) -> None:
         )
 
 
-def _say_what_was_taken(path: Path, place: str, places: list[str], left: list[str]) -> None:
-    rivals = [each for each in places if each != place]
+def _say_what_was_taken(path: Path, prefix: str, prefixes: list[str], left: list[str]) -> None:
+    rivals = [other for other in prefixes if other != prefix]
     if rivals:
-        kind = "averaged (EMA) weights" if _AVERAGED.search(place) else "weights"
+        kind = "averaged (EMA) weights" if _AVERAGED.search(prefix) else "weights"
         others = listing(map(_name, rivals))
         caveat(
-            f"{path.name}: using the {kind} in {_name(place)}, not those in {others}.",
+            f"{path.name}: using the {kind} in {_name(prefix)}, not those in {others}.",
             f"For those: --weights {_name(rivals[0])}",
         )
-    elif place:
-        note(f"{path}: using the weights in {_name(place)}.")
-    left = [name for name in left if not any(name.startswith(each) for each in rivals)]
+    elif prefix:
+        note(f"{path}: using the weights in {_name(prefix)}.")
+    left = [name for name in left if not name.startswith(tuple(rivals))]
     if of_training := [name for name in left if _OF_TRAINING.search(name)]:
         note(f"{path}: left out, as a part of training: {listing(sorted(of_training, key=len), 4)}.")
     if unknown_parts := [name for name in left if name not in of_training]:
@@ -186,15 +212,17 @@ def _say_what_was_taken(path: Path, place: str, places: list[str], left: list[st
 
 
 def _build(options: ForeignOptions, outputs: int, channels: int) -> nn.Module:
-    if own := Reference.parse(options.arch):
-        return create_users_backbone(own, outputs)[0]
+    """The network that --arch names, with fresh weights."""
+    if users_network := Reference.parse(options.arch):
+        return create_users_backbone(users_network, outputs)[0]
     library, _, name = (options.arch or "").rpartition(":")
     if library != "torchvision":
         size = options.input_size or backbone_config(options.arch or "").input_size[-1]
         return create_backbone(name, size, pretrained=False, channels=channels, num_classes=outputs)
     import torchvision  # here, because it takes as long to load as torch
 
-    if name not in (names := torchvision.models.list_models(torchvision.models)):
+    names = torchvision.models.list_models(torchvision.models)
+    if name not in names:
         raise unknown("torchvision model", name, names)
     # These two rescale their input only when built with ImageNet's weights, which a state dict does not show.
     if name in ("inception_v3", "googlenet"):

@@ -12,6 +12,7 @@ from robustbench_med.core.errors import InputError, listing
 
 
 def unsteady(name: str, cause: str) -> InputError:
+    """The error for a model that changes. `cause` says how, as words that follow its name."""
     return InputError(
         f"{name} {cause}, so its figures would depend on the order of the images and conditions. Switch that "
         "off for inference. To adapt to each condition afresh: --adapt batch-norm"
@@ -24,29 +25,29 @@ def weights_watched(name: str, network: nn.Module) -> Iterator[None]:
     before = {key: tensor.clone() for key, tensor in _tensors_of(network).items()}
     yield
     after = _tensors_of(network)
-    if changed := [
-        key for key, tensor in before.items() if key in after and not _are_equal(tensor, after[key])
-    ]:
-        network.load_state_dict(
-            {key: before[key] for key in changed if before[key].shape == after[key].shape}, strict=False
-        )
+    changed = [key for key in before if key in after and not _are_equal(before[key], after[key])]
+    if changed:
+        restorable = {key: before[key] for key in changed if before[key].shape == after[key].shape}
+        network.load_state_dict(restorable, strict=False)
         raise unsteady(name, f"changes its own weights while it predicts ({listing(changed, 3)})")
 
 
 def random_state(device: torch.device) -> bytes:
     """A value that changes whenever Python, NumPy or torch draws a random number."""
-    of_device = (
-        b""
-        if device.type == "cpu"
-        else torch.get_device_module(device).get_rng_state(device).numpy().tobytes()
-    )
-    return generator_states() + of_device
+    state = generator_states()
+    if device.type != "cpu":
+        state += torch.get_device_module(device).get_rng_state(device).numpy().tobytes()
+    return state
 
 
 def _tensors_of(network: nn.Module) -> dict[str, Tensor]:
     """Its state, but for weights that a lazy layer has yet to make."""
     state = network.state_dict(keep_vars=True)
-    return {key: own.detach() for key, own in state.items() if isinstance(own, Tensor) and not is_lazy(own)}
+    return {
+        key: value.detach()
+        for key, value in state.items()
+        if isinstance(value, Tensor) and not is_lazy(value)
+    }
 
 
 def _are_equal(first: Tensor, second: Tensor) -> bool:

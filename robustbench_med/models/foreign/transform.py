@@ -28,15 +28,18 @@ class Transform:
 
     @classmethod
     def after(cls, fit: Fit, whole: Pipeline) -> "Transform":
-        """What is left to do of a pipeline, for images that a fit has been applied to."""
-        outputs = [_checked(each, whole) for each in whole.trials]
-        first = fit.pipeline if isinstance(fit, UsersFit) else Pipeline("", (partial(_fitted, fit),), "")
+        """What is left to do of a pipeline, for images that a fit has been applied to.
+
+        If the pipeline's first steps give the very pixels that the fit gives, those steps are cut off.
+        """
+        outputs = [_checked(output, whole) for output in whole.trials]
+        fitting = fit.pipeline if isinstance(fit, UsersFit) else Pipeline("", (partial(_fitted, fit),), "")
         for cut in range(len(whole.steps)):
             done = replace(whole, steps=whole.steps[:cut])
-            if as_pixels(done.trials[0]) is not None and done.trial_digest() == first.trial_digest():
+            if as_pixels(done.trials[0]) is not None and done.trial_digest() == fitting.trial_digest():
                 return cls(replace(whole, steps=whole.steps[cut:]), done.trials[0], tuple(done.names))
         if outputs[0].shape == outputs[1].shape:  # it resizes too, in steps that cannot be taken apart
-            whole = _resizing_once(whole, first, fit, outputs)
+            whole = _resizing_once(whole, fitting, fit, outputs)
         return cls(whole, trial_pictures()[0])
 
     def in_grey(self) -> "Transform":
@@ -45,9 +48,9 @@ class Transform:
 
     def __call__(self, images: Tensor) -> Tensor:
         """uint8 N×C×H×W → the inputs, on the images' device. The steps run on the host, image by image."""
-        pictures = (in_form_of(self.form, as_picture(each)) for each in images.cpu().numpy())
-        inputs = [_checked(self.steps(each), self.steps) for each in pictures]
-        if len({each.shape for each in inputs}) > 1:
+        pictures = (in_form_of(self.form, as_picture(image)) for image in images.cpu().numpy())
+        inputs = [_checked(self.steps(picture), self.steps) for picture in pictures]
+        if len({tensor.shape for tensor in inputs}) > 1:
             raise InputError(f"{self.steps.label} gives tensors of several shapes. Make it end in one size.")
         return torch.stack(inputs).to(images.device)
 
@@ -63,23 +66,25 @@ def _fitted(fit: Fit, picture: Image.Image) -> Image.Image:
     return as_picture(fit(picture))
 
 
-def _resizing_once(whole: Pipeline, first: Pipeline, fit: Fit, outputs: list[Tensor]) -> Pipeline:
+def _resizing_once(whole: Pipeline, fitting: Pipeline, fit: Fit, outputs: list[Tensor]) -> Pipeline:
     """A pipeline that resizes and crops, made harmless for images that its first half has been applied to.
 
     In a frame of the size that it resizes to, an image is not resized, and the crop takes just the frame
     away. Such a frame is used only if the trial pictures then give exactly the pipeline's own tensors.
     """
-    pictures = [as_picture(np.asarray(as_pixels(each))).convert("RGB") for each in first.trials]
+    pictures = [as_picture(np.asarray(as_pixels(trial))).convert("RGB") for trial in fitting.trials]
     side = pictures[0].width
     same_size = outputs[0].shape[1:] == (pictures[0].height, side)
-    for margin, odd in product(range(side if same_size else 1), (0, 1)):
-        framed = replace(whole, steps=(partial(_framed, margin, (margin + odd) // 2), *whole.steps))
-        if all(torch.equal(framed(each), own) for each, own in zip(pictures, outputs, strict=True)):
+    for margin, rounding in product(range(side if same_size else 1), (0, 1)):
+        framed = replace(whole, steps=(partial(_framed, margin, (margin + rounding) // 2), *whole.steps))
+        if all(
+            torch.equal(framed(picture), output) for picture, output in zip(pictures, outputs, strict=True)
+        ):
             return framed if margin else whole
     moved = (whole(pictures[0]).float() - outputs[0]).abs().max() / (outputs[0].max() - outputs[0].min())
     if isinstance(fit, UsersFit) and same_size and moved > _ROUNDING:
         raise InputError(
-            f"{whole.label} gives other tensors after {first.label} than without it, so a part of it would "
+            f"{whole.label} gives other tensors after {fitting.label} than without it, so a part of it would "
             "be done twice. Give --transform only the steps that follow those of --fit."
         )
     caveat(
@@ -91,4 +96,5 @@ def _resizing_once(whole: Pipeline, first: Pipeline, fit: Fit, outputs: list[Ten
 
 
 def _framed(margin: int, offset: int, picture: Image.Image) -> Image.Image:
+    """A picture in a black frame: `margin` pixels wider and higher, of which `offset` come before it."""
     return picture.crop((-offset, -offset, picture.width + margin - offset, picture.height + margin - offset))

@@ -26,6 +26,7 @@ def backbone_config(name: str) -> Any:
 
 
 def backbone_preprocessing(name: str, input_size: int) -> Preprocessing:
+    """The normalisation that timm gives for a backbone, at this input size."""
     config = backbone_config(name)
     return Preprocessing(input_size=input_size, mean=config.mean, std=config.std)
 
@@ -33,7 +34,15 @@ def backbone_preprocessing(name: str, input_size: int) -> Preprocessing:
 def create_backbone(
     name: str, input_size: int, *, pretrained: bool, channels: int = 3, **options: Any
 ) -> nn.Module:
-    """A timm model in eval mode, tried at `input_size` before any weights are downloaded."""
+    """A timm model in eval mode, tried at `input_size` before any weights are downloaded.
+
+    Args:
+        name: timm's.
+        input_size: the side of its square inputs, in pixels.
+        pretrained: download its weights.
+        channels: of its inputs.
+        **options: for `timm.create_model`, such as `num_classes`.
+    """
     import timm
 
     config = backbone_config(name)
@@ -75,7 +84,12 @@ def create_users_backbone(reference: Reference, outputs: int) -> tuple[nn.Module
 
 
 def as_map(features: Tensor, backbone: nn.Module) -> Tensor:
-    """A backbone's features as N×C×H×W, whether it gives that, N×H×W×C or tokens."""
+    """A backbone's features as N×C×H×W, whether it gives that, N×H×W×C or tokens.
+
+    Example:
+        >>> as_map(torch.zeros(2, 17, 8), nn.Identity()).shape  # a class token and 4×4 patches
+        torch.Size([2, 8, 4, 4])
+    """
     if features.ndim == 3:
         side = math.isqrt(features.shape[1] - getattr(backbone, "num_prefix_tokens", 0))
         return features[:, -side * side :].mT.reshape(len(features), -1, side, side)

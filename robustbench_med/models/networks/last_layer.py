@@ -17,16 +17,18 @@ class CosineLinear(nn.Linear):
         self.scale = scale
 
     def forward(self, features: Tensor) -> Tensor:
-        directions = (functional.normalize(each, dim=-1) for each in (features, self.weight))
-        return self.scale * functional.linear(*directions)
+        cosines = functional.linear(
+            functional.normalize(features, dim=-1), functional.normalize(self.weight, dim=-1)
+        )
+        return self.scale * cosines
 
 
 def last_layer(network: nn.Module, outputs: int) -> tuple[str, nn.Linear]:
     """The name of the linear layer that gives the logits, and that layer."""
     found = [
-        (name, each)
-        for name, each in network.named_modules()
-        if isinstance(each, nn.Linear) and each.out_features == outputs
+        (name, layer)
+        for name, layer in network.named_modules()
+        if isinstance(layer, nn.Linear) and layer.out_features == outputs
     ]
     if len(found) != 1:
         raise InputError(

@@ -10,19 +10,16 @@ from torch import Tensor, nn
 from robustbench_med.core.console import note
 from robustbench_med.core.references import Reference
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.metrics.mask_sums import IGNORED
 from robustbench_med.models.classifier import NetworkClassifier, at_size_of
 from robustbench_med.models.networks.build import create_classifier
-from robustbench_med.tasks.losses import MaskLoss
+from robustbench_med.tasks import Feature
 from robustbench_med.training.batch_loader import BatchLoader, Rows
-from robustbench_med.training.losses import DEFAULT_LOSS, LOSSES, MASK_LOSSES, CrossEntropy
+from robustbench_med.training.losses import LOSSES, CrossEntropy
 from robustbench_med.training.methods.bgdb import BGDBLoss
 from robustbench_med.training.methods.plain_recipe import PlainRecipe
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.stage import Method, Stage
 from robustbench_med.training.users_loss import UsersLoss
-
-_BGDB_PIXELS = 8192  # of each batch
 
 
 class Mixed(NamedTuple):
@@ -47,9 +44,9 @@ class LossOnLogits(Stage):
         self.network, self.loss, self.mixup = classifier.network, loss, recipe.mixup
 
     def advance(self, progress: float) -> None:
-        for each in self.loss.modules():
-            if isinstance(each, CrossEntropy):
-                each.progress = progress
+        for part in self.loss.modules():
+            if isinstance(part, CrossEntropy):
+                part.progress = progress
 
     def batch(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> tuple[Mixed, Tensor]:
         if loader.data.masks is None:
@@ -63,9 +60,8 @@ class LossOnLogits(Stage):
     def _mixed(self, inputs: Tensor, rng: np.random.Generator) -> Mixed:
         if not self.mixup:
             return Mixed(inputs)
-        share = float(
-            rng.beta(self.mixup, self.mixup)
-        )  # batches are shuffled, so a neighbour is a random one
+        share = float(rng.beta(self.mixup, self.mixup))
+        # Batches are shuffled, so an image's neighbour is a random partner.
         return Mixed(torch.lerp(inputs.roll(1, 0), inputs, share), share)
 
     def forward(self, batch: Mixed, labels: Tensor) -> Tensor:
@@ -73,7 +69,9 @@ class LossOnLogits(Stage):
 
 
 class BaselineRecipe(PlainRecipe):
-    tasks: ClassVar[tuple[str, ...]] = ("classification", "multi-label", "segmentation")
+    """The baseline learns every task."""
+
+    needs: ClassVar[Feature | None] = None
 
 
 class Baseline(Method):
@@ -82,41 +80,37 @@ class Baseline(Method):
     recipe_type: ClassVar[type[Recipe]] = BaselineRecipe
 
     def __init__(self, recipe: PlainRecipe, data: Dataset) -> None:
-        self.architecture, own = recipe.architecture(data), Reference.parse(recipe.backbone)
+        users_network = Reference.parse(recipe.backbone)
+        self.architecture = recipe.architecture(data)
         self.classifier = create_classifier(
-            self.architecture, list(data.classes), pretrained=recipe.pretrained, code=own
+            self.architecture, list(data.classes), pretrained=recipe.pretrained, code=users_network
         )
         self.classifier.task = data.task
-        if own:
-            taken = self.classifier.preprocessing
-            note(f"{own.short} starts as it builds itself, and gets mean {taken.mean} and std {taken.std}.")
+        if users_network:
+            mean, std = self.classifier.preprocessing.mean, self.classifier.preprocessing.std
+            note(f"{users_network.short} starts as it builds itself, and gets mean {mean} and std {std}.")
         self.stages = self.stages_for(recipe, data)
 
     def stages_for(self, recipe: PlainRecipe, data: Dataset) -> list[Stage]:
+        """The stages that train the classifier. The methods that build on the baseline replace them."""
         return [LossOnLogits(self.classifier, recipe, create_loss(recipe, data))]
 
 
 def create_loss(recipe: PlainRecipe, data: Dataset) -> nn.Module:
     """The recipe's loss, as a module from logits and labels to a scalar."""
-    if data.task.dense and recipe.loss in MASK_LOSSES:
-        return MaskLoss(**MASK_LOSSES[recipe.loss])
-    if _is_the_usual_loss(recipe):
-        return data.task.loss()
-    labels = data.labels[data.rows("train")]
-    counts = torch.tensor(
-        (labels if data.task.dense else data.task.classes_in(labels, data.classes)).sum(axis=0)
-    ).float()
-    if reference := Reference.parse(recipe.loss):
-        return UsersLoss(reference, recipe.loss_options, counts)
-    return LOSSES[recipe.loss or DEFAULT_LOSS](recipe, counts)
-
-
-def _is_the_usual_loss(recipe: PlainRecipe) -> bool:
-    return recipe.loss in (None, DEFAULT_LOSS) and not recipe.class_weights
+    task = data.task
+    if recipe.loss in (None, *task.loss_names) and not recipe.class_weights:
+        return task.loss(recipe.loss)
+    class_counts = torch.tensor(task.class_counts(data.labels[data.rows("train")], data.classes)).float()
+    if users_loss := Reference.parse(recipe.loss):
+        return UsersLoss(users_loss, recipe.loss_options, class_counts)
+    return (LOSSES[recipe.loss] if recipe.loss else CrossEntropy)(recipe, class_counts)
 
 
 class BgdbRecipe(PlainRecipe):
-    tasks: ClassVar[tuple[str, ...]] = ("classification", "segmentation")
+    """Adds the weights of the block's terms; see `BGDBLoss`."""
+
+    needs: ClassVar[Feature | None] = Feature.SOFTMAX_METHODS
 
     vlb_weight: float = Field(default=1e-3, ge=0)  # λ₁
     hybrid_weight: float = Field(default=1.0, ge=0)  # λ₂
@@ -129,21 +123,6 @@ class _Sum(nn.ModuleList):
         return torch.stack([loss(logits, labels) for loss in self]).sum()
 
 
-class _OnSomePixels(nn.Module):
-    """A loss on a random sample of a batch's pixels, which estimates that on all of them at a fixed cost."""
-
-    def __init__(self, loss: nn.Module) -> None:
-        super().__init__()
-        self.loss = loss
-
-    def forward(self, logits: Tensor, masks: Tensor) -> Tensor:
-        image, row, column = (
-            torch.randint(side, (_BGDB_PIXELS,), device=masks.device) for side in masks.shape
-        )
-        value: Tensor = self.loss(logits[image, :, row, column], masks[image, row, column])
-        return value
-
-
 class Bgdb(Baseline):
     """The baseline's network, trained with the Bernoulli-Gaussian decision block (Sun et al., AAAI 2025)."""
 
@@ -152,15 +131,9 @@ class Bgdb(Baseline):
     def stages_for(self, recipe: PlainRecipe, data: Dataset) -> list[Stage]:
         """The recipe's loss is L_y."""
         weights = recipe.model_dump(include=set(BgdbRecipe.model_fields) - set(PlainRecipe.model_fields))
-        if data.task.dense:
-            block = BGDBLoss(len(data.classes), ignore_index=IGNORED, task_weight=0.0, **weights)
-            return [
-                LossOnLogits(self.classifier, recipe, _Sum([_OnSomePixels(block), create_loss(recipe, data)]))
-            ]
-        usual = _is_the_usual_loss(recipe)
-        block = BGDBLoss(len(data.classes), ignore_index=None, task_weight=float(usual), **weights)
-        return [
-            LossOnLogits(
-                self.classifier, recipe, block if usual else _Sum([block, create_loss(recipe, data)])
-            )
-        ]
+        block = BGDBLoss(len(data.classes), ignore_index=data.task.ignored_label, task_weight=0.0, **weights)
+        task_loss = create_loss(recipe, data)
+        if isinstance(task_loss, nn.CrossEntropyLoss):  # the block has that term itself
+            block.weights["task"] = 1.0
+            return [LossOnLogits(self.classifier, recipe, block)]
+        return [LossOnLogits(self.classifier, recipe, _Sum([data.task.on_single_cases(block), task_loss]))]

@@ -29,6 +29,11 @@ class BGDBLoss(nn.Module):
         task_weight: for L_y, the cross-entropy of the logits; 0 if you add a task loss of your own.
         width: of the diffusion model, which treats each position of dense logits alone.
         ignore_index: positions with this label count in no term. None spares a GPU the wait to find them.
+
+    Example:
+        >>> loss = BGDBLoss(classes=3)
+        >>> list(loss.terms(torch.randn(8, 3), torch.randint(3, (8,))))
+        ['task', 'simple', 'vlb', 'mu', 'sigma']
     """
 
     beta: Tensor
@@ -68,10 +73,13 @@ class BGDBLoss(nn.Module):
         before = np.append(1, alpha_bar[:-1])
         variance = beta * (1 - before) / (1 - alpha_bar)
         variance[0] = variance[1]  # it is 0 there, which has no logarithm
-        tables = beta, alpha_bar, before, np.log(variance)
-        for name, table in zip(
-            ("beta", "alpha_bar", "alpha_bar_before", "log_posterior_variance"), tables, strict=True
-        ):
+        tables = {
+            "beta": beta,
+            "alpha_bar": alpha_bar,
+            "alpha_bar_before": before,
+            "log_posterior_variance": np.log(variance),
+        }
+        for name, table in tables.items():
             self.register_buffer(name, torch.tensor(table, dtype=torch.float32)[:, None], persistent=False)
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
@@ -109,6 +117,7 @@ class BGDBLoss(nn.Module):
         return noise, mean, torch.lerp(self.log_posterior_variance[t], beta.log(), mix.sigmoid())
 
     def _hybrid(self, points: Tensor) -> dict[str, Tensor]:
+        """L_simple and L_vlb of M×C logits, each noised to a random step t."""
         t = torch.randint(_STEPS, (len(points),), device=points.device)
         noise = torch.randn_like(points)
         beta, now, before = self.beta[t], self.alpha_bar[t], self.alpha_bar_before[t]

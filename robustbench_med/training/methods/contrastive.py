@@ -29,6 +29,11 @@ def supervised_contrastive_loss(projections: Tensor, labels: Tensor, temperature
     """Khosla et al.'s (2020) loss: for each view, the mean of −log softmax over the others of its class.
 
     The softmax is over its cosines with all other views, divided by the temperature.
+
+    Args:
+        projections: views × width, with at least two views of every class.
+        labels: each view's class.
+        temperature: the lower it is, the more the nearest views count.
     """
     with torch.autocast(projections.device.type, enabled=False):
         directions = functional.normalize(projections.float(), dim=1)

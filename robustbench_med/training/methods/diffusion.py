@@ -27,6 +27,8 @@ from robustbench_med.training.stage import Method, Stage
 
 
 class _EncoderStage(Stage):
+    """The encoder alone, by the cross-entropy of its global and its local prior."""
+
     name = "encoder"
 
     def __init__(self, classifier: DiffusionClassifier, recipe: SimplexRecipe) -> None:
@@ -76,9 +78,8 @@ class _CachedEncodings(NamedTuple):
     validation: list[tuple[Encoding, Batch]]
 
 
-_last_encodings: dict[
-    str, _CachedEncodings
-] = {}  # at most one: a study trains several heads on an encoder, one by one
+# It holds at most one entry: a study trains several heads on an encoder, one after the other.
+_last_encodings: dict[str, _CachedEncodings] = {}
 
 
 class _CachedHeadStage(_HeadStage):
@@ -94,7 +95,7 @@ class _CachedHeadStage(_HeadStage):
         if self._source_seed is not None:  # so that all heads on an encoder can share its views
             loader = replace(loader, seed=self._source_seed)
         rows = loader.data.rows("train")
-        self._places = np.empty(len(loader.data.ids), np.int64)
+        self._places = np.empty(len(loader.data.ids), np.int64)  # of each row, among the training images
         self._places[rows] = np.arange(len(rows))
         key = digest(
             weights_digest(self.classifier.network.encoder.state_dict()),
@@ -158,6 +159,15 @@ def _prior_loss(encoding: Encoding, labels: Tensor) -> Tensor:
     return torch.stack([functional.cross_entropy(prior, labels) for prior in priors]).sum()
 
 
+def _keys_of_encoder(recipe: SimplexRecipe) -> dict[str, Any]:
+    """The keys that trained the encoder, as `EncoderRecord` holds them."""
+    keys = recipe.model_dump(include={"pretrained", "epochs", "learning_rate", "select"})
+    for key, value in recipe.encoder_keys().items():
+        if key.startswith("robust") or key in recipe.optional_keys:  # the head may have other values
+            keys[f"encoder_{key}"] = value
+    return keys
+
+
 class Simplex(Method):
     """Simplex-aligned diffusion (Wu and Gao, MIDL 2026): CLR labels and a Transformer interaction layer."""
 
@@ -176,16 +186,9 @@ class Simplex(Method):
         else:
             self._head = _HeadStage(classifier, recipe)
         self._source_name = Path(recipe.encoder).name if recipe.encoder else None
-        self._encoder_recipe = recipe.model_dump(include={"pretrained", "epochs", "learning_rate", "select"})
-        if recipe.robust:
-            keys = recipe.encoder_keys()
-            self._encoder_recipe |= {f"encoder_{key}": keys[key] for key in keys if key.startswith("robust")}
-        record = recipe.record()
-        self._encoder_recipe |= {
-            f"encoder_{key}": True for key in recipe.unrecorded_defaults if key in record
-        }
         self._source_digest = source.encoder_digest() if source else None
-        self._inherited = source.header.augmented_with if source else ()
+        self._seen_by_source = source.header.augmented_with if source else ()
+        self._encoder_recipe = _keys_of_encoder(recipe)
         if source and source.header.encoder:
             self._encoder_recipe = source.header.encoder.recipe
         self.stages = [self._head]
@@ -195,12 +198,13 @@ class Simplex(Method):
             self.stages.insert(0, _EncoderStage(classifier, recipe))
 
     def finish(self, checkpoint: Checkpoint, loader: BatchLoader) -> Checkpoint:
+        """Record the encoder, with its own validation accuracy, and all the corruptions that it has seen."""
         priors = [encoding.global_prior for encoding, _ in self._head.encoded_validation(loader)]
         predicted = torch.cat(priors).argmax(1).cpu().numpy()
         accuracy = float((predicted == loader.data.labels[loader.data.rows("val")]).mean())
         header = checkpoint.header
-        head = next(e for e in header.history if (e.stage, e.epoch) == ("head", header.epoch))
-        with_head = format_value(head.validation["accuracy"])
+        best = next(epoch for epoch in header.history if (epoch.stage, epoch.epoch) == ("head", header.epoch))
+        with_head = format_value(best.validation["accuracy"])
         note(f"Validation accuracy: {accuracy:.3f} encoder alone, {with_head} with the head.")
         record = EncoderRecord(
             digest=checkpoint.encoder_digest(),
@@ -209,7 +213,7 @@ class Simplex(Method):
             recipe=self._encoder_recipe,
             val_accuracy=accuracy,
         )
-        seen = tuple(sorted({*header.augmented_with, *self._inherited}))
+        seen = tuple(sorted({*header.augmented_with, *self._seen_by_source}))
         return replace(
             checkpoint, header=header.model_copy(update={"encoder": record, "augmented_with": seen})
         )

@@ -41,25 +41,18 @@ class SimplexRecipe(Recipe):
     local_backbone: str = "resnet18"
     local_stages: int | None = Field(default=None, ge=1, le=5)
 
-    def record(self) -> dict[str, Any]:
-        """The recipe as a checkpoint stores it. No `denoiser` means the paper's, as in release 0.1.0."""
-        return {key: each for key, each in super().record().items() if (key, each) != ("denoiser", "paper")}
-
     def idle_keys(self) -> dict[str, str]:
         idle = {} if self.denoiser == "anchored" else {"anchor_share": "the anchored denoiser"}
         return super().idle_keys() | idle
 
-    def as_released(self) -> tuple[Recipe, str] | None:
-        if self.model_fields_set & {"denoiser", "anchor_share"}:
-            return None
-        return self.model_copy(update={"denoiser": "paper"}), 'denoiser = "paper"'
-
     def identity(self) -> tuple[dict[str, Any], list[str]]:
         """The keys and digests. The encoder's source is known by its weights, so that its file may move."""
-        keys, sources = super().identity()
+        keys, digests = super().identity()
         if self.encoder:
-            sources.append(Checkpoint.load(Path(self.encoder)).encoder_digest())
-        return keys | {"encoder": None}, sources
+            digests.append(Checkpoint.load(Path(self.encoder)).encoder_digest())
+        if self.denoiser == "paper":  # anchoring is an extra; see `optional_keys`
+            del keys["denoiser"]
+        return keys | {"encoder": None}, digests
 
     def encoder_keys(self) -> dict[str, Any]:
         """All that determines the encoder of stage 1, beside the seed and the data."""
@@ -76,16 +69,17 @@ class SimplexRecipe(Recipe):
         return self.model_copy(update={"encoder": path})
 
     def architecture(self, data: Dataset, source: Checkpoint | None) -> DiffusionArchitecture:
+        """The network that this recipe trains on the data. With a `source`, the encoder is that one's."""
         head = HeadSpec(**self.model_dump(include=set(HeadSpec.model_fields)))
         if source:
             return self._architecture_of(source, data).model_copy(update={"head": head})
         side = self.input_size or data.size
-        full = side >= _FULL_SCALE_FROM
+        is_full_scale = side >= _FULL_SCALE_FROM
         encoder = EncoderSpec(
-            patches=self.patches or (6 if full else 3),
-            patch_size=self.patch_size or (round(side / 7) if full else max(4, side // 4)),
+            patches=self.patches or (6 if is_full_scale else 3),
+            patch_size=self.patch_size or (round(side / 7) if is_full_scale else max(4, side // 4)),
             local_backbone=self.local_backbone,
-            local_stages=self.local_stages or (5 if full else 3),
+            local_stages=self.local_stages or (5 if is_full_scale else 3),
         )
         if encoder.patch_size > side:
             raise InputError(f"patch_size {encoder.patch_size} is more than the input size, {side}.")
@@ -114,5 +108,7 @@ class SimplexRecipe(Recipe):
 
 
 class DiffmicRecipe(SimplexRecipe):
+    """The same recipe, with DiffMIC-v2's choices for defaults."""
+
     label_space: Literal["one-hot", "clr"] = "one-hot"
     fusion: Literal["static", "transformer"] = "static"

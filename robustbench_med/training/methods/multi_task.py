@@ -38,7 +38,8 @@ class MultiTaskRecipe(PlainRecipe):
 
     def auxiliary_targets(self, data: Dataset) -> tuple[list[str], NDArray[np.int64]]:
         """The values that the column has in the training split, and each image's index among them."""
-        if (key := tables.column_key(self.auxiliary)) not in data.attributes:
+        key = tables.column_key(self.auxiliary)
+        if key not in data.attributes:
             has = f"has {listing(data.attributes, 20)}" if data.attributes else "has none; see --metadata"
             see = f"{data.record.name} {has}. Name the one that mtl learns: --set auxiliary=COLUMN"
             raise unknown("column", self.auxiliary, data.attributes, see)
@@ -61,6 +62,8 @@ class MaskedCrossEntropy(nn.Module):
 
 
 class _TwoHeads(LossOnLogits):
+    """Adds the second head's loss, on the features that enter the first."""
+
     def __init__(self, classifier: NetworkClassifier, recipe: MultiTaskRecipe, data: Dataset) -> None:
         super().__init__(classifier, recipe, create_loss(recipe, data))
         names, self.targets = recipe.auxiliary_targets(data)
@@ -69,11 +72,8 @@ class _TwoHeads(LossOnLogits):
             f"The second head learns {recipe.auxiliary}: {len(names)} values, unknown for {masked:,} images."
         )
         self.head = last_layer(self.network, len(data.classes))[1]
-        self.second_head, self.second_loss = (
-            nn.Linear(self.head.in_features, len(names)),
-            MaskedCrossEntropy(),
-        )
-        self.second_weight = recipe.auxiliary_weight
+        self.second_head = nn.Linear(self.head.in_features, len(names))
+        self.second_loss, self.second_weight = MaskedCrossEntropy(), recipe.auxiliary_weight
 
     def inputs(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> Any:
         return super().inputs(loader, rows, rng), to_device(self.targets[rows], loader.device)

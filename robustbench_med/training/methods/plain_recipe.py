@@ -8,15 +8,16 @@ from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.core.references import Reference
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.formats.architecture import Decoder, PlainArchitecture
-from robustbench_med.tasks import Task
-from robustbench_med.training.losses import DEFAULT_LOSS, LOSSES, MASK_LOSSES
+from robustbench_med.tasks import TASKS, Feature, Task
+from robustbench_med.training.losses import LOSSES
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.users_loss import check_loss
 
 
 def _known_loss(name: str) -> str:
-    if name not in (*LOSSES, *MASK_LOSSES) and not Reference.parse(name):
-        raise unknown("loss", name, [*LOSSES, *MASK_LOSSES, "FILE.py:NAME"])
+    known = dict.fromkeys([*LOSSES, *(loss for task in TASKS.values() for loss in task.loss_names)])
+    if name not in known and not Reference.parse(name):
+        raise unknown("loss", name, [*known, "FILE.py:NAME"])
     return name
 
 
@@ -24,8 +25,8 @@ class PlainRecipe(Recipe):
     """How a network from images to logits is trained."""
 
     code_keys: ClassVar[tuple[str, ...]] = ("backbone", "loss")
-    unrecorded_defaults: ClassVar[tuple[str, ...]] = (
-        *Recipe.unrecorded_defaults,
+    optional_keys: ClassVar[tuple[str, ...]] = (
+        *Recipe.optional_keys,
         *("loss", "loss_options", "class_weights", "mixup", "dropout", "decoder"),
     )
 
@@ -52,41 +53,47 @@ class PlainRecipe(Recipe):
         return self
 
     def idle_keys(self) -> dict[str, str]:
-        idle = {
-            key: f'loss = "{name}"' for name, loss in LOSSES.items() if name != self.loss for key in loss.keys
-        }
-        return (
-            super().idle_keys()
-            | idle
-            | ({"loss_options": "a loss of your own"} if not Reference.parse(self.loss) else {})
-        )
+        idle = super().idle_keys()
+        for name, loss in LOSSES.items():
+            if name != self.loss:
+                idle |= dict.fromkeys(loss.keys, f'loss = "{name}"')
+        if not Reference.parse(self.loss):
+            idle["loss_options"] = "a loss of your own"
+        return idle
 
     def check_code(self) -> None:
         super().check_code()
-        if reference := Reference.parse(self.loss):
-            check_loss(reference, reference.load().value, self.loss_options)
-        if (reference := Reference.parse(self.backbone)) and not callable(reference.load().value):
-            raise InputError(f"{reference} must be a class or function that takes the number of classes.")
+        loss, backbone = Reference.parse(self.loss), Reference.parse(self.backbone)
+        if loss:
+            check_loss(loss, loss.load().value, self.loss_options)
+        if backbone and not callable(backbone.load().value):
+            raise InputError(f"{backbone} must be a class or function that takes the number of classes.")
 
     def check_task(self, task: Task) -> None:
         super().check_task(task)
         if self.class_weights:
-            task.check_one_label("class_weights")
-        if self.loss in LOSSES.keys() - {DEFAULT_LOSS}:
-            task.check_one_label(f"The loss {self.loss}")
-        if not task.dense and (self.decoder != "unet" or self.loss in MASK_LOSSES.keys() - LOSSES.keys()):
-            raise InputError("A decoder and a Dice loss are for masks. Pass: --task segmentation")
-        if task.dense and self.dropout:
-            raise InputError("The built-in segmenters have no dropout. Leave that key out.")
+            task.require(Feature.CLASS_BALANCING, "class_weights")
+        if self.loss and self.loss not in task.loss_names and not Reference.parse(self.loss):
+            is_for_classes = self.loss in LOSSES
+            task.require(
+                Feature.CLASS_BALANCING if is_for_classes else Feature.DECODER, f"The loss {self.loss}"
+            )
+        if self.decoder != "unet":
+            task.require(Feature.DECODER)
+        if self.dropout:
+            task.require(Feature.DROPOUT)
 
     def architecture(self, data: Dataset) -> PlainArchitecture:
-        own = Reference.parse(self.backbone)
+        """The network that this recipe trains on the data."""
+        users_network = Reference.parse(self.backbone)
         return PlainArchitecture(
-            kind="own" if own else "timm",
-            backbone=own.short if own else self.backbone,
+            kind="own" if users_network else "timm",
+            backbone=users_network.short if users_network else self.backbone,
             input_size=self.input_size or data.size,
             outputs=len(data.classes),
             dropout=self.dropout,
-            decoder=("own" if own else self.decoder) if data.task.dense else None,
+            decoder=("own" if users_network else self.decoder)
+            if data.task.supports(Feature.DECODER)
+            else None,
             cosine_scale=self.ldam_scale if self.loss == "ldam" else None,
         )
