@@ -3,22 +3,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_HEAD, refusal, results, robustmed, stored
+from helpers import refusal, results, robustmed, stored
+from trainings import SHORT_HEAD, interrupted_at, saved
 
 from robustbench_med import evaluate, load_model
-from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.diffusion.dual_stream import DualStreamEncoder
 from robustbench_med.runs.folder import RunFolder
-from robustbench_med.training import loop
 
 
-def saved(path):
-    return Checkpoint.load(Path(path))
+@pytest.fixture(scope="module")
+def short(folders, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "short"
+    robustmed("train", "simplex", *SHORT_HEAD, "--data", folders, "--out", path)
+    return path
 
 
 @pytest.fixture
 def train(folders):
-    return ["train", "simplex", *TINY_HEAD, "--data", folders, "--out", "model"]
+    return ["train", "simplex", *SHORT_HEAD, "--data", folders, "--out", "model"]
 
 
 def test_both_methods_learn_and_differ_in_the_two_switches(simplex, diffmic):
@@ -38,47 +40,39 @@ def test_a_reused_encoder_is_recorded_and_stays_frozen(simplex, diffmic):
     assert second.header.encoder.val_accuracy == row["accuracy"]
 
 
-def test_reusing_ones_own_encoder_gives_the_same_model(train, simplex):
-    assert "encoder alone" in robustmed(*train, "--encoder", simplex).stderr
-    assert saved("model").identity() == saved(simplex).identity()
+def test_reusing_ones_own_encoder_gives_the_same_model(train, short):
+    assert "encoder alone" in robustmed(*train, "--encoder", short).stderr
+    assert saved("model").identity() == saved(short).identity()
 
 
 @pytest.mark.parametrize(("setting", "same"), [("finetune=true", False), ("cached_views=0", True)])
-def test_only_finetuning_changes_the_encoder(train, simplex, setting, same):
-    robustmed(*train, "--encoder", simplex, "--set", setting, "--set", "head_epochs=1")
-    assert (saved("model").header.encoder.digest == saved(simplex).header.encoder.digest) == same
+def test_only_finetuning_changes_the_encoder(train, short, setting, same):
+    robustmed(*train, "--encoder", short, "--set", setting, "--set", "head_epochs=1")
+    assert (saved("model").header.encoder.digest == saved(short).header.encoder.digest) == same
 
 
-def test_the_heads_epoch_can_be_picked_by_another_metric(train, simplex):
-    done = robustmed(*train, "--encoder", simplex, "--set", "head_select=qwk", "--set", "head_epochs=2")
+def test_the_heads_epoch_can_be_picked_by_another_metric(train, short):
+    done = robustmed(*train, "--encoder", short, "--set", "head_select=qwk")
     assert "the best by validation QWK" in done.stderr
 
 
-def test_an_encoder_that_does_not_fit_is_refused(train, simplex, checkpoint):
+def test_an_encoder_that_does_not_fit_is_refused(train, short, checkpoint):
     assert "no dual-stream encoder" in refusal(*train, "--encoder", checkpoint)
-    assert "may have seen these test images" in refusal(*train, "--encoder", simplex, "--split-seed", 1)
-    assert "input_size 64, not 32" in refusal(*train, "--encoder", simplex, "--input-size", 32)
+    assert "may have seen these test images" in refusal(*train, "--encoder", short, "--split-seed", 1)
+    assert "input_size 32, not 64" in refusal(*train, "--encoder", short, "--input-size", 64)
 
 
 @pytest.mark.parametrize("step", [0, 13])
-def test_a_training_interrupted_in_the_head_ends_the_same(train, simplex, monkeypatch, step):
-    real = loop.Loop._step
-
-    def interrupted(self, number):
-        if (self.stage.name, number) == ("head", step):
-            raise KeyboardInterrupt
-        return real(self, number)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(loop.Loop, "_step", interrupted)
-        robustmed(*train, "--epochs", 6, code=130)
-    assert "Encoder epoch" not in robustmed(*train, "--epochs", 6).stderr
-    assert saved("model").identity() == saved(simplex).identity()
+def test_a_training_interrupted_in_the_head_ends_the_same(train, short, step):
+    with interrupted_at(step, stage="head"):
+        robustmed(*train, code=130)
+    assert "Encoder epoch" not in robustmed(*train).stderr
+    assert saved("model").identity() == saved(short).identity()
 
 
 @pytest.mark.parametrize("backbone", ["test_vit", "test_convnext"])
 def test_other_backbones_train_and_explain(train, backbone):
-    robustmed(*train, "--backbone", backbone, "--epochs", 1, "--set", "head_epochs=1")
+    robustmed(*train, "--backbone", backbone, "--size", 64, "--set", "head_epochs=1")
     assert results("explain", "--model", "model", "--out", "maps")[0]["layer"] in ("blocks.5", "stages.2")
 
 
@@ -136,10 +130,11 @@ def test_sampling_options_are_named_and_recorded(simplex, checkpoint):
     assert "steps cannot be 1001" in refusal("evaluate", "--model", simplex, "--steps", 1001)
 
 
-def test_with_the_papers_denoiser_only_the_clr_has_a_softmax_readout(folders, simplex):
+def test_with_the_papers_denoiser_only_the_clr_has_a_softmax_readout(folders, short):
     models = ["simplex", "diffmic"]
-    options = [*TINY_HEAD, "--data", folders, "--encoder", simplex, "--set", "denoiser=paper"]
+    options = [*SHORT_HEAD, "--data", folders, "--encoder", short, "--set", "denoiser=paper"]
     for method in models:
         robustmed("train", method, *options, "--out", method)
+    assert saved("simplex").header.recipe["denoiser"] == "paper"
     mean, logit_mean = (evaluate(models, readout=name).nll for name in ("mean", "logit-mean"))
     assert (mean == logit_mean).tolist() == [False, True]

@@ -23,6 +23,7 @@ from helpers import (
     with_wrong_labels,
 )
 from torch import nn
+from trainings import HAS_TORCHSCRIPT
 
 import robustbench_med as rm
 from robustbench_med.data.images.fit import BuiltInFit
@@ -36,10 +37,11 @@ KINDS = {
     "weights": ["net.pth", "--arch", "test_resnet"],
     "own network": ["net.pth", "--arch", "own.py:build"],
     "function": ["own.py:trained"],
-    "torchscript": ["net.ts"],
+    **({"torchscript": ["net.ts"]} if HAS_TORCHSCRIPT else {}),
     "exported": ["net.pt2"],
     "onnx": ["net.onnx"],
 }
+QUICK = ["--rounds", 1, "--batch-size", 2]
 OWN = """
 import timm, torch
 from torchvision import transforms as T
@@ -65,9 +67,10 @@ def saved(checkpoint, tmp_path_factory):
     for name in ("net.pth", "net-1.pth"):
         torch.save(network.state_dict(), folder / name)
     with warnings.catch_warnings(action="ignore"):
-        torch.jit.trace(network, example).save(folder / "net.ts")
+        if HAS_TORCHSCRIPT:
+            torch.jit.trace(network, example).save(folder / "net.ts")
         torch.export.save(torch.export.export(network, (example,)), folder / "net.pt2")
-        torch.onnx.export(network, (example,), folder / "net.onnx", dynamo=False)
+        torch.onnx.export(network, (example,), folder / "net.onnx", dynamo=not HAS_TORCHSCRIPT)
     network.fc.weight.data *= 2
     torch.save(network.state_dict(), folder / "net-2.pth")
     return folder
@@ -83,27 +86,35 @@ def told(saved, checkpoint, folders):
     return [*own, "--size", 64, "--device", "cpu"], ["--data", folders]
 
 
+@pytest.fixture(scope="module")
+def cooled(checkpoint, tmp_path_factory):
+    """The checkpoint's own temperature, and its clean predictions with that."""
+    folder = tmp_path_factory.mktemp("cooled")
+    model = rm.calibrate(checkpoint, folder / "cooled")
+    robustmed("evaluate", "--model", model, "--out", folder / "run")
+    return rm.load_model(model).calibration.temperature, stored(folder / "run")["cooled", "clean", 0]
+
+
+@pytest.fixture(scope="module")
+def own_cost(checkpoint):
+    return results("profile", "--model", checkpoint, *QUICK)[0]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 class TestEveryKind:
-    def test_its_calibration_is_that_of_the_checkpoint(self, told, checkpoint, kind):
+    def test_its_calibration_is_that_of_the_checkpoint(self, told, cooled, kind):
         model = ["--model", *KINDS[kind], *told[0], *told[1], "--name", "net"]
-        expected = rm.load_model(rm.calibrate(checkpoint, "cooled")).calibration.temperature
+        temperature, predictions = cooled
         printed = robustmed("calibrate", *model, "--out", "net.json").stdout
-        assert float(printed.split()[1].rstrip(".")) == pytest.approx(expected, rel=1e-3)
+        assert float(printed.split()[1].rstrip(".")) == pytest.approx(temperature, rel=1e-3)
         robustmed("evaluate", *model, "--calibration", "net.json", "--out", "run")
-        robustmed("evaluate", "--model", "cooled", "--out", "run")
-        found = stored("run")
-        np.testing.assert_allclose(
-            found["net+temperature", "clean", 0], found["cooled", "clean", 0], atol=1e-3
-        )
+        np.testing.assert_allclose(stored("run")["net+temperature", "clean", 0], predictions, atol=1e-3)
 
-    def test_its_cost_is_that_of_the_checkpoint_or_unknown(self, told, checkpoint, kind):
-        quick = ["--rounds", 1, "--batch-size", 2]
+    def test_its_cost_is_that_of_the_checkpoint_or_unknown(self, told, own_cost, kind):
         robustmed("evaluate", "--model", *KINDS[kind], *told[0], *told[1], "--limit", 8, "--out", "run")
-        (cost,) = results("profile", "--model", *KINDS[kind], *told[0], *quick, "--out", "run")
-        (expected,) = results("profile", "--model", checkpoint, *quick)
+        (cost,) = results("profile", "--model", *KINDS[kind], *told[0], *QUICK, "--out", "run")
         for key in ("gflops", "parameters"):
-            assert cost[key] == (None if kind == "onnx" else pytest.approx(expected[key]))
+            assert cost[key] == (None if kind == "onnx" else pytest.approx(own_cost[key]))
         assert cost["latency_ms"] > 0
 
     def test_it_is_explained_if_it_has_gradients(self, told, kind):
@@ -117,9 +128,7 @@ class TestEveryKind:
 
 def test_a_cost_that_is_unknown_passes_through_a_report(told):
     robustmed("evaluate", "--model", "net.onnx", *told[0], *told[1], "--out", "run")
-    assert (
-        "n/a" in robustmed("profile", "--model", "net.onnx", *told[0], "--rounds", 1, "--out", "run").stdout
-    )
+    assert "n/a" in robustmed("profile", "--model", "net.onnx", *told[0], *QUICK, "--out", "run").stdout
     robustmed("report", "run", "--out", "report")
     robustmed("report", "report/results.csv", "--out", "again")
     assert "-- & -- & --" in Path("again/tables/cost.tex").read_text(encoding="utf-8")
@@ -140,7 +149,7 @@ def test_grad_cam_finds_the_feature_map_of_a_network_that_declares_none():
     timms.load_state_dict(theirs.state_dict())
     expected = maps_of(timms, images)
     assert (expected.layer, bool(expected.values.any())) == ("layer3", True)
-    for network in (theirs, torch.jit.script(theirs)):
+    for network in [theirs, torch.jit.script(theirs)] if HAS_TORCHSCRIPT else [theirs]:
         torch.testing.assert_close(maps_of(network, images).values, expected.values, atol=1e-6, rtol=1e-3)
     vit = torchvision.models.VisionTransformer(64, 16, 2, 2, 16, 32, num_classes=3)
     nn.init.normal_(vit.heads.head.weight)
@@ -213,6 +222,7 @@ def test_seeds_that_were_run_otherwise_are_not_one_method(told):
     assert "are the same model" in robustmed("report", "first", "third", "--out", "report").stderr
 
 
+@pytest.mark.slow
 def test_a_class_whose_name_holds_a_comma_can_be_named(real_data):
     Path("one.py").write_text("from torch import nn\ndef net():\n    return nn.Conv2d(3, 1, 28)")
     command = ["evaluate", "--model", "one.py:net", "--data", real_data / "medmnist/breastmnist.npz"]

@@ -37,6 +37,12 @@ def with_dropout(folders, tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def doubtful(tmp_path_factory):
+    """Data on which a temperature can be fitted, since some validation predictions are sure to be wrong."""
+    return with_wrong_labels(tmp_path_factory.mktemp("doubtful"))
+
+
 def images(folders, split):
     data = dataset(folders, size=64)
     return torch.from_numpy(data.images(data.rows(split)))
@@ -56,8 +62,8 @@ def only(run, corruption="clean"):
         ["--adapt", "batch-norm+temperature", "--tta", "flips", "--mc-dropout", 2],
     ],
 )
-def test_the_batch_size_changes_nothing(with_dropout, options):
-    command = ["evaluate", "--model", with_dropout, "--sigma", 0.05]
+def test_the_batch_size_changes_nothing(with_dropout, doubtful, options):
+    command = ["evaluate", "--model", with_dropout, "--data", doubtful, "--sigma", 0.05]
     robustmed(*command, "--out", "plain")
     for size in (1, 7, 64):
         robustmed(*command, *options, "--batch-size", size, "--out", size)
@@ -68,20 +74,9 @@ def test_the_batch_size_changes_nothing(with_dropout, options):
 
 
 def test_a_diffusion_model_takes_flips_and_adaptation(simplex):
+    command = ["evaluate", "--model", simplex, "--tta", "flips", "--adapt", "batch-norm"]
     for size in (7, 64):
-        robustmed(
-            "evaluate",
-            "--model",
-            simplex,
-            "--tta",
-            "flips",
-            "--adapt",
-            "batch-norm",
-            "--batch-size",
-            size,
-            "--out",
-            size,
-        )
+        robustmed(*command, "--batch-size", size, "--out", size)
     np.testing.assert_allclose(only("7"), only("64"), atol=1e-4, rtol=0)
 
 
@@ -140,27 +135,13 @@ def test_adaptation_takes_the_statistics_of_the_corrupted_validation_images(chec
     np.testing.assert_allclose(only("run", "contrast"), network(test.double()).softmax(1).detach(), atol=1e-3)
 
 
-def test_its_temperature_is_fitted_under_each_condition(checkpoint):
+def test_its_temperature_is_fitted_under_each_condition(checkpoint, doubtful):
     assert "No validation prediction is wrong" in refusal(
         "evaluate", "--model", checkpoint, "--adapt", "batch-norm+temperature"
     )
-    data = with_wrong_labels("doubtful")
-    command = [
-        "evaluate",
-        "--model",
-        checkpoint,
-        "--data",
-        data,
-        "--sigma",
-        "0.15,0.2",
-        "--split",
-        "val",
-        "--adapt",
-    ]
-    plain, cooled = (
-        results(*command, "batch-norm"),
-        results(*command, "batch-norm+temperature", "--out", "run"),
-    )
+    command = ["evaluate", "--model", checkpoint, "--data", doubtful, "--sigma", "0.15,0.2", "--split", "val"]
+    plain = results(*command, "--adapt", "batch-norm")
+    cooled = results(*command, "--adapt", "batch-norm+temperature", "--out", "run")
     for before, after in zip(plain, cooled, strict=True):
         assert after["nll"] < before["nll"]
         assert after["accuracy"] == before["accuracy"]

@@ -126,6 +126,7 @@ def test_sampling_costs_an_anchored_head_little_of_its_encoders_nll(label_space,
     assert 0 < divergence < 0.005
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("denoiser", "share"), [("paper", 0), ("anchored", 0), ("anchored", 0.5)])
 @pytest.mark.parametrize("label_space", ["clr", "one-hot"])
 def test_the_mean_readout_finds_a_known_posterior(label_space, denoiser, share):

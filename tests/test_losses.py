@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import TINY, advice, dataset, refusal, results, robustmed, usual
+from helpers import TINY, advice, dataset, refusal, results, robustmed
 from torch.nn import functional
+from trainings import SHORT, interrupted_at, saved
 
 import robustbench_med as rm
 from robustbench_med.core.names import PRESETS
 from robustbench_med.core.references import Reference
-from robustbench_med.models.checkpoint import Checkpoint
-from robustbench_med.training import loop
 from robustbench_med.training.augment import augmix
 from robustbench_med.training.batch_loader import balanced_chances, epoch_order
 from robustbench_med.training.losses import LOSSES
@@ -129,6 +128,7 @@ def lesions(ham10000, tmp_path_factory):
     return ["--data", path, "--images", ham10000, "--size", 32]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [*PRESETS, "cl", "mtl"])
 def test_each_method_learns_on_real_data_and_combines_with_robust(lesions, method):
     robust = ["--set", "robust=speckle_noise", "--set", "robust_severities=1"]
@@ -140,11 +140,12 @@ def test_each_method_learns_on_real_data_and_combines_with_robust(lesions, metho
 
 
 def weights(path):
-    return Checkpoint.load(Path(path)).weights
+    return saved(path).weights
 
 
 def same_weights(first, second):
-    return all(torch.equal(each, weights(second)[name]) for name, each in weights(first).items())
+    first, second = weights(first), weights(second)
+    return all(torch.equal(first[name], second[name]) for name in first)
 
 
 def test_every_piece_changes_the_training(folders):
@@ -179,7 +180,7 @@ def test_ldam_predicts_scaled_cosines_and_reaches_its_last_fifth(folders, monkey
     monkeypatch.setattr(
         LOSSES["ldam"], "class_weights", lambda self: reached.append(self.progress) or weigh(self)
     )
-    robustmed("train", "ldam", *TINY[1:], "--data", folders, "--epochs", 2, "--out", "model")
+    robustmed("train", "ldam", *SHORT[1:], "--data", folders, "--out", "model")
     assert reached == pytest.approx(np.arange(18) / 18)
     head = rm.load_model("model").network.fc
     assert head(7 * head.weight).diagonal().tolist() == pytest.approx([30] * 3)
@@ -188,7 +189,7 @@ def test_ldam_predicts_scaled_cosines_and_reaches_its_last_fifth(folders, monkey
 def test_the_contrastive_classifier_leaves_the_encoder_alone(folders):
     for rate in (0.01, 0.1):
         keys = ["--set", f"head_learning_rate={rate}", "--set", "head_epochs=1"]
-        robustmed("train", "cl", *TINY[1:], "--data", folders, "--epochs", 1, *keys, "--out", rate)
+        robustmed("train", "cl", *SHORT[1:], "--data", folders, "--epochs", 1, *keys, "--out", rate)
     first, second = weights("0.01"), weights("0.1")
     assert {name for name in first if not torch.equal(first[name], second[name])} == {"fc.weight", "fc.bias"}
 
@@ -233,7 +234,7 @@ def soft(classes):
 class Net(nn.Module):
     def __init__(self, classes):
         super().__init__()
-        self.conv, self.fc = nn.Conv2d(3, 4, 16, 16), nn.Linear(64, classes)
+        self.conv, self.fc = nn.Conv2d(3, 4, 8, 8), nn.Linear(64, classes)
 
     def forward(self, images):
         return self.fc(self.conv(images).relu().view(len(images), -1))
@@ -244,19 +245,9 @@ class Net(nn.Module):
 def train(folders):
     Path("own.py").write_text(OWN)
 
-    def command(out, *keys, **options):
-        settings = [each for key in keys for each in ("--set", key)]
-        return [
-            "train",
-            "baseline",
-            *TINY[1:],
-            "--data",
-            folders,
-            *usual("--epochs", "2"),
-            *settings,
-            "--out",
-            out,
-        ]
+    def command(out, *keys):
+        settings = [word for key in keys for word in ("--set", key)]
+        return ["train", *SHORT, "--data", folders, *settings, "--out", out]
 
     return command
 
@@ -274,22 +265,14 @@ def test_an_own_loss_shares_all_else_with_the_baseline(train):
     assert not Path("ran").exists()
 
 
-def test_a_loss_with_parameters_is_trained_and_resumed(train, folders, monkeypatch):
+def test_a_loss_with_parameters_is_trained_and_resumed(train, folders):
     keys = "loss=own.py:Learned", "loss_options={spread = 0.0}"
     robustmed(*train("whole", *keys))
     data = dataset(folders)
     assert torch.load("counts.pt").tolist() == np.bincount(data.labels[data.rows("train")]).tolist()
     assert (shift := torch.load("shift.pt")).abs().max() > 1e-3
 
-    take = loop.Loop._step
-
-    def stop_in_epoch_two(self, step):
-        if step == 12:
-            raise KeyboardInterrupt
-        return take(self, step)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(loop.Loop, "_step", stop_in_epoch_two)
+    with interrupted_at(12):
         robustmed(*train("resumed", *keys), code=130)
     assert "Resuming at step 9" in robustmed(*train("resumed", *keys)).stderr
     assert torch.equal(shift, torch.load("shift.pt"))

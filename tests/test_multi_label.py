@@ -74,6 +74,7 @@ def test_a_finding_has_its_threshold_subgroups_calibration_and_gate():
     assert "one at a time" in advice("score", "good", "--positive", "Mass,Edema")
 
 
+@pytest.mark.slow
 def test_the_intervals_cover():
     """benchmarks/task_intervals.py has the trials to hold each one to 93%; these hold all together."""
     hits = coverage(MULTI_LABEL, 500, 60, 30_000)
@@ -163,6 +164,7 @@ def test_a_model_from_elsewhere_may_know_more_findings(images, last):
     assert "auroc_Hernia" not in table
 
 
+@pytest.mark.slow
 def test_be_of_chestmnist_equals_medmnist_cs_own(reference, monkeypatch):
     from medmnistc.eval import Evaluator
 
@@ -203,6 +205,7 @@ def test_be_of_chestmnist_equals_medmnist_cs_own(reference, monkeypatch):
     assert (ours.be, ours.rbe) == pytest.approx([theirs.output_log["metrics"][key] for key in ("be", "rbe")])
 
 
+@pytest.mark.slow
 def test_the_chest_x_rays_go_from_their_download_to_a_report(real_data):
     with zipfile.ZipFile(real_data / "chestxray14-sample.zip") as archive:
         archive.extractall("data")

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import TINY, TINY_HEAD, page_data, page_figure, refusal, results, robustmed, table_rows
+from helpers import TINY, page_data, page_figure, refusal, results, robustmed, table_rows
+from trainings import SHORT_HEAD, interrupted_at, saved
 
 from robustbench_med import corrupt
 from robustbench_med.corruptions.corruptor import create_corruptor
-from robustbench_med.models.checkpoint import Checkpoint, weights_digest
+from robustbench_med.models.checkpoint import weights_digest
 from robustbench_med.runs.seen import is_seen, relatives
 from robustbench_med.training.augment import corrupt_some
-from robustbench_med.training.loop import Loop
 from robustbench_med.training.recipe_file import load_recipe
 
 ROBUST = ["--set", "robust=gaussian_noise,contrast", "--set", "robust_severities=3,5"]
@@ -63,7 +63,7 @@ def test_its_calibration_is_that_of_calibrate_under_the_same_conditions(robust, 
     robustmed("train", *TINY, *uncalibrated, "--data", folders, "--epochs", 6, "--out", "raw")
     conditions = ["--corruption", "contrast,gaussian_noise", "--severity", "3,5"]
     robustmed("calibrate", "--model", "raw", *conditions, "--out", "by hand")
-    ours, raw, theirs = (Checkpoint.load(Path(each)) for each in (robust, "raw", "by hand"))
+    ours, raw, theirs = map(saved, (robust, "raw", "by hand"))
     assert raw.header.calibration is None
     assert weights_digest(ours.weights) == weights_digest(raw.weights)
     assert ours.header.augmented_with == ("contrast", "gaussian_noise")
@@ -72,17 +72,9 @@ def test_its_calibration_is_that_of_calibrate_under_the_same_conditions(robust, 
     assert "robust_calibration=none" in refusal("calibrate", "--model", robust, "--out", "again")
 
 
-def test_a_robust_training_resumes_to_the_same_weights(robust, folders, monkeypatch):
+def test_a_robust_training_resumes_to_the_same_weights(robust, folders):
     command = ["train", *TINY, *ROBUST, "--data", folders, "--epochs", 6, "--out", "model"]
-    step = Loop._step
-
-    def stop_at_25(self, number):
-        if number == 25:
-            raise KeyboardInterrupt
-        return step(self, number)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Loop, "_step", stop_at_25)
+    with interrupted_at(25):
         robustmed(*command, code=130)
     # As a device with another memory format would have saved them.
     state = torch.load("model.resume")
@@ -90,11 +82,11 @@ def test_a_robust_training_resumes_to_the_same_weights(robust, folders, monkeypa
         moments.update({name: value.contiguous() for name, value in moments.items()})
     torch.save(state, "model.resume")
     assert "Resuming" in robustmed(*command).stderr
-    assert Checkpoint.load(Path("model")).identity() == Checkpoint.load(robust).identity()
+    assert saved("model").identity() == saved(robust).identity()
 
 
 def test_a_head_inherits_what_its_encoder_saw(folders):
-    common = [*TINY_HEAD, "--set", "head_epochs=1", "--epochs", 1, "--data", folders]
+    common = [*SHORT_HEAD, "--data", folders]
     robustmed(
         "train", "simplex", *common, "--set", "robust=true", "--set", "robust_severities=1", "--out", "a"
     )

@@ -1,5 +1,6 @@
 """Segmentation: its measures against MONAI's, and the task from training to a report."""
 
+import runpy
 import shutil
 from pathlib import Path
 
@@ -40,6 +41,7 @@ def one_hot(masks, classes):
     return np.moveaxis(np.eye(classes)[masks], -1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_measures_equal_monais_on_real_masks(ham10000, classes):
@@ -102,6 +104,7 @@ def test_ignored_pixels_count_in_no_measure_and_no_loss():
     assert torch.allclose(ours, theirs(logits[:, :, :6], masks[:, None, :6]))
 
 
+@pytest.mark.slow
 def test_the_intervals_cover():
     """benchmarks/task_intervals.py has the trials to hold each one to 93%; these hold all together."""
     hits = coverage(SEGMENTATION, 50, 100, 1500)
@@ -233,22 +236,10 @@ def test_monais_unet_loads_from_its_weights(discs):
         "from monai.networks.nets import UNet\ndef build(classes=2):\n    return UNet(2, 3, classes, (4, "
         "8), (2,))\n"
     )
-    network = __import__("runpy").run_path("net.py")["build"]().eval()
+    network = runpy.run_path("net.py")["build"]().eval()
     torch.save(network.state_dict(), "net.pth")
-    options = [
-        "--data",
-        discs,
-        "--task",
-        "segmentation",
-        "--size",
-        64,
-        "--split",
-        "all",
-        "--mean",
-        0,
-        "--std",
-        1,
-    ]
+    options = ["--data", discs, "--task", "segmentation", "--size", 64, "--split", "all"]
+    options += ["--mean", 0, "--std", 1]
     (row,) = results("evaluate", "--model", "net.pth", "--arch", "net.py:build", *options)
     data = dataset(discs, task="segmentation", size=64)
     probabilities = network(torch.tensor(data.images(data.rows("all"))) / 255).softmax(1).detach().numpy()

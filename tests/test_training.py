@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 import time
@@ -7,18 +8,21 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, TINY, dataset, make_class_folders, refusal, results, robustmed
+from trainings import SHORT, interrupted_at, saved
 
 from robustbench_med import load_model, score
 from robustbench_med.formats.header import Epoch
-from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.training import loop
 from robustbench_med.training.augment import augment
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.recipe_file import load_recipe
 
 
-def saved(path):
-    return Checkpoint.load(Path(path))
+@pytest.fixture(scope="module")
+def short(folders, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "short"
+    robustmed("train", *SHORT, "--data", folders, "--out", path)
+    return path
 
 
 def test_the_model_learns(checkpoint):
@@ -27,8 +31,8 @@ def test_the_model_learns(checkpoint):
 
 def test_the_saved_weights_are_the_chosen_epochs(folders, monkeypatch):
     monkeypatch.setattr(loop, "best_epoch", lambda history, metric, loss: min(2, len(history)))
-    robustmed("train", *TINY, "--data", folders, "--epochs", 3, "--out", "model")
-    header, data = saved("model").header, dataset(folders, size=64)
+    robustmed("train", *SHORT, "--data", folders, "--epochs", 3, "--out", "model")
+    header, data = saved("model").header, dataset(folders, size=32)
     rows = data.rows("val")
     nll = score(load_model("model").predict(torch.from_numpy(data.images(rows))), data.labels[rows])["nll"]
     assert header.epoch == 2
@@ -52,36 +56,27 @@ def test_the_test_split_has_no_influence():
     for root, seed in (("a", 1), ("b", 2)):
         make_class_folders(f"{root}/train", 12)
         make_class_folders(f"{root}/test", 4, seed=seed)
-        robustmed("train", *TINY, "--data", root, "--epochs", 2, "--out", f"{root}.ckpt")
+        robustmed("train", *SHORT, "--data", root, "--out", f"{root}.ckpt")
     assert saved("a.ckpt").identity() == saved("b.ckpt").identity()
 
 
-def test_the_seed_changes_the_weights_but_not_the_split(folders):
-    for seed in (1, 2):
-        robustmed("train", *TINY, "--data", folders, "--epochs", 1, "--seed", seed, "--out", seed)
-    assert saved("1").identity() != saved("2").identity()
-    assert np.array_equal(saved("1").trained_on, saved("2").trained_on)
+def test_the_seed_changes_the_weights_but_not_the_split(folders, short):
+    robustmed("train", *SHORT, "--data", folders, "--seed", 7, "--out", "other")
+    assert saved("other").header.seed != saved(short).header.seed
+    assert saved("other").identity() != saved(short).identity()
+    assert np.array_equal(saved("other").trained_on, saved(short).trained_on)
 
 
-def test_a_training_interrupted_within_an_epoch_ends_the_same(folders, checkpoint, monkeypatch):
-    command = ["train", *TINY, "--data", folders, "--epochs", 6, "--out", "model"]
-    step = loop.Loop._step
-
-    def interrupted(self, number):
-        if number == 13:
-            raise KeyboardInterrupt
-        return step(self, number)
-
-    with monkeypatch.context() as patch:
+def test_a_training_interrupted_within_an_epoch_ends_the_same(folders, short, monkeypatch):
+    command = ["train", *SHORT, "--data", folders, "--out", "model"]
+    with monkeypatch.context() as patch, interrupted_at(13):
         patch.setattr(loop, "SAVE_EVERY", 0)
-        patch.setattr(loop.Loop, "_step", interrupted)
         assert "same command to resume" in robustmed(*command, code=130).stderr
     assert "unfinished training" in refusal(*command, "--seed", 7)
     assert "Resuming at step 13 " in robustmed(*command).stderr
-    assert saved("model").identity() == saved(checkpoint).identity()
-    assert [e.loss for e in saved("model").header.history] == [
-        e.loss for e in saved(checkpoint).header.history
-    ]
+    assert saved("model").identity() == saved(short).identity()
+    resumed, whole = ([epoch.loss for epoch in saved(path).header.history] for path in ("model", short))
+    assert resumed == whole
     assert not Path("model.resume").exists()
 
 
@@ -95,16 +90,17 @@ def test_a_killed_training_ends_the_same(folders, checkpoint):
     assert saved("model").identity() == saved(checkpoint).identity()
 
 
-def test_a_checkpoint_is_replaced_only_on_request(folders):
-    command = ["train", *TINY, "--data", folders, "--out", "model", "--epochs"]
-    robustmed(*command, 1)
-    assert "already trained" in robustmed(*command, 1).stderr
-    assert "--overwrite" in refusal(*command, 2)
-    assert len(saved("model").header.history) == 1
-    robustmed(*command, 2, "--overwrite")
+def test_a_checkpoint_is_replaced_only_on_request(folders, short):
+    shutil.copy(short, "model")
+    command = ["train", *SHORT, "--data", folders, "--out", "model"]
+    assert "already trained" in robustmed(*command).stderr
+    assert "--overwrite" in refusal(*command, "--epochs", 1)
     assert len(saved("model").header.history) == 2
+    robustmed(*command, "--epochs", 1, "--overwrite")
+    assert len(saved("model").header.history) == 1
 
 
+@pytest.mark.slow
 def test_a_transformer_trains_on_grey_arrays(real_data):
     data = real_data / "medmnist" / "breastmnist.npz"
     robustmed(
@@ -117,7 +113,7 @@ def test_a_transformer_trains_on_grey_arrays(real_data):
 
 def test_divergence_is_an_error(folders):
     assert "diverged" in refusal(
-        "train", *TINY, "--data", folders, "--set", "learning_rate=1e30", "--out", "model"
+        "train", *SHORT, "--data", folders, "--set", "learning_rate=1e30", "--out", "model"
     )
 
 
@@ -180,6 +176,6 @@ def test_training_uses_no_tf32_whatever_the_process_has_set(folders, monkeypatch
 
     monkeypatch.setattr(torch.optim.AdamW, "step", watched_step)
     assert torch.backends.cudnn.conv.fp32_precision == "tf32"  # torch's default
-    robustmed("train", *TINY, "--data", folders, "--epochs", 1, "--out", "model")
+    robustmed("train", *SHORT, "--data", folders, "--epochs", 1, "--out", "model")
     assert precisions
     assert "tf32" not in precisions
