@@ -127,7 +127,7 @@ def test_a_released_import_is_extended_and_serves_as_a_baseline():
 
 def test_a_released_study_is_done_and_is_extended_without_training():
     shutil.copytree(RELEASED / "study", "study")
-    command = ["study", "study/study.toml", "--out", "study", "--device", "cpu"]
+    command = ["study", "study/study.toml", "--out", "study", "--device", "cpu", "--set", "denoiser=paper"]
     assert {row["state"] for row in results(*command, "--dry-run")} == {"done"}
     robustmed(*command)
     assert_holds(Path("study/report-test-40/results.csv"), RELEASED / "report/results.csv")
@@ -140,12 +140,11 @@ def test_a_released_study_is_done_and_is_extended_without_training():
     robustmed("gate", "study/seed-1/test-40", "--baseline", baseline, "--corruption", "clean")
 
 
-def test_a_released_studys_heads_are_kept_with_a_word_unless_another_denoiser_is_asked_for():
+def test_a_released_studys_heads_are_not_those_of_the_default_denoiser():
     shutil.copytree(RELEASED / "study", "study")
-    command = ["study", "study/study.toml", "--out", "study", "--device", "cpu", "--dry-run"]
-    assert 'denoiser = "paper", the default of release 0.1.0' in robustmed(*command).stderr
-    assert "denoiser" not in robustmed(*command, "--set", "denoiser=paper").stderr
-    steps = results(*command, "--seeds", 1, "--set", "denoiser=anchored")
+    steps = results(
+        "study", "study/study.toml", "--out", "study", "--device", "cpu", "--dry-run", "--seeds", 1
+    )
     assert {row["state"] for row in steps if row["step"] == "train"} == {"conflict"}
 
 

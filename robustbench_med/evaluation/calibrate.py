@@ -100,7 +100,6 @@ def _fitted(sweep: Sweep, method: str) -> Calibration:
 def _temperature_of_pixels(sweep: Sweep) -> Calibration:
     """A segmenter's temperature. Its pixels are not stored, so it is fitted on a sample of them."""
     (model,), data = sweep.models, sweep.data
-    sweep.check_channel_order(model)
     samples = []
     for corruptor in sweep.corruptors:
         with sweep.adapted_to(corruptor, sweep.models):

@@ -58,7 +58,7 @@ def load_models(
     for source in sources:
         with collected_caveats() as caveats:
             model = _load(source, target, device, precision)
-        loaded.append(model.with_caveats([*source.model.doubts, *caveats]))
+        loaded.append(model.with_caveats([*source.model.reading_caveats, *caveats]))
     given = {path: each for source in sources for path, each in source.calibrations.items()}
     if idle := [path for path, each in given.items() if all(each is not m.calibration for m in loaded)]:
         raise InputError(

@@ -109,7 +109,7 @@ def read_model(model: object, options: ForeignOptions, device: torch.device) -> 
     """Read anything that can stand for a model, with the caveats that this raises as its `doubts`."""
     with collected_caveats() as doubts:
         read = _read(model, options, device)
-    return replace(read, doubts=tuple(doubts))
+    return replace(read, reading_caveats=tuple(doubts))
 
 
 def _read(model: object, options: ForeignOptions, device: torch.device) -> Checkpoint | Foreign:

@@ -37,9 +37,11 @@ def prepare(
         models = load_models(sources, Target.of(data), options.device, options.precision)
         check_adaptable(models, data, options.split)
     of_split = [data.leak] if data.leak and options.split == "test" else []
-    return Sweep(
+    sweep = Sweep(
         [model.with_caveats([*of_split, *data.caveats, *caveats]) for model in models], data, options
     )
+    sweep.check_channel_orders()
+    return sweep
 
 
 def prepare_command(
