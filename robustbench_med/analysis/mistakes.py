@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from robustbench_med.analysis.rows import Row
-from robustbench_med.core.arrays import Floats
 from robustbench_med.core.errors import InputError
 from robustbench_med.formats.run import Cell
 from robustbench_med.metrics import DEFAULT_BINS
@@ -37,11 +34,6 @@ def list_errors(runs: Sequence[Run], top: int) -> list[Row]:
                     row[f"attribute_{name}"] = by_id.get(row["id"], "")
                 rows.append(row)
     return rows
-
-
-def dice_by_image(cell: Cell) -> Floats:
-    """Each image's Dice, by which a segmenter's mistakes are ranked."""
-    return np.array(_worst_cases(cell, None).columns["dice"])
 
 
 def _rows_of(cell: Cell, clean: Cell | None, top: int) -> Iterator[Row]:

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import torch
@@ -95,11 +95,6 @@ def inference(device: torch.device, precision: str) -> Iterator[None]:
     """Run networks without gradients, at `precision`."""
     with torch.no_grad(), full_float32(), autocast(device, precision):
         yield
-
-
-def unfused() -> AbstractContextManager[None]:
-    """Run TorchScript's operations one by one, so that they can be watched and counted."""
-    return torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from robustbench_med.models.averaging import Flips, MonteCarloDropout
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import Model, OnNetwork
 from robustbench_med.models.foreign.classifier import ForeignClassifier
-from robustbench_med.tasks import DEFAULT_TASK, Task
+from robustbench_med.tasks import DEFAULT_TASK, Feature, Task
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def load_models(
     for source in sources:
         with collected_caveats() as caveats:
             model = _load(source, target, device, precision)
-        loaded.append(model.with_caveats([*source.model.doubts, *caveats]))
+        loaded.append(model.with_caveats([*source.model.reading_caveats, *caveats]))
     given = {path: each for source in sources for path, each in source.calibrations.items()}
     if idle := [path for path, each in given.items() if all(each is not m.calibration for m in loaded)]:
         raise InputError(
@@ -112,11 +112,7 @@ def _load(source: ModelSource, target: Target, device: torch.device, precision: 
         raise InputError(
             f"{source.name} was trained for {model.header.task}, not for {target.task.name}. Check --task."
         )
-    scored = [
-        each
-        for each in source.classes or ()
-        if target.task.exclusive or each.casefold() in map(str.casefold, target.classes)
-    ]
+    scored = target.task.scored_classes(source.classes or (), target.classes)
     if source.classes and target.classes and not same_classes(scored, target.classes):
         raise InputError(
             f"Class mismatch: {source.name} has the classes {listing(source.classes)}, but the data has "
@@ -136,7 +132,7 @@ def _load(source: ModelSource, target: Target, device: torch.device, precision: 
         record = _foreign_record(source, foreign, target, list(external.values()))
         graph_alone = _foreign_record(source, foreign, target, ()) if external else record
     if settings.fits_temperature:
-        target.task.check_one_label("A temperature for each condition", "Use: --adapt batch-norm")
+        target.task.require(Feature.TEMPERATURE_PER_CONDITION)
     classifier: Model = base
     if settings.mc_dropout or settings.adapt:
         base.stop_sharing()

@@ -11,28 +11,42 @@ from robustbench_med.metrics import metric_named
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.naming import better_naming
 from robustbench_med.metrics.sample import Sample, checked_sample
+from robustbench_med.tasks.features import WITHOUT_MASKS
 from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task, WorstCases
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import nn
+
+    from robustbench_med.tasks.outputs import OutputRules
 
 
 class Classification(Task):
-    """A target is a class's index, and an output is a probability for each class."""
+    """A target is a class's index, and an output is a probability for each class.
+
+    Example:
+        >>> Classification().targets(["nevus", "melanoma", "nevus"], classes=["melanoma", "nevus"])
+        array([1, 0, 1])
+    """
 
     name = "classification"
+    refusals = WITHOUT_MASKS
 
     def targets(self, labels: Sequence[str], classes: Sequence[str]) -> Targets:
-        index = {label: match_class(label, classes) for label in set(labels)}
-        return np.array([index[label] for label in labels], dtype=np.int64)
+        index_of = {label: match_class(label, classes) for label in set(labels)}
+        return np.array([index_of[label] for label in labels], dtype=np.int64)
+
+    def label_columns(self, targets: Targets, classes: Sequence[str]) -> dict[str, Any]:
+        return {"label": [classes[target] for target in targets]}
 
     def classes_in(self, targets: Targets, classes: Sequence[str]) -> Targets:
         return np.asarray(targets[:, None] == np.arange(len(classes)))
 
-    def activate(self, logits: "Tensor") -> "Tensor":
-        return logits.softmax(dim=1)
+    def output_rules(self) -> "OutputRules":
+        from robustbench_med.tasks.outputs import SoftmaxOutputs
 
-    def loss(self) -> "nn.Module":
+        return SoftmaxOutputs()
+
+    def loss(self, name: str | None = None) -> "nn.Module":
         from torch import nn  # here, because results are read without torch
 
         return nn.CrossEntropyLoss()
@@ -73,12 +87,13 @@ class Classification(Task):
 
         Where it has more of the labels, the other classes must get at most a tenth of their share.
         """
-        counts, total = np.bincount(sample.predicted), len(sample.labels)
-        top = int(counts.argmax())
-        predicted_else, labelled_else = total - counts[top], total - sample.one_hot[:, top].sum()
-        most = total / 20 if 10 * labelled_else >= total else labelled_else / 10
-        if labelled_else and predicted_else <= most:
-            return f"{counts[top] / total:.0%} '{sample.classes[top]}'"
+        images, predictions_by_class = len(sample.labels), np.bincount(sample.predicted)
+        favourite = int(predictions_by_class.argmax())
+        predicted_otherwise = images - predictions_by_class[favourite]
+        labelled_otherwise = images - sample.one_hot[:, favourite].sum()
+        limit = images / 20 if 10 * labelled_otherwise >= images else labelled_otherwise / 10
+        if labelled_otherwise and predicted_otherwise <= limit:
+            return f"{predictions_by_class[favourite] / images:.0%} '{sample.classes[favourite]}'"
         return None
 
     def groups_found(self, sample: Sample) -> dict[str, int]:

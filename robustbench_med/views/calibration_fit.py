@@ -17,10 +17,9 @@ from robustbench_med.data.splits import check_validation_size
 from robustbench_med.formats.calibration import Calibration
 from robustbench_med.formats.run import Cell
 from robustbench_med.metrics import DEFAULT_BINS, score
-from robustbench_med.metrics.multi_label import UNKNOWN
 from robustbench_med.metrics.probabilities import floors_of_zeros
 from robustbench_med.stats.intervals import NEGLIGIBLE
-from robustbench_med.tasks import Task
+from robustbench_med.tasks import Feature, Task
 
 # SciPy's optimisers and netcal are imported where they are used, because they are slow to load.
 # `netcal.scaling` is never imported: it loads pyro, which needs a torch that has TorchScript.
@@ -149,7 +148,7 @@ def check_fittable(method: str, task: Task, classes: Sequence[str], labels: Indi
     """Refuse a per-class calibration for another task, or if the validation labels lack a class."""
     if method == "temperature":
         return
-    task.check_one_label(f"{method.capitalize()} calibration", "Use temperature.")
+    task.require(Feature.PER_CLASS_CALIBRATION, f"{method.capitalize()} calibration")
     present = set(labels.tolist())
     absent = [name for index, name in enumerate(classes) if index not in present]
     if absent:
@@ -176,23 +175,13 @@ def fit_calibration(method: str, cells: Sequence[Cell], classes: Sequence[str]) 
     check_fittable(method, task, by_name, labels)
     check_validation_size(len(cells[0].ids))
 
-    if not task.exclusive:  # each known label of a finding is a case of two classes: absent and present
-        known = labels != UNKNOWN
-        risks, labels = probabilities[known], labels[known]
-        probabilities = np.column_stack([1 - risks, risks])
+    probabilities, labels = task.calibration_cases(labels, probabilities)
     calibration = FITTERS[method](probabilities, labels)
     _note_gain(cells[0].slot.model, calibration, probabilities, labels)
 
     fitted_on = tuple(cell.slot.condition for cell in cells)
-    if not task.exclusive:
-        return Calibration(
-            method="temperature",
-            scales=(calibration.scales[0],) * len(classes),
-            fitted_on=fitted_on,
-            of_findings=True,
-            floors=calibration.floors,
-        )
-    return calibration.reordered(class_indices(classes, by_name)).model_copy(update={"fitted_on": fitted_on})
+    for_the_task = task.calibration_fields(calibration.scales, classes) | {"fitted_on": fitted_on}
+    return calibration.model_copy(update=for_the_task).reordered(class_indices(classes, by_name))
 
 
 def _note_gain(model: str, calibration: Calibration, probabilities: Floats, labels: Indices) -> None:
