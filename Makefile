@@ -8,8 +8,9 @@ RUNS ?= reports/reference/analysis.json
 OTHER_STUDIES := $(patsubst reports/%/analysis.json.gz,%,$(wildcard reports/*/analysis.json.gz))
 REPORT ?= build/report
 DEVICE ?= cuda
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo tables gate gpu test lint install
+.PHONY: demo tables gate gpu test test-all lint install
 
 demo: $(VENV)/.installed
 	$(BIN)/robustmed demo --data "$(DATA)" --out "$(OUT)"
@@ -40,7 +41,10 @@ gpu:
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q robustbench_med
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-all: test
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

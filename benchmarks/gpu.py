@@ -23,12 +23,12 @@ from robustbench_med.corruptions.corruptor import NO_CORRUPTION, Corruptor, crea
 from robustbench_med.corruptions.registry import CORRUPTIONS, Operation
 from robustbench_med.corruptions.suites import OF_THE_DATASET, SUITES
 from robustbench_med.data.layouts.synthetic import draw_fundus
-from robustbench_med.evaluation.model_sources import NamedModel
 from robustbench_med.evaluation.prepare import prepare_command
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.formats.cell_file import write_cell
 from robustbench_med.metrics import DEFAULT_BINS
 from robustbench_med.models.checkpoint import header_of
+from robustbench_med.options.sweep import SweepOptions
 
 ROOT = Path(__file__).resolve().parents[1]
 TESTS = [
@@ -106,7 +106,9 @@ class Bench:
 
     def sweep(self, method: str, precision: str, **options: object) -> Sweep:
         usual = {"split": "all", "device": self.device, "batch_size": self.batch_size}
-        return prepare_command([NamedModel(self.folder / method)], usual | {"precision": precision} | options)
+        return prepare_command(
+            [self.folder / method], None, SweepOptions.of(usual | {"precision": precision} | options)
+        )
 
     def agreement(self) -> Iterator[str]:
         yield "| What | Largest difference | Limit | |\n|---|--:|--:|---|"

@@ -16,6 +16,13 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where the corruption tests run, such as cuda")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses among the tests
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"real_data", "reference"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection walks through all of torch again
     settle_allocator()

@@ -17,7 +17,7 @@ from scipy.special import softmax
 from worlds import CLASSES, World
 
 from robustbench_med import InputError
-from robustbench_med.cli import main
+from robustbench_med.cli import SUMMARIES, main
 from robustbench_med.corruptions.extra import require
 from robustbench_med.corruptions.reference import modules_for
 from robustbench_med.data.dataset import open_dataset
@@ -116,9 +116,17 @@ def refusal(*args):
 
 
 def advice(*args):
-    """The message of a refusal, whose last sentence must hold something to type."""
+    """The message of a refusal. It must end with something to type, and name no option that does not exist.
+
+    An option counts as existing if the refused command takes it, or another command that the message names.
+    """
     message = refusal(*args).strip()
-    assert re.search(r"--[a-z]|robustmed [a-z]|pip install", re.split(r"\. (?=[A-Z])|\n", message)[-1]), (
+    last_sentence = re.split(r"\. (?=[A-Z])|\n", message)[-1]
+    assert re.search(r"--[a-z]|robustmed [a-z]|pip install", last_sentence), message
+    named = [name for name in SUMMARIES if re.search(rf"(robustmed |`){name}\b|\. {name.title()} ", message)]
+    commands = [main.get_command(None, name) for name in (args[0], *named)]
+    existing = {flag for command in commands for parameter in command.params for flag in parameter.opts}
+    assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", message.partition("pip install")[0])) <= existing, (
         message
     )
     return message

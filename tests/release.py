@@ -15,8 +15,8 @@ import robustbench_med
 from robustbench_med.cli import main
 
 
-def options():
-    """For each command and option, how it is given."""
+def options(command):
+    """For each option of a command, how it is given."""
 
     def described(parameter):
         info = parameter.to_info_dict()
@@ -30,11 +30,8 @@ def options():
         }
 
     return {
-        name: {
-            each.opts[0] if each.param_type_name == "option" else "ARGUMENT": described(each)
-            for each in command.params
-        }
-        for name, command in main.commands.items()
+        parameter.opts[0] if parameter.param_type_name == "option" else "ARGUMENT": described(parameter)
+        for parameter in main.get_command(None, command).params
     }
 
 
@@ -104,7 +101,7 @@ if __name__ == "__main__":
     commands = json_commands(folder.parent)
     names = [*printed_json("list", "corruptions")["corruptions"], "gaussian_sweep"]
     files = {
-        "options": options(),
+        "options": {name: options(name) for name in main.list_commands(None)},
         "signatures": signatures(),
         "keys": {name: sorted(key_paths(printed_json(name, *args))) for name, args in commands.items()},
         "pixels": {name: pixels(name) for name in names},

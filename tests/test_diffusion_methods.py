@@ -112,7 +112,7 @@ def test_sampling_options_are_named_and_recorded(simplex, checkpoint):
         "tiny",
     ]
     run = RunFolder(Path("run"))
-    assert run.manifest().models[-1].details["sampling"] == {
+    assert run.manifest().models[-1].details.sampling == {
         "readout": "single",
         "sampler": "ddim",
         "draws": 36,

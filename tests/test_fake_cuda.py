@@ -16,9 +16,9 @@ from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.corruptions.corruptor import Corruptor, create_corruptor
 from robustbench_med.corruptions.registry import CORRUPTIONS
 from robustbench_med.evaluation.batches import CorruptedBatches
-from robustbench_med.formats.inference import Sampling
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import Batch
+from robustbench_med.options.inference import Sampling
 from robustbench_med.training.methods.registry import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -183,7 +183,7 @@ def test_a_function_may_import_the_users_own_models_package(small, data, monkeyp
     assert evaluated("repo/load.py:build", data, *options) == by_hand(
         softmax_of(small), data, [0.1, 0.2, 0.3], [1] * 3
     )
-    assert RunFolder(Path("run")).manifest().models[0].details["assumed"] == [
+    assert list(RunFolder(Path("run")).manifest().models[0].details.assumed) == [
         "input_size",
         "classes",
         "outputs",

@@ -15,6 +15,8 @@ import torchvision
 from helpers import ROOT, TINY, altered, results, robustmed, save_image, stored
 from PIL import Image
 
+pytestmark = pytest.mark.slow
+
 
 def blocks(page, language):
     return re.findall(

@@ -199,7 +199,7 @@ def test_be_of_chestmnist_equals_medmnist_cs_own(reference, monkeypatch):
             parts.append(both.assign(corruption=name, severity=step))
     theirs.dump_summary()
     pd.concat(parts).to_parquet("p.parquet")
-    found = measure(open_runs(["p.parquet"], files=True))
+    found = measure(open_runs(["p.parquet"]))
     official = found.model_copy(update={"basis": found.basis.model_copy(update={"official": "chestmnist"})})
     ours = summarise(official)[-1].relative
     assert (ours.be, ours.rbe) == pytest.approx([theirs.output_log["metrics"][key] for key in ("be", "rbe")])

@@ -18,9 +18,10 @@ from sklearn import metrics as sk
 import robustbench_med as rm
 from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.metrics.curves import RATES, THRESHOLDS, RiskCurves
+from robustbench_med.options.report import ReportOptions
 from robustbench_med.tasks.operating_point import OperatingPoint
+from robustbench_med.views import Views
 from robustbench_med.views.operating_point import threshold_at_sensitivity, threshold_at_specificity
-from robustbench_med.views.options import Views
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
 MEL = ["--positive", "mel"]
@@ -260,7 +261,9 @@ def test_the_sentence_names_the_last_severity_that_holds():
     ]
     pd.concat(parts).assign(prob_nv=lambda each: 1 - each.prob_mel).to_csv("net.csv", index=False)
     robustmed("score", "net.csv", "--out", "run")
-    assert how_it_holds(read_analysis(["run"], Views(positive=["mel"]), None), "net", "sensitivity") == (
+    assert how_it_holds(
+        read_analysis(["run"], Views.of({"positive": "mel"}), ReportOptions()), "net", "sensitivity"
+    ) == (
         "Sensitivity is 0.900 on clean images, and stays at 0.85 or more up to fog 1, and at every tested "
         "severity of frost; it is below that already at snow 2."
     )

@@ -14,16 +14,16 @@ from matplotlib.text import Text
 
 import robustbench_med as rm
 from robustbench_med.analysis.over_seeds import Estimate
-from robustbench_med.analysis.presentation import Choices
 from robustbench_med.analysis.rankings import standings
 from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.core.names import IMAGENET_C
+from robustbench_med.options.report import ReportOptions
 from robustbench_med.reports.figures.kinds import figures
 from robustbench_med.reports.figures.letters import styled
 from robustbench_med.reports.latex import text as latex
 from robustbench_med.reports.latex.entries import ranked_entries
 from robustbench_med.reports.latex.paper_tables import paper_tables
-from robustbench_med.views.options import Views
+from robustbench_med.views import Views
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
 LONG = "convnext_base_in22k_ft_dermoscopy_mixup0.2_lr3e-4_ema_fold3_seedavg_final"
@@ -45,12 +45,12 @@ def awkward(tmp_path_factory):
     models = {(name, seed): change for name, change in zip(NAMES, changes, strict=True) for seed in (1, 2)}
     folder = tmp_path_factory.mktemp("awkward")
     run = make_run(folder / "run", models, CONDITIONS, count=120, classes=CLASSES)
-    (folder / "analysis.json").write_bytes(read_analysis([run], Views(), None).saved())
+    (folder / "analysis.json").write_bytes(read_analysis([run], Views(), ReportOptions()).saved())
     return folder / "analysis.json"
 
 
 def analysis_of(source, **options):
-    return read_analysis([source], Views(), None, Choices.of(options))
+    return read_analysis([source], Views(), ReportOptions.of(options))
 
 
 def compiled(folder="."):

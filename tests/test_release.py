@@ -1,25 +1,30 @@
-"""What release 0.1.0 offered and stored must keep working. It wrote these fixtures: never regenerate them."""
+"""What the releases offered and stored must keep working. They wrote these fixtures: never regenerate them.
+
+contract-b0f2dfa has that release's options and signatures, and what it computed with `--rng portable`.
+"""
 
 import json
 import re
 import shutil
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import release
-from helpers import ROOT, results, robustmed, stored, table_rows
+from helpers import ROOT, refusal, results, robustmed, stored, table_rows
 
 import robustbench_med
 
 FIXTURES = ROOT / "tests/fixtures"
 FORMAT1, RELEASED = FIXTURES / "format1", FIXTURES / "release-0.1.0"
+CONTRACT = FIXTURES / "contract-b0f2dfa"
 BOUNDS = ("_low", "_high")
 
 
-def pinned(name):
-    return json.loads((RELEASED / f"{name}.json").read_text(encoding="utf-8"))
+def pinned(name, release=RELEASED):
+    return json.loads((release / f"{name}.json").read_text(encoding="utf-8"))
 
 
 def contents(folder, pattern):
@@ -28,30 +33,60 @@ def contents(folder, pattern):
     return files
 
 
-# Their default was `test`, and now depends on the data. CHANGELOG.md has the upgrade step.
-SPLIT_BY_THE_DATA = {("evaluate", "--split"), ("explain", "--split"), ("evaluate", "split")}
+# CHANGELOG.md has the upgrade steps for these.
+REMOVED = {"--rng", "rng"}
+SPLIT_BY_THE_DATA = {
+    ("evaluate", "--split"),
+    ("explain", "--split"),
+    ("outlines", "--split"),
+    ("evaluate", "split"),
+}
+# The help's text used to give these defaults.
+DECLARED_DEFAULTS = {
+    "--fit": "crop",
+    "--uncertain": "ignore",
+    "--split-seed": 0,
+    "--split-by": "group",
+    "--draws": 36,
+}
 
 
-@pytest.mark.parametrize("command", pinned("options"))
-def test_every_option_is_still_taken(command):
-    old, new = pinned("options")[command], release.options()[command]
-    for name, was in old.items():
-        now = new[name]
+def of_each_release(name):
+    return [
+        pytest.param(key, entry, id=f"{folder.name}-{key}")
+        for folder in (RELEASED, CONTRACT)
+        for key, entry in pinned(name, folder).items()
+    ]
+
+
+@pytest.mark.parametrize(("command", "old"), of_each_release("options"))
+def test_every_option_is_still_taken(command, old):
+    new = release.options(command)
+    for name in old.keys() - REMOVED:
+        was, now = old[name], new[name]
         default = None if (command, name) in SPLIT_BY_THE_DATA else was["default"]
-        assert (now["flag"], now["default"]) == (was["flag"], default), name
+        assert now["flag"] == was["flag"], name
+        assert now["flag"] or now["default"] == (
+            DECLARED_DEFAULTS.get(name) if default is None else default
+        ), name
         assert now["repeats"] >= was["repeats"], name
         assert set(was["choices"]) <= set(now["choices"]), name
-    required = [{name for name, each in side.items() if each["required"]} for side in (new, old)]
+    required = [{name for name, option in side.items() if option["required"]} for side in (new, old)]
     assert required[0] <= required[1]
 
 
-@pytest.mark.parametrize("name", pinned("signatures"))
-def test_every_call_is_still_valid(name):
-    old, new = pinned("signatures")[name], release.signatures()[name]
-    old = [[key, kind, "None" if (name, key) in SPLIT_BY_THE_DATA else default] for key, kind, default in old]
-    assert [each for each in new if each in old] == old
-    added = [each for each in new if each not in old]
-    assert all(kind == "KEYWORD_ONLY" and "_empty" not in default for _, kind, default in added)
+@pytest.mark.parametrize(("name", "old"), of_each_release("signatures"))
+def test_every_call_is_still_valid(name, old):
+    """None, which stands for an option's default, is always taken; see test_options.py."""
+    new = release.signatures()[name]
+    positional = [parameter for parameter in old if parameter[1] == "POSITIONAL_OR_KEYWORD"]
+    assert [parameter for parameter in new if parameter[1] != "KEYWORD_ONLY"] == positional
+    defaults = {key: default for key, kind, default in new if kind == "KEYWORD_ONLY"}
+    assert not any("_empty" in default for default in defaults.values())
+    for key, kind, default in old:
+        if kind == "KEYWORD_ONLY" and key not in REMOVED:
+            assert key in defaults
+            assert default in ("None", defaults[key]) or (name, key) in SPLIT_BY_THE_DATA, key
 
 
 def test_the_public_classes_keep_their_bases():
@@ -77,7 +112,7 @@ def test_a_released_run_gives_the_released_figures(command):
 def test_the_cpu_gives_the_released_pixels(reference):
     """Without AVX2, rounding moves one pixel by one grey level in three of the corruptions."""
     moved = []
-    for name, old in pinned("pixels").items():
+    for name, old in pinned("pixels", CONTRACT).items():
         new = release.pixels(name)
         assert new["sums"] == pytest.approx(old["sums"], abs=3), name
         if new["digest"] != old["digest"]:
@@ -91,28 +126,24 @@ def test_a_released_checkpoint_predicts_what_it_did_and_passes_its_own_gate(name
     assert robustbench_med.load_model(path).classes == list("01234")
     robustmed("evaluate", "--model", path, "--limit", 40, "--device", "cpu", "--out", "run")
     slot = (name, "clean", 0)
-    np.testing.assert_allclose(stored("run")[slot], stored(FORMAT1 / "run")[slot], atol=2e-3)
+    drawn = name == "simplex"  # the released run has the draws of torch's generator
+    expected = pinned("simplex", CONTRACT)["probabilities"] if drawn else stored(FORMAT1 / "run")[slot]
+    np.testing.assert_allclose(stored("run")[slot], expected, atol=2e-3)
     robustmed("gate", "run", "--min", "qwk=0.8")
 
 
-def test_a_released_run_is_extended_and_serves_as_a_baseline():
+def test_a_run_with_torchs_noise_serves_as_a_baseline_and_is_never_mixed_with_new_noise():
     shutil.copytree(FORMAT1 / "run", "run")
     before = contents("run", "*.parquet")
-    command = [
-        "evaluate",
-        "--model",
-        *sorted(FORMAT1.glob("*.safetensors")),
-        "--limit",
-        40,
-        "--device",
-        "cpu",
-    ]
-    command += ["--corruption", "contrast", "--severity"]
-    assert "Computing 2 of 6 cells; 4 reused" in robustmed(*command, "1,2", "--out", "run").stderr
-    assert before.items() < contents("run", "*.parquet").items()
+    command = ["evaluate", "--model", FORMAT1 / "baseline.safetensors", "--limit", 40, "--device", "cpu"]
+    command += ["--corruption", "contrast", "--severity", 1]
+    assert "another generator" in refusal(*command, "--out", "run")
+    assert contents("run", "*.parquet") == before
     robustmed("report", "run", "--out", "report")
-    robustmed(*command, 1, "--out", "new")
-    assert results("gate", "new", "--baseline", FORMAT1 / "run")["passed"]
+    robustmed(*command, "--model", FORMAT1 / "simplex.safetensors", "--out", "new")
+    verdict = results("gate", "new", "--baseline", "run")
+    assert verdict["passed"]
+    assert any("other random noise" in note for note in verdict["notes"])
 
 
 def test_a_released_import_is_extended_and_serves_as_a_baseline():
@@ -134,7 +165,8 @@ def test_a_released_study_is_done_and_is_extended_without_training():
 
     before, file = contents("study/seed-1", "*.safetensors"), Path("study/study.toml")
     file.write_text(file.read_text().replace("severities = [1]", "severities = [1, 2]"))
-    assert "Computing 4 of 12 cells; 8 reused" in robustmed(*command, "--seeds", 1).stderr
+    assert "another generator" in refusal(*command, "--seeds", 1)
+    assert "Computing 12 of 12 cells" in robustmed(*command, "--seeds", 1, "--overwrite").stderr
     assert contents("study/seed-1", "*.safetensors") == before
     baseline = RELEASED / "study/seed-1/test-40"
     robustmed("gate", "study/seed-1/test-40", "--baseline", baseline, "--corruption", "clean")
@@ -151,17 +183,20 @@ def test_a_released_studys_heads_are_not_those_of_the_default_denoiser():
 def test_a_released_results_csv_opens_whole():
     robustmed("report", RELEASED / "report/results.csv", "--out", "again")
     assert_holds(Path("again/results.csv"), RELEASED / "report/results.csv", read=True)
+    clean = pd.read_csv(RELEASED / "report/results.csv").query("corruption == 'clean'")
+    floors = [f"{floor:.3f}" for floor in clean.groupby("model", sort=False).ece_floor.mean()]
     for name in ("clean", "summary", "ablation", "sensitivity"):  # their layout is new, but no figure is
         old, new = (
-            re.findall(
-                r"\d\.\d{3}(?!\d)",
-                str([row[-4 if name == "sensitivity" else 1 :] for row in table_rows(each)]),
-            )
-            for each in (RELEASED / f"report/tables/{name}.tex", f"again/tables/{name}.tex")
+            [
+                re.findall(r"\d\.\d{3}(?!\d)", str(row[-4 if name == "sensitivity" else 1 :]))
+                for row in table_rows(table)
+            ]
+            for table in (RELEASED / f"report/tables/{name}.tex", f"again/tables/{name}.tex")
         )
-        floors = [each for each in old if each not in new] if name == "clean" else []  # now in the caption
-        assert new == [each for each in old if each not in floors], name
-        assert len(floors) <= len(table_rows(f"again/tables/{name}.tex"))
+        if name == "clean":  # ECE's floor has moved from each row into the caption
+            for row, floor in zip(old, floors, strict=True):
+                row.remove(floor)
+        assert list(chain(*new)) == list(chain(*old)), name
 
 
 def assert_holds(new, old, read=False):

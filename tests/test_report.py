@@ -30,8 +30,9 @@ from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.rows import result_rows
 from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.core.conditions import CLEAN
+from robustbench_med.options.report import ReportOptions
 from robustbench_med.reports.console.results import print_results
-from robustbench_med.views.options import Views
+from robustbench_med.views import Views
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustbench_med.RobustmedWarning")
 FOG = [("clean", 0), ("fog", 1), ("fog", 3)]
@@ -191,9 +192,9 @@ def test_many_methods_get_the_leads_of_all_pairs_from_far_fewer_tests(monkeypatc
         )
 
     make_run("run", {(f"m{index}", 1): change(index) for index in range(14)}, FOG, count=300)
-    few = read_analysis(["run"], Views(), "m3")
+    few = read_analysis(["run"], Views(), ReportOptions(against="m3"))
     monkeypatch.setattr(analysing, "MOST_FOR_ALL_PAIRS", 99)
-    every = read_analysis(["run"], Views(), "m3")
+    every = read_analysis(["run"], Views(), ReportOptions(against="m3"))
     assert (few.reference, every.reference) == ("m3", None)
     assert len(few.comparisons) < len(every.comparisons) / 3
 

@@ -13,6 +13,9 @@ import pandas as pd
 import pytest
 from helpers import ROOT, results, robustmed, stored
 
+from robustbench_med.formats.run import GENERATOR
+from robustbench_med.runs.folder import RunFolder
+
 PINNED = ROOT / "tests/fixtures/release-b0f2dfa"
 OPERATING_POINT = ["--positive", "spot", "--at-sensitivity", 0.8, "--by", "sex"]
 CONTRAST = ["--device", "cpu", "--corruption", "contrast", "--severity", 1]
@@ -66,15 +69,23 @@ def test_a_run_keeps_its_attributes_and_validation_predictions():
         ("calibrated", [*CLASSIFIER[:4], "--calibration", "calibration.json"]),
     ],
 )
-def test_a_checkpoint_predicts_what_it_did_and_its_run_is_reused(run, options):
+def test_a_checkpoint_predicts_what_it_did_and_is_known_as_the_same_model(run, options):
     data = "images/findings.csv" if run == "multi-label" else "images/labels.csv"
     command = ["evaluate", *options, "--data", data, *CONTRAST]
     robustmed(*command, "--out", "again")
     assert stored("again").keys() == stored(run).keys()
     for slot, outputs in stored(run).items():
         np.testing.assert_allclose(stored("again")[slot], outputs, atol=1e-3)
-    assert "2 reused" in robustmed(*command, "--out", run).stderr
+    assert_same_identities("again", run)
     robustmed("gate", "again", "--baseline", run)
+
+
+def assert_same_identities(new, old):
+    """All that decides whether a cell is reused is as it was, but for the generator of the noise."""
+    new, old = (RunFolder(Path(run)).manifest() for run in (new, old))
+    assert new.protocol == old.protocol.model_copy(update={"rng": GENERATOR})
+    assert [model.weights for model in new.models] == [model.weights for model in old.models]
+    assert new.conditions == old.conditions
 
 
 def assert_same_results(new, old):
@@ -117,7 +128,7 @@ def test_format_2_opens_whole_and_finds_its_data_and_code_beside_it():
     robustmed("evaluate", *model, *CONTRAST, "--out", "again")
     for slot, outputs in stored("again").items():
         np.testing.assert_allclose(stored("format2/run")[slot], outputs, atol=1e-3)
-    assert "2 reused" in robustmed("evaluate", *model, *CONTRAST, "--out", "format2/run").stderr
+    assert_same_identities("again", "format2/run")
     for source in ("run", "analysis.json", "results.csv"):
         robustmed("report", f"format2/{source}", "--out", "report")
         assert_same_results("report/results.csv", "format2/results.csv")

@@ -22,12 +22,13 @@ from helpers import (
 from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.options.report import ReportOptions
 from robustbench_med.reports.latex.paper_tables import paper_tables
 from robustbench_med.runs.writer import RunWriter
-from robustbench_med.studies.definition import load_study
+from robustbench_med.studies.definition import Overrides, load_study
 from robustbench_med.training.loop import Loop
 from robustbench_med.training.methods import diffusion
-from robustbench_med.views.options import Views
+from robustbench_med.views import Views
 
 METHODS = """
 [evaluate]
@@ -286,7 +287,7 @@ def test_a_bad_study_is_refused_before_any_work(text, message):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("reports/studies/*.toml")), ids=lambda path: path.stem)
 def test_the_published_definitions_load(path):
-    study = load_study(path, data={"location": "anywhere"}, settings={}, evaluate={})
+    study = load_study(path, Overrides("anywhere"))
     assert study.seeds == ([42] if path.stem in ("baselines", "recipes-224") else [42, 123, 999])
     assert len(study.entries) >= 4
 
@@ -312,7 +313,7 @@ def test_the_published_tables_are_those_of_their_results(study, source):
     if compressed.exists():
         path = Path(source)
         path.write_bytes(gzip.decompress(compressed.read_bytes()))
-    tables = paper_tables(read_analysis([path], Views(), None))
+    tables = paper_tables(read_analysis([path], Views(), ReportOptions()))
     published = {path.name: path.read_text(encoding="utf-8") for path in folder.glob("tables/*")}
     if source == "results.csv":  # it has no subgroups
         published.pop("subgroups.tex", None)

@@ -19,6 +19,8 @@ from robustbench_med.compute.ranks import Ranks
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.runs.folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 
 def kill(node):
     """As when the machine fails: torchrun and its worker, without warning."""

@@ -158,7 +158,7 @@ def test_the_corruption_comes_after_the_cropping_and_before_the_rest(network):
     )
     manifest = RunFolder(Path("run")).manifest()
     assert manifest.protocol.size == 64
-    assert manifest.models[0].details["after_corruption"] == ["Lambda", "ToTensor", "Normalize"]
+    assert manifest.models[0].details.after_corruption == ["Lambda", "ToTensor", "Normalize"]
 
 
 def test_a_compose_can_be_given_in_python(network):

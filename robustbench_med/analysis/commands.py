@@ -1,8 +1,8 @@
 """What `score`, `summary`, `compare` and `ensemble` do, for the command line and the Python API alike."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
 from robustbench_med.analysis.comparisons import compare, conditions_named, means_to_test
 from robustbench_med.analysis.means import warn_of_unshared
@@ -16,23 +16,26 @@ from robustbench_med.analysis.summaries import summarise
 from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.formats.run import Slot
+from robustbench_med.options.data import FileOptions
+from robustbench_med.options.declaration import Only
 from robustbench_med.runs import attributes
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.predictions.importing import store_imported
-from robustbench_med.runs.predictions.reading import FileOptions
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.sources import RunSource, open_runs, open_runs_and_files
+from robustbench_med.runs.sources import RunSource, on_the_same_images, open_runs
 from robustbench_med.runs.writer import store_run
 from robustbench_med.stats.intervals import FEWEST_GROUPS
+from robustbench_med.views import Views
 from robustbench_med.views.ensemble import ensemble_of
-from robustbench_med.views.options import Views
+
+# A run folder can store an ensemble of recalibrated models, but no other view of them.
+ViewsOfMembers = Annotated[Views, Only("calibrate", "fit_on", *FileOptions.model_fields)]
 
 
 def score_sources(
     paths: Sequence[Path],
     views: Views,
     bins: int | None,
-    options: FileOptions,
     out: Path | None,
     overwrite: bool,
     keep: Sequence[str] = (),
@@ -43,15 +46,10 @@ def score_sources(
     """
     if out and (folders := [path for path in paths if path.is_dir()]):
         raise InputError(f"{listing(folders)} is a run already. --out is for predictions files.")
-    if (options.group_column or options.blank) and all(path.is_dir() for path in paths):
-        raise InputError(
-            "--group-column and --blank say how to read a predictions file. A run has been read already."
-        )
-    opened = open_runs(paths, files=True, options=options)
-    opened = [_with_grades(run) if options.ordinal and not run.path.is_file() else run for run in opened]
+    opened = open_runs(paths, views.files)
     if keep and not out and not all(run.path.is_dir() for run in opened):
         raise InputError("--keep stores attributes in a run folder. Name one: --out RUN")
-    kept = [_attributes_of(run, views, [*keep, *(each.column for each in views.by if out)]) for run in opened]
+    kept = [_attributes_of(run, views, [*keep, *(views.columns if out else ())]) for run in opened]
     runs = views(opened)
     _check_slots_differ(runs)
     scored = [measure([run], bins=bins, as_stored=True) for run in runs]
@@ -61,7 +59,7 @@ def score_sources(
         )
     if out:
         with quietly():  # all was said above
-            storable = views.storable()(opened)
+            storable = views.only(lambda view: view.is_storable)(opened)
         if (stored := store_imported(storable, out, bins=bins, overwrite=overwrite).bins) not in (None, bins):
             scored = [measure([run], bins=stored, as_stored=True) for run in runs]  # as later commands will
     for run, columns in zip(opened, kept, strict=True):
@@ -77,11 +75,6 @@ def _attributes_of(run: Run, views: Views, names: Sequence[str]) -> attributes.A
     return attributes.chosen(
         known, names, views.metadata or run.path, "Give the table that has it: --metadata TABLE"
     )
-
-
-def _with_grades(run: Run) -> Run:
-    protocol = run.manifest.protocol.model_copy(update={"ordinal": True})
-    return replace(run, manifest=run.manifest.model_copy(update={"protocol": protocol}))
 
 
 def _check_slots_differ(runs: Sequence[Run]) -> None:
@@ -120,7 +113,7 @@ def compare_runs(
     corruptions: Sequence[str],
 ) -> tuple[Results, list[Row]]:
     """The results of runs, and the rows of their methods' paired differences."""
-    results = check_has_cells(measure(views(open_runs_and_files(sources))))
+    results = check_has_cells(measure(views(on_the_same_images(open_runs(sources, views.files)))))
     conditions = conditions_named(results, corruptions) if corruptions else None
     say_input_caveats([results])
     warn_of_unshared(results, conditions)
@@ -160,7 +153,7 @@ def ensemble_runs(
     sources: Sequence[RunSource], views: Views, name: str, members: Sequence[str], out: Path, overwrite: bool
 ) -> Results:
     """Store the ensemble of the runs' models, or of those named, after any views. Give its results."""
-    runs = comparable(open_runs_and_files(sources))
+    runs = comparable(on_the_same_images(open_runs(sources, views.files)))
     models = [(run, record) for run in runs for record in run.manifest.models]
     methods = method_names([record for _, record in models], [run.path for run, _ in models])
     names = [{method, record.name} for method, (_, record) in zip(methods, models, strict=True)]

@@ -12,11 +12,12 @@ from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import Record
 from robustbench_med.core.tables import NO_GROUPS
-from robustbench_med.formats.inference import InferenceSettings
 from robustbench_med.formats.run import Cell, ModelRecord, with_seed
 from robustbench_med.metrics import DEFAULT_BINS
+from robustbench_med.options.data import FileOptions
+from robustbench_med.options.inference import InferenceSettings
 from robustbench_med.runs.predictions.matching import differing_rows, matched_rows
-from robustbench_med.runs.predictions.reading import FileOptions, read_predictions
+from robustbench_med.runs.predictions.reading import read_predictions
 from robustbench_med.tasks import Task
 
 _ROUNDING = 1e-3  # a predictions file may have as few as three decimals
@@ -89,9 +90,9 @@ def _file_of(model: ModelRecord, files: Sequence[_File], paths: Sequence[Path]) 
 
 def _with_class_names(file: _File, model: ModelRecord, classes: Sequence[str]) -> _File:
     """The file for one model. Columns such as prob_0 are its outputs in their order."""
-    cell, header = file.cell, model.header()
+    cell = file.cell
     if cell.classes == tuple(map(str, range(len(classes)))) and not same_classes(cell.classes, classes):
-        cell = replace(cell, classes=header.classes if header else tuple(model.named_outputs()))
+        cell = replace(cell, classes=model.output_classes())
         note(f"The numbered columns of {file.path} are taken for {listing(cell.classes)}.")
     changes = [key for key in InferenceSettings.model_fields if key in model.inference()]
     return _File(file.path, cell, (*changes, *(["calibration"] if model.views else [])))

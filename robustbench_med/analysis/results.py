@@ -14,10 +14,10 @@ from robustbench_med.core.conditions import Condition, StoredCondition
 from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import Record
 from robustbench_med.formats.header import Epoch
-from robustbench_med.formats.inference import Sampling
 from robustbench_med.formats.run import Protocol, Slot
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.registry import MetricInfo
+from robustbench_med.options.inference import Sampling
 from robustbench_med.stats.intervals import FEWEST_GROUPS, Interval, Resampled
 from robustbench_med.tasks import DEFAULT_TASK, Headlines
 

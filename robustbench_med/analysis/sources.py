@@ -9,45 +9,51 @@ from robustbench_med.analysis.analysis import Analysis, analyse
 from robustbench_med.analysis.external import by_test_set, external_of, name_of
 from robustbench_med.analysis.means import warn_of_unshared
 from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins
-from robustbench_med.analysis.presentation import Choices
+from robustbench_med.analysis.presentation import presentation_of, shown_names
 from robustbench_med.analysis.remarks import say_input_caveats, warn_of_collapse
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.results_csv import read_results_csv
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.options.data import FileOptions
+from robustbench_med.options.report import ReportOptions
 from robustbench_med.runs.comparable import check_same_fit, comparable
+from robustbench_med.runs.predictions.forms import holds_predictions
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.sources import RunSource, open_runs
-from robustbench_med.views.options import Views
+from robustbench_med.runs.sources import RunSource, on_the_same_images, open_runs
+from robustbench_med.views import Views
 
 ANALYSIS_FILE, RESULTS_FILE = "analysis.json", "results.csv"
 
 
 def read_results(sources: Sequence[RunSource], views: Views, *, as_stored: bool = False) -> Results:
     """The results of runs of one test."""
-    return check_has_cells(measure(views(open_runs(sources)), as_stored=as_stored))
+    return check_has_cells(
+        measure(views(on_the_same_images(open_runs(sources, views.files))), as_stored=as_stored)
+    )
 
 
 def read_against_baseline(
     run: Sequence[RunSource], baseline: Sequence[RunSource], views: Views, corruptions: Sequence[str]
 ) -> tuple[Results, Results | None]:
     """The results of a run and of its baseline, if it has one, scored alike, for a gate on `corruptions`."""
-    new, old = open_runs(run), open_runs(baseline) if baseline else []
+    new, old = open_runs(run, views.files), open_runs(baseline, views.files) if baseline else []
+    runs = on_the_same_images([*old, *new])
     if {name.lower() for name in corruptions} != {CLEAN.corruption}:
-        check_same_fit([*old, *new])
-    both = views(comparable([*old, *new]))
-    both = [replace(each, subgroups={}) for each in both[: len(old)]] + both[len(old) :]
-    bins = settled_bins(both, None)
-    warn_of_collapse([ours := measure(both[len(old) :], bins=bins)])
-    return ours, measure(both[: len(old)], bins=bins) if old else None
+        check_same_fit(runs)
+    runs = views(comparable(runs))
+    old, new = [replace(viewed, subgroups={}) for viewed in runs[: len(old)]], runs[len(old) :]
+    bins = settled_bins(runs, None)
+    results = measure(new, bins=bins)
+    warn_of_collapse([results])
+    return results, measure(old, bins=bins) if old else None
 
 
 def analyse_runs(
     runs: Sequence[Run],
     views: Views,
-    against: str | None,
-    choices: Choices,
+    options: ReportOptions,
     *,
     names_are_methods: bool = False,
 ) -> Analysis:
@@ -55,43 +61,45 @@ def analyse_runs(
 
     A method that is not chosen has no say in a mean or a lead, unless it is `against`.
     """
-    sets = by_test_set(runs)
-    viewed = iter(
-        views.without_subgroups()([run for each in sets for run in each])
-    )  # they share validation runs
-    first, *others = ([next(viewed) for _ in each] for each in sets)
-    results = check_has_cells(measure(views.only_subgroups()(first), names_are_methods=names_are_methods))
+    # A table of attributes is of the first test set's images alone. The other views see all the runs
+    # together, since they share their validation predictions.
+    for_all = views.only(lambda view: not view.columns, metadata=False)
+    for_the_first = views.only(lambda view: bool(view.columns)).replace(files=FileOptions())
+    test_sets = by_test_set(runs)
+    viewed = iter(for_all([run for test_set in test_sets for run in test_set]))
+    first, *others = ([next(viewed) for _ in test_set] for test_set in test_sets)
+    results = check_has_cells(measure(for_the_first(first), names_are_methods=names_are_methods))
     if others:
         note(f"The report is on {name_of(first)}, with {listing(map(name_of, others))} as external data.")
     external = tuple(
         external_of(
-            name_of(each),
-            measure(each, bins=results.basis.bins, names_are_methods=names_are_methods),
+            name_of(test_set),
+            measure(test_set, bins=results.basis.bins, names_are_methods=names_are_methods),
             results,
         )
-        for each in others
+        for test_set in others
     )
-    names = choices.names(results)
+    names = shown_names(options, results)
+    against = options.against
     if against and not results.method_named(against):  # it may be a new name
         against = next((old for old, new in names.items() if new == against), against)
-    needed = {each: each for each in (*names, results.method_named(against or "")) if each}
-    analysis = analyse(results.arranged(needed) if choices.methods else results, against)
-    return _presented(analysis.model_copy(update={"external": external}), names, choices)
+    needed = {name: name for name in (*names, results.method_named(against or "")) if name}
+    analysis = analyse(results.arranged(needed) if options.method else results, against)
+    return _presented(analysis.model_copy(update={"external": external}), names, options)
 
 
-def _presented(analysis: Analysis, names: Mapping[str, str], choices: Choices) -> Analysis:
-    presentation = choices.presentation(analysis.results, analysis.presentation)
+def _presented(analysis: Analysis, names: Mapping[str, str], options: ReportOptions) -> Analysis:
+    presentation = presentation_of(options, analysis.results, analysis.presentation)
     return analysis.arranged(names).model_copy(update={"presentation": presentation})
 
 
-def read_analysis(
-    sources: Sequence[RunSource], views: Views, against: str | None, choices: Choices | None = None
-) -> Analysis:
+def read_analysis(sources: Sequence[RunSource], views: Views, options: ReportOptions) -> Analysis:
     """The analysis of runs, of a report's folder or analysis.json, or of a results.csv."""
-    choices = choices or Choices()
+    against = options.against
     if (file := saved_file(sources)) is None:
-        analysis = analyse_runs(open_runs(sources, external=True), views, against, choices)
-    elif views:
+        runs = on_the_same_images(open_runs(sources, views.files, external=True), external=True)
+        analysis = analyse_runs(runs, views, options)
+    elif views.steps:
         raise InputError(f"{file} holds no predictions, so no view can be applied. Give the run folders.")
     else:
         if file.suffix.lower() == ".json":
@@ -100,13 +108,13 @@ def read_analysis(
         else:
             results, leads, stored_against = read_results_csv(file)
             analysis = analyse(results, against or stored_against, leads)
-        names = choices.names(analysis.results)
+        names = shown_names(options, analysis.results)
         _warn_of_untested(analysis, file, names, against)
-        analysis = _presented(analysis, names, choices)
+        analysis = _presented(analysis, names, options)
     for caveat in analysis.results.reading_notes if file else ():
         note(caveat)
     say_input_caveats([analysis.results])
-    for caveat in (own for external in analysis.external for own in external.caveats):
+    for caveat in (caveat for external in analysis.external for caveat in external.caveats):
         note(caveat)
     warn_of_unshared(analysis.results)
     return analysis
@@ -128,22 +136,21 @@ def _warn_of_untested(analysis: Analysis, file: Path, names: Mapping[str, str], 
 
 def saved_file(sources: Sequence[RunSource]) -> Path | None:
     """The one file of saved results that the sources name; None if they are runs."""
-    paths = [Path(each) for each in sources if isinstance(each, str | os.PathLike)]
+    paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
     if missing := [path for path in paths if not path.exists()]:
         raise InputError(f"{listing(missing)} does not exist. Give run folders, or one results.csv.")
     files = [file for file in map(_saved_in, paths) if file]
     if files and len(sources) > 1:
         raise InputError(
-            "Give run folders, or one results.csv or analysis.json. "
-            "`robustmed score --out` makes runs of predictions."
+            f"{files[0]} holds a report's saved results, so give it alone. Or give just the runs."
         )
     return files[0] if files else None
 
 
 def _saved_in(path: Path) -> Path | None:
-    """A folder stands for the fuller of its report's files, unless it holds runs too."""
+    """The file of saved results that a path stands for: for a report's folder, the fuller of its two."""
     if not path.is_dir():
-        return path
+        return path if path.suffix.lower() == ".json" or not holds_predictions(path) else None
     if (path / "manifest.json").exists() or any(path.glob("seed-*")):
         return None
     return next((path / name for name in (ANALYSIS_FILE, RESULTS_FILE) if (path / name).exists()), None)

@@ -1,95 +1,69 @@
-"""The groups of keywords that several public functions take, and the DataFrames that they give."""
+"""Gives public functions the declared options as keywords, and their results as DataFrames."""
 
+import inspect
 import os
+import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal, TypedDict
+from functools import wraps
+from typing import Any, TypeVar
 
 import pandas as pd
 
 from robustbench_med.analysis.rows import Row
 from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.core.keywords import many
+from robustbench_med.options.declaration import Option, group_parameters
 from robustbench_med.runs.sources import RunSource
-from robustbench_med.views.options import Views
 
 PathLike = str | os.PathLike[str]
 Runs = RunSource | Iterable[RunSource]
+Result = TypeVar("Result")
+
 _NOT_FIGURES = ("seed", "better", "subgroup")  # the only keys but figures that can be None in every row
 
 
-class ViewKeywords(TypedDict, total=False):
-    """The options of the views."""
+def with_option_keywords(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Let callers give each option of a function's groups as a keyword of its own.
 
-    calibrate: str | None
-    fit_on: Runs | None
-    positive: str | int | Sequence[str | int] | None
-    threshold: float | None
-    at_sensitivity: float | None
-    at_specificity: float | None
-    prevalence: float | None
-    by: str | Sequence[str] | None
-    metadata: PathLike | None
+    A function with the parameter `views: Views` is then called as `function(positive="mel", by="sex")`. Its
+    signature and its docstring show those keywords.
+    """
+    signature, declared_groups = inspect.signature(function), group_parameters(function)
+    group_names = {group.name for group in declared_groups}
+    plain = [parameter for parameter in signature.parameters.values() if parameter.name not in group_names]
 
+    @wraps(function)
+    def called_with_keywords(*args: Any, **keywords: Any) -> Result:
+        groups = group_parameters(function)  # anew, since a view may have been registered meanwhile
+        known = [
+            *(parameter.name for parameter in plain),
+            *(option.name for group in groups for option in group.options),
+        ]
+        for name in keywords:
+            if name not in known:
+                raise unknown("keyword", name, known, f"See help(robustbench_med.{function.__name__}).")
+        taken = {group.name: group.take(keywords) for group in groups}
+        return function(*args, **keywords, **taken)
 
-class DataKeywords(TypedDict, total=False):
-    """The options that say how to read a dataset."""
-
-    size: int | None
-    fit: str | None
-    ordinal: bool
-    grades: Sequence[str] | None
-    images: PathLike | None
-    id_column: str | None
-    label_column: str | None
-    group_column: str | None
-    metadata: PathLike | None
-    group_pattern: str | None
-    map_labels: Mapping[str, str] | str | None
-    bit_depth: int | None
-    task: Literal["classification", "multi-label", "segmentation"] | None
-    masks: PathLike | None
-    uncertain: Literal["ignore", "absent", "present"] | None
-    blank: Literal["absent", "unknown"] | None
-    skip_unreadable: bool
+    options = [option for group in declared_groups for option in group.options]
+    vars(called_with_keywords)["__signature__"] = signature.replace(
+        parameters=[*plain, *map(_parameter, options)]
+    )
+    called_with_keywords.__doc__ = "\n".join(
+        [f"{inspect.getdoc(function)}\n\nKeyword Args:", *map(_entry, options)]
+    )
+    return called_with_keywords
 
 
-class SplitKeywords(DataKeywords, total=False):
-    """The same, with those that say how to split it."""
-
-    split_seed: int
-    split_by: Literal["group", "image"]
+def _parameter(option: Option) -> inspect.Parameter:
+    return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=option.field.default)
 
 
-class ModelKeywords(DataKeywords, total=False):
-    """The options that say how to read a dataset, with those that describe a model."""
-
-    name: str | None
-    train_seed: int | None
-    arch: str | None
-    weights: str | None
-    transform: str | Callable[..., object] | None
-    input_size: int | None
-    mean: Sequence[float] | None
-    std: Sequence[float] | None
-    classes: Sequence[str] | None
-    outputs: str | None
-    trust: bool
-    accept_class_order: bool
-    check_against: PathLike | None
-    tta: str | None
-    mc_dropout: int | None
-    adapt: str | None
-    readout: str
-    sampler: str
-    draws: int
-    steps: int | None
-
-
-def check_keywords(keywords: Mapping[str, object], kind: type) -> None:
-    """Refuse a keyword that is not in its group."""
-    for key in keywords:
-        if key not in kind.__annotations__:
-            raise unknown("keyword", key, kind.__annotations__, "See docs/python.md.")
+def _entry(option: Option) -> str:
+    """An option's lines in a docstring."""
+    choices = f" One of: {', '.join(option.choices)}." if option.choices else ""
+    text = f"{option.name}: {option.field.description}{choices}"
+    return textwrap.fill(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
 
 
 def run_sources(runs: Runs | None) -> list[RunSource]:
@@ -97,11 +71,6 @@ def run_sources(runs: Runs | None) -> list[RunSource]:
     if isinstance(runs, pd.DataFrame | Mapping):  # iterating over these would give names, not runs
         raise InputError(f"A run is a path or what load_run returns, not {type(runs).__name__}.")
     return many(runs)
-
-
-def views_of(keywords: ViewKeywords) -> Views:
-    check_keywords(keywords, ViewKeywords)
-    return Views.of({**keywords, "fit_on": run_sources(keywords.get("fit_on"))})
 
 
 def data_frame(rows: Sequence[Row]) -> pd.DataFrame:

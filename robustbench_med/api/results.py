@@ -3,28 +3,29 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Annotated
 
 import pandas as pd
 
-from robustbench_med.analysis.commands import compare_runs, ensemble_runs, summarise_runs
+from robustbench_med.analysis.commands import ViewsOfMembers, compare_runs, ensemble_runs, summarise_runs
 from robustbench_med.analysis.measure import check_has_cells, measure
 from robustbench_med.analysis.mistakes import DEFAULT_TOP, list_errors
-from robustbench_med.analysis.presentation import Choices
 from robustbench_med.analysis.remarks import say_caveats
 from robustbench_med.analysis.rows import result_rows
 from robustbench_med.analysis.sources import read_against_baseline, read_analysis
 from robustbench_med.analysis.verdict import Verdict
-from robustbench_med.api.keywords import PathLike, Runs, ViewKeywords, data_frame, run_sources, views_of
+from robustbench_med.api.keywords import PathLike, Runs, data_frame, run_sources, with_option_keywords
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import many
-from robustbench_med.data.spec import Blank
 from robustbench_med.formats.cell_file import cell_table
-from robustbench_med.gating import criteria as gating
+from robustbench_med.gating import criteria
 from robustbench_med.gating.files import verdict_files
-from robustbench_med.runs.predictions.reading import FileOptions
+from robustbench_med.options.data import FileOptions
+from robustbench_med.options.declaration import Only
+from robustbench_med.options.report import ReportOptions
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import open_runs
+from robustbench_med.views import Views
 from robustbench_med.views.ensemble import DEFAULT_NAME
 
 if TYPE_CHECKING:
@@ -35,9 +36,10 @@ if TYPE_CHECKING:
 class LoadedRun(Run):
     """A run. Its public parts are `path`, `predictions()` and `results()`."""
 
-    def predictions(self, **views: Unpack[ViewKeywords]) -> pd.DataFrame:
+    @with_option_keywords
+    def predictions(self, *, views: Views) -> pd.DataFrame:
         """A row per model, condition and image, in the columns of a predictions file."""
-        (run,) = views_of(views)([self])
+        (run,) = views([self])
         place = {slot: index for index, slot in enumerate(run.manifest.planned)}
         cells = sorted(run.cells(), key=lambda cell: place.get(cell.slot, len(place)))
         if not cells:
@@ -46,9 +48,10 @@ class LoadedRun(Run):
         table: pd.DataFrame = pd.concat([cell_table(cell).to_pandas() for cell in cells], ignore_index=True)
         return table
 
-    def results(self, *, bins: int | None = None, **views: Unpack[ViewKeywords]) -> pd.DataFrame:
+    @with_option_keywords
+    def results(self, *, bins: int | None = None, views: Views) -> pd.DataFrame:
         """A row per model and condition, with the keys of `robustmed score --json`."""
-        results = check_has_cells(measure(views_of(views)([self]), bins=bins))
+        results = check_has_cells(measure(views([self]), bins=bins))
         say_caveats([results])
         return data_frame(result_rows(results))
 
@@ -56,17 +59,10 @@ class LoadedRun(Run):
         return f"<run {self.path}: {len(self.manifest.planned)} cells of {self.manifest.protocol.n:,} images>"
 
 
-def load_run(
-    path: PathLike, *, ordinal: bool = False, group_column: str | None = None, blank: Blank | None = None
-) -> LoadedRun:
-    """Open a run folder or a predictions file.
-
-    Args:
-        ordinal: a file's classes are grades, in the order of its columns.
-        group_column: a file's column of lesions or patients, or `none`.
-        blank: what an empty cell in a finding's labels means: `absent` or `unknown`.
-    """
-    run, *others = open_runs([path], files=True, options=FileOptions(ordinal, group_column, blank))
+@with_option_keywords
+def load_run(path: PathLike, *, files: FileOptions) -> LoadedRun:
+    """Open a run folder or a predictions file. The keywords say how to read a file."""
+    run, *others = open_runs([path], files)
     if others and Path(path).is_dir():
         raise InputError(f"{path} is a study, with a run per seed. Load one, such as {run.path}.")
     if others:
@@ -76,25 +72,26 @@ def load_run(
     return LoadedRun(**vars(run))
 
 
-def summarise(runs: Runs, *, against: str | None = None, **views: Unpack[ViewKeywords]) -> pd.DataFrame:
+@with_option_keywords
+def summarise(runs: Runs, *, against: str | None = None, views: Views) -> pd.DataFrame:
     """Each model's means over severities and corruptions, with the keys of `robustmed summary --json`."""
-    return data_frame(summarise_runs(run_sources(runs), views_of(views), against)[1])
+    return data_frame(summarise_runs(run_sources(runs), views, against)[1])
 
 
+@with_option_keywords
 def compare(
     runs: Runs,
     *,
     against: str | None = None,
     metric: str | Iterable[str] = (),
     corruption: str | Iterable[str] = (),
-    **views: Unpack[ViewKeywords],
+    views: Views,
 ) -> pd.DataFrame:
-    """Paired differences between methods, with the keys of `robustmed compare --json`. Takes files too."""
-    return data_frame(
-        compare_runs(run_sources(runs), views_of(views), many(metric), against, many(corruption))[1]
-    )
+    """Paired differences between methods, with the keys of `robustmed compare --json`."""
+    return data_frame(compare_runs(run_sources(runs), views, many(metric), against, many(corruption))[1])
 
 
+@with_option_keywords
 def ensemble(
     runs: Runs,
     out: PathLike,
@@ -102,15 +99,14 @@ def ensemble(
     name: str = DEFAULT_NAME,
     members: str | Iterable[str] = (),
     overwrite: bool = False,
-    calibrate: str | None = None,
-    fit_on: Runs | None = None,
+    views: ViewsOfMembers,
 ) -> LoadedRun:
     """Store the mean of the runs' models' probabilities as the run `out`, and give that run."""
-    views = views_of({"calibrate": calibrate, "fit_on": fit_on})
     ensemble_runs(run_sources(runs), views, name, many(members), Path(out), overwrite)
     return load_run(out)
 
 
+@with_option_keywords
 def gate(
     run: Runs,
     baseline: Runs | None = None,
@@ -122,7 +118,7 @@ def gate(
     strict: bool = False,
     junit: PathLike | None = None,
     markdown: PathLike | None = None,
-    **views: Unpack[ViewKeywords],
+    views: Views,
 ) -> Verdict:
     """Check a run against a baseline and limits. The verdict has `passed`, `checks` and `notes`.
 
@@ -130,45 +126,42 @@ def gate(
     """
     with verdict_files(Path(junit) if junit else None, Path(markdown) if markdown else None) as write:
         maxima, minima = ([*(limits or {}).items()] for limits in (max, min))
-        rules = gating.Rules(tolerance or {}, maxima, minima, many(corruption), strict)
-        sides = read_against_baseline(
-            run_sources(run), run_sources(baseline), views_of(views), rules.corruptions
+        rules = criteria.Rules(tolerance or {}, maxima, minima, many(corruption), strict)
+        results, of_baseline = read_against_baseline(
+            run_sources(run), run_sources(baseline), views, rules.corruptions
         )
-        write(verdict := gating.gate(*sides, rules))
+        verdict = criteria.gate(results, of_baseline, rules)
+        write(verdict)
     return verdict
 
 
-def errors(run: Runs, *, top: int = DEFAULT_TOP, **views: Unpack[ViewKeywords]) -> pd.DataFrame:
+@with_option_keywords
+def errors(run: Runs, *, top: int = DEFAULT_TOP, views: Views) -> pd.DataFrame:
     """The most confident mistakes, and the images that a corruption flips, as in `robustmed errors`."""
-    return data_frame(list_errors(views_of(views)(open_runs(run_sources(run), files=True)), top))
+    return data_frame(list_errors(views(open_runs(run_sources(run), views.files)), top))
 
 
+@with_option_keywords
 def report(
     runs: Runs,
     out: PathLike,
     *,
-    against: str | None = None,
-    method: str | Iterable[str] = (),
-    rename: Mapping[str, str] | None = None,
-    metric: str | Iterable[str] = (),
-    width: float | str | None = None,
-    title: str | None = None,
-    data_name: str | None = None,
     gate: Verdict | PathLike | Iterable[Verdict | PathLike] | None = None,
     image: PathLike | Iterable[PathLike] = (),
-    **views: Unpack[ViewKeywords],
+    options: ReportOptions,
+    views: Views,
 ) -> Path:
     """Write a report of runs, or of an earlier report's saved results, and give the path of its page.
 
     `width` is in millimetres, and `gate` is what the function of that name returns, or a list of such.
     """
-    options = dict(locals())
     from robustbench_med.reports.build import build_report  # it loads matplotlib
 
-    build_report(run_sources(runs), Path(out), views_of(views), options)
+    build_report(run_sources(runs), Path(out), views, options, many(gate), many(image))
     return Path(out, "report.html")
 
 
+@with_option_keywords
 def plot(
     runs: Runs,
     kind: str,
@@ -176,10 +169,8 @@ def plot(
     metric: str | None = None,
     corruption: str | None = None,
     severity: float | None = None,
-    method: str | Iterable[str] = (),
-    rename: Mapping[str, str] | None = None,
-    width: float | str | None = None,
-    **views: Unpack[ViewKeywords],
+    options: Annotated[ReportOptions, Only("method", "rename", "width")],
+    views: Views,
 ) -> "Figure":
     """Draw one of a report's figures, from what `report` takes.
 
@@ -192,6 +183,5 @@ def plot(
     from robustbench_med.reports.figures.plots import check_plot, draw_plot  # it loads matplotlib
 
     check_plot(kind, metric, corruption, severity)
-    choices = Choices.of({"method": method, "rename": rename, "width": width})
-    analysis = read_analysis(run_sources(runs), views_of(views), None, choices)
+    analysis = read_analysis(run_sources(runs), views, options)
     return draw_plot(analysis, kind, metric, corruption, severity)

@@ -1,4 +1,4 @@
-"""The `robustmed` command. Commands import the library late, which keeps `--help` quick."""
+"""The `robustmed` command. A subcommand's module is imported only when it is called, so `--help` is quick."""
 
 import codecs
 import io
@@ -7,33 +7,44 @@ import sys
 import traceback
 import warnings
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
-from robustbench_med.cli import (
-    audit,
-    calibrate,
-    compare,
-    corrupt,
-    demo,
-    ensemble,
-    errors,
-    evaluate,
-    explain,
-    gate,
-    listing,
-    outlines,
-    profile,
-    report,
-    score,
-    study,
-    summary,
-    train,
-)
-from robustbench_med.core.errors import InputError, LostRankError, is_out_of_memory
+from robustbench_med.core.errors import InputError, LostRankError, is_out_of_memory, unknown
 from robustbench_med.core.version import __version__
 
+# What each subcommand does, by the part of the work. Its module has its name, and defines `command`.
+SECTIONS = {
+    "Getting started": {
+        "demo": "Train three tiny classifiers, compare them under corruption, and write the report.",
+        "list": "List the built-in corruptions, suites, methods, losses, metrics and datasets.",
+        "audit": "Count a dataset's classes, and find leaks, duplicates and unreadable files.",
+    },
+    "Running models": {
+        "train": "Train a classifier or a segmenter.",
+        "calibrate": "Fit a calibration on the validation split, clean and under any conditions.",
+        "evaluate": "Evaluate models on clean and corrupted images.",
+        "study": "Train, calibrate, evaluate and report all that a file defines.",
+        "profile": "Measure what models cost: latency, throughput, FLOPs, parameters and memory.",
+    },
+    "Working with stored predictions": {
+        "score": "Score predictions files or run folders, without a model.",
+        "summary": "Average over severities and corruptions, with mCE and MedMNIST-C's BE.",
+        "compare": "Test the paired differences between methods, over test images and seeds.",
+        "ensemble": "Average the probabilities of several models into those of one.",
+        "errors": "List the most confident mistakes, and the images that a corruption flips.",
+        "gate": "Exit with 1 if a run is really worse than its baseline, or breaks a limit.",
+        "report": "Write report.html, results.csv, LaTeX tables and PDF figures.",
+    },
+    "Drawing pictures": {
+        "corrupt": "Draw a contact sheet of one image, or export a corrupted split as PNG files.",
+        "explain": "Draw Grad-CAM maps under corruption, and measure how much of each lies in the lesion.",
+        "outlines": "Draw a segmenter's outlines on the images that it does worst on.",
+    },
+}
+SUMMARIES = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 _RESUME = "Finished work is kept: run the same command to resume."
 _ASCII = str.maketrans(
     {"→": "->", "−": "-", "–": "-", "±": "+/-", "×": "x", "σ": "sigma", "↑": "^", "↓": "v", "†": "+"}
@@ -41,7 +52,30 @@ _ASCII = str.maketrans(
 
 
 class _Commands(click.Group):
-    """Turns errors into messages and exit codes. Code 1 is kept for a failed gate."""
+    """Finds subcommands, and turns errors into messages and exit codes. Code 1 is kept for a failed gate."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in SUMMARIES:
+            return None
+        from robustbench_med.cli.command import build_command
+
+        module = import_module(f"{__name__}.{'listing' if cmd_name == 'list' else cmd_name}")
+        return build_command(cmd_name, SUMMARIES[cmd_name], module.command)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in SUMMARIES and not (args[0].startswith("-") or ctx.resilient_parsing):
+            ctx.fail(str(unknown("command", args[0], SUMMARIES)))
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, summaries in SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl(list(summaries.items()))
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         for stream in (sys.stdout, sys.stderr):
@@ -110,30 +144,15 @@ def _stop(message: str, code: int) -> NoReturn:
     raise click.exceptions.Exit(code)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
+)
 @click.version_option(__version__, prog_name="robustmed")
 def main() -> None:
-    """Does a medical image classifier stay accurate and calibrated when the images get worse?"""
+    """Does a medical imaging model stay accurate and calibrated when the images get worse?
 
-
-for _module in (
-    demo,
-    audit,
-    train,
-    evaluate,
-    study,
-    score,
-    summary,
-    compare,
-    ensemble,
-    gate,
-    report,
-    errors,
-    calibrate,
-    corrupt,
-    explain,
-    outlines,
-    profile,
-    listing,
-):
-    main.add_command(_module.command)
+    \b
+    Example:
+      robustmed evaluate --model ckpt --corruption shot --severity 1,3,5
+    """

@@ -5,9 +5,13 @@ from typing import Any
 
 import click
 
-from robustbench_med.cli import options
-from robustbench_med.cli.command import Command
+from robustbench_med.cli import flags
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.storage import check_free
+from robustbench_med.data.audit import audit, write_split
+from robustbench_med.data.dataset import open_dataset
+from robustbench_med.data.spec import DataSpec
+from robustbench_med.options.data import DataOptions, SplitOptions
 from robustbench_med.reports.console.printing import print_json, print_table
 from robustbench_med.reports.console.streams import echo
 
@@ -19,39 +23,46 @@ _FINDINGS = {
 }
 
 
-@click.command("audit", cls=Command)
 @click.argument("path", required=False)
-@click.option("--data", "location", metavar="PATH", help="In place of the argument, as in other commands.")
-@options.splitting_options
-@options.data_options
+@click.option("--data", "location", metavar="PATH", help="The data, in place of PATH, as in other commands.")
 @click.option("--out", type=Path, metavar="FILE.csv", help="Write each image's label, group and split.")
-@options.overwrite_option
-@options.json_option
+@flags.overwrite
+@flags.json
 def command(
-    path: str | None, location: str | None, out: Path | None, overwrite: bool, as_json: bool, **settings: Any
+    path: str | None,
+    location: str | None,
+    out: Path | None,
+    overwrite: bool,
+    as_json: bool,
+    splitting: SplitOptions,
+    reading: DataOptions,
 ) -> None:
-    """Count a dataset's classes, and find leaks, duplicates and unreadable files."""
-    from robustbench_med.core.storage import check_free
-    from robustbench_med.data.audit import audit, write_split
-    from robustbench_med.data.dataset import open_dataset
-    from robustbench_med.data.spec import DataSpec, data_options
+    """\b
+    Example:
+      robustmed audit HAM10000 --out split.csv
 
+    PATH is a folder, a label table, an .npz file or a dataset's name.
+    """
     if location and path and not Path(location).resolve().is_relative_to(Path(path).resolve()):
         raise InputError(f"The data is named twice, as {path} and as --data {location}. Give one.")
-    if not (location := location or path):
+    location = location or path
+    if not location:
         raise InputError("Name the data: robustmed audit PATH")
-    settings["skip_unreadable"] = True
     if out:
         if out.suffix.lower() != ".csv":
             raise InputError(f"The split is written as CSV. Try: --out {out.with_suffix('.csv')}")
         check_free(out, overwrite)
-    data = open_dataset(DataSpec(location=location, **data_options(settings)))
+    data = open_dataset(DataSpec.at(location, reading.replace(skip_unreadable=True), splitting))
     found = audit(data)
     if out:
         write_split(data, out)
     if as_json:
         print_json(found)
-        return
+    else:
+        _print_audit(found)
+
+
+def _print_audit(found: dict[str, Any]) -> None:
     counts = found["counts"]
     rows = [[name, *(str(split[name]) for split in counts.values())] for name in next(iter(counts.values()))]
     split = "its own split" if found["own_split"] else "split by robustmed"

@@ -1,39 +1,42 @@
 """`robustmed ensemble`."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
-from robustbench_med.cli import options
-from robustbench_med.cli.command import Command
+from robustbench_med.analysis.commands import ViewsOfMembers, ensemble_runs
+from robustbench_med.analysis.rows import result_rows
+from robustbench_med.cli import flags
+from robustbench_med.core.console import note
 from robustbench_med.reports.console.results import print_results
+from robustbench_med.views.ensemble import DEFAULT_NAME
 
 
-@click.command("ensemble", cls=Command)
-@click.argument("runs", nargs=-1, required=True, type=Path, metavar="RUN...")
-@click.option("--out", required=True, type=Path, metavar="RUN", help="The run folder. It may be a member's.")
-@click.option("--name", default="ensemble", help="Its name in the results.")
+@flags.runs
 @click.option(
-    "--members", metavar="A,B", help="Only these methods or models.", **options.comma_list(click.STRING)
+    "--out", required=True, type=Path, metavar="RUN", help="The run folder to write. It may be a member's."
 )
-@options.calibration_view_options
-@options.overwrite_option
-@options.json_option
+@click.option("--name", default=DEFAULT_NAME, help="The ensemble's name in the results.")
+@click.option(
+    "--members", metavar="A,B", help="Average only these methods or models.", **flags.comma_list(click.STRING)
+)
+@flags.overwrite
+@flags.json
 def command(
     runs: tuple[Path, ...],
     out: Path,
     name: str,
-    members: tuple[str, ...] | None,
+    members: tuple[str, ...],
     overwrite: bool,
     as_json: bool,
-    **settings: Any,
+    views: ViewsOfMembers,
 ) -> None:
-    """Average the stored probabilities of several models into those of one. Needs no model or data."""
-    from robustbench_med.analysis.commands import ensemble_runs
-    from robustbench_med.analysis.rows import result_rows
-    from robustbench_med.core.console import note
+    """\b
+    Example:
+      robustmed ensemble run --members baseline --out run
 
-    results = ensemble_runs(runs, options.take_views(settings), name, members or (), out, overwrite)
+    Each RUN is a run folder, a study's folder or a predictions file.
+    """
+    results = ensemble_runs(runs, views, name, members, out, overwrite)
     print_results(result_rows(results), results, as_json=as_json)
     note(f"Predictions are in {out}.")

@@ -1,47 +1,57 @@
 """`robustmed evaluate`."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
-from robustbench_med.cli import options
-from robustbench_med.cli.command import ManyModels
+from robustbench_med.analysis.commands import rows_of_means
+from robustbench_med.cli import flags
+from robustbench_med.core.console import note
+from robustbench_med.options.sweep import SweepOptions
 from robustbench_med.reports.console.results import print_results
+from robustbench_med.reports.console.summary import print_summary
+from robustbench_med.views import Views
 
 
-@click.command("evaluate", cls=ManyModels)
-@options.model_options
-@options.sweep_options
-@options.views_without_metadata
-@options.keep_option
-@click.option("--out", type=Path, metavar="RUN", help="The run folder. Default: one under runs/.")
-@options.overwrite_option
-@options.json_option
+@flags.models
+@flags.data_of_the_model
+@click.option(
+    "--out",
+    type=Path,
+    metavar="RUN",
+    help="The run folder that stores the predictions. Default: one under runs/.",
+)
+@flags.keep
+@flags.overwrite
+@flags.json
 def command(
     models: tuple[str, ...],
+    location: str | None,
     out: Path | None,
-    keep: tuple[str, ...] | None,
+    keep: tuple[str, ...],
     overwrite: bool,
     as_json: bool,
-    **settings: Any,
+    options: SweepOptions,
+    views: Views,
 ) -> None:
-    """Evaluate models on clean and corrupted images. Finished cells are reused; torchrun shards the rest."""
-    from robustbench_med.analysis.commands import rows_of_means
-    from robustbench_med.compute.ranks import joined
-    from robustbench_med.core.console import note
-    from robustbench_med.evaluation.model_sources import NamedModel
+    """\b
+    Example:
+      robustmed evaluate --model ckpt --corruption shot --severity 1,3,5
+
+    Predictions that the run folder holds already are reused. Under torchrun, the ranks share the rest.
+    """
+    options.conditions.check_spelling()
+    from robustbench_med.compute.ranks import joined  # these load torch
     from robustbench_med.evaluation.prepare import prepare_command
     from robustbench_med.evaluation.stored import evaluate_sweep
-    from robustbench_med.reports.console.summary import print_summary
 
-    views = options.take_views(settings, leave="metadata")
     with joined() as ranks:
-        sweep = prepare_command([NamedModel(each) for each in models], settings, ranks=ranks)
-        if (evaluated := evaluate_sweep(sweep, out, overwrite, views, keep or ())) is None:
-            return
+        sweep = prepare_command(models, location, options, ranks)
+        evaluated = evaluate_sweep(sweep, out, overwrite, views, keep)
+    if evaluated is None:  # only the first rank reports
+        return
     results, rows, run = evaluated
     print_results(rows, results, as_json=as_json)
     if not as_json and len(results.corruptions) > 1:
         print_summary(results, rows_of_means(results))
-    note(f"Predictions are in {run}{', as the models gave them' if views else ''}.")
+    note(f"Predictions are in {run}{', as the models gave them' if views.steps else ''}.")

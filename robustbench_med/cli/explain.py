@@ -2,51 +2,60 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import click
 
-from robustbench_med.cli import options
-from robustbench_med.cli.command import ManyModels
+from robustbench_med.cli import flags
+from robustbench_med.core.console import note
+from robustbench_med.core.storage import check_free
+from robustbench_med.data.masks.lesions import LesionMasks
+from robustbench_med.options.sweep import SweepOptions
 from robustbench_med.reports.console.printing import print_json
 from robustbench_med.reports.console.results import print_by_model
+from robustbench_med.tasks import Feature
 
 
-@click.command("explain", cls=ManyModels)
-@options.model_options
-@options.sweep_options
-@click.option("--show", type=click.IntRange(1, 40), default=4, metavar="N", help="Images in each figure.")
-@click.option("--out", required=True, type=Path, metavar="DIR", help="Gets the figures and explain.json.")
-@options.overwrite_option
-@options.json_option
+@flags.models
+@flags.data_of_the_model
+@click.option(
+    "--out", required=True, type=Path, metavar="DIR", help="The folder for the figures and explain.json."
+)
+@click.option(
+    "--masks", type=Path, metavar="DIR", help="The folder of the lesions' masks, to measure the maps against."
+)
+@click.option(
+    "--show", type=click.IntRange(1, 40), default=4, metavar="N", help="How many images each figure shows."
+)
+@flags.overwrite
+@flags.json
 def command(
     models: tuple[str, ...],
-    show: int,
+    location: str | None,
     out: Path,
+    masks: Path | None,
+    show: int,
     overwrite: bool,
     as_json: bool,
-    **settings: Any,
+    options: SweepOptions,
 ) -> None:
-    """Draw Grad-CAM maps under corruption, and measure how much of each lies in the lesion."""
-    from robustbench_med.core.console import note
-    from robustbench_med.core.storage import check_free
-    from robustbench_med.data.masks.lesions import LesionMasks
-    from robustbench_med.evaluation.model_sources import NamedModel
-    from robustbench_med.evaluation.pictures.explain import explain
+    """\b
+    Example:
+      robustmed explain --model ckpt --sigma 0.1 --out maps
+    """
+    options.conditions.check_spelling()
+    from robustbench_med.evaluation.pictures.explain import explain  # these load torch
     from robustbench_med.evaluation.prepare import prepare_command
 
-    masks = Path(folder) if (folder := settings.pop("masks")) else None  # here they mean no segmentation
-    if masks is None and settings["limit"] is None:
-        settings["limit"] = show
+    if masks is None and options.images.limit is None:  # nothing is measured, so only the shown images count
+        options = options.replace(images=options.images.replace(limit=show))
     check_free(out, overwrite)
-    sweep = prepare_command([NamedModel(each) for each in models], settings)
-    sweep.data.task.check_one_label("Grad-CAM", "For a segmenter, use: robustmed outlines")
+    sweep = prepare_command(models, location, options)
+    sweep.data.task.require(Feature.GRAD_CAM)
     lesions = LesionMasks(masks, sweep.ids, sweep.data.fit) if masks else None
     out.mkdir(parents=True, exist_ok=True)
-    found = explain(sweep, lesions, show, out)
-    rows = [each.model_dump() for each in found]
+    rows = [attention.model_dump() for attention in explain(sweep, lesions, show, out)]
     (out / "explain.json").write_text(json.dumps(rows, indent=2), encoding="utf-8")
-    for model, score, layer in dict.fromkeys((each.model, each.score, each.layer) for each in found):
+    for model, score, layer in dict.fromkeys((row["model"], row["score"], row["layer"]) for row in rows):
         note(f"{model}: the map is of {score}, at {layer}.")
     if as_json:
         print_json(rows)

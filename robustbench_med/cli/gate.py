@@ -1,17 +1,21 @@
 """`robustmed gate`."""
 
 import math
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from robustbench_med.cli import options
-from robustbench_med.cli.command import Command
+from robustbench_med.analysis.sources import read_against_baseline
+from robustbench_med.cli import flags
+from robustbench_med.cli.command import on_refusal
+from robustbench_med.gating.criteria import Rules, gate
+from robustbench_med.gating.files import as_text, verdict_files
 from robustbench_med.reports.console.printing import print_json
 from robustbench_med.reports.console.streams import echo
+from robustbench_med.views import Views
 
 Bounds = list[tuple[str, float]]
 
@@ -29,61 +33,60 @@ def _bounds(ctx: click.Context, param: click.Parameter, values: tuple[str, ...])
 _BOUND: dict[str, Any] = {"multiple": True, "callback": _bounds, "metavar": "METRIC=X"}
 
 
-class _Gate(Command):
-    """Where its options are refused, the files of an earlier verdict must not stand either."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        files = {option.name: Path(values[-1]) for option, values in self.values_in(args).items()}
-        try:
-            return super().parse_args(ctx, args)
-        except click.UsageError:
-            from robustbench_med.gating.files import verdict_files
-
-            with verdict_files(files.get("junit"), files.get("markdown")):
-                raise
+def _failed_verdict(values: dict[str, str]) -> AbstractContextManager[object]:
+    """Where the options are refused, the files of an earlier verdict must not stand."""
+    junit, markdown = (Path(values[name]) if values.get(name) else None for name in ("junit", "markdown"))
+    return verdict_files(junit, markdown)
 
 
-@click.command("gate", cls=_Gate)
-@click.argument("run", nargs=-1, required=True, type=Path)
-@click.option("--baseline", multiple=True, type=Path, metavar="RUN", help="What RUN must not be worse than.")
+@on_refusal(_failed_verdict)
+@flags.runs
+@click.option(
+    "--baseline", multiple=True, type=Path, metavar="RUN", help="The run that RUN must not be worse than."
+)
 @click.option(
     "--tolerance",
-    help="Watch a metric. Always watched: ece=0.01, nll=0.02, brier=0.01, "
-    "balanced_accuracy=0.02, recall=0.05; with --positive, sensitivity=0.02 and specificity=0.02.",
+    help="Watch a metric, and allow it to be worse than the baseline's by X. Always watched: ece=0.01, "
+    "nll=0.02, brier=0.01, balanced_accuracy=0.02, recall=0.05; with --positive, sensitivity=0.02 and "
+    "specificity=0.02.",
     **_BOUND,
 )
-@click.option("--max", "maxima", help="An upper limit for every cell.", **_BOUND)
-@click.option("--min", "minima", help="A lower limit for every cell.", **_BOUND)
+@click.option("--max", "maxima", help="An upper limit on a metric, under every condition.", **_BOUND)
+@click.option("--min", "minima", help="A lower limit on a metric, under every condition.", **_BOUND)
 @click.option(
-    "--corruption", metavar="A,B", help="Check only these, such as clean.", **options.comma_list(click.STRING)
+    "--corruption",
+    metavar="A,B",
+    help="Check only these corruptions; clean is one.",
+    **flags.comma_list(click.STRING),
 )
 @click.option("--strict", is_flag=True, help="Pass a check only if its confidence bound passes.")
-@click.option("--junit", type=Path, metavar="FILE", help="Write JUnit XML.")
-@click.option("--markdown", type=Path, metavar="FILE", help="Write a Markdown summary.")
-@options.view_options
-@options.json_option
+@click.option("--junit", type=Path, metavar="FILE", help="Write the verdict as JUnit XML.")
+@click.option("--markdown", type=Path, metavar="FILE", help="Write the verdict as a Markdown summary.")
+@flags.json
 def command(
-    run: tuple[Path, ...],
+    runs: tuple[Path, ...],
     baseline: tuple[Path, ...],
     tolerance: Bounds,
     maxima: Bounds,
     minima: Bounds,
     strict: bool,
-    corruption: tuple[str, ...] | None,
+    corruption: tuple[str, ...],
     junit: Path | None,
     markdown: Path | None,
     as_json: bool,
-    **settings: Any,
+    views: Views,
 ) -> None:
-    """Exit with 1 if RUN is really worse than the baseline, or breaks a limit."""
-    from robustbench_med.analysis.sources import read_against_baseline
-    from robustbench_med.gating.criteria import Rules, gate
-    from robustbench_med.gating.files import as_text, verdict_files
+    """\b
+    Example:
+      robustmed gate new-run --baseline old-run --tolerance accuracy=0.01 --max ece=0.1
 
-    tightest = {metric: min(x for name, x in tolerance if name == metric) for metric, _ in tolerance}
+    Each RUN is a run folder, a study's folder or a predictions file.
+    """
+    tightest = {metric: min(bound for name, bound in tolerance if name == metric) for metric, _ in tolerance}
     with verdict_files(junit, markdown) as write:
-        both = read_against_baseline(run, baseline, options.take_views(settings), corruption or ())
-        write(verdict := gate(*both, Rules(tightest, maxima, minima, corruption or (), strict)))
+        results, of_baseline = read_against_baseline(runs, baseline, views, corruption)
+        verdict = gate(results, of_baseline, Rules(tightest, maxima, minima, corruption, strict))
+        write(verdict)
     with suppress(BrokenPipeError):  # the verdict stands, however little of it is read
         if as_json:
             print_json({"passed": verdict.passed, **asdict(verdict)})

@@ -9,8 +9,7 @@ from collections.abc import Callable
 
 import click
 
-from robustbench_med.cli.command import Command
-from robustbench_med.cli.options import json_option
+from robustbench_med.cli import flags
 from robustbench_med.reports.console.printing import print_json, print_table
 
 
@@ -79,13 +78,12 @@ _KINDS: dict[str, Callable[[], dict[str, str]]] = {
 }
 
 
-@click.command("list", cls=Command)
 @click.argument("kind", required=False, type=click.Choice(list(_KINDS)))
-@json_option
+@flags.json
 def command(kind: str | None, as_json: bool) -> None:
-    """List the built-in corruptions, suites, methods, losses, metrics and datasets.
-
-    Example: robustmed list metrics
+    """\b
+    Example:
+      robustmed list corruptions
     """
     listed = {name: gather() for name, gather in _KINDS.items() if kind in (None, name)}
     if as_json:

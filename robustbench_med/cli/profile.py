@@ -1,32 +1,56 @@
 """`robustmed profile`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import click
 
-from robustbench_med.cli import options
-from robustbench_med.cli.command import ManyModels
+from robustbench_med.cli import flags
+from robustbench_med.core.console import format_value
+from robustbench_med.options.data import DataOptions
+from robustbench_med.options.declaration import Only, Without
+from robustbench_med.options.inference import Sampling
+from robustbench_med.options.models import ForeignOptions, ModelOptions
+from robustbench_med.options.sweep import ComputeOptions
 from robustbench_med.reports.console.printing import print_json, print_table
 from robustbench_med.reports.console.streams import echo
 
 
-@click.command("profile", cls=ManyModels)
-@options.model_options
+@flags.models
 @click.option(
-    "--batch-size", type=click.IntRange(1), default=32, metavar="N", help="For throughput and memory."
+    "--batch-size",
+    type=click.IntRange(1),
+    default=32,
+    metavar="N",
+    help="The size of the batches that throughput and memory are measured on.",
 )
-@click.option("--rounds", type=click.IntRange(1), default=5, metavar="N", help="Times are their median.")
+@click.option(
+    "--rounds", type=click.IntRange(1), default=5, metavar="N", help="Each time is the median of N rounds."
+)
 @click.option("--out", type=Path, metavar="RUN", help="Store the figures in this run, for its report.")
-@options.fit_options
-@options.compute_options
-@options.json_option
-def command(models: tuple[str, ...], out: Path | None, as_json: bool, **settings: Any) -> None:
-    """Measure what models cost, in one run: latency, throughput, FLOPs, parameters and memory."""
-    from robustbench_med.core.console import format_value
+@flags.json
+def command(
+    models: tuple[str, ...],
+    batch_size: int,
+    rounds: int,
+    out: Path | None,
+    as_json: bool,
+    naming: Annotated[ModelOptions, Without("check_against")],
+    foreign: ForeignOptions,
+    inference: Annotated[Sampling, Without("adapt")],
+    reading: Annotated[DataOptions, Only("size", "fit")],
+    compute: ComputeOptions,
+) -> None:
+    """\b
+    Example:
+      robustmed profile --model baseline simplex --out run
+    """
+    from robustbench_med.compute.devices import pick_device  # these load torch
+    from robustbench_med.evaluation.model_sources import read_sources
     from robustbench_med.evaluation.profiling import FLOP_CONVENTION, profile_command
 
-    costs = profile_command(models, out, settings)
+    sources = read_sources(models, naming, foreign, inference, pick_device(compute.device))
+    costs = profile_command(sources, reading, compute.replace(batch_size=batch_size), rounds, out)
     if as_json:
         print_json([cost.model_dump() for cost in costs])
         return

@@ -2,89 +2,88 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated
 
 import click
 
-from robustbench_med.cli import options
-from robustbench_med.cli.command import Command
+from robustbench_med.cli import flags
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import given, one_value_each
+from robustbench_med.options.conditions import ConditionOptions
+from robustbench_med.options.data import DataOptions, SplitOptions
+from robustbench_med.options.declaration import Only
+from robustbench_med.options.sweep import ComputeOptions, ImageChoice
 from robustbench_med.reports.console.printing import print_json, print_table
+from robustbench_med.studies.spelling import check_spelling
 
 if TYPE_CHECKING:
     from robustbench_med.studies.seed_plan import SeedPlan
 
 
-@click.command("study", cls=Command)
 @click.argument("file", type=Path, metavar="FILE.toml")
-@click.option("--data", "location", metavar="PATH", help="Folder, table, .npz or name. Default: the file's.")
-@click.option("--out", type=Path, metavar="DIR", help="Gets the models, runs and report. Default: runs/FILE.")
+@click.option("--data", "location", metavar="PATH", help=f"{flags.DATA_HELP} Default: the file's.")
 @click.option(
-    "--seeds", metavar="42,123", help="Run only these.", **options.comma_list(click.IntRange(0, 2**32 - 1))
+    "--out", type=Path, metavar="DIR", help="The folder for the models, runs and report. Default: runs/FILE."
+)
+@click.option(
+    "--seeds",
+    metavar="42,123",
+    help="Run only these seeds.",
+    **flags.comma_list(click.IntRange(0, 2**32 - 1)),
 )
 @click.option("--dry-run", is_flag=True, help="List the work and what is done, and do none of it.")
-@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="For each recipe with that key.")
-@click.option("--split", type=click.Choice(["test", "val"]), help="Default: the file's, or test.")
-@options.limit_option
-@options.batch_size_option
-@options.plugin_option
-@options.splitting_options
-@options.data_options
-@options.compute_options
-@options.overwrite_option
-@options.json_option
+@click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a key in each recipe that has it."
+)
+@click.option(
+    "--split", type=click.Choice(["test", "val"]), help="The images to score. Default: the file's, or test."
+)
+@flags.overwrite
+@flags.json
 def command(
     file: Path,
+    location: str | None,
     out: Path | None,
-    seeds: tuple[int, ...] | None,
+    seeds: tuple[int, ...],
     dry_run: bool,
     settings: tuple[str, ...],
     split: str | None,
-    limit: int | None,
-    batch_size: int,
-    plugin: tuple[Path, ...],
-    device: str,
-    precision: str,
     overwrite: bool,
     as_json: bool,
-    **data: Any,
+    images: ImageChoice,
+    conditions: Annotated[ConditionOptions, Only("plugin")],
+    splitting: SplitOptions,
+    reading: DataOptions,
+    compute: ComputeOptions,
 ) -> None:
-    """Train, calibrate, evaluate and report all that a file defines. The same command resumes it."""
-    from robustbench_med.studies.spelling import check_spelling
+    """\b
+    Example:
+      robustmed study reports/studies/reference.toml --data HAM10000
 
-    check_spelling(file, corruptions=not plugin)
-
-    from robustbench_med.compute.ranks import joined
+    The same command resumes an interrupted study. The options override the file.
+    """
+    check_spelling(file, corruptions=not conditions.plugin)
+    from robustbench_med.compute.ranks import joined  # these load torch
     from robustbench_med.corruptions.custom import load_plugins
     from robustbench_med.evaluation.options import EvaluationOptions
-    from robustbench_med.studies.definition import load_study
+    from robustbench_med.studies.definition import Overrides, load_study
     from robustbench_med.studies.runner import report, run_seeds
     from robustbench_med.studies.seed_plan import open_study_data, plan_seed, seeds_in
     from robustbench_med.training.recipe_file import parse_setting
 
-    load_plugins(plugin)
-    study = load_study(
-        file,
-        data=given(**data),
-        settings=one_value_each(map(parse_setting, settings)),
-        evaluate=given(split=split, limit=limit),
-    )
-    if (out := out or Path("runs", file.stem)).is_file():
+    load_plugins(conditions.plugin)
+    recipe_keys = one_value_each(map(parse_setting, settings))
+    images = images.replace(**given(split=split))
+    study = load_study(file, Overrides(location, reading, splitting, images, recipe_keys))
+    out, seeds = out or Path("runs", file.stem), seeds or tuple(study.seeds)
+    if out.is_file():
         raise InputError(f"{out} is a file, but a study needs a folder. Choose another --out.")
     with joined() as ranks:
-        evaluation = EvaluationOptions(
-            ranks.device(device),
-            study.plan,
-            **study.evaluate.model_dump(include={"split", "seed", "limit"}),
-            batch_size=batch_size,
-            precision=precision,
-            ranks=ranks,
-        )
+        evaluation = EvaluationOptions.of(study.conditions, study.images, compute, ranks)
         dataset, external = open_study_data(study, evaluation)
-        known = dict.fromkeys([*study.seeds, *(seeds or ()), *seeds_in(out)])
-        plans = {seed: plan_seed(study, seed, dataset, evaluation, out, external) for seed in known}
-        chosen = [plans[seed] for seed in dict.fromkeys(seeds or study.seeds)]
+        known_seeds = dict.fromkeys([*study.seeds, *seeds, *seeds_in(out)])
+        plans = {seed: plan_seed(study, seed, dataset, evaluation, out, external) for seed in known_seeds}
+        chosen = [plans[seed] for seed in dict.fromkeys(seeds)]
         if not dry_run:
             run_seeds(study, chosen, evaluation, out, overwrite)
     if ranks.leads and not dry_run:

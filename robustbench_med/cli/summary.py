@@ -1,26 +1,27 @@
 """`robustmed summary`."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
-from robustbench_med.cli import options
-from robustbench_med.cli.command import Command
+from robustbench_med.analysis.commands import summarise_runs
+from robustbench_med.cli import flags
 from robustbench_med.reports.console.printing import print_json
+from robustbench_med.reports.console.summary import print_summary
+from robustbench_med.views import Views
 
 
-@click.command("summary", cls=Command)
-@click.argument("runs", nargs=-1, required=True, type=Path, metavar="RUN...")
+@flags.runs
 @click.option("--against", metavar="METHOD", help="The method or model that mCE is relative to.")
-@options.view_options
-@options.json_option
-def command(runs: tuple[Path, ...], against: str | None, as_json: bool, **settings: Any) -> None:
-    """Average runs, or a study, over severities and corruptions, with mCE and MedMNIST-C's BE."""
-    from robustbench_med.analysis.commands import summarise_runs
-    from robustbench_med.reports.console.summary import print_summary
+@flags.json
+def command(runs: tuple[Path, ...], against: str | None, as_json: bool, views: Views) -> None:
+    """\b
+    Example:
+      robustmed summary run --against baseline
 
-    results, rows = summarise_runs(runs, options.take_views(settings), against)
+    Each RUN is a run folder, a study's folder or a predictions file.
+    """
+    results, rows = summarise_runs(runs, views, against)
     if as_json:
         print_json(rows)
     else:

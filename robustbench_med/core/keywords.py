@@ -3,7 +3,7 @@
 import csv
 import io
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from robustbench_med.core.errors import InputError
@@ -14,11 +14,27 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def flag_of(name: str) -> str:
+    """An option's name as it is typed on the command line.
+
+    Example:
+        >>> flag_of("at_sensitivity")
+        '--at-sensitivity'
+    """
+    return "--" + name.replace("_", "-")
+
+
 def many(value: Any) -> list[Any]:
-    """The values of an option that takes none, one or several."""
+    """The values of an option that takes none, one or several. A text or a dict is one value.
+
+    Example:
+        >>> many(None), many("shot"), many(range(1, 3))
+        ([], ['shot'], [1, 2])
+    """
     if value is None:
         return []
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    is_several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    return list(value) if is_several else [value]
 
 
 def texts(names: Iterable[object] | None) -> tuple[str, ...] | None:

@@ -13,7 +13,8 @@ from robustbench_med.core.caveats import caveat, collected_caveats
 from robustbench_med.core.console import quietly
 from robustbench_med.core.errors import InputError
 from robustbench_med.data.dataset import Dataset, open_dataset
-from robustbench_med.data.spec import DEFAULT_FIT, MIN_SIZE, REVISION, DataRecord
+from robustbench_med.data.spec import MIN_SIZE, REVISION, DataRecord
+from robustbench_med.options.data import DEFAULT_FIT
 
 Hashes = NDArray[np.uint64]
 

@@ -1,27 +1,20 @@
 """How a dataset is named and prepared. Checkpoints store these records."""
 
-import re
 from collections.abc import Callable, Mapping
-from os import fspath
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from robustbench_med.core.errors import InputError
-from robustbench_med.core.keywords import texts
-from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import Record, validated
+from robustbench_med.options.data import DEFAULT_FIT, DataOptions, SplitOptions
+from robustbench_med.options.models import MAX_SIZE
 
 DEFAULT_SIZE = 224
 MIN_SIZE = 8
-MAX_SIZE = 2048
-DEFAULT_FIT = "crop"
-FITS = (DEFAULT_FIT, "squash", "pad")
 PATH_KEYS = ("images", "metadata", "masks")  # beside `location`
 # Of the rules for reading. Raise it with any rule that gives some data other pixels, ids, labels or groups.
 REVISION = 3
-
-Blank = Literal["absent", "unknown"]
 
 
 def fit_pixels(key: str) -> str:
@@ -36,29 +29,18 @@ def checked_size(size: int) -> int:
     return size
 
 
-class DataSpec(Record):
+class DataSpec(DataOptions, SplitOptions):
     """All that the user says about a dataset."""
 
+    model_config = ConfigDict(extra="ignore")  # as every stored record does
+
     location: str
-    size: int | None = None
-    fit: str = DEFAULT_FIT  # one of `FITS`, or FILE.py:NAME
-    split_seed: int = 0
-    split_by: Literal["group", "image"] = "group"
-    ordinal: bool = False
-    grades: tuple[str, ...] | None = None  # all of them, lowest first; it implies `ordinal`
-    skip_unreadable: bool = False
-    images: str | None = None
-    id_column: str | None = None
-    label_column: str | None = None
-    group_column: str | None = None
-    group_pattern: str | None = None  # its first capture in an image's path is the patient
-    metadata: str | None = None  # a second table, with the groups
-    map_labels: dict[str, str] | None = None  # new names by old; `*` is every other label
-    bit_depth: int | None = Field(default=None, ge=1, le=16)  # of the values in 16-bit files
-    task: Literal["classification", "multi-label", "segmentation"] | None = None  # if unset, the data tells
-    masks: str | None = None  # their folder; it implies segmentation
-    uncertain: Literal["ignore", "absent", "present"] = "ignore"  # what a finding's −1 is
-    blank: Blank | None = None  # what a finding's blank is
+
+    @classmethod
+    def at(cls, location: str, *groups: DataOptions | SplitOptions) -> "DataSpec":
+        """The data at a location, with the options that the user has set in these groups."""
+        stated = {name: value for group in groups for name, value in group.given().items()}
+        return validated(cls, {"location": location, **stated}, "data")
 
     @model_validator(mode="before")
     @classmethod
@@ -70,41 +52,11 @@ class DataSpec(Record):
             return {"fit": "squash", **given, "task": "segmentation"}
         return given
 
-    @field_validator("fit")
-    @classmethod
-    def _known_fit(cls, given: str) -> str:
-        if given not in FITS and not Reference.parse(given):
-            raise ValueError(f"Give --fit {', '.join(FITS)} or FILE.py:NAME")
-        return given
-
-    @field_validator("map_labels", mode="before")
-    @classmethod
-    def _pairs(cls, given: object) -> object:
-        """Read `old=new,...`, in which an old name may hold commas, and take numbers for names."""
-        if isinstance(given, Mapping):
-            return {str(old): str(new) for old, new in given.items()}
-        if not isinstance(given, str):
-            return given
-        pairs = [(old.strip(), new.strip()) for old, new in re.findall(r"([^=]+)=([^,=]+)(?:,|$)", given)]
-        whole = re.fullmatch(r"([^=]+=[^,=]+(,|$))+", given) and all(old and new for old, new in pairs)
-        if not whole or len(dict(pairs)) < len(pairs):
-            raise ValueError("Name each old label once, as in --map-labels 'mel=melanoma,*=other'")
-        return dict(pairs)
-
 
 class Reading(DataSpec):
     """What readers get: the user's word, and how the data of the model to be tested was read."""
 
     trained: DataSpec | None = None
-
-
-def data_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Check the data options that a user set, as `DataSpec` holds them. A flag that is off is unset."""
-    options = {key: value for key, value in keywords.items() if value is not None and value is not False}
-    if "grades" in options:
-        options["grades"] = texts(options["grades"])
-    options |= {key: fspath(options[key]) for key in PATH_KEYS if key in options}
-    return validated(DataSpec, {"location": "", **options}, "data").model_dump(include=set(options))
 
 
 class DataRecord(Record):

@@ -1,11 +1,10 @@
 """Calibrates a model on a sweep over validation images: into a checkpoint, or into a small file."""
 
 import math
-from collections.abc import Mapping
+import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,26 +15,33 @@ from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.storage import check_free, exclusive_file
 from robustbench_med.corruptions.corruptor import Corruptor
-from robustbench_med.evaluation.model_sources import NamedModel
 from robustbench_med.evaluation.pixel_outputs import sampled_pixels
 from robustbench_med.evaluation.prepare import prepare_command
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.formats.calibration import Calibration
 from robustbench_med.formats.calibration_file import CalibrationFile
 from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.options.sweep import SweepOptions
+from robustbench_med.tasks import Feature
 from robustbench_med.views.calibration_fit import FITTERS, check_fittable, fit_calibration, fit_temperature
 
 
 def calibrate_command(
-    model: object, out: Path, method: str, overwrite: bool, keywords: Mapping[str, Any]
+    model: object,
+    location: str | os.PathLike[str] | None,
+    split: str,
+    options: SweepOptions,
+    method: str,
+    out: Path,
+    overwrite: bool,
 ) -> Calibration:
     """Write what a command or an API call asks for: a checkpoint's copy, unless `out` ends in .json."""
     if method not in FITTERS:
         raise unknown("calibration method", method, FITTERS)
-    if keywords["split"] not in ("val", "all"):
+    if split not in ("val", "all"):
         raise InputError("A calibration is fitted on --split val, or on all of a set of validation images.")
     check_free(out, overwrite)
-    sweep = prepare_command([NamedModel(model)], keywords)
+    sweep = prepare_command([model], location, options.replace(images=options.images.replace(split=split)))
     source = sweep.models[0].source
     if isinstance(source.model, Checkpoint) and out.suffix.lower() != ".json":
         if changes := source.settings.changes():
@@ -92,7 +98,7 @@ def _fitted(sweep: Sweep, method: str) -> Calibration:
     if model.source.settings.fits_temperature:
         raise InputError("That adaptation fits its own temperatures. Calibrate with: --adapt batch-norm")
     check_fittable(method, data.task, data.classes, data.labels[sweep.rows])
-    if data.task.dense:
+    if not data.task.supports(Feature.PROBABILITY_VIEWS):
         return _temperature_of_pixels(sweep)
     return fit_calibration(method, list(sweep.cells()), model.classifier.classes)
 

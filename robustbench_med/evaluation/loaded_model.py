@@ -13,7 +13,7 @@ from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.images.fit import Fit
 from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.formats.calibration_file import CalibrationFile
-from robustbench_med.formats.run import ModelRecord, with_seed
+from robustbench_med.formats.run import ForeignModel, ModelRecord, TrainedModel, with_seed
 from robustbench_med.models.averaging import Flips, MonteCarloDropout
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import Model, OnNetwork
@@ -80,9 +80,15 @@ def checkpoint_record(source: ModelSource, target: Target) -> ModelRecord:
     weights = digest(
         source.model.identity(), settings.changes(), *([target.validation] if settings.adapt else [])
     )
-    record = ModelRecord.of_checkpoint(source.name, source.model.header, weights, settings.record())
-    views = ("edited",) if source.edited else ()
-    return record.model_copy(update={"fingerprint": weights, "adapted": bool(settings.adapt), "views": views})
+    return ModelRecord(
+        name=source.name,
+        seed=source.seed,
+        weights=weights,
+        fingerprint=weights,
+        details=TrainedModel(**dict(source.model.header), sampling=settings.record()),
+        adapted=bool(settings.adapt),
+        views=("edited",) if source.edited else (),
+    )
 
 
 def _foreign_record(
@@ -101,7 +107,7 @@ def _foreign_record(
         seed=source.seed,
         weights=weights,
         fingerprint=fingerprint,
-        details=details,
+        details=ForeignModel.model_validate(details),
         adapted=bool(settings.adapt),
     )
 
@@ -166,7 +172,7 @@ def _warn_of_settings(source: ModelSource, checkpoint: Checkpoint) -> None:
 def _own_calibration(
     source: ModelSource, record: ModelRecord, graph_alone: ModelRecord, base: OnNetwork
 ) -> CalibrationFile | None:
-    """The file that was fitted for the model. One of format 1 knew an ONNX model by its graph alone."""
+    """The file that was fitted for the model. `graph_alone` is its record without any external weights."""
     if not source.calibrations:
         return None
     name = with_seed(source.name, source.seed)
@@ -175,8 +181,9 @@ def _own_calibration(
     own = [
         file
         for file in source.calibrations.values()
-        if file.fingerprint == (graph_alone if file.format_version == 1 else record).fingerprint
+        if file.fingerprint == (record if file.covers_all_files else graph_alone).fingerprint
     ]
+    own = own or _calibrations_by_name(source, base)
     if len(own) > 1:
         raise InputError(f"Several of {listing(source.calibrations)} are for {name}. Give one --calibration.")
     if not own:
@@ -186,3 +193,23 @@ def _own_calibration(
             "own: robustmed calibrate"
         )
     return own[0]
+
+
+def _calibrations_by_name(source: ModelSource, base: OnNetwork) -> list[CalibrationFile]:
+    """The files that have the name and classes of a model whose code their fingerprints do not cover."""
+    if not source.has_users_code:
+        return []
+    named = [
+        file
+        for file in source.calibrations.values()
+        if not file.covers_all_files
+        and source.name == f"{file.model}+{file.calibration.method}"
+        and same_classes(file.classes, base.classes)
+    ]
+    if named:
+        caveat(
+            f"Whether the calibration of {source.name} was fitted for these weights and this code cannot be "
+            "checked.",
+            "To be sure, fit it again: robustmed calibrate",
+        )
+    return named

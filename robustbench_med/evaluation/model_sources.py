@@ -5,32 +5,23 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from robustbench_med.compute.pipelines import Pipeline
 from robustbench_med.core.caveats import collected_caveats
-from robustbench_med.core.code_digests import IN_MEMORY
+from robustbench_med.core.code_digests import IN_MEMORY, is_checkable
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.core.keywords import given, many, texts
 from robustbench_med.core.places import without_shared_folders
 from robustbench_med.core.references import Reference
-from robustbench_med.core.storage import validated
 from robustbench_med.formats.calibration_file import CalibrationFile
-from robustbench_med.formats.inference import INFERENCE_KEYS, InferenceSettings, check_all_apply
 from robustbench_med.models.checkpoint import Checkpoint, is_checkpoint
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.foreign.load import load_foreign, short_name
-from robustbench_med.models.foreign.spec import Foreign, ForeignOptions
-
-
-class NamedModel(NamedTuple):
-    """A model as a user gives it: what --model takes, what `load_model` returns, or a module."""
-
-    model: object
-    name: str | None = None
+from robustbench_med.models.foreign.spec import Foreign
+from robustbench_med.options.inference import InferenceSettings, Sampling
+from robustbench_med.options.models import ForeignOptions, ModelOptions
 
 
 @dataclass(frozen=True)
@@ -47,11 +38,11 @@ class ModelSource:
     files: tuple[Path, ...] = ()  # that it was read from
 
     @classmethod
-    def of(cls, name: str, model: Checkpoint | Foreign, inference: Mapping[str, Any]) -> "ModelSource":
+    def of(cls, name: str, model: Checkpoint | Foreign, inference: InferenceSettings) -> "ModelSource":
         """The model with those of a user's inference options that it takes."""
         if isinstance(model, Foreign):
-            return cls(name, model, InferenceSettings.among(inference))
-        settings = model.header.architecture.inference_type.among(inference)
+            return cls(name, model, InferenceSettings.among(inference.given()))
+        settings = model.header.architecture.inference_type.among(inference.given())
         if model.header.calibration and (changes := settings.own_changes()):
             raise InputError(
                 f"{name} was calibrated for the default sampling, so {listing(changes)} cannot change."
@@ -72,44 +63,65 @@ class ModelSource:
         return self.model.transform if isinstance(self.model, Foreign) else None
 
     @property
+    def has_users_code(self) -> bool:
+        """Whether it is a model from elsewhere whose network or transform is the user's own code."""
+        if not isinstance(self.model, Foreign):
+            return False
+        is_built_by_a_file = is_checkable(self.model.digest) or any(
+            file.suffix == ".py" for file in self.files
+        )
+        has_own_steps = self.transform is not None and not self.transform.is_torchvisions
+        return self.model.in_memory or is_built_by_a_file or has_own_steps
+
+    @property
     def in_memory(self) -> bool:
         """Whether its network or its transform is an object with no FILE.py:NAME."""
         has_such_transform = self.transform is not None and self.transform.source == IN_MEMORY
         return isinstance(self.model, Foreign) and (self.model.in_memory or has_such_transform)
 
 
-def take_sources(
-    models: Sequence[NamedModel], keywords: dict[str, Any], device: torch.device
+def read_sources(
+    models: Sequence[object],
+    naming: ModelOptions,
+    foreign: ForeignOptions,
+    inference: Sampling,
+    device: torch.device,
 ) -> list[ModelSource]:
-    """Read the models, with the options that it takes out of a command's."""
-    inference = given(**{key: keywords.pop(key, None) for key in INFERENCE_KEYS})
-    options = foreign_options({key: keywords.pop(key, None) for key in ForeignOptions.model_fields})
-    calibrations = {Path(p): CalibrationFile.load(Path(p)) for p in many(keywords.pop("calibration", None))}
-    models = _with_names(models, many(keywords.pop("name", None)))
-    models = list({(_identity(each.model), each.name): each for each in models}.values())
-    read = [read_model(each.model, options, device) for each in models]
-    check_options_apply(options, read)
-    taken = {model.header.architecture.inference_type for model in read if isinstance(model, Checkpoint)}
-    check_all_apply(inference, taken, "none of these is one")
-    seeds = _seeds(read, many(keywords.pop("train_seed", None)))
+    """Read the models that a user gives, each once, and refuse options that none of them would use.
+
+    Args:
+        models: each is what --model takes, what `load_model` returns, or a module.
+    """
+    foreign = with_pipeline(foreign)
+    calibrations = {path: CalibrationFile.load(path) for path in naming.calibration}
+    named = zip(models, _stated_names(len(models), naming.name), strict=True)
+    distinct = {(_identity(model), name): model for model, name in named}
+    models, stated_names = list(distinct.values()), [name for _, name in distinct]
+
+    read = [read_model(model, foreign, device) for model in models]
+    check_options_apply(foreign, read)
+    kinds = [model.header.architecture.inference_type for model in read if isinstance(model, Checkpoint)]
+    inference.check_used(kinds, "none of these is one")
+
+    seeds = _seeds(read, naming.train_seed)
+    names = _names(models, stated_names, seeds)
     return [
         replace(
             _marked(ModelSource.of(name, model, inference), calibrations),
-            edited=_is_edited(each.model, model),
+            edited=_is_edited(as_given, model),
             train_seed=seed,
-            trusted=options.trust,
-            files=files_of(each.model),
+            trusted=foreign.trust,
+            files=files_of(as_given),
         )
-        for name, seed, model, each in zip(_names(models, seeds), seeds, read, models, strict=True)
+        for as_given, model, name, seed in zip(models, read, names, seeds, strict=True)
     ]
 
 
-def foreign_options(said: Mapping[str, Any]) -> ForeignOptions:
-    """Check what a user says of foreign models. This runs the file of a transform."""
-    said = given(**said) | given(classes=texts(said.get("classes")))
-    if "transform" in said:
-        said["transform"] = Pipeline.of(said["transform"], "transform")
-    return validated(ForeignOptions, said, "model")
+def with_pipeline(options: ForeignOptions) -> ForeignOptions:
+    """The options with any transform as a `Pipeline`. This runs the transform's file."""
+    if options.transform is None:
+        return options
+    return options.replace(transform=Pipeline.of(options.transform, "transform"))
 
 
 def read_model(model: object, options: ForeignOptions, device: torch.device) -> Checkpoint | Foreign:
@@ -140,7 +152,7 @@ def files_of(model: object) -> tuple[Path, ...]:
         return ()
     path = reference.path if (reference := Reference.parse(model)) else Path(model)
     found = path.iterdir() if path.is_dir() else [path]
-    return tuple(sorted(each for each in found if each.is_file() and not each.name.startswith(".")))
+    return tuple(sorted(file for file in found if file.is_file() and not file.name.startswith(".")))
 
 
 def check_options_apply(options: ForeignOptions, models: Sequence[Checkpoint | Foreign]) -> None:
@@ -152,20 +164,19 @@ def check_options_apply(options: ForeignOptions, models: Sequence[Checkpoint | F
         raise InputError(f"A robustmed checkpoint knows its own {listing(idle)}. Leave that option out.")
 
 
-def _with_names(models: Sequence[NamedModel], names: Sequence[str]) -> list[NamedModel]:
+def _stated_names(count: int, names: Sequence[str]) -> list[str | None]:
+    """The name that the user gives each of `count` models, if any."""
     if not names:
-        return list(models)
-    if len(names) not in (1, len(models)) or not all(each.strip() and each.isprintable() for each in names):
-        raise InputError(
-            f"Give one printable --name for all the models, or one for each of the {len(models)}."
-        )
-    return [NamedModel(each.model, names[index % len(names)]) for index, each in enumerate(models)]
+        return [None] * count
+    if len(names) not in (1, count) or not all(name.strip() and name.isprintable() for name in names):
+        raise InputError(f"Give one printable --name for all the models, or one for each of the {count}.")
+    return [names[index % len(names)] for index in range(count)]
 
 
 def _seeds(models: Sequence[Checkpoint | Foreign], stated: Sequence[int]) -> list[int | None]:
     """Each model's training seed: a checkpoint's own, and for the others in turn those that are stated."""
     foreign = sum(isinstance(model, Foreign) for model in models)
-    if stated and (len(stated) != foreign or not all(isinstance(each, int) for each in stated)):
+    if stated and len(stated) != foreign:
         raise InputError(
             f"--train-seed takes an integer for each model from elsewhere: {foreign}, not {listing(stated)}. "
             "A robustmed checkpoint knows its own."
@@ -186,19 +197,20 @@ def _identity(model: object) -> object:
     return Path(model).resolve() if isinstance(model, str | os.PathLike) else id(model)
 
 
-def _names(models: Sequence[NamedModel], seeds: Sequence[int | None]) -> list[str]:
-    """The given names, else those of the files or classes. Files that share a name and seed go by path."""
-    paths = [_path(each.model) for each in models]
+def _names(models: Sequence[object], stated: Sequence[str | None], seeds: Sequence[int | None]) -> list[str]:
+    """The stated names, else those of the files or classes. Files that share a name and seed go by path."""
+    paths = list(map(_path, models))
     names = [
-        each.name or (short_name(path) if path else type(each.model).__name__)
-        for each, path in zip(models, paths, strict=True)
+        name or (short_name(path) if path else type(model).__name__)
+        for model, name, path in zip(models, stated, paths, strict=True)
     ]
     uses = Counter(zip(names, seeds, strict=True))
     short_paths = without_shared_folders([Path(path).as_posix() if path else "" for path in paths])
-    for index, (model, path) in enumerate(zip(models, short_paths, strict=True)):
-        if uses[names[index], seeds[index]] > 1 and path and not model.name:
+    for index, path in enumerate(short_paths):
+        if uses[names[index], seeds[index]] > 1 and path and not stated[index]:
             names[index] = path
-    if twins := [name for (name, _), count in Counter(zip(names, seeds, strict=True)).items() if count > 1]:
+    twins = [name for (name, _), count in Counter(zip(names, seeds, strict=True)).items() if count > 1]
+    if twins:
         raise InputError(
             f"Several models are called {listing(twins)}. Name them apart, in Python by a dict: "
             "{'a': first, 'b': second}. If they are seeds of one method, give each its own: --train-seed 1,2"
@@ -215,7 +227,7 @@ def _path(model: object) -> str | None:
 def _marked(source: ModelSource, calibrations: Mapping[Path, CalibrationFile]) -> ModelSource:
     """Inference settings that are not the default show in the name, and so does a calibration."""
     changes = listing(f"{key}={value}" for key, value in source.settings.changes().items())
-    if len(methods := sorted({each.calibration.method for each in calibrations.values()})) > 1:
+    if len(methods := sorted({file.calibration.method for file in calibrations.values()})) > 1:
         raise InputError(
             f"The calibrations are of several kinds: {listing(methods)}. Evaluate one at a time."
         )

@@ -1,17 +1,15 @@
-"""The options of an evaluation, which the commands, the Python API and studies all fill in."""
+"""The options of an evaluation once they are settled: a device, a plan of conditions and a split."""
 
 from dataclasses import dataclass, field
-from os import fspath
-from typing import Any
 
 import torch
 
 from robustbench_med.compute.devices import check_precision
 from robustbench_med.compute.ranks import ALONE, Ranks
-from robustbench_med.core.errors import InputError
-from robustbench_med.core.keywords import given, many
 from robustbench_med.corruptions.custom import load_plugins
 from robustbench_med.corruptions.suites import Plan
+from robustbench_med.options.conditions import ConditionOptions
+from robustbench_med.options.sweep import ComputeOptions, ImageChoice
 
 
 @dataclass(frozen=True)
@@ -29,30 +27,27 @@ class EvaluationOptions:
 
     def __post_init__(self) -> None:
         check_precision(self.precision, self.device)
-        if self.batch_size < 1 or (self.limit is not None and self.limit < 1):
-            raise InputError("The batch size and the limit must be at least 1.")
+
+    @classmethod
+    def of(
+        cls, conditions: ConditionOptions, images: ImageChoice, compute: ComputeOptions, ranks: Ranks = ALONE
+    ) -> "EvaluationOptions":
+        """What a user's options come to on this machine."""
+        return cls(
+            plan=plan_of(conditions),
+            device=ranks.device(compute.device),
+            split=images.split or "test",
+            seed=conditions.seed,
+            limit=images.limit,
+            batch_size=compute.batch_size,
+            precision=compute.precision,
+            ranks=ranks,
+        )
 
 
-def take_options(keywords: dict[str, Any], ranks: Ranks = ALONE) -> EvaluationOptions:
-    """Take an evaluation's options out of a command's, which have the names of its flags."""
-    plain = given(**{key: keywords.pop(key, None) for key in ("split", "limit", "batch_size", "precision")})
-    return EvaluationOptions(
-        plan=take_plan(keywords),
-        device=ranks.device(str(keywords.pop("device", "auto"))),
-        seed=int(keywords.pop("seed", 0)),
-        ranks=ranks,
-        **plain,
-    )
-
-
-def take_plan(keywords: dict[str, Any]) -> Plan:
-    """Take the conditions out of a command's options, after running its plugins."""
-    load_plugins(many(keywords.pop("plugin", None)))
-    severity = keywords.pop("severity", None)
+def plan_of(conditions: ConditionOptions) -> Plan:
+    """The plan of conditions that a user's options make. This runs any plugins."""
+    load_plugins(conditions.plugin)
     return Plan(
-        corruptions=many(keywords.pop("corruption", None)),
-        severities=None if severity is None else many(severity),
-        sigmas=many(keywords.pop("sigma", None)),
-        suites=[fspath(each) for each in many(keywords.pop("suite", None))],
-        backend=keywords.pop("backend", "torch"),
+        conditions.corruption, conditions.severity, conditions.sigma, conditions.suite, conditions.backend
     )

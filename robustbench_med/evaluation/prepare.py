@@ -1,24 +1,22 @@
 """The one preparation of an evaluation: from models, data and options to a sweep that is ready to run."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from robustbench_med.analysis.own_predictions import OwnPredictions
 from robustbench_med.compute.ranks import ALONE, Ranks
 from robustbench_med.core.caveats import collected_caveats
-from robustbench_med.core.errors import InputError
-from robustbench_med.core.keywords import many
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.data.spec import data_options
 from robustbench_med.evaluation.adaptation import check_adaptable
 from robustbench_med.evaluation.held_out import default_split, held_out_from, say_if_training_is_unknown
 from robustbench_med.evaluation.loaded_model import Target, load_models
-from robustbench_med.evaluation.model_sources import ModelSource, NamedModel, take_sources
-from robustbench_med.evaluation.options import EvaluationOptions, take_options
+from robustbench_med.evaluation.model_sources import ModelSource, read_sources
+from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.resolve_data import check_fits, resolve_data
 from robustbench_med.evaluation.sweep import Sweep
+from robustbench_med.options.sweep import SweepOptions
+from robustbench_med.tasks import Feature
 
 
 def prepare(
@@ -45,23 +43,27 @@ def prepare(
 
 
 def prepare_command(
-    models: Sequence[NamedModel], keywords: Mapping[str, Any], *, ranks: Ranks = ALONE
+    models: Sequence[object],
+    location: str | os.PathLike[str] | None,
+    options: SweepOptions,
+    ranks: Ranks = ALONE,
 ) -> Sweep:
     """Prepare what a command or an API call asks for. The cheap checks come first.
 
     Args:
-        keywords: options under the names of their flags: of the sweep, of the models, and of the data.
+        models: each is what --model takes, what `load_model` returns, or a module.
+        location: of the data; None for the data that the models were trained with.
     """
-    rest = dict(keywords)
-    options = take_options(rest, ranks)
-    sources = take_sources(models, rest, options.device)
-    location, own = rest.pop("data", None), [Path(each) for each in many(rest.pop("check_against", None))]
-    data, split = resolve_data(sources, location, data_options(rest)), keywords.get("split")
-    options = replace(options, split=split or default_split(sources, data))
-    sweep = prepare(sources, data, options, is_said_to_be_held_out=split == "all")
-    if own and sweep.data.task.dense:
-        raise InputError("A segmentation has no predictions file. Leave out --check-against.")
-    if own:
+    evaluation = EvaluationOptions.of(options.conditions, options.images, options.compute, ranks)
+    sources = read_sources(models, options.models, options.foreign, options.inference, evaluation.device)
+    data = resolve_data(sources, location, options.data)
+    evaluation = replace(evaluation, split=options.images.split or default_split(sources, data))
+    sweep = prepare(sources, data, evaluation, is_said_to_be_held_out=options.images.split == "all")
+    own_files = options.models.check_against
+    if own_files:
+        sweep.data.task.require(Feature.PREDICTIONS_FILE)
         records = [model.record for model in sweep.models]
-        sweep.own_predictions = OwnPredictions(own, records, sweep.ids, sweep.data.classes, sweep.data.task)
+        sweep.own_predictions = OwnPredictions(
+            own_files, records, sweep.ids, sweep.data.classes, sweep.data.task
+        )
     return sweep

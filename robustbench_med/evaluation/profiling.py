@@ -5,11 +5,10 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -20,27 +19,33 @@ from robustbench_med.compute.devices import check_precision, device_name, infere
 from robustbench_med.core.console import progress
 from robustbench_med.core.errors import InputError
 from robustbench_med.data.images.fit import UsersFit, create_fit
-from robustbench_med.data.spec import FITS
 from robustbench_med.evaluation.loaded_model import LoadedModel, Target, load_models
-from robustbench_med.evaluation.model_sources import NamedModel, take_sources
+from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.formats.run import Cost
 from robustbench_med.models.classifier import Batch
 from robustbench_med.models.foreign.torchscript import unfused
+from robustbench_med.options.data import FITS, DataOptions
+from robustbench_med.options.sweep import ComputeOptions
 from robustbench_med.runs.folder import RunFolder
 
 FLOP_CONVENTION = "torch's FlopCounterMode: 2 per multiply-add, in convolutions and matrix products"
 
 
-def profile_command(models: Sequence[str], out: Path | None, keywords: Mapping[str, Any]) -> list[Cost]:
+def profile_command(
+    sources: Sequence[ModelSource],
+    reading: DataOptions,
+    compute: ComputeOptions,
+    rounds: int,
+    out: Path | None,
+) -> list[Cost]:
     """Measure what the command asks for. The run `out` gets the costs, and tells the size and the classes."""
-    rest = dict(keywords)
-    check_precision(precision := rest["precision"], device := pick_device(rest["device"]))
-    sources = take_sources([NamedModel(each) for each in models], rest, device)
+    device, precision = pick_device(compute.device), compute.precision
+    check_precision(precision, device)
     manifest = RunFolder(out).load().manifest if out else None
     stored = manifest.protocol if manifest else None
     transform = next((each.transform for each in sources if each.transform), None)
-    name = rest["fit"] or (stored.fit if stored and stored.fit in FITS else None)
-    size = rest["size"] or (stored.size if stored else None)
+    name = reading.given().get("fit") or (stored.fit if stored and stored.fit in FITS else None)
+    size = reading.size or (stored.size if stored else None)
     fit = UsersFit.of(transform, "transform") if transform and not name else create_fit(name, size)
     if isinstance(fit, UsersFit) and fit.shape is None:
         if not size:
@@ -52,7 +57,7 @@ def profile_command(models: Sequence[str], out: Path | None, keywords: Mapping[s
         each.record.name for each in loaded if held is not None and each.record.weights not in held
     ]:
         raise InputError(f"The run {out} holds no results of {', '.join(strangers)}. Evaluate first.")
-    costs = profile(loaded, device, precision, rest["batch_size"], rest["rounds"])
+    costs = profile(loaded, device, precision, compute.batch_size, rounds)
     if out:
         RunFolder(out).add_costs(costs)
     return costs

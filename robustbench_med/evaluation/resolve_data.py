@@ -10,14 +10,16 @@ from robustbench_med.core.caveats import caveat
 from robustbench_med.core.classes import same_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.keywords import flag_of
 from robustbench_med.core.references import Reference
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
 from robustbench_med.data.images.fit import UsersFit, users_fit
-from robustbench_med.data.spec import FITS, REVISION, DataSpec, Reading, fit_pixels
+from robustbench_med.data.spec import REVISION, DataSpec, Reading, fit_pixels
 from robustbench_med.evaluation.model_sources import ModelSource
 from robustbench_med.formats.header import Header
 from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.options.data import FITS, DataOptions
 
 _READ_OTHERWISE = ("metadata", "group_pattern", "bit_depth")  # options that change a fingerprint on purpose
 _LABELLED_OTHERWISE = ("map_labels", "label_column", "group_column", "task", "masks", "uncertain", "blank")
@@ -41,7 +43,7 @@ class _Trained(NamedTuple):
 
 
 def resolve_data(
-    sources: Sequence[ModelSource], location: str | os.PathLike[str] | None, options: Mapping[str, Any]
+    sources: Sequence[ModelSource], location: str | os.PathLike[str] | None, stated: DataOptions
 ) -> Dataset:
     """The data that the checkpoints were trained on, or that at `location`, with their classes and split.
 
@@ -50,8 +52,9 @@ def resolve_data(
     Args:
         sources: the models.
         location: the user's --data. A model from elsewhere needs it.
-        options: the data options that the user set, from `data_options`. They go before a checkpoint's.
+        stated: the data options. Those that the user has set go before a checkpoint's.
     """
+    options = stated.given()
     sources = sorted(sources, key=lambda source: source.name)
     checkpoints = _checkpoints(sources)
     _check_one_task(checkpoints, options)
@@ -211,4 +214,4 @@ def _named_data(
 
 
 def _as_options(keys: Sequence[str]) -> str:
-    return listing("--" + key.replace("_", "-") for key in keys)
+    return listing(map(flag_of, keys))

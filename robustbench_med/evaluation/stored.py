@@ -33,8 +33,7 @@ from robustbench_med.runs import attributes
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.writer import ConflictError, RunWriter, open_writer
-from robustbench_med.views.operating_point import positive_classes
-from robustbench_med.views.options import Views
+from robustbench_med.views import Views
 
 
 class Evaluated(NamedTuple):
@@ -52,19 +51,19 @@ def evaluate_sweep(
 
     Without `out`, the folder is one under runs/. Ranks other than the leader only compute, and get None.
     """
-    kept = attributes_to_keep(sweep.data, [*(each.column for each in views.by), *keep])
+    kept = attributes_to_keep(sweep.data, [*views.columns, *keep])
     check_views(sweep, views, kept)
     with _being_stored(sweep, out, overwrite) as run:
-        if run and not views:
+        if run and not views.steps:
             results = measure([run])
         elif run:
             deque(run.cells(), maxlen=0)
-    if views.fitted and not views.fit_on:
+    if views.needs_own_validation:
         store_validation(sweep, run.path if run else Path())
     if run is None:
         return None
     attributes.store(run.path, kept, sweep.ids)
-    if views:
+    if views.steps:
         results = measure(views([RunFolder(run.path).load().only(list(sweep.keys()))]))
     say_caveats([results])
     rows = result_rows(results, sweep.conditions)
@@ -90,24 +89,23 @@ def attributes_to_keep(data: Dataset, names: Sequence[str]) -> attributes.Attrib
 
 def check_views(sweep: Sweep, views: Views, kept: attributes.Attributes) -> None:
     """Refuse views that cannot be applied, before the inference."""
-    views.check_task(sweep.data.task)
-    if views.fitted and not views.fit_on and sweep.options.split == "all":
+    views.check(sweep.protocol)
+    for view in views.steps:
+        view.check_columns(kept, sweep.ids)
+    option = views.option_needing_validation
+    if views.needs_own_validation and sweep.options.split == "all":
         raise InputError(
-            f"{sweep.data.record.name} is tested whole, so no image is left to fit {views.fitted} on. Give "
+            f"{sweep.data.record.name} is tested whole, so no image is left to fit {option} on. Give "
             "the model's validation predictions with --fit-on RUN, or set some images aside with --split "
             "test."
         )
     checkpoints = [model.source.model for model in sweep.models if isinstance(model.source.model, Checkpoint)]
-    if views.fitted and not views.fit_on and not all(is_own_data(own, sweep.data) for own in checkpoints):
+    if views.needs_own_validation and not all(is_own_data(own, sweep.data) for own in checkpoints):
         raise InputError(
-            f"{views.fitted} would be fitted anew on {sweep.data.record.name}, which is not the training "
+            f"{option} would be fitted anew on {sweep.data.record.name}, which is not the training "
             "data. To hold the fit from there, give --fit-on RUN/validation. To fit it here on purpose, "
             "evaluate with --split val first, and give --fit-on that run."
         )
-    if views.positive:
-        positive_classes(views.positive, sweep.protocol)
-    for division in views.by:
-        division.subgroups({each: kept[division.column][each] for each in sweep.ids})
 
 
 def store_validation(sweep: Sweep, run: Path) -> None:

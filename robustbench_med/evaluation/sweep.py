@@ -32,7 +32,16 @@ from robustbench_med.evaluation.class_order import check_class_order, may_be_mis
 from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.pixel_outputs import kept_of, stated_by
-from robustbench_med.formats.run import GENERATOR, Cell, ModelRecord, Protocol, Slot, images_digest, sweep_key
+from robustbench_med.formats.run import (
+    GENERATOR,
+    Cell,
+    ModelRecord,
+    Protocol,
+    Slot,
+    images_digest,
+    known_units,
+    sweep_key,
+)
 from robustbench_med.metrics import DEFAULT_BINS
 from robustbench_med.models.classifier import Batch, Model, Output
 
@@ -77,6 +86,13 @@ class Sweep:
     @cached_property
     def _groups(self) -> list[str]:
         return [self.data.groups[row] for row in self.rows]
+
+    @cached_property
+    def _units(self) -> dict[str, list[str]]:
+        lesions, patients = (
+            [names[row] for row in self.rows] for names in (self.data.lesions, self.data.patients)
+        )
+        return known_units(lesions, patients)
 
     @cached_property
     def protocol(self) -> Protocol:
@@ -306,8 +322,9 @@ class Sweep:
         extras = {name: np.concatenate([share.extras[name] for share in shares]) for name in shares[0].extras}
         check_finite(kept, slot, self.ids)
         outputs = data.task.output_rules().finish_cell(kept, partial(stated_by, model.classifier, data))
+        labels = data.labels[self.rows]
         return Cell(
-            slot, data.classes, self.ids, self._groups, data.labels[self.rows], outputs, extras, data.task
+            slot, data.classes, self.ids, self._groups, labels, outputs, extras, data.task, units=self._units
         )
 
     def batches(self, corruptor: Corruptor) -> CorruptedBatches:

@@ -6,7 +6,7 @@ The defaults are part of the format: a checkpoint's identity leaves out every fi
 from typing import Any, ClassVar, Literal
 
 from robustbench_med.core.storage import Record
-from robustbench_med.formats.inference import InferenceSettings, Sampling
+from robustbench_med.options.inference import InferenceSettings, Sampling
 
 Decoder = Literal["unet", "unet++", "deeplabv3+"]
 DenoiserKind = Literal["anchored", "paper"]

@@ -3,7 +3,7 @@
 import base64
 import math
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from pydantic import model_validator
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import Record, atomic_write, parse_record
 from robustbench_med.formats.calibration import Calibration
+from robustbench_med.formats.migrations.calibration_file import migrated_calibration_file
 
 FORMAT_VERSION = 2
 
@@ -25,8 +26,15 @@ class CalibrationFile(Record):
     calibration: Calibration
     model: str
     fingerprint: str  # see `ModelRecord`
+    covers_all_files: bool = True  # the fingerprint includes users' code, and weights beside an ONNX graph
     fit: str  # see `DataRecord`
     image_hashes: str  # of the images that it was fitted on, to catch leaks: 8 bytes each, in Base64
+
+    @model_validator(mode="before")
+    @classmethod
+    def _up_to_date(cls, fields: Any) -> Any:
+        is_from_a_file = isinstance(fields, dict) and "format_version" in fields
+        return migrated_calibration_file(fields) if is_from_a_file else fields
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

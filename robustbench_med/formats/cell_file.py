@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.groups import numbered
 from robustbench_med.core.storage import Record, atomic_write, digest, parse_record
-from robustbench_med.formats.run import FORMAT_VERSION, Cell, Slot
+from robustbench_med.formats.run import FORMAT_VERSION, UNITS, Cell, Slot
 from robustbench_med.tasks import DEFAULT_TASK, task_named
 
 _KEY = b"robustmed"
@@ -38,19 +38,26 @@ def cell_table(cell: Cell) -> pa.Table:
     """The cell in the columns of a predictions file."""
     slot = {name: pa.repeat(value, len(cell.ids)) for name, value in cell.slot if value is not None}
     stored = cell.task.to_columns(cell.labels, cell.probabilities, cell.classes)
-    return pa.table({"id": cell.ids, "group": cell.groups, **stored, **cell.extras, **slot})
+    return pa.table({"id": cell.ids, "group": cell.groups, **cell.units, **stored, **cell.extras, **slot})
 
 
 def write_cell(path: Path, cell: Cell, key: str) -> None:
-    """Store a cell, with numbers in place of its groups' names, which may be patients' ids."""
+    """Store a cell, with numbers in place of the names of its groups, lesions and patients."""
     footer = _Footer(
         key=key, slot=cell.slot, classes=cell.classes, extras=tuple(cell.extras), task=cell.task.name
     )
-    table = cell_table(replace(cell, groups=numbered(cell.groups))).replace_schema_metadata(
+    units = {kind: _numbered_where_known(names) for kind, names in cell.units.items()}
+    table = cell_table(replace(cell, groups=numbered(cell.groups), units=units)).replace_schema_metadata(
         {_KEY: footer.model_dump_json()}
     )
     with atomic_write(path) as file:
         pq.write_table(table, file, write_page_checksum=True)
+
+
+def _numbered_where_known(names: list[str]) -> list[str]:
+    known = sorted(set(names) - {""})
+    numbers = dict(zip(known, numbered(known), strict=True))
+    return [numbers.get(name, "") for name in names]
 
 
 def read_key(path: Path) -> str:
@@ -66,7 +73,11 @@ def read_cell(path: Path) -> tuple[Cell, str]:
         labels, probabilities = task.from_columns(table, footer.classes)
         ids, groups = table["id"].to_pylist(), table["group"].to_pylist()
         extras = {name: table[name].to_numpy() for name in footer.extras}
-        return Cell(footer.slot, footer.classes, ids, groups, labels, probabilities, extras, task), footer.key
+        units = {kind: table[kind].to_pylist() for kind in UNITS if kind in table.column_names}
+        cell = Cell(
+            footer.slot, footer.classes, ids, groups, labels, probabilities, extras, task, units=units
+        )
+        return cell, footer.key
 
 
 @contextmanager

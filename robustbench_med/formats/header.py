@@ -9,9 +9,10 @@ from pydantic import ConfigDict
 from robustbench_med.core.code_digests import is_checkable
 from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import Record, digest
-from robustbench_med.data.spec import DEFAULT_FIT, DataRecord
+from robustbench_med.data.spec import DataRecord
 from robustbench_med.formats.architecture import Architecture, Preprocessing
 from robustbench_med.formats.calibration import Calibration
+from robustbench_med.options.data import DEFAULT_FIT
 from robustbench_med.tasks import DEFAULT_TASK
 
 FORMAT_VERSION = 2

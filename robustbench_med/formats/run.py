@@ -5,21 +5,25 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from pydantic import model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from robustbench_med.core.arrays import Floats
 from robustbench_med.core.classes import class_indices
 from robustbench_med.core.conditions import Condition, StoredCondition
 from robustbench_med.core.groups import numbered
+from robustbench_med.core.keywords import given
 from robustbench_med.core.places import name_only
 from robustbench_med.core.storage import Record, digest
-from robustbench_med.data.spec import DEFAULT_FIT, DataRecord
+from robustbench_med.data.spec import DataRecord
 from robustbench_med.formats.calibration import Calibration
 from robustbench_med.formats.header import Header
+from robustbench_med.formats.migrations.run import migrated_manifest
+from robustbench_med.options.data import DEFAULT_FIT
 from robustbench_med.tasks import DEFAULT_TASK, Task
 from robustbench_med.tasks.task import Outputs, Targets
 
 FORMAT_VERSION = 2
+UNITS = ("lesion", "patient")
 GENERATOR = "portable"  # the name of `PerImageRandom`, whose numbers are the same on every device
 
 
@@ -45,6 +49,9 @@ class Protocol(Record):
     fit: str = DEFAULT_FIT  # of a sweep: how images reached `size`, and so what was corrupted
 
 
+ModelKey = tuple[str, int | None]  # a run knows a model by its name and its training seed
+
+
 def with_seed(name: str, seed: int | None) -> str:
     """A model as messages name it."""
     return name if seed is None else f"{name} (seed {seed})"
@@ -59,6 +66,10 @@ class Slot(Record):
     severity: int | float
 
     @property
+    def model_key(self) -> ModelKey:
+        return self.model, self.seed
+
+    @property
     def condition(self) -> Condition:
         return Condition(self.corruption, self.severity)
 
@@ -67,13 +78,46 @@ class Slot(Record):
         return f"{model} on clean images" if self.condition.is_clean else f"{model} under {self.condition}"
 
 
+class TrainedModel(Header):
+    """A model that was trained here: its checkpoint's header, and the settings that it predicted with."""
+
+    kind: Literal["trained"] = "trained"
+    sampling: dict[str, Any] = {}  # noqa: RUF012 - see `InferenceSettings.record`
+
+
+class ForeignModel(Record):
+    """A model from elsewhere, as it was run. Its further keys say how its input was made."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: Literal["foreign"] = "foreign"
+    classes: tuple[str, ...] = ()  # of its outputs, in their order
+    outputs: str | None = None  # logits or probabilities
+    computes_on: str | None = None  # the type of device, if not the run's
+    assumed: tuple[str, ...] = ()  # the keys whose values neither its file nor its user stated
+    sampling: dict[str, Any] = {}  # noqa: RUF012
+
+    def description(self) -> dict[str, Any]:
+        """How it was run, as reports list that."""
+        facts = given(classes=list(self.classes), outputs=self.outputs, computes_on=self.computes_on)
+        return (self.model_extra or {}) | facts | self.sampling
+
+
+class UnseenModel(Record):
+    """A model of which there are only predictions: imported ones, or an ensemble's."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: Literal["unseen"] = "unseen"
+
+
 class ModelRecord(Record):
-    """A run knows a model by its name and training seed."""
+    """What a run keeps of a model."""
 
     name: str
-    seed: int | None = None
+    seed: int | None = None  # of its training
     weights: str | None = None  # a digest of all that determines its predictions
-    details: dict[str, Any] = {}  # noqa: RUF012 - a checkpoint's header, or what is known of a foreign model
+    details: TrainedModel | ForeignModel | UnseenModel = Field(default=UnseenModel(), discriminator="kind")
     views: tuple[str, ...] = ()  # those that its predictions have passed through, and `edited`
     fingerprint: str | None = None  # as `weights`, but without a trial's outputs, so equal on every machine
     seen: tuple[str, ...] = ()  # corruptions that it has met beside those in its header
@@ -83,17 +127,54 @@ class ModelRecord(Record):
     files: dict[str, str] = {}  # noqa: RUF012 - the SHA-256 of each that it was read from, by name
     caveats: tuple[str, ...] = ()  # what makes its figures doubtful, in the model or in its data
 
-    @model_validator(mode="after")
-    def _has_a_sound_header(self) -> "ModelRecord":
-        self.header()
-        return self
+    @property
+    def key(self) -> ModelKey:
+        return self.name, self.seed
 
-    @classmethod
-    def of_checkpoint(
-        cls, name: str, header: Header, weights: str, inference: Mapping[str, Any]
-    ) -> "ModelRecord":
-        details = header.model_dump(mode="json") | ({"sampling": dict(inference)} if inference else {})
-        return cls(name=name, seed=header.seed, weights=weights, details=details)
+    def slot(self, condition: Condition) -> Slot:
+        """The name of this model's cell under a condition."""
+        return Slot(
+            model=self.name, seed=self.seed, corruption=condition.corruption, severity=condition.severity
+        )
+
+    def owns(self, slot: Slot) -> bool:
+        return slot.model_key == self.key
+
+    def header(self) -> TrainedModel | None:
+        """The header of the model's checkpoint; None if it was not trained here."""
+        return self.details if isinstance(self.details, TrainedModel) else None
+
+    def inference(self) -> dict[str, Any]:
+        """The inference settings that its predictions were made with."""
+        return {} if isinstance(self.details, UnseenModel) else dict(self.details.sampling)
+
+    def description(self) -> tuple[dict[str, Any], tuple[str, ...]]:
+        """How a foreign model was run, and the keys of that which were assumed; nothing for any other."""
+        if isinstance(self.details, ForeignModel):
+            return self.details.description(), self.details.assumed
+        return {}, ()
+
+    def output_classes(self) -> tuple[str, ...]:
+        """The classes of the model's outputs, in its own order; none if there are only its predictions."""
+        return () if isinstance(self.details, UnseenModel) else self.details.classes
+
+    def training(self) -> str | None:
+        """A digest that is equal for models that share their encoder or, failing one, their training."""
+        header = self.header()
+        return (header.initial_encoder_digest or header.job) if header else self.weights
+
+    def settings(self) -> dict[str, Any]:
+        """All that makes the model what it is, but for its seed. Empty if it was not trained here."""
+        header = self.header()
+        if header is None:
+            return {}
+        further = {"views": "+".join(self.views), "seen": " ".join(self.seen)}
+        return header.settings(header.sampling) | {key: text for key, text in further.items() if text}
+
+    def seen_corruptions(self) -> list[str]:
+        """The corruptions that it met in training or calibration, as far as that is known."""
+        header = self.header()
+        return sorted({*self.seen, *(header.seen_corruptions() if header else ())})
 
     def recalibrated(self, calibration: Calibration) -> "ModelRecord":
         """The record of the other model that this one becomes under a calibration."""
@@ -112,52 +193,10 @@ class ModelRecord(Record):
 
     def without_paths(self) -> "ModelRecord":
         """The record with only the last name of each path in its header."""
-        if (header := self.header()) is None:
+        header = self.header()
+        if header is None:
             return self
-        plain = header.with_paths(lambda path, _: name_only(path)).model_dump(mode="json")
-        return self.model_copy(update={"details": self.details | plain})
-
-    def header(self) -> Header | None:
-        """The header of the model's checkpoint; None if it was not trained here."""
-        return Header.model_validate(self.details) if "recipe" in self.details else None
-
-    def training(self) -> str | None:
-        """A digest that is equal for models that share their encoder or, failing one, their training."""
-        return (header.initial_encoder_digest or header.job) if (header := self.header()) else self.weights
-
-    def named_outputs(self) -> list[str]:
-        """The classes of a foreign model's outputs, as --classes lists them; none for any other model."""
-        return list(self.details.get("classes", ())) if "assumed" in self.details else []
-
-    def description(self) -> tuple[dict[str, Any], tuple[str, ...]]:
-        """How a foreign model was run, and the keys of that which were assumed; nothing for any other."""
-        if "assumed" not in self.details:
-            return {}, ()
-        facts = {key: each for key, each in self.details.items() if key not in ("assumed", "sampling")}
-        return facts | self.inference(), tuple(self.details["assumed"])
-
-    def inference(self) -> dict[str, Any]:
-        """The inference settings that its predictions were made with."""
-        return dict(self.details.get("sampling", {}))
-
-    def settings(self) -> dict[str, Any]:
-        """All that makes the model what it is, but for its seed. Empty if it was not trained here."""
-        if (header := self.header()) is None:
-            return {}
-        further = {"views": "+".join(self.views), "seen": " ".join(self.seen)}
-        return header.settings(self.inference()) | {key: each for key, each in further.items() if each}
-
-    def seen_corruptions(self) -> list[str]:
-        """The corruptions that it met in training or calibration, as far as that is known."""
-        return sorted({*self.seen, *(header.seen_corruptions() if (header := self.header()) else ())})
-
-    def slot(self, condition: Condition) -> Slot:
-        return Slot(
-            model=self.name, seed=self.seed, corruption=condition.corruption, severity=condition.severity
-        )
-
-    def owns(self, slot: Slot) -> bool:
-        return (slot.model, slot.seed) == (self.name, self.seed)
+        return self.model_copy(update={"details": header.with_paths(lambda path, _: name_only(path))})
 
 
 class ImportRecord(Record):
@@ -181,6 +220,12 @@ class Manifest(Record):
     versions: dict[str, str]
     device: str | None = None
     bins: int | None = None  # of the calibration errors, if the user chose them
+
+    @model_validator(mode="before")
+    @classmethod
+    def _up_to_date(cls, fields: Any) -> Any:
+        is_from_a_file = isinstance(fields, dict) and "format_version" in fields
+        return migrated_manifest(fields) if is_from_a_file else fields
 
     @property
     def dataset(self) -> DataRecord | None:
@@ -236,12 +281,13 @@ class Cell:
     slot: Slot
     classes: tuple[str, ...]
     ids: list[str]
-    groups: list[str]
+    groups: list[str]  # what intervals resample: lesions, patients and identical images, joined
     labels: Targets
     probabilities: Outputs  # a column per class
     extras: Mapping[str, Floats] = field(default_factory=dict)  # a value per image
     task: Task = DEFAULT_TASK
     attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # of a predictions file, by id
+    units: Mapping[str, list[str]] = field(default_factory=dict)  # see `known_units`
 
     def sorted_by_id(self) -> "Cell":
         return self.take(sorted(range(len(self.ids)), key=self.ids.__getitem__))
@@ -250,9 +296,16 @@ class Cell:
         """The cell with just these rows, in this order."""
         ids, groups = [self.ids[row] for row in order], [self.groups[row] for row in order]
         extras = {name: values[order] for name, values in self.extras.items()}
+        units = {kind: [names[row] for row in order] for kind, names in self.units.items()}
         labels, probabilities = self.labels[order], self.probabilities[order]
         return replace(
-            self, ids=ids, groups=groups, labels=labels, probabilities=probabilities, extras=extras
+            self,
+            ids=ids,
+            groups=groups,
+            labels=labels,
+            probabilities=probabilities,
+            extras=extras,
+            units=units,
         )
 
     def in_class_order(self, classes: tuple[str, ...]) -> "Cell":
@@ -271,6 +324,16 @@ class Cell:
     def numbered_digest(self) -> str:
         """A digest of the ids, labels and groups, which is equal whether groups are named or numbered."""
         return replace(self, groups=numbered(self.groups)).images_digest()
+
+
+def known_units(lesions: Sequence[str], patients: Sequence[str]) -> dict[str, list[str]]:
+    """Each image's `lesion` and `patient`, with "" for an unknown one. A kind that no image has is left out.
+
+    Example:
+        >>> known_units(lesions=["a", "a", ""], patients=["", "", ""])
+        {'lesion': ['a', 'a', '']}
+    """
+    return {kind: list(names) for kind, names in zip(UNITS, (lesions, patients), strict=True) if any(names)}
 
 
 def images_digest(ids: Sequence[str], labels: Targets, groups: Sequence[str]) -> str:

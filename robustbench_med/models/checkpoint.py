@@ -20,11 +20,11 @@ from robustbench_med.core.places import as_found, as_stored
 from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import atomic_write, digest, parse_record
 from robustbench_med.formats.header import FORMAT_VERSION, Header, UsersCode
-from robustbench_med.formats.inference import InferenceSettings
 from robustbench_med.formats.migrations.checkpoint import migrate_header, with_checksum
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.networks.build import create_classifier
 from robustbench_med.models.weights_file import read_metadata
+from robustbench_med.options.inference import InferenceSettings
 from robustbench_med.tasks import task_named
 
 _HEADER_KEY = "robustmed"  # in the file's metadata

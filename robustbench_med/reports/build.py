@@ -1,44 +1,52 @@
 """Writes a report's folder."""
 
 import io
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.gap_tables import gap_tables
-from robustbench_med.analysis.presentation import Choices
 from robustbench_med.analysis.results_csv import results_csv
 from robustbench_med.analysis.sources import ANALYSIS_FILE, RESULTS_FILE, read_analysis, saved_file
 from robustbench_med.analysis.verdict import Verdict
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.core.keywords import many
 from robustbench_med.core.storage import atomic_write
+from robustbench_med.options.report import ReportOptions
 from robustbench_med.reports.figures.kinds import figures
 from robustbench_med.reports.figures.letters import styled
 from robustbench_med.reports.html.page import page
 from robustbench_med.reports.latex import text as latex
 from robustbench_med.reports.latex.paper_tables import paper_tables
 from robustbench_med.runs.sources import RunSource
-from robustbench_med.views.options import Views
+from robustbench_med.views import Views
 
 Files = dict[str, bytes]  # contents, by path within the report's folder
 _INDEX = ".written"  # the files of the last report, so that a stale one goes and a user's own stays
 
 
-def build_report(sources: Sequence[RunSource], out: Path, views: Views, options: Mapping[str, Any]) -> None:
-    """Write the report of runs, or of an earlier report's saved results. `options` are by flag."""
-    choices, saved = Choices.of(options), saved_file(sources)
-    fuller = (RESULTS_FILE, ANALYSIS_FILE) if choices.methods else (RESULTS_FILE,)
+def build_report(
+    sources: Sequence[RunSource],
+    out: Path,
+    views: Views,
+    options: ReportOptions,
+    gates: Sequence[Verdict | str | os.PathLike[str]] = (),
+    images: Sequence[str | os.PathLike[str]] = (),
+) -> None:
+    """Write the report of runs, or of an earlier report's saved results.
+
+    Args:
+        gates: verdicts to show, or the files that `gate --json` wrote of them.
+        images: pictures to put in the page.
+    """
+    saved = saved_file(sources)
+    fuller = (RESULTS_FILE, ANALYSIS_FILE) if options.method else (RESULTS_FILE,)
     if saved and saved.resolve() in ((out / name).resolve() for name in fuller):
         raise InputError(f"A report from {saved} would replace the fuller one there. Choose another --out.")
-    verdicts = [
-        gate if isinstance(gate, Verdict) else Verdict.load(Path(gate)) for gate in many(options.get("gate"))
-    ]
-    analysis = read_analysis(sources, views, options.get("against"), choices)
-    images = [Path(image) for image in many(options.get("image"))]
-    write_report(_with_verdicts(analysis, verdicts), out, images)
+    verdicts = [gate if isinstance(gate, Verdict) else Verdict.load(Path(gate)) for gate in gates]
+    analysis = read_analysis(sources, views, options)
+    write_report(_with_verdicts(analysis, verdicts), out, list(map(Path, images)))
 
 
 def _with_verdicts(analysis: Analysis, verdicts: Sequence[Verdict]) -> Analysis:

@@ -15,6 +15,7 @@ from robustbench_med.runs.predictions.identities import check_same_order
 from robustbench_med.runs.run import Run
 
 _DIGESTS = {"fingerprint": "the datasets differ", "images": "the images, labels or groups differ"}
+_GENERATORS = {"rng": "its noise is that of another generator"}
 _OF_CORRUPTIONS = ("fit", "size", "seed", "backend")
 _OF_TWO_TEST_SETS = " For runs of different datasets: robustmed report RUN OTHER"
 OTHER_NOISE = (
@@ -34,7 +35,7 @@ def protocol_changes(there: Protocol, here: Protocol, *, strict: bool, clean: bo
     if "import" in (there.origin, here.origin):
         apart.add("fit")
     return [
-        _DIGESTS.get(name, f"{name} is {old} there and {new} here")
+        (_DIGESTS | _GENERATORS).get(name, f"{name} is {old} there and {new} here")
         for (name, old), (_, new) in zip(there, here, strict=True)
         if old != new and (strict or not (old is None or new is None or name in apart))
     ]
@@ -172,7 +173,7 @@ def _with_one_naming(runs: list[Run]) -> list[Run]:
     def renamed(cell: Cell) -> Cell:
         return replace(cell, groups=[names[image] for image in cell.ids])
 
-    return [run.changed(renamed, images=chosen.numbered_digest()) for run in runs]
+    return [run.changed(renamed).with_protocol(images=chosen.numbered_digest()) for run in runs]
 
 
 def in_one_class_order(runs: Sequence[Run]) -> list[Run]:

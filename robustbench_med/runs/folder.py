@@ -11,7 +11,6 @@ from robustbench_med.core.errors import InputError
 from robustbench_med.core.places import as_found, as_stored
 from robustbench_med.core.storage import atomic_write, exclusive_file, parse_record
 from robustbench_med.formats.cell_file import file_name, read_cell
-from robustbench_med.formats.migrations.user_code import with_fit_marked
 from robustbench_med.formats.run import FORMAT_VERSION, Cell, Cost, Manifest, Slot
 from robustbench_med.runs import attributes
 from robustbench_med.runs.run import Run
@@ -59,7 +58,7 @@ class RunFolder:
         if not self.manifest_path.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no manifest.json.")
         manifest = parse_record(Manifest, self.manifest_path.read_bytes(), FORMAT_VERSION, self.manifest_path)
-        manifest = with_fit_marked(manifest)
+        manifest = manifest
         return manifest.with_paths(lambda place, content: as_found(place, self.path, content))
 
     def write_manifest(self, manifest: Manifest) -> None:

@@ -20,12 +20,8 @@ class Run:
     views: Sequence[str] = ()  # the names of those that it has passed through since it was opened
     notes: Sequence[str] = ()  # what they have done, in sentences
     attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by column, then by id
-    validation: Mapping[tuple[str, int | None], Cell] = field(
-        default_factory=dict
-    )  # by model, for fitted views
-    subgroups: Mapping[str, frozenset[str]] = field(
-        default_factory=dict
-    )  # the ids of each, to be scored apart
+    validation: Callable[[], Iterator[Cell]] = lambda: iter(())  # each model's clean cell, for fitted views
+    subgroups: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the ids of each, by its name
 
     def model_of(self, slot: Slot) -> ModelRecord:
         if (record := self.manifest.model_of(slot)) is None:
@@ -39,34 +35,34 @@ class Run:
                 f"cells are missing ({listing(self.unfinished, 3)}). Repeat the command that started it."
             )
 
+    def with_manifest(self, **changes: object) -> "Run":
+        """The run with other values for some fields of its manifest."""
+        return replace(self, manifest=self.manifest.model_copy(update=changes))
+
+    def with_protocol(self, **changes: object) -> "Run":
+        """The run with other values for some fields of its protocol."""
+        return self.with_manifest(protocol=self.manifest.protocol.model_copy(update=changes))
+
+    def with_caveats(self, caveats: Sequence[str]) -> "Run":
+        """The run whose models all hold these caveats too."""
+        return self.with_manifest(models=tuple(model.with_caveats(caveats) for model in self.manifest.models))
+
     def only(self, slots: Sequence[Slot]) -> "Run":
         """The run with just these cells, in their order."""
         wanted = set(slots)
-        models = {(slot.model, slot.seed): self.model_of(slot) for slot in slots}
-        manifest = self.manifest.model_copy(
-            update={"models": tuple(models.values()), "planned": tuple(slots)}
-        )
+        models = {slot.model_key: self.model_of(slot) for slot in slots}
         return replace(
-            self,
-            manifest=manifest,
+            self.with_manifest(models=tuple(models.values()), planned=tuple(slots)),
             cells=lambda: (cell for cell in self.cells() if cell.slot in wanted),
             unfinished=[slot for slot in self.unfinished if slot in wanted],
         )
 
     def on_images(self, ids: Container[str]) -> "Run":
         """The run on just those of its images."""
-
-        def part(cell: Cell) -> Cell:
-            return cell.take([row for row, each in enumerate(cell.ids) if each in ids])
-
-        first = next(self.cells(), None)
-        count = len(part(first).ids) if first else 0
-        return replace(self.changed(part, n=count, limit=count), subgroups={})
-
-    def with_caveats(self, caveats: Sequence[str]) -> "Run":
-        """The run whose models all hold these caveats too."""
-        models = tuple(model.with_caveats(caveats) for model in self.manifest.models)
-        return replace(self, manifest=self.manifest.model_copy(update={"models": models}))
+        part = self.changed(
+            lambda cell: cell.take([row for row, image in enumerate(cell.ids) if image in ids])
+        )
+        return replace(part.with_protocol(limit=part.manifest.protocol.n), subgroups={})
 
     def in_memory(self) -> "Run":
         """The same run, which reads its cells no more."""
@@ -77,18 +73,21 @@ class Run:
         """The same run, with the same classes in another order."""
         if classes == self.manifest.protocol.classes:
             return self
-        return self.changed(lambda cell: cell.in_class_order(classes), classes=classes)
+        return self.changed(lambda cell: cell.in_class_order(classes)).with_protocol(classes=classes)
 
-    def changed(self, change: Callable[[Cell], Cell], **of_protocol: object) -> "Run":
-        """The run with each cell changed, and with a protocol that describes the new cells' images."""
+    def changed(self, change: Callable[[Cell], Cell]) -> "Run":
+        """The run with each cell changed as it is read. Its protocol describes the new cells' images."""
 
-        def cells() -> Iterator[Cell]:
-            return map(change, self.cells())
+        def changed_cells() -> Iterator[Cell]:
+            for cell in self.cells():
+                self.model_of(cell.slot)  # refuses a stray cell
+                yield change(cell)
 
-        changes = dict(of_protocol)
-        if before := next(self.cells(), None):
-            images = change(before).numbered_digest()
-            if images != before.numbered_digest():
-                changes.setdefault("images", images)
-        protocol = self.manifest.protocol.model_copy(update=changes)
-        return replace(self, manifest=self.manifest.model_copy(update={"protocol": protocol}), cells=cells)
+        run, before = replace(self, cells=changed_cells), next(self.cells(), None)
+        if before is None:
+            return run
+        after = next(changed_cells())
+        images = after.numbered_digest()
+        return (
+            run if images == before.numbered_digest() else run.with_protocol(images=images, n=len(after.ids))
+        )

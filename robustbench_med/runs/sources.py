@@ -1,15 +1,16 @@
 """Opens what a user gives as runs: run folders, a study's folder, predictions files or loaded runs."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.options.data import FileOptions
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.predictions.importing import import_file
-from robustbench_med.runs.predictions.matching import on_images_of
-from robustbench_med.runs.predictions.reading import NOTHING_SAID, FileOptions
+from robustbench_med.runs.predictions.matching import OtherImagesError, on_images_of
 from robustbench_med.runs.run import Run
 
 RunSource = str | os.PathLike[str] | Run
@@ -18,15 +19,13 @@ EXTERNAL = "external-"  # begins the name of a study's run on other data
 
 
 def open_runs(
-    sources: Iterable[RunSource],
-    *,
-    files: bool = False,
-    options: FileOptions = NOTHING_SAID,
-    external: bool = False,
+    sources: Iterable[RunSource], files: FileOptions | None = None, *, external: bool = False
 ) -> list[Run]:
-    """The runs, each of them once. With `files`, predictions files are taken too, as `options` say.
+    """Open each source once.
 
-    With `external`, a study's folder also stands for its runs on external data.
+    Args:
+        files: how to read those that are predictions files.
+        external: a study's folder also stands for its runs on external data.
     """
     runs: dict[object, list[Run]] = {}
     for source in sources:
@@ -34,40 +33,56 @@ def open_runs(
             runs[id(source)] = [source]
         elif not isinstance(source, str | os.PathLike):
             raise InputError(f"A run is a path or what load_run returns, not {type(source).__name__}.")
-        elif files and not Path(source).is_dir():
-            runs[Path(source).resolve()] = import_file(Path(source), options)
+        elif not Path(source).exists():
+            raise InputError(
+                f"{source} does not exist. Give a run folder, a study's folder or a predictions file."
+            )
+        elif not Path(source).is_dir():
+            runs[Path(source).resolve()] = import_file(Path(source), files or FileOptions())
         else:
             runs |= {
                 path.resolve(): [RunFolder(path).load()] for path in _run_folders(Path(source), external)
             }
     if not runs:
         raise InputError("Give at least one run.")
-    return [run for each in runs.values() for run in each]
+    opened = [run for of_source in runs.values() for run in of_source]
+    return [run.with_protocol(ordinal=True) for run in opened] if files and files.ordinal else opened
 
 
-def open_runs_and_files(sources: Iterable[RunSource]) -> list[Run]:
-    """Runs and predictions files. Beside a run folder, a file is taken on its images."""
-    runs = open_runs(sources, files=True)
-    first = next((run for run in runs if not run.path.is_file()), None)
-    return [on_images_of(first, run) if first and run.path.is_file() else run for run in runs]
+def on_the_same_images(runs: Sequence[Run], *, external: bool = False) -> list[Run]:
+    """The runs, with each predictions file taken on the images of the first run folder, so that they pair.
+
+    Args:
+        external: a file that has none of those images is of another test set, and no error.
+    """
+    folder = next((run for run in runs if not run.path.is_file()), None)
+    matched = list(runs)
+    for place, run in enumerate(runs):
+        if folder and run.path.is_file():
+            with suppress(OtherImagesError) if external else nullcontext():
+                matched[place] = on_images_of(folder, run)
+    return matched
 
 
 def _run_folders(path: Path, external: bool) -> list[Path]:
     """The folder itself or, if it is a study's, its seeds' runs on the test split, and its ensembles."""
-    manifests = [] if RunFolder(path).manifest_path.exists() else list(path.glob("seed-*/*/manifest.json"))
-    if not manifests:
+    of_seeds = [] if RunFolder(path).manifest_path.exists() else _runs_in(path, "seed-*/*")
+    if not of_seeds:
         return [path]
-    folders = sorted((each.parent for each in manifests), key=lambda each: (len(str(each)), each))
-    elsewhere = [each for each in folders if each.name.startswith(EXTERNAL)]
-    folders = [each for each in folders if each not in elsewhere] or elsewhere
-    if len(names := sorted({each.name for each in folders})) > 1 and "test" not in names:
+    on_external_data = [folder for folder in of_seeds if folder.name.startswith(EXTERNAL)]
+    on_own_data = [folder for folder in of_seeds if folder not in on_external_data] or on_external_data
+    names = sorted({folder.name for folder in on_own_data})
+    if len(names) > 1 and "test" not in names:
         raise InputError(f"The study {path} has the runs {listing(names)}. Choose: {path}/seed-*/{names[0]}")
-    chosen = [each for each in folders if len(names) == 1 or each.name == "test"]
-    chosen += [each.parent for each in path.glob(f"{ENSEMBLES}/{chosen[0].name}/manifest.json")]
-    if external and chosen[0].name == "test":
-        chosen += [
-            *elsewhere,
-            *(each.parent for each in sorted(path.glob(f"{ENSEMBLES}/{EXTERNAL}*/manifest.json"))),
-        ]
-    note(f"{path} is a study: reading {listing(each.relative_to(path) for each in chosen)}.")
+    name = "test" if "test" in names else names[0]
+    chosen = [folder for folder in on_own_data if folder.name == name] + _runs_in(path, f"{ENSEMBLES}/{name}")
+    if external and name == "test":
+        chosen += on_external_data + sorted(_runs_in(path, f"{ENSEMBLES}/{EXTERNAL}*"))
+    note(f"{path} is a study: reading {listing(folder.relative_to(path) for folder in chosen)}.")
     return chosen
+
+
+def _runs_in(study: Path, pattern: str) -> list[Path]:
+    """The run folders that match a pattern, with seed-9 before seed-10."""
+    folders = (manifest.parent for manifest in study.glob(f"{pattern}/manifest.json"))
+    return sorted(folders, key=lambda folder: (len(str(folder)), folder))

@@ -3,26 +3,32 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from robustbench_med.analysis.presentation import Choices
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, unknown, within
+from robustbench_med.core.errors import InputError, listing, unknown, warnings_shown_by, within
+from robustbench_med.core.keywords import given
 from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import is_toml, read_toml, validated
-from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.images.fit import UsersFit
 from robustbench_med.data.layouts.registry import is_name
 from robustbench_med.data.spec import PATH_KEYS, DataSpec, fit_pixels
+from robustbench_med.evaluation.options import plan_of
 from robustbench_med.metrics import is_metric_key, metric_names
+from robustbench_med.options.conditions import ConditionOptions
+from robustbench_med.options.data import DataOptions, FileOptions, SplitOptions
+from robustbench_med.options.declaration import Options, Without
+from robustbench_med.options.report import ReportOptions
+from robustbench_med.options.sweep import ImageChoice
 from robustbench_med.studies.entries import Entry, GivenModels, Table, read_methods
 from robustbench_med.training.recipe import Recipe
-from robustbench_med.views.options import Views
+from robustbench_med.views import Views
 
+_NOT_OF_VIEWS = ("fit_on", "metadata", *FileOptions.model_fields)
 _Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -40,89 +46,107 @@ class _File(Table):
     methods: dict[str, dict[str, Any]] = Field(min_length=1)
 
 
-class _Views(Table):
-    positive: str | int | list[str | int] | None = None
-    threshold: float | None = None
-    at_sensitivity: float | None = None
-    at_specificity: float | None = None
-    prevalence: float | None = None
-    by: str | list[str] | None = None
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line says in place of a study's file."""
 
-
-class _Report(Table):
-    title: str | None = None
-    data_name: str | None = None
-    width: float | str | None = None
-    metrics: list[str] = Field(default=[])
-    rename: dict[str, str] = Field(default={})
-
-
-class Evaluate(Table):
-    suites: list[str] = Field(default=[])
-    corruptions: list[str] = Field(default=[])
-    severities: list[int] | None = None
-    sigmas: list[float] = Field(default=[])
-    backend: str = "torch"
-    seed: int = 0
-    split: Literal["test", "val"] = "test"
-    limit: int | None = Field(default=None, ge=1)
+    location: str | None = None
+    data: DataOptions = field(default_factory=DataOptions)
+    splitting: SplitOptions = field(default_factory=SplitOptions)
+    images: ImageChoice = field(default_factory=ImageChoice)
+    recipe_keys: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Study:
+    """A study's file, checked."""
+
     seeds: Sequence[int]
     encoder_seed: int | None  # the seed whose encoders all seeds take; None if each trains its own
     entries: Sequence[Entry]
     ensembles: Mapping[str, Sequence[str]]  # each is the mean of every seed of these methods
     data: DataSpec
-    evaluate: Evaluate
-    plan: Plan
-    against: str | None
-    report: Choices
+    images: ImageChoice
+    conditions: ConditionOptions
     views: Views
+    report: ReportOptions
     external: Mapping[str, DataSpec]  # further test sets, each taken whole
 
 
-def load_study(
-    path: Path, *, data: Mapping[str, Any], settings: Mapping[str, Any], evaluate: Mapping[str, Any]
-) -> Study:
-    """Read a study, whose paths start at its folder. The other arguments override the file's tables."""
+def load_study(path: Path, overrides: Overrides) -> Study:
+    """Read a study's file. The paths in it start at its folder."""
     keys, folder = read_toml(path), path.parent
     with within(str(path)):
         file = validated(_File, keys, "study")
-        if repeated := [seed for seed, count in Counter(file.seeds).items() if count > 1]:
+        repeated = [seed for seed, count in Counter(file.seeds).items() if count > 1]
+        if repeated:
             raise InputError(f"The seed {listing(repeated)} is listed twice.")
-        entries, ensembles = read_methods(file.methods, folder, file.set, settings)
+        entries, ensembles = read_methods(file.methods, folder, file.set, overrides.recipe_keys)
         _check_encoder_seed(file, entries)
-        names = [*(entry.name for entry in entries), *ensembles]
-        if file.against is not None and file.against not in names:
-            raise unknown("method", file.against, names)
-        wanted = validated(Evaluate, {**file.evaluate, **evaluate}, "[evaluate] table")
-        suites = [str(folder / name) if is_toml(name) else name for name in wanted.suites]
-        plan = Plan(wanted.corruptions, wanted.severities, wanted.sigmas, suites, wanted.backend)
-        spec = _with_shared_fit(_data(file.data, folder, data), entries)
-        report = validated(_Report, file.report, "[report] table")
-        for name in report.rename.keys() - set(names):
-            raise unknown("method", name, names)
-        for key in report.metrics:
-            if not is_metric_key(key):
-                raise unknown("metric", key, metric_names())
-        views = Views.of(validated(_Views, file.views, "[views] table").model_dump())
-        external = {name: _external(name, table, folder) for name, table in file.external.items()}
-        choices = Choices.of(report.model_dump() | {"metric": report.metrics})
+        conditions, images = _evaluation(file.evaluate, folder, overrides.images)
+        data_keys = given(location=overrides.location) | overrides.data.given() | overrides.splitting.given()
+        # Each method has its own `calibrate`, the study makes the validation runs, and [data] has the table.
+        of_views = _keywords(file.views, "views", [Views], Without("calibrate", *_NOT_OF_VIEWS))
         return Study(
-            file.seeds,
-            file.encoder_seed,
-            entries,
-            ensembles,
-            spec,
-            wanted,
-            plan,
-            file.against,
-            choices,
-            views,
-            external,
+            seeds=file.seeds,
+            encoder_seed=file.encoder_seed,
+            entries=entries,
+            ensembles=ensembles,
+            data=_with_shared_fit(_data(file.data, folder, data_keys), entries),
+            images=images,
+            conditions=conditions,
+            views=Views.of(of_views),
+            report=_report(file, [*(entry.name for entry in entries), *ensembles]),
+            external={name: _external(name, table, folder) for name, table in file.external.items()},
         )
+
+
+def _keywords(
+    table: Mapping[str, Any], title: str, groups: Sequence[type[Options]], offered: Without
+) -> dict[str, Any]:
+    """A table's values by the names of the options that its keys stand for. Any other key is an error."""
+    names = {
+        option.study_key: option.name
+        for group in groups
+        for option in group.declared()
+        if offered.keeps(option)
+    }
+    for key in table:
+        if key not in names:
+            raise unknown(f"[{title}] table key", key, names)
+    return {names[key]: value for key, value in table.items()}
+
+
+def _evaluation(
+    table: Mapping[str, Any], folder: Path, chosen: ImageChoice
+) -> tuple[ConditionOptions, ImageChoice]:
+    """Read the [evaluate] table. What the command line has `chosen` goes first."""
+    keywords = (
+        _keywords(table, "evaluate", [ConditionOptions, ImageChoice], Without("plugin")) | chosen.given()
+    )
+    conditions, images = ConditionOptions.among(keywords), ImageChoice.among(keywords)
+    if images.split not in (None, "test", "val"):
+        raise InputError(f"A study's split is test or val, not '{images.split}'.")
+    suites = tuple(str(folder / suite) if is_toml(suite) else suite for suite in conditions.suite)
+    conditions = conditions.replace(suite=suites)
+    with warnings_shown_by(lambda message: None):  # the evaluation gives them, when it makes its own plan
+        plan_of(conditions)
+    return conditions, images
+
+
+def _report(file: _File, methods: Sequence[str]) -> ReportOptions:
+    """Read the [report] table, and refuse names that would fail only after all the training."""
+    keywords = _keywords(file.report, "report", [ReportOptions], Without("against", "method"))
+    if not isinstance(keywords.get("rename", {}), dict):
+        raise InputError('Under [report], write: rename = { old = "new" }')
+    report = ReportOptions.of(keywords | {"against": file.against})
+    for name in [file.against, *dict(report.rename)]:
+        if name is not None and name not in methods:
+            raise unknown("method", name, methods)
+    for key in report.metric:
+        if not is_metric_key(key):
+            raise unknown("metric", key, metric_names())
+    return report
 
 
 def _check_encoder_seed(file: _File, entries: Sequence[Entry]) -> None:
@@ -132,7 +156,7 @@ def _check_encoder_seed(file: _File, entries: Sequence[Entry]) -> None:
         raise InputError(
             f"encoder_seed is {file.encoder_seed}. Choose one of the seeds: {listing(file.seeds)}."
         )
-    if not any(isinstance(each.origin, Recipe) and each.origin.keeps_its_encoder() for each in entries):
+    if not any(isinstance(entry.origin, Recipe) and entry.origin.keeps_its_encoder() for entry in entries):
         raise InputError("No method is a diffusion head on a frozen encoder. Leave encoder_seed out.")
 
 
@@ -157,15 +181,14 @@ def _external(name: str, table: Mapping[str, Any], folder: Path) -> DataSpec:
 
 def _with_shared_fit(spec: DataSpec, entries: Sequence[Entry]) -> DataSpec:
     """Unless the file chooses, take the first half of the methods' transforms for the fit of them all."""
-    given = [
-        each.origin for each in entries if isinstance(each.origin, GivenModels) and each.origin.transform
-    ]
-    if not given or "fit" in spec.model_fields_set:
+    origins = (entry.origin for entry in entries)
+    piped = [origin for origin in origins if isinstance(origin, GivenModels) and origin.transform]
+    if not piped or "fit" in spec.model_fields_set:
         return spec
-    if len({fit_pixels(UsersFit.of(each.options.transform, "transform").key) for each in given}) > 1:
+    if len({fit_pixels(UsersFit.of(models.options.transform, "transform").key) for models in piped}) > 1:
         raise InputError(
             "The methods' transforms resize and crop differently, but a study corrupts one set of images. "
             "Make a study of each, and compare those on clean images."
         )
-    note(f"Every method gets the images of {given[0].transform} before their conversion to float.")
-    return spec.model_copy(update={"fit": given[0].transform})
+    note(f"Every method gets the images of {piped[0].transform} before their conversion to float.")
+    return spec.model_copy(update={"fit": piped[0].transform})

@@ -13,10 +13,10 @@ from robustbench_med.core.errors import InputError, listing, unknown, warn, with
 from robustbench_med.core.keywords import many
 from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import is_toml, validated
-from robustbench_med.evaluation.model_sources import foreign_options
+from robustbench_med.evaluation.model_sources import with_pipeline
 from robustbench_med.formats.calibration import CalibrationMethod
-from robustbench_med.formats.inference import INFERENCE_KEYS, InferenceSettings, check_all_apply
-from robustbench_med.models.foreign.spec import ForeignOptions
+from robustbench_med.options.inference import InferenceSettings, Sampling
+from robustbench_med.options.models import ForeignOptions
 from robustbench_med.training.methods.registry import METHODS
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.recipe_file import load_recipe
@@ -111,7 +111,7 @@ def _split(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """A table's own keys, and its inference settings."""
     for key in table:
-        if key not in (known := [*kind.model_fields, *further, *INFERENCE_KEYS]):
+        if key not in (known := [*kind.model_fields, *further, *Sampling.model_fields]):
             others = (
                 "Recipe keys go under `set`." if kind is _Trained else "With `models`, nothing is trained."
             )
@@ -119,7 +119,8 @@ def _split(
                 "key", key, [*known, "models", "ensemble"], f"Choose from: {listing(known, 30)}. {others}"
             )
     own, inference = (
-        {key: table[key] for key in table if key in keys} for keys in (kind.model_fields, INFERENCE_KEYS)
+        {key: table[key] for key in table if key in keys}
+        for keys in (kind.model_fields, Sampling.model_fields)
     )
     if "adapt" in inference and "calibrate" in own:  # then it is fitted where the model is adapted
         if own.pop("calibrate") != "temperature":
@@ -135,8 +136,8 @@ def _given(name: str, table: Mapping[str, Any], folder: Path) -> Entry:
         raise InputError(f'Each seed needs its own model. Write it as in: models = "ours-{_SEED}.pth"')
     said = {key: from_folder(table[key], folder) for key in table if key in ForeignOptions.model_fields}
     pattern = own.models if own.models.startswith("hf-hub:") else str(folder / Path(own.models).expanduser())
-    check_all_apply(inference, {InferenceSettings}, "a study does not take `models` for one")
-    given = GivenModels(pattern, foreign_options(said), said.get("transform"))
+    Sampling.of(inference).check_used([InferenceSettings], "a study does not take `models` for one")
+    given = GivenModels(pattern, with_pipeline(ForeignOptions.of(said)), said.get("transform"))
     return Entry(name, given, own.calibrate, InferenceSettings.among(inference))
 
 
@@ -161,7 +162,7 @@ def _trained(
         of_file = {key: from_folder(each, folder) for key, each in {**common, **own.set, **varied}.items()}
         overrides = of_file | {key: each for key, each in settings.items() if key not in varied}
         recipe = load_recipe(source, overrides, {*common, *settings} - {*own.set, *varied, "method"})
-        check_all_apply(inference, {recipe.inference_type}, f"{recipe.method} is not one")
+        Sampling.of(inference).check_used([recipe.inference_type], f"{recipe.method} is not one")
         chosen = recipe.inference_type.among(inference)
         _check_trainable(recipe, own.calibrate, chosen)
         words = [f"{key}={_spelled(value)}" for key, value in varied.items()]

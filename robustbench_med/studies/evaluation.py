@@ -74,9 +74,8 @@ class Evaluate:
             ]
             if matches := [stored == key for stored, key in found if stored]:
                 at_hand = steps[step.out] == DONE
-                stored_as = record.fingerprint or record.weights  # release 0.1.0 had only the latter
                 model = step.needs if isinstance(step, FitCalibration) else step
-                same = steps[model.out] != DONE or stored_as == step.fingerprint(entry, self.options)
+                same = steps[model.out] != DONE or record.fingerprint == step.fingerprint(entry, self.options)
                 if not (same and all(matches) and _is_of(record, entry, step)) or (
                     at_hand and self._has_changed(entry, step)
                 ):

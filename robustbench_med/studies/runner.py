@@ -1,7 +1,6 @@
 """Runs a study's seeds, on one rank or many, and reports on those that are finished."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -120,17 +119,16 @@ def report(study: Study, plans: Sequence[SeedPlan], options: EvaluationOptions, 
         for seeds in zip(*(plan.evaluations for plan in finished), strict=True):
             place = seeds[0].out.relative_to(out / f"seed-{seeds[0].seed}")
             if is_main := str(place) == name:
-                kept = attributes_to_keep(seeds[0].data, [each.column for each in study.views.by])
+                kept = attributes_to_keep(seeds[0].data, study.views.columns)
                 for each in seeds:
                     attributes.store(each.out, kept, Sweep([], each.data, each.options).ids)
             own = [RunFolder(each.out).load().only(each.slots()) for each in seeds]
             own += _store_ensembles(study, own, out / ENSEMBLES / place, is_main)
             runs += own if len(place.parts) == 1 else []  # a view finds validation runs by itself
         made = {model.name for run in runs for model in run.manifest.models}
-        choices = replace(
-            study.report, rename={old: new for old, new in study.report.rename.items() if old in made}
-        )
-        analysis = analyse_runs(runs, study.views, study.against, choices, names_are_methods=True)
+        renamed = tuple((old, new) for old, new in study.report.rename if old in made)
+        report_options = study.report.replace(rename=renamed)
+        analysis = analyse_runs(runs, study.views, report_options, names_are_methods=True)
         say_caveats([analysis.results])
         write_report(analysis, out / ("report" if name == "test" else f"report-{name}"))
 

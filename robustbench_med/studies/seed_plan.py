@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.errors import listing, warn
 from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.classes import ModelClasses
@@ -34,6 +34,7 @@ from robustbench_med.studies.steps import (
     Train,
     statuses_of,
 )
+from robustbench_med.tasks import Feature
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.trainer import Training
 
@@ -96,7 +97,7 @@ def plan_seed(
     steps: list[Step] = [*reversed(loads.values()), *trains.values(), *calibrations]
     scored = _held_out(study, data, options.split, data)
     evaluations = [main := Evaluate(models, seed, scored, options, folder / run_name(options))]
-    if study.views.fitted:
+    if study.views.option_needing_validation:
         clean = replace(options, plan=Plan(), split="val", limit=None)
         evaluations.append(
             replace(
@@ -146,9 +147,9 @@ def open_study_data(study: Study, options: EvaluationOptions) -> tuple[Dataset, 
     """The study's data and, for a run on the whole test split, its external sets. The views are checked."""
     data = open_dataset(study.data)
     sweep = Sweep([], data, options)
-    check_views(sweep, study.views, attributes_to_keep(data, [each.column for each in study.views.by]))
-    if study.ensembles and data.task.dense:
-        raise InputError("A segmentation's run keeps no pixel's probability. Remove the study's ensemble.")
+    check_views(sweep, study.views, attributes_to_keep(data, study.views.columns))
+    if study.ensembles:
+        data.task.require(Feature.ENSEMBLE)
     if not study.external:
         return data, {}
     if run_name(options) != "test":

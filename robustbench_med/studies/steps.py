@@ -166,7 +166,7 @@ class Load:
         model = read_model(self.models.of(self.seed), self.models.options, options.device)
         check_options_apply(self.models.options, [model])
         source = replace(
-            ModelSource.of(entry.name, model, entry.inference.changes()),
+            ModelSource.of(entry.name, model, entry.inference),
             train_seed=self.seed,
             files=files_of(self.models.of(self.seed)),
         )

@@ -13,12 +13,13 @@ from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.corruptor import Corruptor, checked_severity, create_corruptor
 from robustbench_med.corruptions.registry import SEVERITIES, find
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.data.spec import MAX_SIZE, MIN_SIZE
+from robustbench_med.data.spec import MIN_SIZE
 from robustbench_med.formats.calibration import CalibrationMethod
 from robustbench_med.formats.header import UsersCode
-from robustbench_med.formats.inference import InferenceSettings
 from robustbench_med.metrics import all_metrics
 from robustbench_med.models.networks.backbones import backbone_config
+from robustbench_med.options.inference import InferenceSettings
+from robustbench_med.options.models import MAX_SIZE
 from robustbench_med.tasks import Feature, Task
 
 # Two of the four that ImageNet-C sets aside for validation, so that its 15 test corruptions stay unseen.

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from robustbench_med.compute.allocator import freed_memory_kept
-from robustbench_med.compute.devices import check_precision, device_name, full_float32
+from robustbench_med.compute.devices import device_name, full_float32
 from robustbench_med.compute.ranks import ALONE, Ranks
 from robustbench_med.core.code_digests import IN_MEMORY, is_checkable
 from robustbench_med.core.console import note
@@ -18,8 +17,7 @@ from robustbench_med.core.storage import digest, exclusive_file
 from robustbench_med.core.version import versions
 from robustbench_med.corruptions.corruptor import check_size
 from robustbench_med.corruptions.suites import Plan
-from robustbench_med.data.dataset import Dataset, open_dataset
-from robustbench_med.data.spec import DataSpec, data_options
+from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.splits import check_validation_size
 from robustbench_med.evaluation.calibrate import calibrated_checkpoint
 from robustbench_med.evaluation.model_sources import ModelSource
@@ -27,6 +25,7 @@ from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.prepare import prepare
 from robustbench_med.formats.header import Header, UsersCode
 from robustbench_med.models.checkpoint import Checkpoint, header_of
+from robustbench_med.options.inference import InferenceSettings
 from robustbench_med.training.batch_loader import BatchLoader
 from robustbench_med.training.loop import Loop
 from robustbench_med.training.methods.registry import METHODS
@@ -34,21 +33,6 @@ from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.stage import Method
 from robustbench_med.training.state import State
 from robustbench_med.views.calibration_fit import check_fittable
-
-
-def train_command(
-    recipe: Recipe, location: str, out: Path, keywords: Mapping[str, Any], ranks: Ranks = ALONE
-) -> None:
-    """Train what a command or an API call asks for. `keywords` are its options by their flags' names."""
-    rest = dict(keywords)
-    seed, precision, overwrite = rest.pop("seed"), rest.pop("precision"), rest.pop("overwrite")
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. A checkpoint is one file: try --out {out / 'model'}.")
-    if not (isinstance(seed, int) and 0 <= seed < 2**32):
-        raise InputError(f"The seed must be an integer from 0 to 2³² − 1, not {seed!r}.")
-    check_precision(precision, device := ranks.device(str(rest.pop("device"))))
-    data = open_dataset(DataSpec(location=location, **data_options(rest)))
-    Training(recipe, data, seed, out).run(device, precision, overwrite=overwrite, ranks=ranks)
 
 
 @dataclass(frozen=True)
@@ -223,5 +207,5 @@ def _calibrated(checkpoint: Checkpoint, loader: BatchLoader) -> Checkpoint:
         batch_size=recipe.batch_size,
         precision=loader.precision,
     )
-    sweep = prepare([ModelSource.of(recipe.method, checkpoint, {})], loader.data, options)
+    sweep = prepare([ModelSource.of(recipe.method, checkpoint, InferenceSettings())], loader.data, options)
     return calibrated_checkpoint(sweep, recipe.robust_calibration)

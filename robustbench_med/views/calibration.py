@@ -1,85 +1,77 @@
 """The view that recalibrates each model, by a fit to its validation predictions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
-from robustbench_med.core.caveats import caveat
-from robustbench_med.formats.run import Cell, ModelRecord, Slot
+from robustbench_med.formats.calibration import Calibration, CalibrationMethod
+from robustbench_med.formats.run import Cell, ModelKey, Protocol, Slot
+from robustbench_med.options.declaration import option
 from robustbench_med.runs.run import Run
+from robustbench_med.tasks import Feature, task_named
 from robustbench_med.views.calibration_fit import fit_calibration
-from robustbench_med.views.validation import shared_images
+from robustbench_med.views.validation import is_flattered
+from robustbench_med.views.view import Fit, View, view
+
+
+@view(step=20)
+class Recalibration(View):
+    """Recalibrates each model. The result is another model: `net` becomes `net+temperature`."""
+
+    heading: ClassVar[str] = "Recalibration"
+    is_storable: ClassVar[bool] = True
+
+    calibrate: CalibrationMethod | None = option(
+        "Recalibrate each model's probabilities, by a fit to its clean validation predictions."
+    )
+
+    @property
+    def option_needing_validation(self) -> str:
+        return "--calibrate"
+
+    def check(self, protocol: Protocol) -> None:
+        task_named(protocol.task).require(Feature.PROBABILITY_VIEWS)
+
+    def fit(self, run: Run) -> Fit:
+        assert self.calibrate is not None
+        classes = run.manifest.protocol.classes
+        calibrations, flattered = {}, False
+        for validation in run.validation():
+            calibrations[validation.slot.model_key] = fit_calibration(self.calibrate, [validation], classes)
+            flattered |= is_flattered(f"{validation.slot.model} is calibrated", validation, run)
+        return _Calibrations(self.calibrate, calibrations, flattered)
 
 
 @dataclass(frozen=True)
-class Recalibration:
-    """A recalibrated model is another model: `net` becomes `net+temperature`."""
-
+class _Calibrations(Fit):
     method: str
+    by_model: Mapping[ModelKey, Calibration]
+    flattered: bool  # some model was fitted on images that it is also scored on
 
-    def __call__(self, runs: Sequence[Run]) -> list[Run]:
-        return [self._recalibrated(run) for run in runs]
+    def apply(self, cell: Cell) -> Cell:
+        probabilities = self.by_model[cell.slot.model_key](cell.probabilities)
+        return replace(cell, slot=self._renamed(cell.slot), probabilities=probabilities)
 
-    def _recalibrated(self, run: Run) -> Run:
-        manifest = run.manifest
-        sources = run.validation
-        fitted = {
-            model: fit_calibration(self.method, [cell], manifest.protocol.classes)
-            for model, cell in sources.items()
-        }
-
-        first = next(run.cells(), None)
-        flattered = [
-            key for key, cell in sources.items() if first and _warn_if_fitted_on(key[0], cell, first)
+    def describe(self, run: Run) -> Run:
+        models = [
+            model.recalibrated(self.by_model[model.key]).model_copy(update={"name": self._name(model.name)})
+            for model in run.manifest.models
         ]
-        images = (
+        fitted_on = (
             "images that it is also scored on, which flatters it"
-            if flattered
+            if self.flattered
             else "clean validation predictions"
         )
-        notes = [*run.notes, f"+{self.method} is a calibration fitted on {images}."]
-
-        def cells() -> Iterator[Cell]:
-            for cell in run.cells():
-                record = run.model_of(cell.slot)
-                probabilities = fitted[record.name, record.seed](cell.probabilities)
-                yield replace(cell, slot=self._slot(cell.slot), probabilities=probabilities)
-
-        def record(model: ModelRecord) -> ModelRecord:
-            recalibrated = model.recalibrated(fitted[model.name, model.seed])
-            return recalibrated.model_copy(update={"name": self._name(model.name)})
-
-        renamed = {
-            "models": tuple(map(record, manifest.models)),
-            "planned": tuple(map(self._slot, manifest.planned)),
-        }
-        classes = manifest.protocol.classes
-        validation = {key: cell.in_class_order(classes) for key, cell in sources.items()}
         return replace(
-            run,
-            manifest=manifest.model_copy(update=renamed),
-            cells=cells,
+            run.with_manifest(models=tuple(models), planned=tuple(map(self._renamed, run.manifest.planned))),
             costs=(),
-            validation={
-                (self._name(name), seed): replace(cell, probabilities=fitted[name, seed](cell.probabilities))
-                for (name, seed), cell in validation.items()
-            },
-            unfinished=[self._slot(slot) for slot in run.unfinished],
+            unfinished=list(map(self._renamed, run.unfinished)),
             views=[*run.views, self.method],
-            notes=notes,
+            notes=[*run.notes, f"+{self.method} is a calibration fitted on {fitted_on}."],
         )
 
-    def _name(self, name: str) -> str:
-        return f"{name}+{self.method}"
+    def _name(self, model: str) -> str:
+        return f"{model}+{self.method}"
 
-    def _slot(self, slot: Slot) -> Slot:
+    def _renamed(self, slot: Slot) -> Slot:
         return slot.model_copy(update={"model": self._name(slot.model)})
-
-
-def _warn_if_fitted_on(name: str, validation: Cell, scored: Cell) -> bool:
-    if shared := shared_images(validation, scored):
-        caveat(
-            f"{name} is calibrated on {shared:,} of the {len(scored.ids):,} images that it is scored on. "
-            "That flatters its results.",
-            "Give --fit-on a run of the validation split.",
-        )
-    return bool(shared)

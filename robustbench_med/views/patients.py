@@ -1,4 +1,4 @@
-"""The view that gives a run the lesions or patients of a table, so that its intervals are over those."""
+"""Gives a run the lesions or patients of a table, so that its intervals are over those."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,10 +12,12 @@ from robustbench_med.core.groups import (
     GroupColumns,
     has_patients,
     is_record_number,
+    lesions_and_patients,
     merge_groups,
     say_if_patients_are_unknown,
     with_lesions_of_patients,
 )
+from robustbench_med.formats.run import Cell, known_units
 from robustbench_med.runs import attributes
 from robustbench_med.runs.run import Run
 
@@ -26,6 +28,7 @@ def with_patients_of(table: Path, run: Run) -> Run:
     if first is None:
         return run
     columns = group_columns_of(table, first.ids)
+    run = _with_units(run, first.ids, columns)
     groups = merge_groups(first.ids, [first.groups, *with_lesions_of_patients(columns).values()])
     if len(set(groups)) == len(set(first.groups)):
         return run
@@ -39,6 +42,18 @@ def with_patients_of(table: Path, run: Run) -> Run:
         f"Patients are known only from {table.name}, so a leak of them between the splits is unknown."
     )
     return _with_caveats_replaced(run, settled, unknown_leak)
+
+
+def _with_units(run: Run, ids: Sequence[str], columns: GroupColumns) -> Run:
+    """The run with the table's lesions and patients. One kind that the table lacks stays as it is."""
+    units = known_units(*lesions_and_patients(columns, len(ids)))
+    name_of = {kind: dict(zip(ids, names, strict=True)) for kind, names in units.items()}
+
+    def with_units(cell: Cell) -> Cell:
+        of_table = {kind: [names[image] for image in cell.ids] for kind, names in name_of.items()}
+        return replace(cell, units={**cell.units, **of_table})
+
+    return run.changed(with_units) if units else run
 
 
 def group_columns_of(table: Path, ids: Sequence[str]) -> GroupColumns:
@@ -57,4 +72,4 @@ def _with_caveats_replaced(run: Run, old: Sequence[str], new: str) -> Run:
     for model in run.manifest.models:
         caveats = tuple(new if caveat in old else caveat for caveat in model.caveats)
         models.append(model.model_copy(update={"caveats": caveats}))
-    return replace(run, manifest=run.manifest.model_copy(update={"models": tuple(models)}))
+    return run.with_manifest(models=tuple(models))

@@ -6,22 +6,21 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from pathlib import Path
+from typing import ClassVar, Self
 
-import pandas as pd
+from pydantic import model_validator
 
 from robustbench_med.core import tables
 from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.runs import attributes
+from robustbench_med.options.declaration import option
+from robustbench_med.runs.attributes import Attributes
 from robustbench_med.runs.run import Run
+from robustbench_med.views.view import Fit, View, view
 
 UNKNOWN = "unknown"
 _MOST = 50  # subgroups of one column
-_ADVICE = (
-    "Give the table that has it: --metadata TABLE. `evaluate --by` and `score --keep` store it in the run."
-)
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,11 @@ class Division:
     def parse(cls, text: str) -> "Division":
         column, colon, rest = text.partition(":")
         edges = tuple(map(_number, rest.split(","))) if colon else ()
-        if not column.strip() or any(map(math.isnan, edges)) or any(a >= b for a, b in pairwise(edges)):
+        if (
+            not column.strip()
+            or any(map(math.isnan, edges))
+            or any(low >= high for low, high in pairwise(edges))
+        ):
             raise InputError(
                 f"'{text}' is no column with rising edges. Write it as in: --by sex --by age:40,60"
             )
@@ -43,16 +46,9 @@ class Division:
 
     def subgroups(self, values: Mapping[str, str]) -> dict[str, frozenset[str]]:
         """The ids of each subgroup that has any, by a name such as `sex=female`. Unknown comes last."""
-        texts = pd.Series(list(values.values()), dtype="string").map(tables.plain_integer)
-        is_signed = any(
-            _number(each) < 0 and _number(each) != -1 for each in set(texts)
-        )  # then -1 is a number
-        known = ["" if tables.is_missing(text, signed=is_signed) else text for text in texts]
-        if merged := sorted(
-            {text for text, value in zip(texts, known, strict=True) if text and not value} - {UNKNOWN}
-        ):
-            note(f"In {self.column}, {listing(merged)} counts as {UNKNOWN}.")
-        names = self._bands(set(known) - {""}) if self.edges else self._spellings(set(known) - {""})
+        known = self._without_placeholders(list(values.values()))
+        distinct = set(known) - {""}
+        names = self._bands(distinct) if self.edges else self._spellings(distinct)
         ids = defaultdict(set)
         for image, value in zip(values, known, strict=True):
             ids[names.get(value, UNKNOWN)].add(image)
@@ -62,26 +58,34 @@ class Division:
             if name in ids
         }
 
+    def _without_placeholders(self, values: Sequence[str]) -> list[str]:
+        """The values, with "" in place of any code for a missing one, such as `n/a` or -1."""
+        texts = list(map(tables.plain_integer, values))
+        has_other_negatives = any(_number(text) < 0 and _number(text) != -1 for text in set(texts))
+        known = ["" if tables.is_missing(text, signed=has_other_negatives) else text for text in texts]
+        replaced = {text for text, value in zip(texts, known, strict=True) if text and not value} - {UNKNOWN}
+        if replaced:
+            note(f"In {self.column}, {listing(sorted(replaced))} counts as {UNKNOWN}.")
+        return known
+
     def _spellings(self, values: set[str]) -> dict[str, str]:
         """Each value's subgroup. Another spelling makes no other, and the plainest names it."""
-        first = {
+        plainest = {
             tables.gist(value): value
-            for value in sorted(values, key=lambda each: (-len(each), each.isascii(), each))
+            for value in sorted(values, key=lambda text: (-len(text), text.isascii(), text))
         }
-        if len(first) > _MOST:
+        if len(plainest) > _MOST:
             raise InputError(
-                f"{self.column} has {len(first):,} values; the limit is {_MOST}. If they are numbers, "
-                f"give the "
-                f"edges of bands: --by {self.column}:40,60"
+                f"{self.column} has {len(plainest):,} values; the limit is {_MOST}. If they are numbers, "
+                f"give the edges of bands: --by {self.column}:40,60"
             )
-        return {value: first[tables.gist(value)] for value in sorted_classes(values)}
+        return {value: plainest[tables.gist(value)] for value in sorted_classes(values)}
 
     def _bands(self, values: set[str]) -> dict[str, str]:
-        if words := sorted(each for each in values if math.isnan(_number(each))):
+        if words := sorted(value for value in values if math.isnan(_number(value))):
             raise InputError(
                 f"{self.column} has values that are no numbers: {listing(words, 4)}. Correct or empty those "
-                f"cells, "
-                f"or leave out the edges: --by {self.column}"
+                f"cells, or leave out the edges: --by {self.column}"
             )
         if numbers := sorted(map(_number, values)):
             note(
@@ -102,35 +106,47 @@ def _number(text: str) -> float:
         return math.nan
 
 
-@dataclass(frozen=True)
-class Subgroups:
-    """Runs of the same images share their attributes, so an old baseline needs none of its own."""
+@view(step=40)
+class Subgroups(View):
+    """Divides the images by their attributes, so that each subgroup is scored apart too."""
 
-    divisions: Sequence[Division]
-    metadata: Path | None = None
+    heading: ClassVar[str] = "Subgroups"
 
-    def __call__(self, runs: Sequence[Run]) -> list[Run]:
-        return [self._divided(run, runs) for run in runs]
+    by: tuple[str, ...] = option(
+        "Also score each subgroup of this column, as in --by sex. For numbers, give the edges of bands, as "
+        "in --by age:40,60.",
+        (),
+        metavar="COLUMN[:EDGE,...]",
+    )
 
-    def _divided(self, run: Run, runs: Sequence[Run]) -> Run:
-        if (first := next(run.cells(), None)) is None:
-            return run
-        alike = [each for each in runs if each.manifest.protocol.images == run.manifest.protocol.images]
-        known = {name: own for each in (*reversed(alike), run) for name, own in each.attributes.items()}
-        if self.metadata:
-            joined = attributes.from_metadata(self.metadata, first.ids)
-            if replaced := [
-                each.column for each in self.divisions if each.column in joined.keys() & known.keys()
-            ]:
-                note(f"{listing(replaced)} is taken from {self.metadata}, not from {run.path}.")
+    @model_validator(mode="after")
+    def _columns_differ(self) -> Self:
+        if len(set(self.columns)) < len(self.columns):
+            raise InputError("Name each column just once with --by.")
+        return self
 
-            known |= joined
-        columns = attributes.chosen(
-            known, (each.column for each in self.divisions), self.metadata or run.path, _ADVICE
-        )
+    @property
+    def columns(self) -> list[str]:
+        return [Division.parse(text).column for text in self.by]
+
+    def check_columns(self, attributes: Attributes, ids: Sequence[str]) -> None:
+        self._subgroups_of(attributes, ids)
+
+    def fit(self, run: Run) -> Fit:
+        first_cell = next(run.cells(), None)
+        return _Members(self._subgroups_of(run.attributes, first_cell.ids) if first_cell else {})
+
+    def _subgroups_of(self, attributes: Attributes, ids: Sequence[str]) -> dict[str, frozenset[str]]:
         subgroups: dict[str, frozenset[str]] = {}
-        for division in self.divisions:
-            subgroups |= division.subgroups(
-                {each: columns[division.column].get(each, "") for each in first.ids}
-            )
-        return replace(run, subgroups=subgroups)
+        for division in map(Division.parse, self.by):
+            values = attributes[division.column]
+            subgroups |= division.subgroups({image: values.get(image, "") for image in ids})
+        return subgroups
+
+
+@dataclass(frozen=True)
+class _Members(Fit):
+    ids_by_subgroup: Mapping[str, frozenset[str]]
+
+    def describe(self, run: Run) -> Run:
+        return replace(run, subgroups=self.ids_by_subgroup)

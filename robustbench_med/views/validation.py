@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from robustbench_med.core.caveats import NO_PATIENTS, OTHER_DATA, TRAINING_IMAGES, caveat
 from robustbench_med.core.classes import same_classes
+from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.tables import are_row_numbers
@@ -21,36 +23,76 @@ _SAME_LABELS = 0.95  # the share of numbered images that two tables of the same 
 
 def with_validation(runs: Sequence[Run], fit_on: Sequence[Run], option: str) -> list[Run]:
     """The runs, each with its models' validation cells: those of `fit_on`, or else the runs' own."""
-    if are_own := not fit_on:
-        folders = [RunFolder(run.path).validation for run in runs]
-        fit_on = [each.load() for each in dict.fromkeys(folders) if each.manifest_path.is_file()]
-        if not fit_on:
-            raise InputError(
-                f"{option} needs --fit-on RUN: the same models evaluated with --split val. Or give {option} "
-                "to `evaluate`, which then makes and keeps those predictions."
-            )
-        if runs[0].manifest.protocol.fingerprint not in (own.manifest.protocol.fingerprint for own in fit_on):
-            raise InputError(
-                f"{runs[0].path} has no validation predictions, so {option} would be fitted on the external "
-                f"data of {fit_on[0].path}. Give {option} to `evaluate` on the first data too, or name a "
-                "run: --fit-on RUN"
-            )
-        note(f"Fitting on the validation predictions in {listing((run.path for run in fit_on), 3)}.")
+    are_own = not fit_on
+    if are_own:
+        fit_on = _kept_validation_runs(runs, option)
     cells = ValidationCells(fit_on, first_counts=are_own)
     scored = {run.manifest.protocol.images for run in runs}
-    if tests := [
-        each.path
-        for each in fit_on
-        if each.manifest.protocol.split == "test" and each.manifest.protocol.images not in scored
-    ]:
+    tests = [
+        source.path
+        for source in fit_on
+        if source.manifest.protocol.split == "test" and source.manifest.protocol.images not in scored
+    ]
+    if tests:
         caveat(
             "The images that served for validation here are another run's test split.",
             f"{listing(tests)} is of a test split. Did you mean --fit-on {tests[0]}/validation?",
         )
-    return [
-        replace(run, validation={(m.name, m.seed): cells.of(m, run) for m in run.manifest.models})
-        for run in runs
+    return [_with_cells(run, cells) for run in runs]
+
+
+def _kept_validation_runs(runs: Sequence[Run], option: str) -> list[Run]:
+    """The validation predictions that `evaluate` has kept inside these runs' folders."""
+    folders = dict.fromkeys(RunFolder(run.path).validation for run in runs)
+    kept = [folder.load() for folder in folders if folder.manifest_path.is_file()]
+    if not kept:
+        raise InputError(
+            f"{option} needs --fit-on RUN: the same models evaluated with --split val. Or give {option} "
+            "to `evaluate`, which then makes and keeps those predictions."
+        )
+    if runs[0].manifest.protocol.fingerprint not in (run.manifest.protocol.fingerprint for run in kept):
+        raise InputError(
+            f"{runs[0].path} has no validation predictions, so {option} would be fitted on the external "
+            f"data of {kept[0].path}. Give {option} to `evaluate` on the first data too, or name a "
+            "run: --fit-on RUN"
+        )
+    note(f"Fitting on the validation predictions in {listing((run.path for run in kept), 3)}.")
+    return kept
+
+
+def _with_cells(run: Run, found: "ValidationCells") -> Run:
+    """The run with a validation cell for each model, under the model's own name and order of classes."""
+    classes = run.manifest.protocol.classes
+    cells = [
+        replace(found.of(model, run).in_class_order(classes), slot=model.slot(CLEAN))
+        for model in run.manifest.models
     ]
+    return replace(run, validation=lambda: iter(cells))
+
+
+def is_flattered(what_is_fitted: str, validation: Cell, run: Run) -> bool:
+    """Whether a fit's validation images are among those that a run scores. If so, raise a caveat.
+
+    Args:
+        what_is_fitted: begins the caveat, as in "net is calibrated".
+    """
+    scored = next(run.cells(), None)
+    shared = shared_images(validation, scored) if scored else 0
+    if scored and shared:
+        caveat(
+            f"{what_is_fitted} on {shared:,} of the {len(scored.ids):,} images that it is scored on. "
+            "That flatters its results.",
+            "Give --fit-on a run of the validation split.",
+        )
+    return bool(shared)
+
+
+class _Candidate(NamedTuple):
+    """A clean cell that could be some model's validation predictions."""
+
+    run: Run
+    model: ModelRecord
+    cell: Cell
 
 
 class ValidationCells:
@@ -59,7 +101,7 @@ class ValidationCells:
     def __init__(self, runs: Sequence[Run], *, first_counts: bool) -> None:
         self._first_counts = first_counts  # of several runs that have a model's cell
         self._found = [
-            (run, run.model_of(cell.slot), cell)
+            _Candidate(run, run.model_of(cell.slot), cell)
             for run in runs
             for cell in run.cells()
             if cell.slot.condition.is_clean
@@ -95,32 +137,46 @@ class ValidationCells:
         return cell
 
     def _place_of(self, model: ModelRecord, run: Run) -> int:
-        records = [record for _, record, _ in self._found]
-        if places := [i for i, each in enumerate(records) if model.weights and each.weights == model.weights]:
-            unweighed = []
-            places = list({self._found[i][0].path: i for i in places}.values())  # one model under two names
-        else:
-            unweighed = [i for i, each in enumerate(records) if not (model.weights and each.weights)]
-            places = [i for i in unweighed if model.owns(self._found[i][2].slot)]
-        if not places and len(unweighed) == len(records) == len(run.manifest.models) == 1:
-            note(f"Taking '{records[0].name}' in {self.origin} for the same model as '{model.name}'.")
-            return 0
-        name = with_seed(model.name, model.seed)
+        """Where a model's cell stands among the candidates. None, or several that differ, is an error."""
+        name, found = with_seed(*model.key), self._found
+        places = self._places_by_weights(model) or self._places_by_name(model, run)
         if not places:
             raise InputError(
                 f"{self.origin} has no clean predictions of {name}. "
                 "Evaluate that same model with --split val, and add that run with --fit-on. "
                 "Predictions files are matched by their `model` column."
             )
-        if len(places) > 1 and model.weights:  # one model's, in several runs
-            places = list({self._found[place][2].images_digest(): place for place in places}.values())
+        if len(places) > 1 and model.weights:  # runs that hold the same images count once
+            places = list({found[place].cell.images_digest(): place for place in places}.values())
         if len(places) > 1 and self._first_counts and model.weights:
-            note(f"{name} is fitted on {self._found[min(places)][0].path}, the first that has it.")
+            note(f"{name} is fitted on {found[min(places)].run.path}, the first that has it.")
             return min(places)
         if len(places) > 1:
-            paths = listing(self._found[place][0].path for place in places)
+            paths = listing(found[place].run.path for place in places)
             raise InputError(f"{paths} all have predictions of {name}. Give --fit-on just one of them.")
         return places[0]
+
+    def _places_by_weights(self, model: ModelRecord) -> list[int]:
+        """One place in each run that has these weights, under whatever names."""
+        by_run = {
+            candidate.run.path: place
+            for place, candidate in enumerate(self._found)
+            if model.weights and candidate.model.weights == model.weights
+        }
+        return list(by_run.values())
+
+    def _places_by_name(self, model: ModelRecord, run: Run) -> list[int]:
+        """Imported predictions have no weights, so they go by name. Two lone models match anyway."""
+        unweighed = {
+            place: candidate
+            for place, candidate in enumerate(self._found)
+            if not (model.weights and candidate.model.weights)
+        }
+        places = [place for place, candidate in unweighed.items() if model.owns(candidate.cell.slot)]
+        if not places and len(unweighed) == len(self._found) == len(run.manifest.models) == 1:
+            note(f"Taking '{unweighed[0].model.name}' in {self.origin} for the same model as '{model.name}'.")
+            return [0]
+        return places
 
 
 def _say_if_patients_may_be_shared(source: Run, validation: Cell, run: Run) -> None:
@@ -155,13 +211,16 @@ def shared_images(first: Cell, second: Cell) -> int:
         return 0  # files without ids number their rows
     ours, theirs = map(_classes_by_id, (first, second))
     shared = ours.keys() & theirs.keys()
-    if not all(each.isdecimal() for each in shared):
+    if not all(image.isdecimal() for image in shared):
         return len(shared)
     # Plain numbers recur from one table to the next, so the labels must agree too.
-    agreed = sum(ours[each] == theirs[each] for each in shared)
+    agreed = sum(ours[image] == theirs[image] for image in shared)
     return len(shared) if agreed >= _SAME_LABELS * len(shared) else 0
 
 
 def _classes_by_id(cell: Cell) -> dict[str, set[str]]:
     flags = cell.task.classes_in(cell.labels, cell.classes)
-    return {image: set(compress(cell.classes, own)) for image, own in zip(cell.ids, flags, strict=True)}
+    return {
+        image: set(compress(cell.classes, has_class))
+        for image, has_class in zip(cell.ids, flags, strict=True)
+    }

@@ -11,7 +11,8 @@ from PIL import Image
 from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
-from robustbench_med.data.spec import DEFAULT_FIT, DEFAULT_SIZE, FITS, checked_size, data_options
+from robustbench_med.data.spec import DEFAULT_SIZE, checked_size
+from robustbench_med.options.data import DEFAULT_FIT, FITS, DataOptions
 
 if TYPE_CHECKING:
     from robustbench_med.compute.pipelines import Pipeline
@@ -115,5 +116,5 @@ def users_fit(name: str) -> UsersFit | None:
 
 def create_fit(name: str | None, size: int | None) -> Fit:
     """The fit of --fit and --size, where there is no dataset to settle them."""
-    name = DEFAULT_FIT if name is None else data_options({"fit": name})["fit"]
+    name = DEFAULT_FIT if name is None else DataOptions.of({"fit": name}).fit
     return users_fit(name) or BuiltInFit(checked_size(DEFAULT_SIZE if size is None else size), name)

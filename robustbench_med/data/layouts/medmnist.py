@@ -20,7 +20,8 @@ from robustbench_med.data.images.fit import Fit
 from robustbench_med.data.layouts import medmnist_catalog
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.source import Source
-from robustbench_med.data.spec import MAX_SIZE, DataSpec
+from robustbench_med.data.spec import DataSpec
+from robustbench_med.options.models import MAX_SIZE
 from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL
 from robustbench_med.tasks.multi_label import joined_label
 

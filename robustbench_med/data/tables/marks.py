@@ -8,8 +8,8 @@ import pandas as pd
 from robustbench_med.core import tables
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.data.spec import Blank
 from robustbench_med.metrics.multi_label import UNKNOWN
+from robustbench_med.options.data import Blank
 
 _MARKS: dict[object, int] = {1: 1, 0: 0, "": 0, -1: UNKNOWN, "true": 1, "false": 0}
 # In the tables of CheXpert and MIMIC-CXR, a blank is a finding that the report does not mention.

@@ -18,9 +18,10 @@ from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.corruptor import NO_CORRUPTION, Corruptor, create_corruptor
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
-from robustbench_med.data.spec import FITS, DataSpec
+from robustbench_med.data.spec import DataSpec
 from robustbench_med.formats.cell_file import file_name
 from robustbench_med.formats.run import GENERATOR, Manifest, Slot
+from robustbench_med.options.data import FITS
 
 _MOST_SHOWN, _ACROSS = 24, 6
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robustbench_med.compute.devices import widest_float
-from robustbench_med.formats.inference import Sampling
 from robustbench_med.models.classifier import Batch, NetworkClassifier, Output
 from robustbench_med.models.diffusion.dual_stream import DualStreamEncoder, Encoding
 from robustbench_med.models.diffusion.head import DiffusionHead, Draws
+from robustbench_med.options.inference import Sampling
 
 _MOST_VALUES = 2**24  # in one of the sampler's tensors
 

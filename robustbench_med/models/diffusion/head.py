@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robustbench_med.formats.architecture import HeadSpec
-from robustbench_med.formats.inference import DEFAULT_DRAWS, TIMESTEPS
 from robustbench_med.models.diffusion.denoisers import AnchoredDenoiser, Conditioning, Denoised, Denoiser
 from robustbench_med.models.diffusion.dual_stream import Encoding
 from robustbench_med.models.diffusion.label_diffusion import ALPHA_BAR, LabelSpace, add_noise, sample
+from robustbench_med.options.inference import DEFAULT_DRAWS, TIMESTEPS
 
 
 class Fused(NamedTuple):

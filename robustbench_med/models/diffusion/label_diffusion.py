@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robustbench_med.formats.inference import TIMESTEPS
+from robustbench_med.options.inference import TIMESTEPS
 
 ALPHA_BAR = np.cumprod(1 - np.linspace(1e-4, 0.02, TIMESTEPS))  # ᾱ: the signal's share of the variance
 

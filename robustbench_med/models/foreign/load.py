@@ -16,8 +16,9 @@ from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import digest, sha256_of
 from robustbench_med.core.user_files import UserFile, make_importable
 from robustbench_med.models.foreign import graphs, hub, state_dict, torchscript
-from robustbench_med.models.foreign.spec import Foreign, ForeignOptions
+from robustbench_med.models.foreign.spec import Foreign
 from robustbench_med.models.weights_file import read_metadata
+from robustbench_med.options.models import ForeignOptions
 
 _SUFFIXES = (".safetensors", ".ckpt", ".pt", ".pth", ".pt2", ".onnx", ".ts", ".bin")
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from robustbench_med.core.console import note
+from robustbench_med.models.foreign.torchscript import frozen_weights
 
 
 @contextmanager

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, InstanceOf
+from pydantic import Field
 from torch import Tensor, nn
 
 from robustbench_med.compute.pipelines import Pipeline
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import Record
-from robustbench_med.data.spec import MAX_SIZE
+from robustbench_med.options.models import MAX_SIZE, ForeignOptions
 
 
 class Facts(Record):
@@ -24,16 +24,6 @@ class Facts(Record):
     std: tuple[float, ...] | None = None
     classes: tuple[str, ...] | None = None
     outputs: Literal["logits", "probabilities"] | None = None
-
-
-class ForeignOptions(Facts):
-    """What a user says of a foreign model. It overrides what the model's file says."""
-
-    arch: str | None = None
-    weights: str | None = None  # which of several sets in a file
-    trust: bool = False
-    accept_class_order: bool = False
-    transform: InstanceOf[Pipeline] | None = None
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,9 @@ from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.references import Reference
-from robustbench_med.models.foreign.spec import Facts, Foreign, ForeignOptions
+from robustbench_med.models.foreign.spec import Facts, Foreign
 from robustbench_med.models.networks.backbones import backbone_config, create_backbone, create_users_backbone
+from robustbench_med.options.models import ForeignOptions
 
 Weights = dict[str, Tensor]
 _MARKER = 977  # a number of classes that no layer has by chance, to find the head by

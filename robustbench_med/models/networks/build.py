@@ -13,7 +13,6 @@ from robustbench_med.formats.architecture import (
     PlainArchitecture,
     Preprocessing,
 )
-from robustbench_med.formats.inference import InferenceSettings, Sampling
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.diffusion.classifier import DiffusionClassifier, DiffusionNetwork
 from robustbench_med.models.diffusion.dual_stream import DualStreamEncoder
@@ -26,6 +25,7 @@ from robustbench_med.models.networks.backbones import (
 )
 from robustbench_med.models.networks.last_layer import CosineLinear, last_layer
 from robustbench_med.models.networks.segmenters import create_segmenter
+from robustbench_med.options.inference import InferenceSettings, Sampling
 
 
 def create_classifier(

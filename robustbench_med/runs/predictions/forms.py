@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -16,10 +16,10 @@ from robustbench_med.core.arrays import Floats, Indices
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.data.spec import Blank
 from robustbench_med.data.tables.marks import marks_in, settled_blank
 from robustbench_med.metrics.multi_label import UNKNOWN
 from robustbench_med.metrics.probabilities import improper_rows, softmax
+from robustbench_med.options.data import Blank
 from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL, Task
 
 SCORE_COLUMN = re.compile(r"(?P<kind>prob|logit)[_ ](?P<name>.+)", re.IGNORECASE)
@@ -235,3 +235,14 @@ def _label_indices(column: "pd.Series[str]", classes: Sequence[str], path: Path)
                 f"{listing(classes)}. Its labels are {listing(sorted(keys))}. Use names throughout."
             )
     return column.map({text: known[key] for text, key in keys.items()}).to_numpy(np.int64)
+
+
+def holds_predictions(path: Path) -> bool:
+    """Whether a table has a column of probabilities or logits, which a report's results.csv has not."""
+
+    def has_scores(names: Iterable[str]) -> bool:
+        return any(SCORE_COLUMN.fullmatch(name) or _BARE_SCORE.fullmatch(name) for name in names)
+
+    return has_scores(
+        tables.read_table(path, lambda cells: has_scores(cells) or "corruption" in cells).columns
+    )

@@ -13,10 +13,11 @@ from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.version import versions
 from robustbench_med.formats.cell_file import read_cell
 from robustbench_med.formats.run import Cell, ImportRecord, Manifest, ModelRecord, Protocol, imported_key
+from robustbench_med.options.data import FileOptions
 from robustbench_med.runs.comparable import in_one_class_order
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.predictions.identities import check_same_order, row_orders
-from robustbench_med.runs.predictions.reading import FileOptions, read_predictions
+from robustbench_med.runs.predictions.reading import read_predictions
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.writer import open_writer
 

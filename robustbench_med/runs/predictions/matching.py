@@ -18,6 +18,10 @@ from robustbench_med.runs.run import Run
 from robustbench_med.tasks.task import Targets
 
 
+class OtherImagesError(InputError):
+    """A predictions file has none of the images that it was to be matched with."""
+
+
 def matched_rows(ours: Sequence[str], theirs: Cell, classes: Sequence[str], path: Path) -> dict[int, int]:
     """For the position of each of our ids that a file has, the row that it has there.
 
@@ -42,7 +46,7 @@ def matched_rows(ours: Sequence[str], theirs: Cell, classes: Sequence[str], path
         matches = [index.with_stem(_unpadded(stem(as_path(name)))) for name in ours]
     rows = {position: row_of[names[0]] for position, names in enumerate(matches) if names}
     if not rows:
-        raise InputError(
+        raise OtherImagesError(
             f"No id of {path}, such as '{theirs.ids[0]}', is one of these images', such as '{ours[0]}'. "
             "Give it an `id` column with their names, and check --split."
         )
@@ -84,15 +88,14 @@ def on_images_of(run: Run, imported: Run) -> Run:
                 f"{path} and {run.path} label {len(relabelled):,} images differently: "
                 f"{listing(relabelled, 3)}. Check the file's ids and labels."
             )
-        cells.append(replace(taken, ids=ours.ids, groups=ours.groups, attributes={}))
+        cells.append(replace(taken, ids=ours.ids, groups=ours.groups, units=ours.units, attributes={}))
     further = imported.manifest.protocol.n - len(ours.ids)
     if further:
         note(f"{further:,} images of {path} are not in {run.path}, and are left out.")
     stored = (caveat for model in imported.manifest.models for caveat in model.caveats)
     caveats = [caveat for caveat in dict.fromkeys(stored) if caveat not in (NO_PATIENTS, ONLY_LESIONS)]
     matched = run_of_cells(path, cells, caveats, ordinal=False)
-    protocol = matched.manifest.protocol.model_copy(update={"images": run.manifest.protocol.images})
-    return replace(matched, manifest=matched.manifest.model_copy(update={"protocol": protocol}))
+    return matched.with_protocol(images=run.manifest.protocol.images)
 
 
 def differing_rows(first: Targets, second: Targets) -> list[int]:

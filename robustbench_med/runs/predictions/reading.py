@@ -1,9 +1,8 @@
 """Reads predictions files: `label`, `prob_<class>` or `logit_<class>`, and optional columns."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -12,10 +11,11 @@ from numpy.typing import NDArray
 from robustbench_med.core import tables
 from robustbench_med.core.caveats import TRAINING_IMAGES, caveat
 from robustbench_med.core.conditions import Condition
-from robustbench_med.core.errors import InputError, listing, unknown
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.groups import lesions_and_patients
 from robustbench_med.core.places import without_shared_folders
-from robustbench_med.data.spec import Blank
-from robustbench_med.formats.run import Cell, Slot
+from robustbench_med.formats.run import Cell, Slot, known_units
+from robustbench_med.options.data import FileOptions
 from robustbench_med.runs.predictions.forms import LABEL_COLUMN, SCORE_COLUMN, Scores, form_of, score_columns
 from robustbench_med.runs.predictions.identities import (
     check_same_order,
@@ -30,24 +30,11 @@ _SLOT_COLUMNS = ("model", "seed", "corruption", "severity")
 _NO_SEED = -np.inf
 
 
-@dataclass(frozen=True)
-class FileOptions:
-    """What a user says of a predictions file."""
-
-    ordinal: bool = False  # its classes are grades, in the order of its columns
-    group_column: str | None = None
-    blank: Blank | None = None
-
-    def __post_init__(self) -> None:
-        if self.blank not in (None, *get_args(Blank)):
-            raise unknown("meaning of a blank", str(self.blank), get_args(Blank))
-
-
-NOTHING_SAID = FileOptions()
+_NOTHING_SAID = FileOptions()
 
 
 def read_predictions(
-    path: Path, options: FileOptions = NOTHING_SAID, *, need_labels: bool = True, task: Task = DEFAULT_TASK
+    path: Path, options: FileOptions = _NOTHING_SAID, *, need_labels: bool = True, task: Task = DEFAULT_TASK
 ) -> list[Cell]:
     """A cell per model, seed, corruption and severity, in the file's order.
 
@@ -97,9 +84,9 @@ def read_predictions(
         ids = _ids_of_cell(part, slot, path)
         groups = groups_of(part[of_groups], ids)
         cell = Cell(slot, scores.classes, ids, groups, labels[rows], probabilities[rows], task=form.task)
-        cells.append(
-            replace(cell, attributes={key: dict(zip(ids, part[key], strict=True)) for key in further})
-        )
+        attributes = {key: dict(zip(ids, part[key], strict=True)) for key in further}
+        units = known_units(*lesions_and_patients({key: part[key].tolist() for key in of_groups}, len(ids)))
+        cells.append(replace(cell, attributes=attributes, units=units))
     check_same_order(map(row_orders, cells), str(path))
     return cells
 

@@ -15,12 +15,12 @@ from robustbench_med.core.console import format_value, note, progress
 from robustbench_med.core.storage import cache_dir, digest
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.formats.header import EncoderRecord
-from robustbench_med.formats.inference import Sampling
 from robustbench_med.models.checkpoint import Checkpoint, weights_digest
 from robustbench_med.models.classifier import Batch
 from robustbench_med.models.diffusion.classifier import DiffusionClassifier
 from robustbench_med.models.diffusion.dual_stream import Encoding
 from robustbench_med.models.networks.build import create_diffusion_classifier
+from robustbench_med.options.inference import Sampling
 from robustbench_med.training.batch_loader import BatchLoader, Rows
 from robustbench_med.training.methods.diffusion_recipe import DiffmicRecipe, SimplexRecipe
 from robustbench_med.training.stage import Method, Stage

@@ -10,8 +10,8 @@ from robustbench_med.core.errors import InputError
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.formats.architecture import DenoiserKind, DiffusionArchitecture, EncoderSpec, HeadSpec
 from robustbench_med.formats.header import UsersCode
-from robustbench_med.formats.inference import InferenceSettings, Sampling
 from robustbench_med.models.checkpoint import Checkpoint
+from robustbench_med.options.inference import InferenceSettings, Sampling
 from robustbench_med.training.recipe import MetricName, Recipe
 
 _FULL_SCALE_FROM = 160  # pixels; below this the local stream is scaled down to cost less than the global one

@@ -1,0 +1,48 @@
+"""Arguments and flags that several commands share, and that the Python API has in another form."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from robustbench_med.core.keywords import comma_split
+
+
+def comma_list(kind: "click.ParamType[Any]") -> dict[str, Any]:
+    """Settings for an option that takes `a,b,c` and may be repeated. Its value is a tuple."""
+
+    def split(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> tuple[Any, ...]:
+        items = [item for value in values for item in comma_split(value)]
+        if values and not items:
+            raise click.BadParameter("it is empty.")
+        return tuple(kind.convert(item, param, ctx) for item in items)
+
+    return {"multiple": True, "callback": split}
+
+
+MODEL_HELP = "a robustmed checkpoint, a state dict, an ONNX or exported graph, hf-hub:ID or FILE.py:NAME."
+DATA_HELP = "The data: a folder, a label table, an .npz file or a dataset's name."
+
+runs = click.argument("runs", nargs=-1, required=True, type=Path, metavar="RUN...")
+models = click.option(
+    "--model",
+    "models",
+    required=True,
+    multiple=True,
+    metavar="MODEL...",
+    help=f"The models. Each is {MODEL_HELP}",
+)
+data_of_the_model = click.option(
+    "--data",
+    "location",
+    metavar="PATH",
+    help=f"{DATA_HELP} Default: the data that the model was trained with.",
+)
+keep = click.option(
+    "--keep",
+    metavar="A,B",
+    help="Store these columns of the data in the run, beside those of --by, for later subgroups.",
+    **comma_list(click.STRING),
+)
+json = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the tables.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace whatever conflicts in --out.")

@@ -1,0 +1,72 @@
+"""The options that describe models: their names, and what a model from elsewhere does not say of itself."""
+
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from robustbench_med.options.declaration import Options, option
+
+MAX_SIZE = 2048  # pixels, of any image's side
+
+
+class ModelOptions(Options):
+    """What holds for models of any kind."""
+
+    heading: ClassVar[str] = "Models"
+
+    name: tuple[str, ...] = option(
+        "The name in the results: one for all the models, or one for each. Models that share a name are "
+        "seeds of one method. Default: the name of the file or class.",
+        (),
+        metavar="NAME",
+    )
+    train_seed: tuple[int, ...] = option(
+        "The training seed of each model from elsewhere.", (), metavar="1,2,3", commas=True
+    )
+    calibration: tuple[Path, ...] = option(
+        "Apply a calibration that `robustmed calibrate` wrote.", (), metavar="FILE.json"
+    )
+    check_against: tuple[Path, ...] = option(
+        "Stop unless the model predicts for clean images what this file of your own predictions holds.",
+        (),
+        metavar="PREDICTIONS",
+    )
+
+
+class ForeignOptions(Options):
+    """How to run a model that was trained elsewhere. The user's word goes before the file's."""
+
+    heading: ClassVar[str] = "Models from elsewhere"
+
+    arch: str | None = option(
+        "The architecture of a state dict: timm's name, torchvision:NAME or FILE.py:NAME.", metavar="NAME"
+    )
+    weights: str | None = option(
+        "Which set of weights to take from a file that has several. Default: any EMA weights.", metavar="KEY"
+    )
+    transform: Any = option(
+        "Your own pipeline from a PIL image to the network's input.", metavar="FILE.py:NAME", typed_as=str
+    )
+    input_size: int | None = option(
+        "Without a transform, the side of the network's input in pixels. Default: --size.",
+        metavar="N",
+        least=1,
+        most=MAX_SIZE,
+    )
+    mean: tuple[float, ...] | None = option(
+        "Without a transform, the mean that normalises the input, on a scale of 0 to 1. Default: ImageNet's.",
+        metavar="R,G,B",
+        commas=True,
+    )
+    std: tuple[float, ...] | None = option(
+        "The standard deviation that goes with --mean. Default: ImageNet's.", metavar="R,G,B", commas=True
+    )
+    classes: tuple[str, ...] | None = option(
+        "The classes of the network's outputs, in their order.", metavar="A,B,C", commas=True
+    )
+    outputs: Literal["logits", "probabilities"] | None = option(
+        "What the network returns. Default: found by a trial."
+    )
+    accept_class_order: bool = option(
+        "Go on although the model's outputs fit the labels far better in another order.", False
+    )
+    trust: bool = option("Run the code that a pickle or a checkpoint holds or names.", False)

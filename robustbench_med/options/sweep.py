@@ -1,0 +1,55 @@
+"""All the options of a sweep, which runs models over images under conditions."""
+
+from typing import ClassVar, Literal
+
+from pydantic import field_validator
+
+from robustbench_med.options.conditions import ConditionOptions
+from robustbench_med.options.data import DataOptions
+from robustbench_med.options.declaration import Options, option
+from robustbench_med.options.inference import Sampling
+from robustbench_med.options.models import ForeignOptions, ModelOptions
+
+
+class ImageChoice(Options):
+    """Which of a dataset's images are scored."""
+
+    heading: ClassVar[str] = "Choosing the images"
+
+    split: Literal["test", "val", "train", "all"] | None = option(
+        "The images to score. Default: the test split of the model's own data, or of data that brings a "
+        "split; all the images of any other data."
+    )
+    limit: int | None = option("Take a fixed sample of N images.", metavar="N", least=1)
+
+
+class ComputeOptions(Options):
+    """Where and how networks compute."""
+
+    heading: ClassVar[str] = "Computing"
+
+    device: str = option(
+        "Where to compute: cpu, mps or cuda[:N]. auto takes a GPU if there is one.", "auto", metavar="NAME"
+    )
+    precision: Literal["fp32", "bf16"] = option("The network's arithmetic.", "fp32")
+    batch_size: int = option(
+        "How many images a model gets at a time. It is halved if memory runs out.", 64, metavar="N", least=1
+    )
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _device_by_name(cls, device: object) -> str:
+        """In Python, it may be a `torch.device`."""
+        return str(device)
+
+
+class SweepOptions(Options):
+    """What `evaluate`, `calibrate`, `explain` and `outlines` take beside the models and the data."""
+
+    conditions: ConditionOptions
+    images: ImageChoice
+    models: ModelOptions
+    foreign: ForeignOptions
+    inference: Sampling
+    data: DataOptions
+    compute: ComputeOptions
