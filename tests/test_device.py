@@ -11,6 +11,7 @@ import timm
 import torch
 from helpers import TINY, robustmed, stored
 from torch import nn
+from trainings import needs_torchscript
 
 import robustbench_med as rm
 from robustbench_med.compute.devices import check_precision, full_float32
@@ -47,6 +48,7 @@ def test_the_gpu_path_of_fog_agrees_with_the_cpu_path(side):
 
 SETTINGS = """
 import torch
+from trainings import needs_torchscript
 from robustbench_med.compute.devices import inference
 b = torch.backends
 operations = [b.cuda.matmul, b.mkldnn.matmul, b.mkldnn.conv, b.cudnn.conv, b.cudnn.rnn]
@@ -102,6 +104,7 @@ def nll_of(model, folders, **options):
     return rm.evaluate(model, folders, size=64, limit=16, **options).nll[0]
 
 
+@needs_torchscript
 def test_frozen_torchscript_is_loaded_onto_the_device(network, folders, device, monkeypatch):
     torch.jit.freeze(torch.jit.script(network)).save("frozen.pt")
     load, places = torch.jit.load, []
@@ -187,6 +190,7 @@ def test_a_mistyped_name_is_refused_before_torch_is_loaded(args, suggestion):
     assert f"Did you mean '{suggestion}'" in done.stderr
 
 
+@needs_torchscript
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_frozen_module_computes_in_the_type_of_its_constants(network, folders, dtype):
     expected = nll_of(network.to(dtype), folders, device="cpu")

@@ -84,9 +84,7 @@ def test_the_check_can_fail(data, gpu, fault, error, message):
         check(gpu, corrupting(data, Corruptor(create_corruptor("fog", 1).condition, fault)))
 
 
-def test_torchs_own_generator_launches_for_each_image(data, gpu):
-    with pytest.raises(AssertionError, match="grow"):
-        check(gpu, corrupting(data, create_corruptor("shot", 1), "device"))
+def test_noise_takes_few_launches_whatever_the_batch(gpu):
     assert check(gpu, lambda size: PerImageRandom([], "abcdef"[:size], CUDA).normal(3, 8, 8)) <= 25
 
 

@@ -236,7 +236,7 @@ def test_what_is_missing_undefined_or_empty_never_passes(base):
         (["--max", "ece"], "METRIC=NUMBER"),
         (["--max", "ece=nan"], "METRIC=NUMBER"),
         (["--baseline", "base", "--tolerance", "ece=-1"], "0 or more"),
-        (["--baseline", "gone"], "not a run folder"),
+        (["--baseline", "gone"], "gone does not exist"),
     ],
 )
 def test_bad_rules_are_exit_2(base, options, message):

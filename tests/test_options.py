@@ -144,13 +144,13 @@ def test_a_mistyped_command_gets_a_suggestion():
     [
         ["summary"],
         ["compare", "other.csv"],
-        ["gate", "--baseline", "other.csv"],
+        ["gate", "--baseline", "other.csv", "--tolerance", "ece=0.1"],
         ["errors", "--overwrite", "--out", "o"],
     ],
 )
 def test_a_command_on_results_gives_the_same_for_a_file_and_for_its_run(command, files):
-    patients(1, noise=1.02).assign(model="other").to_csv("other.csv", index=False)
-    robustmed("score", "test.csv", "--out", "run")
+    patients(0, noise=1.02).assign(model="other").to_csv("other.csv", index=False)
+    robustmed("score", "test.csv", "--keep", "sex,age", "--out", "run")
     name, *rest = command
     of_file, of_run = (results(name, source, *rest) for source in ("test.csv", "run"))
     tables = (

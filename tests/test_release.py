@@ -203,6 +203,8 @@ def assert_holds(new, old, read=False):
     """Every value of the old results.csv is in the new one; bounds and p-values only if they were `read`."""
     new, old = pd.read_csv(new), pd.read_csv(old)
     columns = [name for name in old if read or not name.endswith(("_lead_p", *BOUNDS))]
+    if "settings" in old and not read:  # the denoiser used to go without saying
+        new["settings"] = new.settings.str.replace(', "denoiser": "paper"', "")
     pd.testing.assert_frame_equal(new[columns], old[columns], atol=1e-9, check_dtype=False)
 
 

@@ -76,7 +76,8 @@ def test_a_new_report_replaces_the_old_one_and_nothing_else(run):
     Path("results.csv").write_text("mine")
     assert "no report wrote" in refusal("report", "one", "--out", ".")
     assert Path("results.csv").read_text() == "mine"
-    assert "lacks" in refusal("report", "one.parquet", "--out", "other")
+    Path("neither.csv").write_text("image,label\na.png,mel")
+    assert "lacks" in refusal("report", "neither.csv", "--out", "other")
 
 
 def test_the_author_chooses_methods_their_order_and_names_and_metrics(run, report):

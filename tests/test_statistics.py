@@ -14,7 +14,7 @@ from robustbench_med.analysis.differences import difference
 from robustbench_med.analysis.measure import measure_cell
 from robustbench_med.analysis.methods import method_names
 from robustbench_med.analysis.results import Figures
-from robustbench_med.formats.run import ModelRecord
+from robustbench_med.formats.run import ModelRecord, TrainedModel
 from robustbench_med.metrics import metric_named
 from robustbench_med.metrics.sample import checked_sample
 from robustbench_med.metrics.scoring import compute
@@ -260,9 +260,8 @@ def record(name, seed, **recipe):
     if not recipe:
         return ModelRecord(name=name, seed=seed)
     header = header_of(ROOT / "tests/fixtures/format1/baseline.safetensors")
-    return ModelRecord.of_checkpoint(
-        name, header.model_copy(update={"recipe": recipe, "seed": seed}), name, {}
-    )
+    details = TrainedModel(**dict(header) | {"recipe": recipe, "seed": seed})
+    return ModelRecord(name=name, seed=seed, weights=name, details=details)
 
 
 @pytest.mark.parametrize(

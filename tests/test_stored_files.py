@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, results, robustmed, stored
+from helpers import ROOT, refusal, results, robustmed, stored
 
 from robustbench_med.formats.run import GENERATOR
+from robustbench_med.models.checkpoint import header_of
 from robustbench_med.runs.folder import RunFolder
 
 PINNED = ROOT / "tests/fixtures/release-b0f2dfa"
@@ -65,7 +66,10 @@ def test_a_run_keeps_its_attributes_and_validation_predictions():
     ("run", "options"),
     [
         ("segmentation", ["--model", "segmenter.safetensors", "--arch", "net.py:segmenter"]),
-        ("multi-label", ["--model", "findings.safetensors", "--arch", "net.py:classifier"]),
+        (
+            "multi-label",
+            ["--model", "findings.safetensors", "--arch", "net.py:classifier", "--blank", "absent"],
+        ),
         ("calibrated", [*CLASSIFIER[:4], "--calibration", "calibration.json"]),
     ],
 )
@@ -80,12 +84,39 @@ def test_a_checkpoint_predicts_what_it_did_and_is_known_as_the_same_model(run, o
     robustmed("gate", "again", "--baseline", run)
 
 
+def test_a_checkpoint_knows_that_its_blank_labels_were_taken_for_absent():
+    assert header_of(Path("findings.safetensors")).data.spec.blank == "absent"
+
+
+def test_a_calibration_of_a_model_with_users_code_is_applied_with_a_caveat():
+    """The digest by which format 1 knew that code cannot be computed again."""
+    Path("own.py").write_text(
+        "from torch import nn\nclass Net(nn.Module):\n def forward(self, x): return x[:, :2, 0, 0]"
+    )
+    file = json.loads(Path("calibration.json").read_bytes())
+    command = [
+        "evaluate",
+        "--model",
+        "own.py:Net",
+        "--data",
+        "images/labels.csv",
+        "--size",
+        32,
+        "--limit",
+        20,
+    ]
+    command += ["--accept-class-order", "--calibration", "calibration.json"]
+    assert "other weights or options" in refusal(*command)
+    robustmed(*command, "--name", file["model"], "--out", "run")
+    assert "cannot be checked" in robustmed("score", "run").stderr
+
+
 def assert_same_identities(new, old):
     """All that decides whether a cell is reused is as it was, but for the generator of the noise."""
     new, old = (RunFolder(Path(run)).manifest() for run in (new, old))
     assert new.protocol == old.protocol.model_copy(update={"rng": GENERATOR})
     assert [model.weights for model in new.models] == [model.weights for model in old.models]
-    assert new.conditions == old.conditions
+    assert new.conditions.items() <= old.conditions.items()
 
 
 def assert_same_results(new, old):

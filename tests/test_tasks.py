@@ -23,14 +23,14 @@ def test_a_feature_suits_some_tasks_and_the_others_say_why_not(feature):
 def test_a_classifiers_worst_cases_are_its_most_confident_mistakes():
     risks, clean = np.array([0.6, 0.9, 0.2, 0.7]), np.array([0.1, 0.8, 0.2, 0.3])
     outputs, clean = (np.column_stack([1 - risk, risk]) for risk in (risks, clean))
-    cases = DEFAULT_TASK.worst_cases(np.zeros(4, int), outputs, ["nv", "mel"], clean, top=2)
-    assert [case[:4] for case in cases] == [
-        ("mistake", 1, 3, 1),
-        ("mistake", 2, 3, 3),
-        ("flip", 1, 2, 3),
-        ("flip", 2, 2, 0),
-    ]
-    assert cases[2].details == {"label": "nv", "predicted": "mel", "confidence": 0.7, "predicted_clean": "nv"}
+    samples = (
+        DEFAULT_TASK.sample(np.zeros(4, int), rows, ["nv", "mel"], list("abcd"), 15)
+        for rows in (outputs, clean)
+    )
+    cases = DEFAULT_TASK.worst_cases(*samples)
+    assert (cases.mistakes, cases.flips) == ([1, 3, 0], [3, 0])
+    details = {name: column[3] for name, column in cases.columns.items()}
+    assert details == {"label": "nv", "predicted": "mel", "confidence": 0.7, "predicted_clean": "nv"}
 
 
 def test_a_segmenters_worst_cases_have_the_lowest_dice():
@@ -42,12 +42,14 @@ def test_a_segmenters_worst_cases_have_the_lowest_dice():
 
     right, half, missed = [1, 1, 0, 0], [1, 0, 1, 0], [0, 0, 0, 0]
     outputs, clean = sums(right, half, missed), sums(right, right, missed)
-    cases = SEGMENTATION.worst_cases(np.full((3, 2), 2), outputs, ["background", "disc"], clean, top=5)
-    assert [(case.kind, case.image, *case.details.values()) for case in cases] == [
-        ("mistake", 2, 0, 0),
-        ("mistake", 1, 0.5, 1),
-        ("flip", 1, 0.5, 1),
-    ]
+    classes = ["background", "disc"]
+    cases = SEGMENTATION.worst_cases(
+        *(
+            SEGMENTATION.sample(np.full((3, 2), 2), rows, classes, list("abc"), 15)
+            for rows in (outputs, clean)
+        )
+    )
+    assert cases == ([2, 1], [1], {"dice": [1, 0.5, 0], "dice_clean": [1, 1, 0]})
 
 
 def test_findings_are_calibrated_on_their_known_labels_by_one_temperature():

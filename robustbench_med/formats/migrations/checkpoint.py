@@ -4,6 +4,7 @@ Format 1 differs from today's in these ways:
 
 - A diffusion model may name no denoiser. It then has the paper's, which was the only one.
 - The job of a head that was trained with `--encoder` may cover the path of that encoder's file.
+- A blank label of a finding was taken for absent, without asking.
 - The file may have no checksum.
 
 Paper-denoiser recipes of format 2 may leave the denoiser out too.
@@ -31,7 +32,7 @@ def migrate_header(fields: Fields) -> Fields:
         True
     """
     if fields["format_version"] == 1:
-        fields = _with_job_free_of_paths(fields) | {"format_version": 2}
+        fields = _with_blanks_absent(_with_job_free_of_paths(fields)) | {"format_version": 2}
     return _with_denoiser(fields)
 
 
@@ -45,6 +46,13 @@ def with_checksum(fields: Fields, weights: str) -> Fields:
     if fields["format_version"] == 1 and "checksum" not in fields:
         return fields | {"checksum": digest(fields, weights)}
     return fields
+
+
+def _with_blanks_absent(fields: Fields) -> Fields:
+    if fields.get("task") != "multi-label":
+        return fields
+    data = fields["data"]
+    return fields | {"data": data | {"spec": data["spec"] | {"blank": "absent"}}}
 
 
 def _with_denoiser(fields: Fields) -> Fields:
