@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from helpers import TINY, TINY_HEAD, lacking, make_class_folders, need_reference, robustmed
 
 from robustbench_med.compute.allocator import settle_allocator
@@ -33,10 +34,27 @@ def device(request):
     return torch.device(request.config.getoption("--device"))
 
 
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """A function from a name and a maker to the path that it makes, once for all of pytest's processes."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base) / "shared"
+    folder.mkdir(exist_ok=True)
+
+    def made(name, make):
+        with FileLock(folder / f"{name}.lock"):
+            if not (folder / f"{name}.done").exists():
+                make(folder / name)
+                (folder / f"{name}.done").touch()
+        return folder / name
+
+    return made
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
+def _own_cache(shared):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ROBUSTMED_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ROBUSTMED_CACHE", str(shared("cache", Path.mkdir)))
         yield
 
 
@@ -83,9 +101,9 @@ def ham10000(real_data, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def folders(tmp_path_factory):
+def folders(shared):
     """240 synthetic images in the class folders healthy, mild and severe. Do not change them."""
-    return make_class_folders(tmp_path_factory.mktemp("eyes"), 80)
+    return shared("eyes0", lambda path: make_class_folders(path, 80))
 
 
 @pytest.fixture(scope="session")
@@ -100,21 +118,25 @@ def sites(folders, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def checkpoint(folders, tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "tiny"
-    robustmed("train", *TINY, "--data", folders, "--epochs", 6, "--out", path)
-    return path
+def trained(shared, folders):
+    """A function that trains a named model on those images, once."""
+
+    def train(name, *options):
+        return shared(name, lambda path: robustmed("train", *options, "--data", folders, "--out", path))
+
+    return train
 
 
 @pytest.fixture(scope="session")
-def simplex(folders, tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "simplex"
-    robustmed("train", "simplex", *TINY_HEAD, "--data", folders, "--epochs", 6, "--out", path)
-    return path
+def checkpoint(trained):
+    return trained("tiny", *TINY, "--epochs", 6)
 
 
 @pytest.fixture(scope="session")
-def diffmic(folders, simplex):
-    path = simplex.with_name("diffmic")
-    robustmed("train", "diffmic", *TINY_HEAD, "--data", folders, "--encoder", simplex, "--out", path)
-    return path
+def simplex(trained):
+    return trained("simplex", "simplex", *TINY_HEAD, "--epochs", 6)
+
+
+@pytest.fixture(scope="session")
+def diffmic(trained, simplex):
+    return trained("diffmic", "diffmic", *TINY_HEAD, "--encoder", simplex)

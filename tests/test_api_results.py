@@ -91,6 +91,7 @@ def test_a_bad_call_names_its_cause(runs, call, message):
         call()
 
 
+@pytest.mark.slow
 def test_results_are_read_without_torch(runs):
     code = "import sys, robustbench_med as r; r.compare(['a', 'b']); r.plot('a', 'recall'); "
     code += "print('torch' in sys.modules)"

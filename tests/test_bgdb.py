@@ -57,6 +57,7 @@ def test_wrong_shapes_are_refused():
         BGDBLoss(3)(torch.zeros(4, 5), torch.zeros(4, dtype=torch.long))
 
 
+@pytest.mark.slow
 def test_a_saved_model_has_exactly_the_baselines_parameters(checkpoint, folders):
     robustmed("train", "bgdb", *TINY[1:], "--data", folders, "--epochs", 6, "--out", "bgdb")
     ours, baseline = Checkpoint.load(Path("bgdb")), Checkpoint.load(checkpoint)

@@ -59,6 +59,7 @@ def test_a_gate_says_the_caveats_of_its_baseline_alone():
     assert any(note.startswith("In the baseline: Assuming") and "classes" in note for note in notes)
 
 
+@pytest.mark.slow
 def test_a_users_code_neither_silences_warnings_nor_prints_into_json():
     preamble = (
         "import logging, os, warnings\nwarnings.filterwarnings('ignore')\nlogging.disable()\n"

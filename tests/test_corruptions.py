@@ -130,6 +130,7 @@ def test_a_run_records_its_back_end(checkpoint, reference):
     assert "32 px or more" in refusal(*command, "small", "--backend", "reference", "--size", 28)
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named_before_the_sweep(checkpoint, monkeypatch):
     monkeypatch.setattr(extra, "find_spec", lambda name: None)
     options = ["--corruption", "shot", "--backend", "reference"]

@@ -48,7 +48,6 @@ def test_the_gpu_path_of_fog_agrees_with_the_cpu_path(side):
 
 SETTINGS = """
 import torch
-from trainings import needs_torchscript
 from robustbench_med.compute.devices import inference
 b = torch.backends
 operations = [b.cuda.matmul, b.mkldnn.matmul, b.mkldnn.conv, b.cudnn.conv, b.cudnn.rnn]
@@ -72,6 +71,7 @@ for setting in [
 """
 
 
+@pytest.mark.slow
 def test_float32_is_whole_whatever_the_process_has_set_and_the_settings_come_back():
     done = subprocess.run([sys.executable, "-c", SETTINGS], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
@@ -180,6 +180,7 @@ def test_the_names_without_torch_are_the_registries():
         ("study corruptions.toml", "motion"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistyped_name_is_refused_before_torch_is_loaded(args, suggestion):
     Path("methods.toml").write_text("[methods.simplx]")
     Path("corruptions.toml").write_text('[methods.simplex]\n[evaluate]\ncorruptions = ["moton"]')

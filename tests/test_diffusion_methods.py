@@ -63,6 +63,7 @@ def test_an_encoder_that_does_not_fit_is_refused(train, short, checkpoint):
 
 
 @pytest.mark.parametrize("step", [0, 13])
+@pytest.mark.slow
 def test_a_training_interrupted_in_the_head_ends_the_same(train, short, step):
     with interrupted_at(step, stage="head"):
         robustmed(*train, code=130)
@@ -71,12 +72,14 @@ def test_a_training_interrupted_in_the_head_ends_the_same(train, short, step):
 
 
 @pytest.mark.parametrize("backbone", ["test_vit", "test_convnext"])
+@pytest.mark.slow
 def test_other_backbones_train_and_explain(train, backbone):
     robustmed(*train, "--backbone", backbone, "--size", 64, "--set", "head_epochs=1")
     assert results("explain", "--model", "model", "--out", "maps")[0]["layer"] in ("blocks.5", "stages.2")
 
 
 @pytest.mark.parametrize("sampling", [[], ["--sampler", "ddpm", "--steps", 20]])
+@pytest.mark.slow
 def test_predictions_do_not_depend_on_batch_size_or_company(simplex, diffmic, sampling):
     for size, models in ((64, [simplex, diffmic]), (7, [diffmic, simplex]), (1, [diffmic])):
         robustmed(
@@ -130,6 +133,7 @@ def test_sampling_options_are_named_and_recorded(simplex, checkpoint):
     assert "steps cannot be 1001" in refusal("evaluate", "--model", simplex, "--steps", 1001)
 
 
+@pytest.mark.slow
 def test_with_the_papers_denoiser_only_the_clr_has_a_softmax_readout(folders, short):
     models = ["simplex", "diffmic"]
     options = [*SHORT_HEAD, "--data", folders, "--encoder", short, "--set", "denoiser=paper"]

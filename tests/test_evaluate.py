@@ -61,6 +61,7 @@ def test_the_table_headlines_qwk_only_for_ordinal_data(evaluate):
     )
 
 
+@pytest.mark.slow
 def test_predictions_do_not_depend_on_batch_size_or_order(evaluate):
     runs = []
     for size, names in ((64, SEVEN), (7, SEVEN[::-1]), (1, SEVEN[3:] + SEVEN[:3])):

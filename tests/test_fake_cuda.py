@@ -142,6 +142,7 @@ def test_a_whole_sweep_waits_only_at_the_end_of_a_cell(checkpoint, simplex, fold
     assert (manifest["device"], manifest["protocol"]["rng"]) == ("Fake GPU", "portable")
 
 
+@pytest.mark.slow
 def test_a_diffusion_model_samples_for_many_batches_at_once(simplex, gpu):
     def launches(batches):
         gpu.launches.clear()
@@ -153,6 +154,7 @@ def test_a_diffusion_model_samples_for_many_batches_at_once(simplex, gpu):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_training_does_not_wait_at_every_step(folders, sites, gpu, method, monkeypatch):
     waits = []
 

@@ -81,6 +81,7 @@ def unbroken(sweep, monkeypatch):
     return robustmed(*sweep, "--out", "unbroken").stdout
 
 
+@pytest.mark.slow
 def test_a_sweep_killed_while_caching_and_interrupted_later_ends_the_same(sweep, monkeypatch):
     Command(*sweep, "--out", "run").stop_at("cache/images/*/.pixels.u8.partial", signal.SIGKILL)
     Command(*sweep, "--out", "run").stop_at("run/cells/*shot_noise-1*.parquet", signal.SIGKILL)
@@ -94,6 +95,7 @@ def test_a_sweep_killed_while_caching_and_interrupted_later_ends_the_same(sweep,
     assert finished.stdout == unbroken(sweep, monkeypatch)
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_cache_and_never_corrupt_a_run(sweep, monkeypatch):
     commands = [Command(*sweep, "--out", "run") for _ in range(2)]
     outcomes = [command.finish() for command in commands]
@@ -103,6 +105,7 @@ def test_two_processes_share_a_cache_and_never_corrupt_a_run(sweep, monkeypatch)
         assert (code, stdout) == (0, expected) or (code == 2 and "Another process" in stderr)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_loses_nothing(sweep, folders, monkeypatch):
     def fails(*args, limit, naming):
         code, _, said = Command(*args, file_limit=limit).finish()
@@ -161,6 +164,7 @@ def test_out_of_memory_halves_the_batch_of_an_adaptation(checkpoint, monkeypatch
     assert row["accuracy"] > 0.6
 
 
+@pytest.mark.slow
 def test_out_of_memory_splits_the_batch_of_a_training(folders, monkeypatch):
     short_of_memory(monkeypatch, 8, training=True)
     assert (

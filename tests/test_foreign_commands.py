@@ -102,6 +102,7 @@ def own_cost(checkpoint):
 
 @pytest.mark.parametrize("kind", KINDS)
 class TestEveryKind:
+    @pytest.mark.slow
     def test_its_calibration_is_that_of_the_checkpoint(self, told, cooled, kind):
         model = ["--model", *KINDS[kind], *told[0], *told[1], "--name", "net"]
         temperature, predictions = cooled
@@ -110,6 +111,7 @@ class TestEveryKind:
         robustmed("evaluate", *model, "--calibration", "net.json", "--out", "run")
         np.testing.assert_allclose(stored("run")["net+temperature", "clean", 0], predictions, atol=1e-3)
 
+    @pytest.mark.slow
     def test_its_cost_is_that_of_the_checkpoint_or_unknown(self, told, own_cost, kind):
         robustmed("evaluate", "--model", *KINDS[kind], *told[0], *told[1], "--limit", 8, "--out", "run")
         (cost,) = results("profile", "--model", *KINDS[kind], *told[0], *QUICK, "--out", "run")
@@ -117,6 +119,7 @@ class TestEveryKind:
             assert cost[key] == (None if kind == "onnx" else pytest.approx(own_cost[key]))
         assert cost["latency_ms"] > 0
 
+    @pytest.mark.slow
     def test_it_is_explained_if_it_has_gradients(self, told, kind):
         command = ["explain", "--model", *KINDS[kind], *told[0], *told[1], "--show", 3, "--out", "maps"]
         if kind == "onnx":
@@ -265,6 +268,7 @@ ensemble = ["ours", "baseline"]
 """
 
 
+@pytest.mark.slow
 def test_a_study_takes_models_and_inference_settings(told):
     """Its models must know enough to be calibrated, and yet make mistakes."""
     Path("own.py").write_text(OWN.replace("T.Resize(40), T.CenterCrop(32), T.ToTensor()", WELL_FED))

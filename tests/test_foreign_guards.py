@@ -101,6 +101,7 @@ def test_a_segmenter_whose_setting_has_changed_is_not_served_its_old_cell():
     assert results(*command, "--overwrite")[0]["dice"] < 0.8
 
 
+@pytest.mark.slow
 def test_an_onnx_model_is_known_by_its_external_weights(data):
     onnx = pytest.importorskip("onnx")
     torch.manual_seed(0)

@@ -74,6 +74,7 @@ def prefixed(weights, prefix):
     return {prefix + name: tensor for name, tensor in weights.items()}
 
 
+@pytest.mark.slow
 def test_a_torchvision_state_dict_and_its_onnx_export(resnet, data):
     torch.save(resnet.state_dict(), "resnet.pth")
     torch.onnx.export(resnet, (torch.zeros(4, 3, 64, 64),), "resnet.onnx", verbose=False)
@@ -108,6 +109,7 @@ def test_a_mismatch_names_the_keys(small, data):
 
 @pytest.mark.parametrize("last", [nn.Identity(), nn.Softmax(1)])
 @pytest.mark.parametrize("kind", [pytest.param("script", marks=needs_torchscript), "export", "dynamic"])
+@pytest.mark.slow
 def test_archives_of_logits_or_probabilities(small, data, kind, last):
     module, example = nn.Sequential(small, last).eval(), (torch.zeros(2, 3, 64, 64),)
     if kind == "script":
@@ -200,6 +202,7 @@ def test_a_timm_folder_is_matched_by_its_class_names(small, data):
     assert "Class mismatch" in refusal("evaluate", "--model", "folder", "--data", "synthetic")
 
 
+@pytest.mark.slow
 def test_a_transformers_folder(data):
     from transformers import ViTConfig, ViTForImageClassification, ViTImageProcessor
 

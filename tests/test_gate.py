@@ -151,6 +151,7 @@ def test_repeated_limits_and_tolerances_all_apply(base):
 @pytest.mark.parametrize(
     ("args", "code"), [(["score", "base"], 0), (["--help"], 0), (["gate", "base", "--max", "ece=0"], 1)]
 )
+@pytest.mark.slow
 def test_a_closed_pipe_changes_no_exit_code(base, args, code):
     reader, writer = os.pipe()
     os.close(reader)
@@ -159,6 +160,7 @@ def test_a_closed_pipe_changes_no_exit_code(base, args, code):
     os.close(writer)
 
 
+@pytest.mark.slow
 def test_output_that_cannot_hold_an_arrow_spells_it(base):
     run = make_run("new", {("新", 1): sharpened}, CONDITIONS)
     for args, code, text in (
@@ -243,6 +245,7 @@ def test_bad_rules_are_exit_2(base, options, message):
     assert message in refusal("gate", base, *options)
 
 
+@pytest.mark.slow
 def test_the_projects_own_gate_fails_sharpened_probabilities():
     folder = ROOT / "reports" / "gate"
     for name, factor, code in (("same", 1, 0), ("sharp", 4, 1)):

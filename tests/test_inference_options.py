@@ -62,6 +62,7 @@ def only(run, corruption="clean"):
         ["--adapt", "batch-norm+temperature", "--tta", "flips", "--mc-dropout", 2],
     ],
 )
+@pytest.mark.slow
 def test_the_batch_size_changes_nothing(with_dropout, doubtful, options):
     command = ["evaluate", "--model", with_dropout, "--data", doubtful, "--sigma", 0.05]
     robustmed(*command, "--out", "plain")
@@ -88,6 +89,7 @@ def test_flips_average_the_four_views(checkpoint, folders):
 
 
 @pytest.mark.parametrize("layer", [nn.Dropout, nn.Dropout2d])
+@pytest.mark.slow
 def test_dropout_approaches_its_expectation(folders, layer):
     """Each logit is a channel's mean that is dropped or not, so there are eight outcomes."""
     network = nn.Sequential(nn.AdaptiveAvgPool2d(1), layer(0.25), nn.Flatten()).train()

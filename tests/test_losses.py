@@ -147,6 +147,7 @@ def same_weights(first, second):
     return all(torch.equal(first[name], second[name]) for name in first)
 
 
+@pytest.mark.slow
 def test_every_piece_changes_the_training(folders):
     table = pd.DataFrame({"image": [str(p.relative_to(folders)) for p in sorted(folders.glob("*/*"))][40:]})
     table.assign(label=table.image.str.split("/").str[0], site=["arm", "leg", "", "unknown"] * 50).to_csv(
@@ -251,6 +252,7 @@ def train(folders):
     return command
 
 
+@pytest.mark.slow
 def test_an_own_loss_shares_all_else_with_the_baseline(train):
     robustmed(*train("baseline"))
     for name in ("plain", "module", "built", "weighted"):

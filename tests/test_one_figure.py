@@ -114,6 +114,7 @@ def test_the_page_and_the_tables_show_compares_tests(run, report):
 
 
 @pytest.mark.parametrize("source", ["analysis.json", "."])
+@pytest.mark.slow
 def test_the_saved_analysis_rebuilds_the_whole_report(report, source):
     shutil.copytree(report, "moved")
     robustmed("report", Path("moved", source), "--out", "again")
@@ -124,6 +125,7 @@ def test_the_saved_analysis_rebuilds_the_whole_report(report, source):
 
 
 @pytest.mark.draws_figures
+@pytest.mark.slow
 def test_the_saved_analysis_rebuilds_the_figures():
     robustmed("report", make_run("run", {("a", 1): calibrated}, UNEVEN[:2], count=100), "--out", "first")
     robustmed("report", "first/analysis.json", "--out", "again")

@@ -156,7 +156,8 @@ def test_a_command_on_results_gives_the_same_for_a_file_and_for_its_run(command,
     tables = (
         pd.json_normalize(printed["checks"] if name == "gate" else printed) for printed in (of_file, of_run)
     )
-    pd.testing.assert_frame_equal(*tables, atol=1e-9)
+    without_groups = (table.drop(columns="group", errors="ignore") for table in tables)  # a run numbers them
+    pd.testing.assert_frame_equal(*without_groups, atol=1e-9)
 
 
 def test_a_report_takes_a_predictions_file_as_it_takes_its_run(files):

@@ -79,6 +79,7 @@ def test_runs_whose_classes_stand_in_other_orders_compare_alike():
 
 
 @pytest.mark.parametrize("method", FITTERS)
+@pytest.mark.slow
 def test_a_calibrated_checkpoint_scores_what_its_fit_printed_in_any_order_of_grades(method):
     model, scores = ROOT / "reports/gate/model.safetensors", []
     for grades in ("0,1,2,3,4", "4,3,2,1,0", "2,0,1,4,3"):

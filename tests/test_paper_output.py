@@ -108,6 +108,7 @@ def test_tables_fit_one_of_two_columns(awkward):
     assert "Clean" in compiled()
 
 
+@pytest.mark.slow
 def test_a_list_of_corruptions_does_not_read_as_another_dataset(awkward):
     tables = paper_tables(analysis_of(awkward))
     assert "(retinamnist)" not in tables["summary.tex"]
@@ -185,6 +186,7 @@ def many_classes(count):
 @pytest.mark.parametrize(
     ("source", "width"), [("reference", 122), ("reference", 88), ("awkward", 122), (40, 122)]
 )
+@pytest.mark.slow
 def test_figures_have_the_width_and_all_their_type_can_be_read(awkward, source, width):
     analysis = analysis_of(
         {"reference": REFERENCE, "awkward": awkward}.get(source) or many_classes(source),

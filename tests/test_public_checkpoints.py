@@ -130,6 +130,7 @@ def wrapped_timm():
 
 
 @pytest.mark.parametrize("make", [mobilevit, wrapped_timm])
+@pytest.mark.slow
 def test_a_transformers_model_gets_what_its_own_processor_gives(make):
     torch.manual_seed(0)
     model = make().eval()

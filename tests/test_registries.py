@@ -182,6 +182,7 @@ def trained(folders, sites, tmp_path_factory):
 
 @pytest.mark.parametrize("method", METHODS)
 class TestEveryMethod:
+    @pytest.mark.slow
     def test_its_history_agrees_with_an_evaluation_of_the_validation_split(self, trained, method):
         header = load_model(trained(method)).origin.header
         kept = [epoch for epoch in header.history if epoch.epoch == header.epoch][-1].validation
@@ -194,6 +195,7 @@ class TestEveryMethod:
         expected = evaluate(trained(method), **options)
         pd.testing.assert_frame_equal(evaluate(load_model(trained(method)), **options), expected)
 
+    @pytest.mark.slow
     def test_it_can_be_calibrated_and_still_predicts_probabilities(self, trained, method):
         model = load_model(calibrate(trained(method), "calibrated"))
         before, after = evaluate([trained(method), model], split="val").nll
@@ -202,6 +204,7 @@ class TestEveryMethod:
             [1, 1]
         )
 
+    @pytest.mark.slow
     def test_it_can_be_explained_and_profiled(self, trained, method):
         assert results("explain", "--model", trained(method), "--show", 1, "--out", "maps")[0]["n"] == 1
         assert (

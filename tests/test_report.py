@@ -60,6 +60,7 @@ def test_the_csv_has_every_cell_and_no_formula(run, report):
     assert sorted(table.ece) == pytest.approx(sorted(row["ece"] for row in results("score", run)))
 
 
+@pytest.mark.slow
 def test_a_results_csv_gives_the_same_tables_without_torch(report):
     assert "torch" not in imported_by("report", report / "results.csv", "--out", "again")
     for path in [report / "results.csv", *(report / "tables").iterdir()]:
@@ -169,6 +170,7 @@ def test_the_provenance_has_each_files_hash_what_was_assumed_and_the_gate(checkp
     assert "The gate passed" in passed.read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_readout_or_calibration_borrows_no_training_curves(checkpoint, simplex):
     rm.evaluate([checkpoint, rm.calibrate(checkpoint, "cooled"), simplex], out="run", limit=20)
     rm.evaluate(simplex, readout="single", out="run", limit=20)
@@ -186,6 +188,7 @@ def test_a_readout_or_calibration_borrows_no_training_curves(checkpoint, simplex
     ]
 
 
+@pytest.mark.slow
 def test_many_methods_get_the_leads_of_all_pairs_from_far_fewer_tests(monkeypatch):
     def change(index):
         return lambda logits, severity: (

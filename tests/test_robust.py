@@ -52,12 +52,14 @@ def test_noise_is_new_for_each_image_and_call():
     assert len(both.flatten(1).unique(dim=0)) == 8
 
 
+@pytest.mark.slow
 def test_training_under_noise_helps_under_that_noise(run):
     rows = {(r["model"], r["corruption"], r["severity"]): r for r in results("score", run)}
     ours, plain = (rows[name, "gaussian_noise", 5] for name in ("robust", "tiny"))
     assert ours["nll"] < plain["nll"] - 0.1
 
 
+@pytest.mark.slow
 def test_its_calibration_is_that_of_calibrate_under_the_same_conditions(robust, folders):
     uncalibrated = [*ROBUST, "--set", "robust_calibration=none"]
     robustmed("train", *TINY, *uncalibrated, "--data", folders, "--epochs", 6, "--out", "raw")
@@ -72,6 +74,7 @@ def test_its_calibration_is_that_of_calibrate_under_the_same_conditions(robust, 
     assert "robust_calibration=none" in refusal("calibrate", "--model", robust, "--out", "again")
 
 
+@pytest.mark.slow
 def test_a_robust_training_resumes_to_the_same_weights(robust, folders):
     command = ["train", *TINY, *ROBUST, "--data", folders, "--epochs", 6, "--out", "model"]
     with interrupted_at(25):
@@ -85,6 +88,7 @@ def test_a_robust_training_resumes_to_the_same_weights(robust, folders):
     assert saved("model").identity() == saved(robust).identity()
 
 
+@pytest.mark.slow
 def test_a_head_inherits_what_its_encoder_saw(folders):
     common = [*SHORT_HEAD, "--data", folders]
     robustmed(

@@ -135,6 +135,7 @@ def test_masks_are_flipped_and_turned_with_their_images(discs):
 
 
 @pytest.mark.draws_figures
+@pytest.mark.slow
 def test_it_learns_and_goes_through_a_sweep_a_gate_and_a_report(segmenter, discs):
     command = [
         "evaluate",
@@ -247,6 +248,7 @@ def test_monais_unet_loads_from_its_weights(discs):
     assert row["nll"] == pytest.approx(measures(probabilities, data.masks[data.rows("all")])["nll"], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_study_has_bgdb_the_other_decoders_and_a_robust_recipe(discs):
     Path("study.toml").write_text("""
         seeds = [1]

@@ -62,6 +62,7 @@ def test_a_seed_by_itself_trains_the_encoder_first_and_gives_the_same(study, who
     assert not expected
 
 
+@pytest.mark.slow
 def test_more_seeds_cost_the_encoder_no_more_images(study, monkeypatch):
     counts, forward = [], DualStreamEncoder.forward
     monkeypatch.setattr(

@@ -125,6 +125,7 @@ def test_its_cells_are_those_of_the_single_commands(whole, eyes):
     assert len({cells[name, "clean", 0].tobytes() for name in NAMES}) == 5
 
 
+@pytest.mark.slow
 def test_it_resumes_after_each_stop_and_merges_a_part_from_elsewhere(study, whole, eyes, monkeypatch):
     def stopped(kind, method, calls):
         original, made = getattr(kind, method), []
@@ -307,6 +308,7 @@ def test_the_papers_sensitivity_study_fills_its_table_at_a_toy_budget(eyes):
 
 @pytest.mark.parametrize("source", ["results.csv", "analysis.json"])
 @pytest.mark.parametrize("study", sorted(path.parent.name for path in ROOT.glob("reports/*/tables.tex")))
+@pytest.mark.slow
 def test_the_published_tables_are_those_of_their_results(study, source):
     folder = ROOT / "reports" / study
     path, compressed = folder / source, folder / f"{source}.gz"

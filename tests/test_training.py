@@ -80,6 +80,7 @@ def test_a_training_interrupted_within_an_epoch_ends_the_same(folders, short, mo
     assert not Path("model.resume").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_training_ends_the_same(folders, checkpoint):
     command = ["train", *TINY, "--data", str(folders), "--epochs", "6", "--out", "model"]
     with subprocess.Popen([sys.executable, "-m", "robustbench_med", *command]) as process:

@@ -31,6 +31,7 @@ def test_the_view_gives_what_a_calibrated_checkpoint_gives(runs, method):
         pd.testing.assert_frame_equal(pd.DataFrame(rows[:3]), expected, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_every_command_has_the_view_and_the_run_stays_as_it_was(runs):
     before = results("score", "test")
     clean, first, second = (row["nll"] for row in results("score", "test", *VIEW)[:3])

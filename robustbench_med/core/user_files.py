@@ -3,7 +3,7 @@
 import hashlib
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -26,8 +26,10 @@ class UserFile:
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise InputError(f"{path} is not a file. Check the path.")
+        users_modules = _names_of_users_modules()
         for earlier in self._run_so_far.values():
-            earlier._forget_imports()
+            earlier._forget_imports(users_modules)
+        importlib.invalidate_caches()
         self._path = path.resolve()
         self._run_so_far[self._path] = self
         self._folders = Path.cwd().resolve(), self._path.parent
@@ -53,7 +55,7 @@ class UserFile:
             raise InputError(f"{what} failed: {type(error).__name__}: {error}") from error
         finally:
             sys.dont_write_bytecode = setting_before
-            imported = [file for file in self._new_local_modules().values() if file]
+            imported = [file for file in self._new_local_modules(sys.modules.keys()).values() if file]
             self._contents = with_local_imports(imported) | self._contents
 
     def digest(self) -> str:
@@ -64,14 +66,14 @@ class UserFile:
         imported = [_sha256(content) for file, content in self._contents.items() if file != self._path]
         return code_digest(_sha256(self._contents[self._path]), *sorted(imported))
 
-    def _new_local_modules(self) -> dict[str, Path | None]:
-        """The modules beside this file that were imported since it was run, with their files.
+    def _new_local_modules(self, among: Set[str]) -> dict[str, Path | None]:
+        """Those of the named modules beside this file that were imported since it was run, with their files.
 
         A package that is a bare folder has None.
         """
         found: dict[str, Path | None] = {}
-        for name in sys.modules.keys() - self._modules_before:
-            module = sys.modules[name]
+        for name in among - self._modules_before:
+            module = sys.modules.get(name)
             if not isinstance(module, ModuleType):
                 continue
             file = vars(module).get("__file__")
@@ -82,12 +84,23 @@ class UserFile:
                 found[name] = None
         return found
 
-    def _forget_imports(self) -> None:
+    def _forget_imports(self, among: Set[str]) -> None:
         """Make Python read this file's modules anew. Otherwise one that was edited would run as it was."""
-        for name, file in self._new_local_modules().items():
+        for name, file in self._new_local_modules(among).items():
             if file is None or file in self._contents:
                 del sys.modules[name]
-        importlib.invalidate_caches()
+
+
+def _names_of_users_modules() -> set[str]:
+    """The few imported modules that are not installed. Finding them once spares each file a search."""
+    names = set()
+    for name, module in list(sys.modules.items()):
+        if isinstance(module, ModuleType):
+            file = vars(module).get("__file__")
+            places = [file] if isinstance(file, str) else _folders_of(module)
+            if not all(map(_is_installed, places)):
+                names.add(name)
+    return names
 
 
 def make_importable(folder: Path) -> None:
