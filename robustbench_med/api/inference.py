@@ -1,15 +1,18 @@
 """The public functions that run models."""
 
 import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import pandas as pd
 from torch import nn
 
+from robustbench_med.api.evaluated import remember
 from robustbench_med.api.keywords import PathLike, data_frame, with_option_keywords
+from robustbench_med.api.objects import backbone_key, location_of
 from robustbench_med.compute.devices import pick_device
 from robustbench_med.core.caveats import each_caveat_once
 from robustbench_med.core.errors import InputError
@@ -22,19 +25,21 @@ from robustbench_med.models.classifier import Classifier, Origin
 from robustbench_med.models.foreign.modules import restored_afterwards
 from robustbench_med.options.declaration import Without
 from robustbench_med.options.sweep import SweepOptions
+from robustbench_med.runs.folder import RunFolder
 from robustbench_med.views import Views
 
 AnyModel = PathLike | Classifier | nn.Module
 
 
 def load_model(
-    path: PathLike, *, device: str = "cpu", trust: bool = False, arch: str | None = None
+    path: PathLike, *, device: str = "cpu", trust: bool = False, arch: str | nn.Module | None = None
 ) -> Classifier:
     """The classifier in a checkpoint, with `.classes` and `.predict(images)`. Needs no network access.
 
-    A backbone of the user's own is built only with `trust`, or from the FILE.py:NAME that `arch` gives.
+    A backbone of the user's own is built only with `trust`, or from `arch`: FILE.py:NAME, or a module.
     """
-    checkpoint = Checkpoint.load(Path(path)).with_code(path, trust=trust, backbone=arch)
+    backbone = None if arch is None else backbone_key(arch)
+    checkpoint = Checkpoint.load(Path(path)).with_code(path, trust=trust, backbone=backbone)
     classifier = checkpoint.classifier().to(pick_device(device))
     classifier.origin = Origin(str(Path(path)), checkpoint.header, checkpoint.trained_on, checkpoint.code)
     return classifier
@@ -43,7 +48,7 @@ def load_model(
 @with_option_keywords
 def evaluate(
     model: AnyModel | Sequence[AnyModel] | Mapping[str, AnyModel],
-    data: PathLike | None = None,
+    data: object = None,
     *,
     out: PathLike | None = None,
     overwrite: bool = False,
@@ -53,13 +58,15 @@ def evaluate(
 ) -> pd.DataFrame:
     """Evaluate on clean and corrupted images: a row per model and condition, NaN for an undefined metric.
 
-    The keywords are the options of `robustmed evaluate`, but nothing is kept on disk without `out`.
+    The keywords are the options of `robustmed evaluate`, and `summarise`, `plot` and the like take the table
+    as a run. Without `out`, the predictions are in a temporary folder for as long as the table lives.
 
     Args:
         model: what `--model` takes, what `load_model` returns, or a module that maps normalised float
             N×C×H×W images to N×classes logits or probabilities; or a list of those, or a dict by name.
             A module is run in eval mode, and then left on its device and in its mode.
-        data: a folder, label table, .npz file or dataset name. A checkpoint's own data by default.
+        data: a folder, label table, .npz file, dataset name or FILE.py:NAME; or a Dataset, a DataLoader, a
+            DataFrame, a pair (images, labels), or a dict of those by split. A checkpoint's own by default.
         out: the run folder that stores the predictions.
         overwrite: replace whatever conflicts in `out`.
         keep: columns of the data to store in the run, for later subgroups.
@@ -74,14 +81,24 @@ def evaluate(
     if not models:
         raise InputError("Give at least one model.")
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         stack.enter_context(restored_afterwards(models))
         stack.enter_context(each_caveat_once())
-        evaluated = evaluate_sweep(
-            prepare_command(models, data, options), folder, overwrite, views, many(keep)
+        location = None if data is None else stack.enter_context(location_of(data))
+        sweep = prepare_command(models, location, options)
+        removal = stack.enter_context(ExitStack())  # of a temporary folder
+        folder = (
+            Path(removal.enter_context(tempfile.TemporaryDirectory()), "run") if out is None else Path(out)
         )
-    assert evaluated is not None
-    return data_frame(evaluated.rows)
+        evaluated = evaluate_sweep(sweep, folder, overwrite, views, many(keep))
+        assert evaluated is not None
+        run = RunFolder(folder.absolute()).load().only(list(sweep.keys()))
+        if out is None:
+            weakref.finalize(run.cells, removal.pop_all().close)
+        else:  # a later call may replace the folder's cells
+            run = run.in_memory()
+    table = data_frame(evaluated.rows)
+    remember(table, run, views)
+    return table
 
 
 @with_option_keywords
@@ -90,7 +107,7 @@ def calibrate(
     out: PathLike,
     *,
     method: str = "temperature",
-    data: PathLike | None = None,
+    data: object = None,
     split: str = "val",
     overwrite: bool = False,
     options: Annotated[SweepOptions, Without("limit", "calibration")],
@@ -100,6 +117,6 @@ def calibrate(
     It is fitted on clean images, and under any conditions that are given. For a checkpoint, `out` is a
     calibrated copy unless it ends in .json. Otherwise it is the file that `evaluate` takes as `calibration`.
     """
-    with restored_afterwards([model]):
-        calibrate_command(model, data, split, options, method, Path(out), overwrite)
+    with restored_afterwards([model]), nullcontext() if data is None else location_of(data) as location:
+        calibrate_command(model, location, split, options, method, Path(out), overwrite)
     return Path(out)

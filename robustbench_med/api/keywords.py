@@ -10,13 +10,15 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from robustbench_med.analysis.rows import Row
+from robustbench_med.api.evaluated import run_of, with_views_of_tables
 from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.core.keywords import many
 from robustbench_med.options.declaration import Option, group_parameters
 from robustbench_med.runs.sources import RunSource
+from robustbench_med.views import Views
 
 PathLike = str | os.PathLike[str]
-Runs = RunSource | Iterable[RunSource]
+Runs = RunSource | pd.DataFrame | Iterable[RunSource | pd.DataFrame]
 Result = TypeVar("Result")
 
 _NOT_FIGURES = ("seed", "better", "subgroup")  # the only keys but figures that can be None in every row
@@ -42,7 +44,13 @@ def with_option_keywords(function: Callable[..., Result]) -> Callable[..., Resul
         for name in keywords:
             if name not in known:
                 raise unknown("keyword", name, known, f"See help(robustbench_med.{function.__name__}).")
+        arguments = [*args, *(value for name, value in keywords.items() if name != "fit_on")]
+        if keywords.get("fit_on") is not None:
+            keywords["fit_on"] = run_sources(keywords["fit_on"])
         taken = {group.name: group.take(keywords) for group in groups}
+        for name, group in taken.items():
+            if isinstance(group, Views):
+                taken[name] = with_views_of_tables(arguments, group, known)
         return function(*args, **keywords, **taken)
 
     options = [option for group in declared_groups for option in group.options]
@@ -68,9 +76,10 @@ def _entry(option: Option) -> str:
 
 def run_sources(runs: Runs | None) -> list[RunSource]:
     """The runs that a caller gave, as one or as several."""
-    if isinstance(runs, pd.DataFrame | Mapping):  # iterating over these would give names, not runs
+    if isinstance(runs, Mapping):  # iterating over it would give names, not runs
         raise InputError(f"A run is a path or what load_run returns, not {type(runs).__name__}.")
-    return many(runs)
+    given = [runs] if isinstance(runs, pd.DataFrame) else many(runs)
+    return [run_of(run) if isinstance(run, pd.DataFrame) else run for run in given]
 
 
 def data_frame(rows: Sequence[Row]) -> pd.DataFrame:

@@ -60,10 +60,13 @@ class LoadedRun(Run):
 
 
 @with_option_keywords
-def load_run(path: PathLike, *, files: FileOptions) -> LoadedRun:
-    """Open a run folder or a predictions file. The keywords say how to read a file."""
-    run, *others = open_runs([path], files)
-    if others and Path(path).is_dir():
+def load_run(path: PathLike | pd.DataFrame, *, files: FileOptions) -> LoadedRun:
+    """Open a run folder, a predictions file, or the run of a table that `evaluate` has returned.
+
+    The keywords say how to read a file.
+    """
+    run, *others = open_runs(run_sources([path]), files)
+    if others and run.path.is_dir():
         raise InputError(f"{path} is a study, with a run per seed. Load one, such as {run.path}.")
     if others:
         raise InputError(

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import unicodedata
 import zipfile
@@ -9,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -161,6 +163,39 @@ def read_table(path: Path, is_header: IsHeader) -> pd.DataFrame:
         KeyError,
     ) as error:
         raise FaultyFileError(f"{path} cannot be read as a table: {str(error).strip()}") from error
+    return _tidied(table, path)
+
+
+def as_text(frame: pd.DataFrame, name: Path) -> pd.DataFrame:
+    """A DataFrame as `read_table` would give it. `name` stands for it in messages.
+
+    Example:
+        >>> frame = pd.DataFrame({"age": [61, None], "labels": [["a"], []]})
+        >>> as_text(frame, Path("table")).to_numpy().tolist()
+        [['61.0', '["a"]'], ['', '[]']]
+    """
+    return _tidied(_cells_as_text(frame), name)
+
+
+def _cells_as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """Text in every cell, with rows counted from 1. An index that has a name becomes a column."""
+    is_a_column = any(name is None or name in frame.columns for name in frame.index.names)
+    table = frame.reset_index(drop=is_a_column).rename(columns=str)
+    table.index += 1
+    return table.astype(object).map(_cell_as_text).astype("string")
+
+
+def _cell_as_text(value: Any) -> str:
+    if isinstance(value, list | tuple | set | frozenset | np.ndarray):
+        entries = [entry.item() if isinstance(entry, np.generic) else entry for entry in value]
+        return json.dumps(entries, ensure_ascii=False, default=str)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if pd.isna(value) else str(value)
+
+
+def _tidied(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """A table of text without stray spaces, empty rows and columns that have no name."""
     table = table.rename(columns=str.strip)
     table = table.loc[:, table.columns != ""]
     repeated = [key for key, count in Counter(map(column_key, table.columns)).items() if count > 1]
@@ -258,6 +293,9 @@ def _read_parquet(path: Path, _: IsHeader) -> pd.DataFrame:
     table = pd.read_parquet(path, dtype_backend="pyarrow")
     table = table.reset_index(drop=table.index.names == [None])
     table.index += 1
+    for name, dtype in table.dtypes.items():
+        if "list<" in str(dtype):
+            table[name] = [_cell_as_text(cell) for cell in table[name]]
     return table.rename(columns=str).astype("string").fillna("")
 
 

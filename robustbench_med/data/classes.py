@@ -11,6 +11,8 @@ from robustbench_med.core.tables import lookalikes
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import DataSpec
 
+_BRACKET = re.compile(r"""[][{}]|^\(['"]|['"],?\)$""")  # but not those of `Mass (benign)`
+
 
 class ModelClasses(NamedTuple):
     """The classes that a model names."""
@@ -40,6 +42,10 @@ def settle_classes(
             f"{source.name} has labels that differ only in spelling or letter case: {listing(twins)}. "
             f"Correct them, or merge them: --map-labels {shlex.quote(f'{twins[1]}={twins[0]}')}"
         )
+    mapped_to = (spec.map_labels or {}).values()
+    refuse_brackets(
+        found, source.name, [*mapped_to, *(spec.grades or ()), *(of_model.classes if of_model else ())]
+    )
     classes = spec.grades or source.classes or found
     ordered = bool(spec.grades or source.ordinal)  # whether `classes` is known to run from low to high
     _check_covers(source, found, classes)
@@ -59,6 +65,23 @@ def settle_classes(
             "is not known. List every grade, lowest first: --grades A,B,C"
         )
     return classes, ordered or spec.ordinal or source.ordinal
+
+
+def refuse_brackets(labels: Sequence[str], data_name: str, meant: Sequence[str]) -> None:
+    """Refuse classes such as `['Edema'`, which are the pieces of a list that could not be read.
+
+    Args:
+        labels: the classes or findings in the data.
+        data_name: for the message.
+        meant: the names that the user or a model has spelled out, and that so may hold anything.
+    """
+    odd = [label for label in labels if _BRACKET.search(label) and label not in meant]
+    if odd:
+        raise InputError(
+            f"{data_name} has labels with brackets, such as {listing(odd, 3)}. If they are lists, write each "
+            'as in ["Edema", "Mass"]. If they are names, give each its name, which may be the same: '
+            f"--map-labels {shlex.quote(f'{odd[0]}=NAME')}"
+        )
 
 
 def _check_covers(source: Source, labels: Sequence[str], classes: Sequence[str]) -> None:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.faults import FaultyFileError
 from robustbench_med.core.groups import lesions_and_patients, merge_groups, say_if_patients_are_unknown
+from robustbench_med.core.in_memory import is_in_memory
 from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import digest
 from robustbench_med.data.classes import ModelClasses
@@ -67,6 +69,7 @@ class Dataset:
     masks: Masks | None = None
     caveats: Sequence[str] = ()  # on how it was read
     leak: str | None = None  # the caveat on its split, if that puts a test image's patient into training
+    were_floats: bool = False  # see `Source`
 
     @property
     def size(self) -> int:
@@ -145,16 +148,24 @@ def open_dataset(
     fit = fit or users_fit(spec.fit)
     try:
         with collected_caveats() as caveats:
-            data = _open(Reading(**dict(spec)), of_model, fit)
+            data = _open(Reading(**_as_stated(spec)), of_model, fit)
     except FaultyFileError as error:
+        if is_in_memory(spec.location):
+            raise
         raise InputError(f"{error} Then check with: robustmed audit {shlex.quote(spec.location)}") from error
     return replace(data, caveats=caveats)
+
+
+def _as_stated(spec: DataSpec) -> dict[str, Any]:
+    return {name: getattr(spec, name) for name in spec.model_fields_set}
 
 
 def _open(spec: Reading, of_model: ModelClasses | None, given_fit: UsersFit | None) -> Dataset:
     as_read = read_source(spec)
     check_count(len(as_read.ids), as_read.name)
     reader = reader_for(as_read, spec)
+    if as_read.task is not DEFAULT_TASK:  # a task that the layout shows brings its default fit too
+        spec = Reading.model_validate(_as_stated(spec) | {"task": as_read.task.name})
     source = with_groups(reader.relabel(as_read, spec, of_model), spec)
     note(
         f"{source.name}: {len(source.ids):,} images, from {source.origin}. {describe_groups(source)}".strip()
@@ -218,6 +229,7 @@ def _open(spec: Reading, of_model: ModelClasses | None, given_fit: UsersFit | No
         files=source.files,
         attributes=source.attributes,
         leak=leak,
+        were_floats=source.were_floats,
     )
 
 

@@ -59,6 +59,8 @@ def learnt_images(
 
 def _home_data(trained: DataRecord) -> Dataset | None:
     """A checkpoint's own data, if it is still at hand. No hash depends on the fit, so the cheapest serves."""
+    if trained.spec.runs_code:  # which nobody has allowed here
+        return None
     spec = trained.spec.model_copy(update={"fit": DEFAULT_FIT, "size": MIN_SIZE})
     with suppress(InputError), quietly(), collected_caveats():
         return open_dataset(spec)

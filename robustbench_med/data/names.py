@@ -4,8 +4,9 @@ A name is a path with forward slashes, or the end of one, with or without an ima
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
+from robustbench_med.core.places import without_shared_folders
 from robustbench_med.data.images.files import has_image_suffix
 
 
@@ -29,9 +30,27 @@ def stem(name: str) -> str:
     return without_suffix(name).rpartition("/")[2]
 
 
+def as_ids(names: Sequence[str]) -> list[str]:
+    """The names without the user's own folders, and without suffixes unless those tell images apart."""
+    short = without_shared_folders(names)
+    bare = [without_suffix(name) for name in short]
+    return bare if len(set(bare)) == len(bare) else short
+
+
 def is_end_of(name: str, path: str) -> bool:
     """Whether a name is a path's last parts, whole: `a/7` is the end of `data/a/7`, but not of `data/7`."""
     return f"/{path}".endswith(f"/{name}")
+
+
+def _by_ending(paths: Iterable[str]) -> dict[str, list[str]]:
+    """The paths under every name that is their end, with and without their suffix."""
+    found = defaultdict(list)
+    for path in paths:
+        for form in {path, without_suffix(path)}:
+            parts = form.split("/")
+            for start in range(len(parts)):
+                found["/".join(parts[start:])].append(path)
+    return found
 
 
 class NameIndex:
@@ -52,6 +71,7 @@ class NameIndex:
         for path in paths:
             for key in keys(stem(as_path(path))):
                 self._by_stem[key].append(path)
+        self._by_ending: dict[str, dict[str, list[str]]] = {}  # by stem; filled as names are looked up
 
     @property
     def stems(self) -> list[str]:
@@ -63,12 +83,22 @@ class NameIndex:
 
     def ending_in(self, name: str) -> list[str]:
         """The paths that end in a name. The name may lack their suffix, but not have another."""
-        paths = self.with_stem(stem(name))
-        return [path for path in paths if is_end_of(name, path) or is_end_of(name, without_suffix(path))]
+        key = stem(name)
+        if key not in self._by_stem:
+            return []
+        if key not in self._by_ending:  # once for each stem, which 190,000 of CheXpert's files share
+            self._by_ending[key] = _by_ending(self._by_stem[key])
+        return list(self._by_ending[key].get(name, ()))
 
     def like(self, name: str) -> list[str]:
         """The paths that end in a name but for its suffix or, failing that, those with its stem."""
         return self.ending_in(without_suffix(name)) or self.with_stem(stem(name))
+
+    def like_any(self, names: Iterable[str]) -> set[str]:
+        """The paths that are `like` any of these names."""
+        found = {name: self.ending_in(without_suffix(name)) for name in names}
+        stems_of_the_rest = {stem(name) for name, paths in found.items() if not paths}
+        return set().union(*found.values(), *map(self.with_stem, stems_of_the_rest))
 
     def overlapping(self, name: str) -> list[str]:
         """The paths that end in a name, or that the name ends in, suffixes apart."""

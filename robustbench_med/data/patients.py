@@ -28,13 +28,14 @@ from robustbench_med.data.spec import Reading
 from robustbench_med.data.tables.metadata import Metadata
 
 _ANONYMISED = ("anon", "anonymous", "anonymized", "anonymised", "removed", "redacted")
+_PATIENTS_FOLDER = re.compile(r"(?:^|/)(patient\d+)/study\d+/")  # as CheXpert has them
 
 
 def with_groups(source: Source, spec: Reading) -> Source:
     """The source with all its group columns: its own, those that options name, and any beyond doubt."""
     in_headers = cache(lambda: _patients_in_headers(source))  # it opens every DICOM file, so once at most
     paths, groups, attributes = source.paths or source.ids, dict(source.groups), source.attributes
-    if spec.metadata:
+    if spec.metadata and not source.has_metadata:
         metadata = Metadata.read(Path(spec.metadata), paths, spec)
         groups |= metadata.groups(spec, are_needed=lambda: not (source.groups or in_headers()))
         further = metadata.attributes(keep_group_ids=True)
@@ -112,11 +113,14 @@ def _patients_in_paths(pattern: str, paths: Sequence[str]) -> list[str]:
 
 
 def _unnamed_patients(source: Source, in_headers: Callable[[], list[str]]) -> GroupColumns:
-    """Patients in a column such as `MRN`, or else in DICOM headers. A doubtful column is asked about."""
+    """Patients in a column such as `MRN`, in folders or in DICOM headers. A doubtful column stops it."""
     columns = {key: tables.known_values(values) for key, values in source.attributes.items()}
     record_numbers = {f"patient in {key}": values for key, values in columns.items() if is_record_number(key)}
     if record_numbers:
         return record_numbers
+    in_folders = [_PATIENTS_FOLDER.search(path) for path in source.paths or ()]
+    if in_folders and all(in_folders):
+        return {"patient in the path": [match[1] for match in in_folders if match]}
     if in_headers():
         return {"patient in the DICOM header": in_headers()}
     others = {key: values for key, values in columns.items() if not tables.is_group_column(key)}

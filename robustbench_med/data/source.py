@@ -71,6 +71,8 @@ class Source:
     task: Task = DEFAULT_TASK  # where the layout leaves no doubt of it; else --task decides
     masks: MaskStore | None = None  # where the layout names them. Then `labels` only stratify the split
     mask_names: Mapping[int, str] = field(default_factory=dict)  # the classes of their values, if declared
+    has_metadata: bool = False  # the layout has joined --metadata itself, to get the labels
+    were_floats: bool = False  # the images came from 0 to 1, as a model may take them
 
     @property
     def files(self) -> list[Path] | None:
@@ -94,7 +96,19 @@ SPLIT_NAMES = {
     "training": "train",
     "val": "val",
     "valid": "val",
+    "validate": "val",
     "validation": "val",
     "test": "test",
     "testing": "test",
 }
+
+
+def split_named_in(name: str) -> str | None:
+    """The one split that a word of a file's or a folder's name stands for, if there is one.
+
+    Example:
+        >>> split_named_in("RFMiD_Validation_Labels"), split_named_in("train_val"), split_named_in("latest")
+        ('val', None, None)
+    """
+    splits = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 else None

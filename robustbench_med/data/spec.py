@@ -1,11 +1,13 @@
 """How a dataset is named and prepared. Checkpoints store these records."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, Field, model_validator
 
 from robustbench_med.core.errors import InputError
+from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import Record, validated
 from robustbench_med.options.data import DEFAULT_FIT, DataOptions, SplitOptions
 from robustbench_med.options.models import MAX_SIZE
@@ -14,7 +16,7 @@ DEFAULT_SIZE = 224
 MIN_SIZE = 8
 PATH_KEYS = ("images", "metadata", "masks")  # beside `location`
 # Of the rules for reading. Raise it with any rule that gives some data other pixels, ids, labels or groups.
-REVISION = 3
+REVISION = 4
 
 
 def fit_pixels(key: str) -> str:
@@ -41,6 +43,19 @@ class DataSpec(DataOptions, SplitOptions):
         """The data at a location, with the options that the user has set in these groups."""
         stated = {name: value for group in groups for name, value in group.given().items()}
         return validated(cls, {"location": location, **stated}, "data")
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether opening it runs a user's code. A stored spec needs the user's leave for that."""
+        return Reference.parse(self.location) is not None
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether a stored spec's data is no longer where it was, as data in memory never is."""
+        reference = Reference.parse(self.location)
+        if reference:
+            return not reference.path.is_absolute() or not reference.path.is_file()
+        return Path(self.location).is_absolute() and not Path(self.location).exists()
 
     @model_validator(mode="before")
     @classmethod

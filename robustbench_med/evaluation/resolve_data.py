@@ -3,13 +3,13 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.classes import same_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.in_memory import is_in_memory
 from robustbench_med.core.keywords import flag_of
 from robustbench_med.core.references import Reference
 from robustbench_med.data.classes import ModelClasses
@@ -22,7 +22,16 @@ from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.options.data import FITS, DataOptions
 
 _READ_OTHERWISE = ("metadata", "group_pattern", "bit_depth")  # options that change a fingerprint on purpose
-_LABELLED_OTHERWISE = ("map_labels", "label_column", "group_column", "task", "masks", "uncertain", "blank")
+_LABELLED_OTHERWISE = (
+    "map_labels",
+    "label_column",
+    "group_column",
+    "task",
+    "masks",
+    "uncertain",
+    "blank",
+    "consensus",
+)
 
 
 class _Trained(NamedTuple):
@@ -38,8 +47,7 @@ class _Trained(NamedTuple):
 
     @property
     def data_is_gone(self) -> bool:
-        place = Path(self.header.data.spec.location)
-        return place.is_absolute() and not place.exists()
+        return self.header.data.spec.is_gone
 
 
 def resolve_data(
@@ -54,7 +62,26 @@ def resolve_data(
         location: the user's --data. A model from elsewhere needs it.
         stated: the data options. Those that the user has set go before a checkpoint's.
     """
-    options = stated.given()
+    data = _opened(sources, location, stated.given())
+    if data.were_floats:
+        _check_normalisation_is_known(sources, data)
+    return data
+
+
+def _check_normalisation_is_known(sources: Sequence[ModelSource], data: Dataset) -> None:
+    """Refuse to assume a normalisation for images that came as floats, which a model may take as they are."""
+    for source in sources:
+        model = source.model
+        if not isinstance(model, Checkpoint) and not (model.transform or model.processor or model.facts.mean):
+            raise InputError(
+                f"{data.record.name} gives floats from 0 to 1, and nothing says whether {source.name} takes "
+                "them so or normalised. State its mean and std; for the floats as they are: --mean 0 --std 1"
+            )
+
+
+def _opened(
+    sources: Sequence[ModelSource], location: str | os.PathLike[str] | None, options: Mapping[str, Any]
+) -> Dataset:
     sources = sorted(sources, key=lambda source: source.name)
     checkpoints = _checkpoints(sources)
     _check_one_task(checkpoints, options)
@@ -163,8 +190,17 @@ def _own_data(checkpoint: _Trained, options: Mapping[str, Any], fit: UsersFit | 
     """Open a checkpoint's data where it was, and refuse it if it has changed unasked."""
     name, trained = checkpoint.name, checkpoint.header.data
     place = trained.spec.location
+    if is_in_memory(place):
+        raise InputError(
+            f"{name} was trained on data in memory, which it does not keep. Give it again: --data"
+        )
     if checkpoint.data_is_gone:
         raise InputError(f"The data of {name} is no longer at {place}. Give --data.")
+    if trained.spec.runs_code and not checkpoint.trusted:
+        raise InputError(
+            f"The data of {name} is made by running {place}. If you trust that code, pass --trust, or name "
+            f"it: --data {shlex.quote(place)}"
+        )
     then = trained.spec.model_dump(exclude={"size"} if fit else None)
     data = open_dataset(Reading(**then | dict(options), trained=trained.spec), checkpoint.classes, fit)
     is_read_otherwise = any(getattr(data.record.spec, key) != then[key] for key in _READ_OTHERWISE)

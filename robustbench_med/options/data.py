@@ -12,6 +12,7 @@ from robustbench_med.options.declaration import Options, option
 DEFAULT_FIT = "crop"
 FITS = (DEFAULT_FIT, "squash", "pad")
 Blank = Literal["absent", "unknown"]
+Consensus = Literal["majority", "any", "all"]
 _BLANK_HELP = "What an empty cell in a finding's column means."
 
 
@@ -36,6 +37,10 @@ class DataOptions(Options):
     masks: str | None = option("The folder of the images' masks.", metavar="DIR")
     uncertain: Literal["ignore", "absent", "present"] = option("What a finding's label -1 means.", "ignore")
     blank: Blank | None = option(_BLANK_HELP)
+    consensus: Consensus | None = option(
+        "How many of an image's readers must give a label, where each has a row. Default: the majority, if a "
+        "column names the readers."
+    )
     ordinal: bool = option("The classes are grades, so results lead with QWK.", False)
     grades: tuple[str, ...] | None = option(
         "All the classes, from the lowest grade to the highest. It implies --ordinal.",
@@ -53,7 +58,9 @@ class DataOptions(Options):
         "The label table's column of lesions or patients, or `none`.", metavar="NAME"
     )
     metadata: str | None = option(
-        "A second table, with each image's lesion, patient or other attributes.", metavar="TABLE"
+        "A second table, with each image's lesion, patient or other attributes, or with labels that the "
+        "first lacks.",
+        metavar="TABLE",
     )
     group_pattern: str | None = option(
         "A regular expression whose first capture in an image's path is the patient.", metavar="REGEX"

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.references import Reference, from_folder
 from robustbench_med.core.storage import digest
@@ -172,6 +173,11 @@ class Recipe(BaseModel):
         conditions = [digest(corruptor.identity(channels=3)) for corruptor in self.corruptors()]
         digests = [code.as_recorded((recorded or {}).get(key)).digest for key, code in self.code.items()]
         return self.record(), [*conditions, *digests]
+
+    @property
+    def has_objects_in_memory(self) -> bool:
+        """Whether its backbone or its loss has no file, so that an edit would not show."""
+        return any(code.digest == IN_MEMORY for code in self.code.values())
 
     def code_digests(self) -> list[str]:
         """The digests of the user's own corruptions that the training runs."""

@@ -13,6 +13,7 @@ from robustbench_med.compute.ranks import ALONE, Ranks
 from robustbench_med.core.code_digests import IN_MEMORY, is_checkable
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.in_memory import is_in_memory
 from robustbench_med.core.storage import digest, exclusive_file
 from robustbench_med.core.version import versions
 from robustbench_med.corruptions.corruptor import check_size
@@ -59,7 +60,7 @@ class Training:
             header: the checkpoint's.
             encoder: the digest of an encoder, to ask about this training with that encoder for its source.
         """
-        is_checkable_here = IN_MEMORY not in self.recipe.code_digests()
+        is_checkable_here = not (IN_MEMORY in self.recipe.code_digests() or self.recipe.has_objects_in_memory)
         if not is_checkable_here or header.job != self._job(encoder, header.code):
             return False
         unchecked = [key for key, code in header.code.items() if not is_checkable(code.digest)]
@@ -100,6 +101,8 @@ class Training:
             self._train(state, BatchLoader(self.data, self.recipe, self.seed, device, precision), ranks)
         ranks.wait()
         note(f"Saved {out}.")
+        if is_in_memory(self.recipe.backbone):
+            note("Your module is as it was. The trained copy is in that checkpoint, which load_model opens.")
 
     def _check(self, ranks: Ranks) -> None:
         """Refuse a training that cannot succeed, before its first step."""
@@ -133,7 +136,8 @@ class Training:
             Checkpoint.load(self.out)  # refuses one that is damaged
             return None
         try:
-            return State.resume(self.state_path, self.job)
+            state = State.resume(self.state_path, self.job)
+            return State(self.job) if self.recipe.has_objects_in_memory else state
         except InputError:
             if not overwrite:
                 raise

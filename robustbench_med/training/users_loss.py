@@ -33,6 +33,13 @@ class UsersLoss(nn.Module):
 
     def forward(self, logits: Any, labels: Tensor) -> Tensor:
         logits = logits.float() if isinstance(logits, Tensor) else logits
+        if isinstance(self.loss, nn.BCEWithLogitsLoss):
+            if (labels < 0).any():
+                raise InputError(
+                    f"{self.reference.short} would take an unknown label, -1, for a target. Leave out the "
+                    "loss, or give one that skips those."
+                )
+            labels = labels.float()
         with users_code(self.reference):
             value = self.loss(logits, labels, **self._asked_for(self._parameter_names), **self.options)
         if not (isinstance(value, Tensor) and value.numel() == 1 and value.requires_grad):

@@ -12,6 +12,7 @@ from robustbench_med.core.caveats import caveat
 from robustbench_med.core.errors import InputError, warn
 from robustbench_med.data.images.dicom import decode_dicom, is_dicom
 from robustbench_med.data.limits import check_pixels
+from robustbench_med.data.volumes import NOT_SUPPORTED
 
 UNKNOWN_DEPTH = 14  # bits. Data that never needs more is taken to have fewer than its files hold
 
@@ -44,7 +45,7 @@ def open_picture(data: bytes, bit_depth: int | None = None) -> Picture:
     with Image.open(io.BytesIO(data)) as file:
         check_pixels(*file.size)
         if file.format == "TIFF" and getattr(file, "n_frames", 1) > 1:
-            raise ValueError("a TIFF of several pages; save one image per file")
+            raise ValueError(f"a TIFF of several pages, and {NOT_SUPPORTED}; save one image per file")
         tiff_tags = dict(getattr(file, "tag_v2", {}))
         has_16_bits = file.format != "BMP" and any(";16" in str(raw_mode) for *_, raw_mode in file.tile)
         image = ImageOps.exif_transpose(file)

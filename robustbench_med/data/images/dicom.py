@@ -1,7 +1,10 @@
 """DICOM images, as a viewer shows them."""
 
+import importlib
 import io
 import struct
+import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +14,11 @@ from numpy.typing import NDArray
 
 from robustbench_med.core.errors import needs_extra
 from robustbench_med.data.limits import check_pixels
+from robustbench_med.data.volumes import NOT_SUPPORTED
 
 MAGIC_ENDS = 132  # bytes: a preamble of 128, and then DICM
 _FAULTS = (AttributeError, RuntimeError, TypeError, EOFError, IndexError, OverflowError, struct.error)
+_IMPORTING = threading.Lock()  # images are decoded by threads
 
 
 class _Display(NamedTuple):
@@ -25,6 +30,24 @@ class _Display(NamedTuple):
     revision: int = 1  # see `Picture`
 
 
+def _pydicom() -> Any:
+    """Import pydicom with its decoders.
+
+    GDCM tries `import dl`, a module of Python 2, and breaks on a user's folder or file of that name.
+    """
+    with _IMPORTING, needs_extra("dicom", "A DICOM image"):
+        if not sys.modules.get("pydicom"):
+            users_module = sys.modules.get("dl")
+            sys.modules["dl"] = None  # type: ignore[assignment]  # so that importing it fails
+            try:
+                importlib.import_module("pydicom")
+            finally:
+                del sys.modules["dl"]
+                if users_module:
+                    sys.modules["dl"] = users_module
+        return sys.modules["pydicom"]
+
+
 def is_dicom(start: bytes) -> bool:
     """Whether a file that begins with these bytes is DICOM."""
     return start[MAGIC_ENDS - 4 : MAGIC_ENDS] == b"DICM"
@@ -34,8 +57,7 @@ def patient_id(path: Path) -> str:
     """The PatientID in a file's header; empty if there is none. Decoding reports an unreadable file."""
     with suppress(OSError), path.open("rb") as file:
         if is_dicom(file.read(MAGIC_ENDS)):
-            with needs_extra("dicom", "A DICOM image"):
-                import pydicom
+            pydicom = _pydicom()
             file.seek(0)
             with suppress(pydicom.errors.InvalidDicomError, ValueError, *_FAULTS):
                 header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["PatientID"])
@@ -49,14 +71,12 @@ def decode_dicom(data: bytes) -> tuple[NDArray[np.uint8], int]:
     The modality transform comes first, then the first VOI table or window or else the image's own range, and
     last the presentation shape. A ValueError says why a file cannot be read.
     """
-    with needs_extra("dicom", "A DICOM image"):
-        import pydicom
-
+    pydicom = _pydicom()
     try:
         header: Any = pydicom.dcmread(io.BytesIO(data))
         check_pixels(header.Columns, header.Rows)
         if int(header.get("NumberOfFrames") or 1) > 1:
-            raise ValueError("a DICOM of several frames; save one image per file")
+            raise ValueError(f"a DICOM of several frames, and {NOT_SUPPORTED}; save one image per file")
         stored = _stored_values(header)
         is_enhanced = _lift_functional_groups(header)
         display = _display(stored, header)

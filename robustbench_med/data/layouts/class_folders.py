@@ -1,6 +1,7 @@
 """Class folders: `CLASS/image`, or `train|val|test/CLASS/image`."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.faults import FaultyFileError
 from robustbench_med.data.images.files import ImageFiles, find_files, find_images
+from robustbench_med.data.layouts.table_choice import tables_below
 from robustbench_med.data.source import SPLIT_NAMES, Source
 from robustbench_med.data.spec import Reading
 
@@ -66,6 +68,13 @@ def _has_split_folders(root: Path, images: Sequence[str]) -> bool:
     top_folders = sorted({path.split("/")[0] for path in images if "/" in path})
     others = [folder for folder in top_folders if folder.lower() not in SPLIT_NAMES]
     if sum(bool(_LIKE_A_SPLIT.search(folder.lower())) for folder in others) > 1:
+        below = tables_below(root)
+        if below:
+            raise InputError(
+                f"The folders of {root} ({listing(others)}) look like splits, and hold tables: "
+                f"{listing((table.name for table in below), 3)}. If those have the labels, give one, as in: "
+                f"--data {shlex.quote(str(below[0]))}"
+            )
         raise FaultyFileError(
             f"The folders of {root} ({listing(others)}) look like splits. Name them train, val and test."
         )

@@ -1,7 +1,7 @@
 """A table of image ids and labels, with the images somewhere below one folder."""
 
-import filecmp
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,50 +10,86 @@ from robustbench_med.core import tables
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.faults import FaultyFileError
-from robustbench_med.core.places import without_shared_folders
-from robustbench_med.data.images.files import ImageFiles, find_images
-from robustbench_med.data.layouts.table_choice import choose_table
+from robustbench_med.data.images.files import ImageFiles
+from robustbench_med.data.layouts.table_choice import choose_tables
 from robustbench_med.data.masks.files import MaskFiles, is_mask
-from robustbench_med.data.names import NameIndex, as_path, without_suffix
-from robustbench_med.data.source import SPLIT_NAMES, Source
+from robustbench_med.data.names import as_ids, as_path
+from robustbench_med.data.source import Source
 from robustbench_med.data.spec import Reading
-from robustbench_med.data.tables import columns
+from robustbench_med.data.tables import columns, joins
+from robustbench_med.data.tables.lists import labels_of_lists
+from robustbench_med.data.tables.locate import files_named, locate
+from robustbench_med.data.tables.readers import with_consensus
+from robustbench_med.data.targets.reader import LabelTable, TargetReader
 from robustbench_med.data.targets.registry import reader_of_task
+
+_STUDY = "lesion or study in one folder"  # a group column's key: studies are known, but not their patients
 
 
 def read(spec: Reading) -> Source | None:
     """A CSV, Excel or Parquet table of image ids and labels, or the folder that holds it and the images."""
     location = Path(spec.location).resolve()
-    table = location if location.is_file() else choose_table(location, spec)
-    return read_file(table, spec) if table else None
+    files = [location] if location.is_file() else choose_tables(location, spec)
+    if len(files) <= 1:
+        return read_file(files[0], spec) if files else None
+    together = location / " and ".join(file.name for file in files)
+    return replace(read_rows(joins.tables_of_splits(files, spec), together, spec), location=str(location))
 
 
 def read_file(path: Path, spec: Reading) -> Source:
     """The images that one table names. They lie below --images, or else below the table's folder."""
+    return read_rows(columns.read_as_written(path, spec), path, spec)
+
+
+def read_rows(written: pd.DataFrame, path: Path, spec: Reading) -> Source:
+    """What `read_file` gives, for a table of text that has been read.
+
+    Args:
+        written: the table, with its columns' names as they are written.
+        path: where it lies or would lie, which is where its paths start.
+        spec: the user's options.
+    """
     reader = reader_of_task(spec.task)
-    table = reader.read_table(path, spec)
+    table, label_column, has_metadata = _with_labels(written, path, reader, spec)
     rows, root = table.rows, Path(spec.images).resolve() if spec.images else path.parent
-    id_column, label_column = columns.id_column(rows, path, spec), reader.label_column(table, path, spec)
-    mask_column = reader.mask_column(table, spec)
+    id_column, mask_column = columns.id_column(rows, path, spec), reader.mask_column(table, spec)
     tables.check_filled(rows, id_column, path)
+    if label_column and not table.joined:
+        rows[label_column] = labels_of_lists(rows[label_column], spec.blank, path)
     if label_column and reader.needs_every_label:
         tables.check_filled(rows, label_column, path)
-    groups = columns.group_columns(rows.drop(columns=label_column or []), path, spec)
-    names = [as_path(name) for name in rows[id_column]]
 
-    facts = pd.DataFrame({"path": _locate(names, root, path, reader.may_be_image)}, rows.index)
+    located = locate(list(map(as_path, rows[id_column])), root, path, reader.may_be_image, spec)
+    if located.are_folders and "split" not in rows and path.is_file():
+        splits = joins.splits_of_studies(rows[id_column], path, spec)
+        rows = rows if splits is None else rows.assign(split=splits)
+    rows = rows.iloc[[row for row, paths in enumerate(located.paths) for _ in paths]]
+    row_numbers, rows = rows.index, rows.reset_index(drop=True)  # a folder's images share their row's number
+    facts = pd.DataFrame({"path": [image for paths in located.paths for image in paths]})
     facts["label"] = rows[label_column].map(tables.plain_integer) if label_column else ""
+    if label_column and facts["path"].duplicated().any():
+        tidied = rows.assign(**{label_column: reader.tidy_labels(facts["label"].tolist(), table)})
+        agreed = with_consensus(
+            tidied, row_numbers, facts["path"], label_column, reader.consensus, path, spec
+        )
+        if agreed is not None:
+            facts["label"], rows = agreed, _what_all_readers_say(rows, facts["path"], id_column)
     if mask_column:
         facts["mask"] = rows[mask_column]
     if "split" in rows:
-        facts["split"] = _splits(rows["split"], path)
+        facts["split"] = columns.splits_in(rows["split"].set_axis(row_numbers), path)
+    spec_of_groups = spec.replace(metadata=None) if has_metadata else spec
+    groups = columns.group_columns(rows.drop(columns=label_column or []), path, spec_of_groups)
+    if located.are_folders and not groups:
+        groups[_STUDY] = rows[id_column].tolist()
     of_groups = {f"{key} (group)" if key in facts else key: list(values) for key, values in groups.items()}
-    kept = _first_of_each_image(facts.assign(**of_groups), path)
+    kept = _first_of_each_image(facts.assign(**of_groups), row_numbers, path)
     rows, facts = rows.iloc[kept], facts.iloc[kept]
     paths = facts["path"].tolist()
 
-    origin, masks = f"the table {path.name}, with images in '{id_column}'", None
-    not_attributes = {id_column, mask_column}
+    named = "folders of images" if located.are_folders else "images"
+    origin, masks = f"the table {path.name}, with {named} in '{id_column}'", None
+    not_attributes = {None if located.are_folders else id_column, mask_column}
     if mask_column:
         origin += f" and masks in '{mask_column}'"
         masks = MaskFiles([root / image for image in paths], _mask_files(facts["mask"], path.parent))
@@ -64,7 +100,7 @@ def read_file(path: Path, spec: Reading) -> Source:
     return Source(
         name=path.parent.name,
         location=str(path),
-        ids=_ids([names[row] for row in kept]),
+        ids=as_ids(paths if located.are_folders else list(map(as_path, rows[id_column]))),
         labels=facts["label"].tolist(),
         images=ImageFiles(root, paths),
         classes=reader.declared_classes(table),
@@ -75,71 +111,62 @@ def read_file(path: Path, spec: Reading) -> Source:
         attributes={key: rows[key].tolist() for key in rows.columns if key not in not_attributes},
         splits=facts["split"].tolist() if "split" in facts else None,
         masks=masks,
+        has_metadata=has_metadata,
     )
 
 
-def _ids(names: Sequence[str]) -> list[str]:
-    """The names without the user's own folders, and without suffixes unless those tell images apart."""
-    short = without_shared_folders(names)
-    bare = [without_suffix(name) for name in short]
-    return bare if len(set(bare)) == len(bare) else short
+def _with_labels(
+    written: pd.DataFrame, path: Path, reader: TargetReader, spec: Reading
+) -> tuple[LabelTable, str | None, bool]:
+    """The table, the key of its labels, and whether those had to be taken from --metadata."""
+    try:
+        table = reader.label_table(written, path, spec)
+        columns.id_column(table.rows, path, spec)
+        return table, reader.label_column(table, path, spec), False
+    except columns.MissingColumnError:
+        if not spec.metadata:
+            raise
+    columns.id_column(written.rename(columns=tables.column_key), path, spec)
+    metadata = Path(spec.metadata)
+    both = path.with_name(f"{path.name} with {metadata.name}")
+    table = reader.label_table(joins.with_labels_of(metadata, written, path, spec), both, spec)
+    return table, reader.label_column(table, both, spec), True
 
 
-def _files_named(names: Iterable[str], root: Path, may_be: Callable[[str], bool]) -> list[list[str]]:
-    """For each name, the file with just that path below `root`, or else those whose paths end in it."""
-    index = NameIndex(filter(may_be, find_images(root)))
-    return [[name] if (root / name).is_file() else index.ending_in(name) for name in names]
+def _what_all_readers_say(rows: pd.DataFrame, images: "pd.Series[str]", id_column: str) -> pd.DataFrame:
+    """The rows without the readers' names, and without attributes, such as a box, that differ among them."""
+    rows = rows.drop(columns=[key for key in rows.columns if columns.is_reader_column(key)])
+    for key in rows.columns:
+        if key not in (id_column, "split") and not tables.is_group_column(key):
+            rows[key] = rows[key].mask(rows[key].groupby(images).transform("nunique") > 1, "")
+    return rows
 
 
 def _mask_files(names: Iterable[str], root: Path) -> list[list[Path]]:
-    return [[root / path for path in paths] for paths in _files_named(map(as_path, names), root, is_mask)]
+    return [[root / path for path in paths] for paths in files_named(map(as_path, names), root, is_mask)]
 
 
-def _locate(names: Sequence[str], root: Path, table: Path, may_be_image: Callable[[str], bool]) -> list[str]:
-    """Each name's file, relative to `root`. A missing one keeps its name, and is reported as unreadable."""
-    found = _files_named(names, root, may_be_image)
-    if not any(found):
-        raise InputError(
-            f"None of the images in {table} is below {root}: {listing(names, 3)}. "
-            "Unpack them, or name their column or folder: --id-column NAME, --images DIR"
-        )
-    for name, paths in zip(names, found, strict=True):
-        if not all(_is_copy(root / paths[0], root / other) for other in paths[1:]):
-            raise InputError(
-                f"The id '{name}' of {table} fits different files: {listing(paths)}. "
-                "Write paths in the table, or name the images' folder: --images DIR"
-            )
-    return [paths[0] if paths else name for name, paths in zip(names, found, strict=True)]
+def _first_of_each_image(facts: pd.DataFrame, row_numbers: pd.Index, path: Path) -> list[int]:
+    """The positions of the rows that count: those that repeat an image must agree with its first.
 
-
-def _is_copy(first: Path, second: Path) -> bool:
-    """Kaggle's HAM10000 has each folder again in lower case; those gigabytes are compared by size alone."""
-    if str(first).lower() == str(second).lower():
-        return first.stat().st_size == second.stat().st_size
-    return filecmp.cmp(first, second, shallow=False)
-
-
-def _first_of_each_image(facts: pd.DataFrame, path: Path) -> list[int]:
-    """The positions of the rows that count: those that repeat an image must agree with its first."""
+    Args:
+        facts: what each row says of its image, indexed by position. A row without a label is left out.
+        row_numbers: each row's number in the table.
+        path: of the table.
+    """
+    facts = facts.dropna(subset="label")
+    if facts.empty:
+        raise InputError(f"The readers of {path} agree on no image. Choose another rule for their consensus.")
     distinct = facts.drop_duplicates()
     conflicts = distinct[distinct.duplicated("path", keep=False)].sort_values("path", kind="stable")
     if len(conflicts):
         differing = [name for name in facts.columns if (conflicts.groupby("path")[name].nunique() > 1).any()]
         raise FaultyFileError(
-            f"{path} gives the same image another {listing(differing)} in rows {listing(conflicts.index)} "
-            f"({listing(conflicts['path'].unique(), 3)}). Make those rows agree."
+            f"{path} gives the same image another {listing(differing)} in rows "
+            f"{listing(row_numbers[conflicts.index])} ({listing(conflicts['path'].unique(), 3)}). "
+            "Make those rows agree."
         )
     repeats = len(facts) - len(distinct)
     if repeats:
-        note(
-            f"{repeats:,} row(s) of {path.name} repeat an image and agree with its first. Each image "
-            "counts once."
-        )
-    return list(map(int, facts.index.get_indexer(distinct.index)))
-
-
-def _splits(column: "pd.Series[str]", path: Path) -> list[str]:
-    for row, value in column.items():
-        if value.lower() not in SPLIT_NAMES:
-            raise FaultyFileError(f"{path}, row {row}: the split '{value}' is not train, val or test.")
-    return [SPLIT_NAMES[value.lower()] for value in column]
+        note(f"{repeats:,} row(s) of {path.name} repeat an image. Each image counts once.")
+    return distinct.index.tolist()

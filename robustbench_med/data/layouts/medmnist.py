@@ -21,6 +21,7 @@ from robustbench_med.data.layouts import medmnist_catalog
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import DataSpec
+from robustbench_med.data.volumes import NOT_SUPPORTED
 from robustbench_med.options.models import MAX_SIZE
 from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL
 from robustbench_med.tasks.multi_label import joined_label
@@ -34,7 +35,7 @@ def read(spec: DataSpec) -> Source | None:
     if not path.exists() and name in medmnist_catalog.checksums():
         return _read_file(medmnist_catalog.download(name), name, spec)
     if not path.exists() and re.fullmatch(r"\w+mnist3d(_\d+)?", name):
-        raise InputError(f"{spec.location} is 3-D. Only 2-D images are read. See: robustmed list datasets")
+        raise InputError(f"{spec.location} is 3-D, and {NOT_SUPPORTED}. See: robustmed list datasets")
     return None
 
 
@@ -167,7 +168,8 @@ def _image_shape(file: IO[bytes], path: Path) -> tuple[int, ...]:
     shape, column_major, dtype = _header(file)
     if len(shape) < 3 or shape[3:] not in ((), (1,), (3,)):
         raise FaultyFileError(
-            f"{path} holds arrays of shape {shape}. Only 2-D images, N×H×W or N×H×W×3, are read."
+            f"{path} holds arrays of shape {shape}. Only 2-D images, N×H×W or N×H×W×3, are read: "
+            f"{NOT_SUPPORTED}."
         )
     if dtype != np.uint8 or column_major:
         raise FaultyFileError(

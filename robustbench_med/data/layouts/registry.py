@@ -5,6 +5,7 @@ from pathlib import Path
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.faults import FaultyFileError
+from robustbench_med.data.images.files import find_files
 from robustbench_med.data.layouts import (
     class_folders,
     images_and_masks,
@@ -13,12 +14,15 @@ from robustbench_med.data.layouts import (
     medmnist_catalog,
     public,
     synthetic,
+    users_dataset,
 )
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import Reading
+from robustbench_med.data.volumes import refuse_volumes
 
 # A reader returns None for data that is not in its layout. The first that answers is used.
 READERS: dict[str, Callable[[Reading], Source | None]] = {
+    "dataset of your own": users_dataset.read,
     "synthetic": synthetic.read,
     "medmnist": medmnist.read,
     "ham10000": public.read_ham10000,
@@ -36,6 +40,9 @@ def is_name(location: str) -> bool:
 
 def read_source(spec: Reading) -> Source:
     """The data as the first reader that knows its layout reads it."""
+    refuse_volumes([spec.location] if Path(spec.location).is_file() else [])
+    if spec.location.endswith(".py"):
+        raise InputError(f"Name the dataset in that file, as in: --data {spec.location}:NAME")
     for reader in READERS.values():
         source = reader(spec)
         if source:
@@ -43,8 +50,9 @@ def read_source(spec: Reading) -> Source:
     if not Path(spec.location).exists():
         raise InputError(
             f"The data '{spec.location}' does not exist. Give --data a folder, a label table, an .npz file, "
-            "or a name from: robustmed list datasets"
+            "FILE.py:NAME, or a name from: robustmed list datasets"
         )
+    refuse_volumes(find_files(Path(spec.location)))
     raise FaultyFileError(
         f"Found no labelled images in {spec.location}. It needs a label table beside the images, or one "
         "folder of images per class; archives must be unpacked."

@@ -1,7 +1,8 @@
 """Chooses a folder's label table. A table that names the images is never passed over in silence."""
 
 import shlex
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
@@ -11,8 +12,9 @@ from robustbench_med.core.caveats import caveat, collected_caveats
 from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.faults import FaultyFileError
-from robustbench_med.data.images.files import find_images, is_hidden
+from robustbench_med.data.images.files import find_files, find_images, is_hidden
 from robustbench_med.data.names import NameIndex, as_path
+from robustbench_med.data.source import split_named_in
 from robustbench_med.data.spec import Reading
 from robustbench_med.data.tables.columns import LABEL_TIERS, id_column, read_keyed
 from robustbench_med.data.targets.registry import reader_of_task
@@ -30,30 +32,43 @@ class _Table:
     may_have_labels: bool = True  # by its columns' names, or since it cannot be read
 
 
-def choose_table(folder: Path, spec: Reading) -> Path | None:
-    """The folder's one label table; None if it has none, so that its class folders can be read."""
+def choose_tables(folder: Path, spec: Reading) -> list[Path]:
+    """The folder's one label table, or its table for each split; none if class folders are to be read."""
     files = [file for file in sorted(folder.glob("*")) if _may_be_label_table(file, spec)]
     index = NameIndex(find_images(Path(spec.images) if spec.images else folder) if files else ())
     with quietly(), collected_caveats():  # the table that is chosen is read again
         found = [_look_at(file, index, spec) for file in files]
     clear = [table for table in found if not table.problem]
     clear = [table for table in clear if table.images] or clear
-    if len(clear) > 1:
+    if len(clear) > 1 and not _are_of_splits(clear):
         widest = max(clear, key=lambda table: len(table.columns))
         raise InputError(
             f"{folder} holds several label tables: {listing(table.path.name for table in clear)}. "
             f"Choose, as in: --data {shlex.quote(str(widest.path))}"
         )
-    chosen = clear[0] if clear else None
+    chosen = replace(clear[0], images=set().union(*(table.images for table in clear))) if clear else None
     unclear = [table for table in found if table.problem]
     for table in sorted(unclear, key=lambda table: not table.may_have_labels):
         _pass_over(table, chosen, spec)
     if chosen:
-        return chosen.path
+        return [table.path for table in clear]
     if (spec.id_column or spec.label_column or spec.images) and not spec.metadata:
         problem = unclear[0].problem if unclear else None
         raise problem or InputError(f"Columns or --images are named, but {folder} has no label table.")
-    return None
+    return []
+
+
+def _are_of_splits(found: Sequence[_Table]) -> bool:
+    """Whether tables are those of one dataset's splits, as CheXpert's train.csv and valid.csv are."""
+    splits = {split_named_in(table.path.stem) for table in found}
+    have_same_columns = all(table.columns == found[0].columns for table in found)
+    are_named_apart = None not in splits and len(splits) == len(found)
+    return are_named_apart and have_same_columns and "split" not in found[0].columns
+
+
+def tables_below(folder: Path) -> list[Path]:
+    """The tables at any depth below a folder."""
+    return [folder / path for path in find_files(folder) if Path(path).suffix.lower() in tables.SUFFIXES]
 
 
 def _may_be_label_table(file: Path, spec: Reading) -> bool:
@@ -123,7 +138,7 @@ def _images_by_column(table: pd.DataFrame, index: NameIndex) -> dict[str, set[st
         names = list(table[key].unique())
         if key not in tables.ID_NAMES:
             names = [name for name in names if len(name) > 3 or not name.isdecimal()]
-        images[key] = {path for name in names for path in index.like(as_path(name))}
+        images[key] = index.like_any(map(as_path, names))
     return images
 
 

@@ -1,5 +1,6 @@
 """Tells which columns of a table hold the images, the labels and the groups."""
 
+import re
 import shlex
 from collections.abc import Collection, Sequence
 from itertools import chain
@@ -11,9 +12,11 @@ import pandas as pd
 from robustbench_med.core import tables
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.errors import InputError, listing, unknown
+from robustbench_med.core.faults import FaultyFileError
 from robustbench_med.core.groups import looks_like_bands
 from robustbench_med.core.tables import ID_NAMES, ID_TIERS, NO_GROUPS
 from robustbench_med.data.limits import check_count
+from robustbench_med.data.source import SPLIT_NAMES
 from robustbench_med.data.spec import Reading
 
 ColumnOption = Literal["id_column", "label_column", "group_column"]
@@ -22,6 +25,18 @@ USUAL_LABEL_NAMES = ("label", "class", "dx", "diagnosis", "grade", "level", "tar
 # A later tier counts only where no column is in an earlier one.
 LABEL_TIERS = (USUAL_LABEL_NAMES, ("diagnostic", "labels", "finding_labels"))
 _RARE_NAMES = {*ID_TIERS[-1], *LABEL_TIERS[-1]}
+_READER = re.compile(
+    r"(rad_?id|(radiologist|reader|rater|annotator|grader|observer|labell?er)_?(id|no|name)?)"
+)
+
+
+class MissingColumnError(InputError):
+    """A table lacks a column, which another table may have."""
+
+
+def is_reader_column(key: str) -> bool:
+    """Whether a column's key, such as `rad_id`, says that it names who gave a row's label."""
+    return bool(_READER.fullmatch(key))
 
 
 def stated_name(spec: Reading, option: ColumnOption) -> str:
@@ -56,16 +71,21 @@ def read_keyed(path: Path, spec: Reading) -> pd.DataFrame:
 
 
 def without_a_role(table: pd.DataFrame, spec: Reading) -> list[str]:
-    """The columns, as they are written, that by their names are no ids, labels, groups or split."""
+    """The columns, as they are written, that by their names are no ids, labels, groups, readers or split."""
     roles = {*_id_and_label_keys(spec), "split", tables.column_key(spec.group_column or "")}
     keys = {name: tables.column_key(name) for name in table.columns}
-    return [name for name, key in keys.items() if key not in roles and not tables.is_group_column(key)]
+    return [
+        name
+        for name, key in keys.items()
+        if not (key in roles or tables.is_group_column(key) or is_reader_column(key))
+    ]
 
 
 def named_column(keys: Collection[str], name: str, path: Path, option: str) -> str:
     """The key of the column that the user names with an option. It must be among the table's `keys`."""
     if tables.column_key(name) not in keys:
-        raise unknown("column", name, keys, f"{path} has: {listing(keys, 20)}. Check {option}.")
+        advice = f"{path} has: {listing(keys, 20)}. Check {option}."
+        raise MissingColumnError(str(unknown("column", name, keys, advice)))
     return tables.column_key(name)
 
 
@@ -83,10 +103,10 @@ def label_column(table: pd.DataFrame, path: Path, spec: Reading) -> str:
         return named_column(list(table.columns), spec.label_column, path, "--label-column")
     as_trained = tables.column_key(stated_name(spec, "label_column"))
     if not as_trained:
-        hint = "For a column per finding, or for masks, give --task. "
+        hint = "" if spec.task else "For a column per finding, or for masks, give --task. "
         return _only_candidate(table, LABEL_TIERS, "label", path, hint)
     if as_trained not in table:
-        raise InputError(
+        raise MissingColumnError(
             f"The model was trained on the labels in '{as_trained}', which {path} lacks. It has "
             f"{listing(table.columns, 20)}. Name the column that means the same: --label-column NAME"
         )
@@ -100,10 +120,18 @@ def _only_candidate(
     if len(candidates) == 1:
         return candidates[0]
     hint, example = ("", shlex.quote(candidates[0])) if candidates else (hint_if_none, "NAME")
-    raise InputError(
+    raise (InputError if candidates else MissingColumnError)(
         f"{path}: cannot tell which column is the {role} among {listing(candidates or table.columns, 20)}. "
         f"{hint}Name it, as in: --{role}-column {example}"
     )
+
+
+def splits_in(column: "pd.Series[str]", path: Path) -> list[str]:
+    """A column of splits as `train`, `val` and `test`."""
+    for row, value in column.items():
+        if value.lower() not in SPLIT_NAMES:
+            raise FaultyFileError(f"{path}, row {row}: the split '{value}' is not train, val or test.")
+    return [SPLIT_NAMES[value.lower()] for value in column]
 
 
 def group_columns(table: pd.DataFrame, path: Path, spec: Reading) -> dict[str, Sequence[str]]:

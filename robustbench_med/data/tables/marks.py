@@ -1,5 +1,6 @@
 """Columns of findings, in label tables and predictions files: 1 is present, 0 absent and −1 uncertain."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from robustbench_med.metrics.multi_label import UNKNOWN
 from robustbench_med.options.data import Blank
 
 _MARKS: dict[object, int] = {1: 1, 0: 0, "": 0, -1: UNKNOWN, "true": 1, "false": 0}
+_LIKE_MINUS_ONE = re.compile(r"[^\w\s]?\s*1([.,]0+)?\s*[^\w\s]?")  # as `1-`, `(1)`, or with a dash
+_MOST_MISSPELLINGS = 3  # distinct ones; a column with more holds something else
 # In the tables of CheXpert and MIMIC-CXR, a blank is a finding that the report does not mention.
 _OF_CHEXPERT = {
     *("enlarged_cardiomediastinum", "cardiomegaly", "lung_opacity", "lung_lesion", "edema", "consolidation"),
@@ -31,10 +34,26 @@ def marks_in(column: "pd.Series[str]") -> "pd.Series[float]":
     return column.map({text: _MARKS.get(gist) for text, gist in gists.items()}).astype(float)
 
 
+def has_misspelt_marks(column: "pd.Series[str]") -> bool:
+    """Whether a column is a finding's, but for a few values such as `1-` or `u` that are no numbers.
+
+    Example:
+        >>> [has_misspelt_marks(pd.Series(values)) for values in (["0", "1-"], ["0", "1", "2"], ["AP", "PA"])]
+        [True, False, False]
+    """
+    values = pd.Series(sorted(set(column) - {""}), dtype="string")
+    others = values[marks_in(values).isna()].tolist()
+    if not 0 < len(others) <= _MOST_MISSPELLINGS or any(
+        isinstance(tables.gist(text), float) for text in others
+    ):
+        return False
+    return len(others) < len(values) or any(map(_LIKE_MINUS_ONE.fullmatch, others))
+
+
 def settled_blank(table: pd.DataFrame, findings: Sequence[str], chosen: Blank | None, path: Path) -> Blank:
     """What the findings' blanks mean: as the user has chosen or, where that is beyond doubt, absent."""
     doubtful = [] if chosen else _with_zeros_and_blanks(table, findings)
-    if doubtful and not set(map(tables.column_key, table.columns)) >= _OF_CHEXPERT:
+    if doubtful and not _is_chexperts(table, findings):
         raise InputError(
             f"{path} has both 0 and blanks for {listing(doubtful)}, so a blank may mean that nobody looked. "
             "Say which it is: --blank absent or --blank unknown"
@@ -44,6 +63,13 @@ def settled_blank(table: pd.DataFrame, findings: Sequence[str], chosen: Blank | 
         meaning = "are unknown, and count nowhere" if chosen == "unknown" else "are taken for absent findings"
         caveat(f"{blanks:,} blank labels of {path.name} {meaning}.")
     return chosen or "absent"
+
+
+def _is_chexperts(table: pd.DataFrame, findings: Sequence[str]) -> bool:
+    """Whether a table has all of CheXpert's findings, or only some of them with its two telling ones."""
+    keys = set(map(tables.column_key, table.columns))
+    has_no_others = set(map(tables.column_key, findings)) <= _OF_CHEXPERT
+    return keys >= _OF_CHEXPERT or (has_no_others and keys >= {"no_finding", "support_devices"})
 
 
 def _with_zeros_and_blanks(table: pd.DataFrame, findings: Sequence[str]) -> list[str]:

@@ -1,11 +1,14 @@
 """Reads labels as classes, of which each image has exactly one."""
 
 import shlex
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from robustbench_med.core import tables
 from robustbench_med.core.caveats import caveat
@@ -16,8 +19,10 @@ from robustbench_med.data.images.fit import Fit
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import Reading
 from robustbench_med.data.tables import columns
+from robustbench_med.data.tables.readers import Opinions
 from robustbench_med.data.targets.label_map import THE_REST, LabelMap
 from robustbench_med.data.targets.reader import Encoded, LabelTable, TargetReader
+from robustbench_med.options.data import Consensus
 from robustbench_med.tasks import DEFAULT_TASK
 
 if TYPE_CHECKING:
@@ -30,9 +35,8 @@ class ClassReader(TargetReader):
     task = DEFAULT_TASK
     needs_every_label = True
 
-    def read_table(self, path: Path, spec: Reading) -> LabelTable:
+    def label_table(self, table: pd.DataFrame, path: Path, spec: Reading) -> LabelTable:
         """Without a column of labels, the table may be one-hot, as ISIC 2018's is."""
-        table = columns.read_as_written(path, spec)
         has_labels = any(tables.column_key(name) in columns.USUAL_LABEL_NAMES for name in table.columns)
         if has_labels or columns.stated_name(spec, "label_column"):
             return LabelTable.of(table)
@@ -49,6 +53,24 @@ class ClassReader(TargetReader):
                 f"--label-column {shlex.quote(classes[0])}"
             )
         return LabelTable.of(table.drop(columns=classes).assign(label=is_marked.idxmax(axis=1)), classes)
+
+    def consensus(self, opinions: Opinions, rule: Consensus, spec: Reading) -> str | None:
+        """The class that more than half of the readers give, or that all of them do."""
+        labels = [label for of_reader in opinions for label in sorted(set(of_reader))]
+        if rule == "any" or len(labels) > len(opinions) or any("|" in label for label in labels):
+            raise InputError(
+                f"An image has one class, but this would have {listing(dict.fromkeys(labels))}. To read them "
+                "as findings: --task multi-label"
+            )
+        ((commonest, votes),) = Counter(labels).most_common(1)
+        if rule == "majority" and votes > len(labels) / 2:
+            return commonest
+        if spec.consensus is None:
+            raise InputError(
+                f"No class has a majority of the readers ({listing(labels)}). Settle that in the table, or "
+                "leave such images out: --consensus majority"
+            )
+        return None
 
     def relabel(self, source: Source, spec: Reading, of_model: ModelClasses | None) -> Source:
         label_map = LabelMap.of(spec)

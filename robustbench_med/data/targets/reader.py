@@ -16,6 +16,8 @@ from robustbench_med.data.masks.fitted import Masks
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import Reading
 from robustbench_med.data.tables import columns
+from robustbench_med.data.tables.readers import Opinions
+from robustbench_med.options.data import Consensus
 from robustbench_med.tasks.task import Targets, Task
 
 if TYPE_CHECKING:
@@ -52,8 +54,12 @@ class TargetReader(ABC):
     labels_are_targets: ClassVar[bool] = True  # or else they only stratify the split
 
     def read_table(self, path: Path, spec: Reading) -> LabelTable:
-        """Read a label table, and make one column of labels that are spread over several."""
-        return LabelTable.of(columns.read_as_written(path, spec))
+        """Read a label table's file."""
+        return self.label_table(columns.read_as_written(path, spec), path, spec)
+
+    def label_table(self, table: pd.DataFrame, path: Path, spec: Reading) -> LabelTable:
+        """Make one column of labels that are spread over several. `path` names the table in messages."""
+        return LabelTable.of(table)
 
     def label_column(self, table: LabelTable, path: Path, spec: Reading) -> str | None:
         """The key of the column of labels; None if the task can do without."""
@@ -70,6 +76,20 @@ class TargetReader(ABC):
     def may_be_image(self, path: str) -> bool:
         """Whether a table's id may stand for this file."""
         return True
+
+    def tidy_labels(self, labels: Sequence[str], table: LabelTable) -> list[str]:
+        """A table's labels in the form that `consensus` takes."""
+        return list(labels)
+
+    def consensus(self, opinions: Opinions, rule: Consensus, spec: Reading) -> str | None:
+        """One label for an image whose rows differ; None leaves the image out.
+
+        Args:
+            opinions: for each reader, the labels in that reader's rows.
+            rule: how many of the readers must give a label.
+            spec: its `consensus` is None if the rule is only the default, which settles no tie.
+        """
+        raise InputError(f"The labels differ, and a {self.task.name} has no consensus. Make the rows agree.")
 
     @abstractmethod
     def relabel(self, source: Source, spec: Reading, of_model: ModelClasses | None) -> Source:
