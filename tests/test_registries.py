@@ -227,6 +227,11 @@ def arrays():
     return "data.npz"
 
 
+def own_dataset():
+    Path("own.py").write_text(f"import numpy\n\ndata = numpy.load({arrays()!r})")
+    return "own.py:data"
+
+
 @pytest.fixture
 def readers_restored():
     yield
@@ -250,6 +255,7 @@ def test_one_file_adds_a_layout_to_the_command_the_api_and_a_study(checkpoint, r
 
 TASK_OF_READER = {"images and masks": "segmentation"}
 EXAMPLES = {
+    "dataset of your own": own_dataset,
     "synthetic": lambda: "synthetic",
     "medmnist": arrays,
     "ham10000": lambda: label_table("HAM10000_metadata.csv", "image_id,dx,lesion_id"),

@@ -7,6 +7,7 @@ import click
 
 from robustbench_med.cli import flags, main
 from robustbench_med.core.console import note
+from robustbench_med.core.references import Reference
 
 # A network of 0.3 million weights, trained from scratch, so that nothing is downloaded.
 _TINY = "--backbone test_resnet --input-size 64 --epochs 8 --set pretrained=false --set batch_size=32"
@@ -37,7 +38,8 @@ def command(out: Path, data: str, overwrite: bool) -> None:
     _run("train", "baseline", *training, "--out", baseline)
     _run("train", "diffmic", *training, *_HEAD.split(), "--out", diffmic)
     _run("train", "simplex", *training, *_HEAD.split(), "--encoder", diffmic, "--out", simplex)
-    _run("evaluate", "--model", baseline, diffmic, simplex, *_CONDITIONS.split(), *replacing, "--out", run)
+    testing = [*_CONDITIONS.split(), *(["--data", data] if Reference.parse(data) else []), *replacing]
+    _run("evaluate", "--model", baseline, diffmic, simplex, *testing, "--out", run)
     _run("report", run, "--out", str(out / "report"))
     if data == "synthetic":
         note("These images are synthetic: the figures show the tool at work, and say nothing about patients.")

@@ -21,7 +21,7 @@ def comma_list(kind: "click.ParamType[Any]") -> dict[str, Any]:
 
 
 MODEL_HELP = "a robustmed checkpoint, a state dict, an ONNX or exported graph, hf-hub:ID or FILE.py:NAME."
-DATA_HELP = "The data: a folder, a label table, an .npz file or a dataset's name."
+DATA_HELP = "The data: a folder, a label table, an .npz file, a dataset's name or FILE.py:NAME."
 
 runs = click.argument("runs", nargs=-1, required=True, type=Path, metavar="RUN...")
 models = click.option(

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from robustbench_med.core.code_digests import code_digest
+from robustbench_med.core import in_memory
+from robustbench_med.core.code_digests import IN_MEMORY, code_digest
 from robustbench_med.core.errors import InputError, first_line, is_out_of_memory, unknown
 from robustbench_med.core.user_files import UserFile
+
+_FORM = rf"(?P<file>.+\.py|{in_memory.PLACE}):(?P<name>\w+)"
 
 
 class UserObject(NamedTuple):
@@ -36,7 +39,7 @@ class Reference:
             >>> Reference.parse("resnet18") is None
             True
         """
-        match = re.fullmatch(r"(?P<file>.+\.py):(?P<name>\w+)", text) if isinstance(text, str) else None
+        match = re.fullmatch(_FORM, text) if isinstance(text, str) else None
         return cls(Path(match["file"]).expanduser(), match["name"]) if match else None
 
     @property
@@ -49,6 +52,8 @@ class Reference:
 
     def load(self) -> UserObject:
         """Run the file, and take the name from it."""
+        if in_memory.is_in_memory(str(self)):
+            return UserObject(in_memory.held(str(self)), IN_MEMORY)
         file = UserFile(self.path)
         defined = vars(file.module)
         if self.name not in defined:
@@ -60,7 +65,7 @@ class Reference:
 def from_folder(value: Any, folder: Path) -> Any:
     """Make a reference's path absolute, a relative one starting at `folder`. Other values are kept."""
     reference = Reference.parse(value)
-    if reference is None:
+    if reference is None or in_memory.is_in_memory(value):
         return value
     return str(Reference((folder / reference.path).resolve(), reference.name))
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.code_digests import is_checkable
 from robustbench_med.core.errors import DamagedError, InputError
+from robustbench_med.core.in_memory import is_held, is_in_memory
 from robustbench_med.core.places import as_found, as_stored
 from robustbench_med.core.references import Reference
 from robustbench_med.core.storage import atomic_write, digest, parse_record
@@ -82,6 +83,13 @@ class Checkpoint:
         trained = self.header.code.get("backbone")
         if trained is None:
             return self
+        if is_in_memory(trained.reference) and not backbone:
+            if not is_held(trained.reference):
+                raise InputError(
+                    f"The network of {name} was a module in memory. Give one like it, as in "
+                    "load_model(path, arch=module), or the code that builds it: --arch FILE.py:NAME"
+                )
+            return replace(self, code=trained)
         reference = Reference.parse(backbone or (trained.reference if trust else None))
         if not reference:
             raise InputError(

@@ -61,7 +61,9 @@ def _data_of(manifest: Manifest, location: str | None) -> Dataset:
         raise InputError("The run's images were made by a pipeline of your own.")
     moved = {"location": location, "images": None} if location else {}
     spec = DataSpec.model_validate(dict(record.spec) | moved)
-    if Path(spec.location).is_absolute() and not Path(spec.location).exists():
+    if spec.runs_code and not location:
+        raise InputError("The run's images were made by code of your own. Name it: --data FILE.py:NAME")
+    if not spec.runs_code and spec.is_gone:
         raise InputError(f"The data is no longer at {spec.location}. Say where it is: --data PATH")
     with quietly():
         data = open_dataset(spec, ModelClasses(manifest.protocol.classes, manifest.protocol.ordinal))
