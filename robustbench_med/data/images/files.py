@@ -22,6 +22,8 @@ from robustbench_med.data.images.fit import BuiltInFit, Fit
 from robustbench_med.data.spec import MIN_SIZE
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
+# Masks come in these formats too. Among images, such a file is read only where a table names it.
+MASK_SUFFIXES = (".gif", ".pbm", ".pgm", ".ppm", ".pnm", ".tga", ".pcx", ".jp2")
 _IN_FLIGHT = 64  # images decoded ahead of the writer
 
 
@@ -51,6 +53,11 @@ def find_files(root: Path) -> Iterator[str]:
 def find_images(root: Path) -> Iterator[str]:
     """The image files below `root`. A DICOM file without a suffix is known by its content."""
     return (path for path in find_files(root) if has_image_suffix(path) or _is_bare_dicom(root, path))
+
+
+def find_pictures(root: Path) -> Iterator[str]:
+    """The files below `root` that could be masks: by their suffixes, pictures in any format."""
+    return (path for path in find_files(root) if path.lower().endswith((*SUFFIXES, *MASK_SUFFIXES)))
 
 
 def has_image_suffix(name: str) -> bool:

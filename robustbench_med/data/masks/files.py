@@ -2,9 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, combinations
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +16,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import digest
 from robustbench_med.data.images.decode import open_picture
-from robustbench_med.data.images.files import file_stamp
-from robustbench_med.data.masks.values import read_values
+from robustbench_med.data.images.files import MASK_SUFFIXES, file_stamp
+from robustbench_med.data.masks.values import read_values, share_one_palette, unite
 from robustbench_med.data.names import NameIndex, stem, without_suffix
 
 MISSING, WRONG_SIZE = "has no mask", "has a mask of another size"
@@ -33,8 +35,12 @@ class MaskError(ValueError):
 
 def is_mask(path: str) -> bool:
     """Whether a file's name, or that of a folder above it, says that it is a mask."""
-    *folders, name = without_suffix(path).split("/")
+    *folders, name = _without_suffix(path).split("/")
     return bool(_ENDING.search(name) or any(map(_FOLDER.search, folders)))
+
+
+def _without_suffix(path: str) -> str:
+    return path.rpartition(".")[0] if path.lower().endswith(MASK_SUFFIXES) else without_suffix(path)
 
 
 @dataclass(frozen=True)
@@ -43,32 +49,67 @@ class MaskFiles:
 
     Attributes:
         images: each image's file.
-        candidates: for each image, the files that may be its mask. There must be exactly one.
+        candidates: for each image, the files that may be its mask.
         checks_images: a mask must have its image's size and orientation.
+        unites: the user has said that all of an image's candidates are parts of its mask. Otherwise there
+            must be one, or one for each lesion, as in `a_mask` and `a_mask_1`.
+        doubts: by row, why it cannot be told which masks are that image's.
     """
 
     images: Sequence[Path]
     candidates: Sequence[Sequence[Path]]
     checks_images: bool = True
+    unites: bool = False
+    doubts: Mapping[int, str] = field(default_factory=dict)
 
     def stamp(self) -> str:
         pairs = zip(self.images, self.candidates, strict=True)
-        return digest([list(map(file_stamp, (image, *masks))) for image, masks in pairs])
+        files = [list(map(file_stamp, (image, *masks))) for image, masks in pairs]
+        return digest(files, self.unites, sorted(self.doubts.items()))
 
     def read(self, row: int) -> NDArray[np.int32]:
-        image, masks = self.images[row], [file for file in self.candidates[row] if file.is_file()]
-        if not masks:
+        image, files = self.images[row], [file for file in self.candidates[row] if file.is_file()]
+        if row in self.doubts:
+            raise MaskError(f"{image} {self.doubts[row]}")
+        if not files:
             raise MaskError(f"{image} {MISSING}")
-        if len(masks) > 1:
-            raise MaskError(f"{image} has several masks: {listing(masks, 3)}")
+        parts = [self._read_file(image, file) for file in files]
+        if len(parts) == 1:
+            return parts[0]
+        several = f"{image} has several masks: {listing(files, 3)}"
+        if len({part.shape for part in parts}) > 1:
+            raise MaskError(f"{several}; their sizes differ")
+        if not (self.unites or _are_separate_lesions(files, parts)):
+            raise MaskError(f"{several}; a pattern in --masks chooses one, or unites them")
         try:
-            values = read_values(masks[0])
-            problem = _mismatch(image, masks[0], values.shape) if self.checks_images else None
-        except (OSError, ValueError, Image.DecompressionBombError) as error:
-            raise MaskError(f"{image} with its mask {masks[0].name}: {error}") from error
+            return unite(parts)
+        except ValueError as error:
+            raise MaskError(f"{several}; {error}") from error
+
+    def _read_file(self, image: Path, mask: Path) -> NDArray[np.int32]:
+        try:
+            values = read_values(mask, by_colour=not self._share_one_palette)
+            problem = mismatch(image, values.shape, _orientation(mask)) if self.checks_images else None
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            raise MaskError(f"{image} with its mask {mask.name}: {error}") from error
         if problem:
             raise MaskError(f"{image} {problem}")
         return values
+
+    @cached_property
+    def _share_one_palette(self) -> bool:
+        return share_one_palette(chain.from_iterable(self.candidates))
+
+
+def _are_separate_lesions(files: Sequence[Path], masks: Sequence[NDArray[np.int32]]) -> bool:
+    """Whether masks are named as `a_mask`, `a_mask_1` and so on, and lie apart, as two readers' would not."""
+    first, *further = sorted((_without_suffix(str(file)) for file in files), key=len)
+    if not all(re.fullmatch(rf"{re.escape(first)}[-_ ]?\d+", name) for name in further):
+        return False
+    areas = [mask != 0 for mask in masks]
+    return all(
+        2 * (one & other).sum() <= min(one.sum(), other.sum()) for one, other in combinations(areas, 2)
+    )
 
 
 def masks_by_name(
@@ -85,20 +126,25 @@ def masks_by_name(
         paths: the files below it that may be masks.
         only_near: a mask must lie in folders for masks, or in folders named as the image's.
     """
-    index = NameIndex(paths, keys=lambda name: {name.casefold(), _ENDING.sub("", name).casefold()})
+    index = NameIndex(paths, keys=_names_of_its_image)
     rows_of_mask = defaultdict(list)
     for row, image in enumerate(images):
         masks = [root / path for path in index.with_stem(stem(image.name).casefold())]
         if only_near:
             masks = [mask for mask in masks if _is_near(mask, image, root)]
-        for position in _highest([_shared_folders(mask, image) for mask in masks]):
+        for position in _highest([shared_folders(mask, image) for mask in masks]):
             rows_of_mask[masks[position]].append(row)
     candidates: list[list[Path]] = [[] for _ in images]
     for mask, rows in rows_of_mask.items():
-        nearest = _highest([_shared_folders(mask, images[row]) for row in rows])
+        nearest = _highest([shared_folders(mask, images[row]) for row in rows])
         if len(nearest) == 1:
             candidates[rows[nearest[0]]].append(mask)
     return candidates
+
+
+def _names_of_its_image(mask_name: str) -> set[str]:
+    name = _without_suffix(mask_name) if mask_name.lower().endswith(MASK_SUFFIXES) else mask_name
+    return {name.casefold(), _ENDING.sub("", name).casefold()}
 
 
 def _highest(counts: Sequence[int]) -> list[int]:
@@ -117,7 +163,7 @@ def _common_depth(first: Path, second: Path) -> int:
     return depth
 
 
-def _shared_folders(mask: Path, image: Path) -> int:
+def shared_folders(mask: Path, image: Path) -> int:
     """Count the folders that hold both files, and the names in common after their paths part."""
     depth = _common_depth(mask.parent, image.parent)
     return depth + len(set(mask.parent.parts[depth:]) & set(image.parent.parts[depth:]))
@@ -130,15 +176,15 @@ def _is_near(mask: Path, image: Path, root: Path) -> bool:
     return all(_OF_MASKS.search(folder) or folder in image_folders for folder in mask_folders)
 
 
-def _mismatch(image: Path, mask: Path, mask_shape: tuple[int, ...]) -> str | None:
-    """Why a mask may not lie on its image; None if it does."""
+def mismatch(image: Path, mask_shape: tuple[int, ...], mask_orientation: int = 1) -> str | None:
+    """Why a mask of this height, width and EXIF orientation may not lie on its image; None if it does."""
     width, height = _shown_size(image)
     mask_height, mask_width = mask_shape
     if (mask_width, mask_height) != (width, height):
         return f"{WRONG_SIZE}: {mask_width}×{mask_height}, not {width}×{height}"
     orientation = _orientation(image)
     size_shows_the_turn = orientation > 4 and width != height
-    if orientation > 1 and _orientation(mask) != orientation and not size_shows_the_turn:
+    if orientation > 1 and mask_orientation != orientation and not size_shows_the_turn:
         return "is turned by its EXIF data, and its mask may or may not be; save both upright"
     return None
 

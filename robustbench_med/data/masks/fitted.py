@@ -5,25 +5,28 @@ the values stand for is settled afterwards, so that another --map-labels needs n
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from robustbench_med.core.classes import match_class
+from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
 from robustbench_med.data.cache import CacheEntry, cache_folder
 from robustbench_med.data.images.fit import Fit
 from robustbench_med.data.masks.files import MaskError
+from robustbench_med.data.masks.shapes import Shapes, has_soft_edges, measure
 from robustbench_med.data.masks.values import IGNORE, MOST_CLASSES
 from robustbench_med.data.source import MaskStore
 from robustbench_med.data.spec import REVISION
 from robustbench_med.metrics.mask_sums import IGNORED
+
+TOO_MANY_VALUES = "different values, and so is no map of classes"
 
 
 class MaskFacts(NamedTuple):
@@ -33,6 +36,7 @@ class MaskFacts(NamedTuple):
     counts: list[int]  # of the fitted mask's pixels with each
     digest: str  # of the codes before the fit
     problem: str = ""  # why there is no mask
+    measures: Sequence[Any] = ()  # the fields of its `Shapes`, as JSON holds them
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,8 @@ class Masks:
     digests: Sequence[str]  # equal for masks with the same classes in the same places, at any protocol size
     codes: NDArray[np.uint8]  # N×H×W, mapped from the cache
     class_of_code: NDArray[np.uint8]  # N×256
-    files: Sequence[Sequence[Path]] | None = None  # each image's, if the masks are files
+    store: MaskStore  # which has them at their own size
+    names: Mapping[int, str]  # what each of the store's values stands for
 
     def __getitem__(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
         """These rows' class indices, rows×H×W, with `IGNORED` where a pixel counts nowhere."""
@@ -57,6 +62,12 @@ class FittedMasks:
 
     codes: NDArray[np.uint8]  # N×H×W, mapped from the cache
     facts: list[MaskFacts]
+    store: MaskStore
+
+    @property
+    def shapes(self) -> dict[int, Shapes]:
+        """Those of each row that has a mask."""
+        return {row: Shapes(*mask.measures) for row, mask in enumerate(self.facts) if not mask.problem}
 
     @property
     def values_by_mask(self) -> list[list[int]]:
@@ -79,18 +90,45 @@ class FittedMasks:
             class_of_code[row, : len(indices)] = indices
             np.add.at(counts[row], indices, mask.counts)
             digests.append(digest(mask.digest, [names[value] for value in mask.values]))
-        return Masks(classes, counts[:, : len(classes)].copy(), digests, self.codes, class_of_code)
+        counts = counts[:, : len(classes)].copy()
+        return Masks(classes, counts, digests, self.codes, class_of_code, self.store, names)
 
 
-def fitted_masks(store: MaskStore, count: int, location: str, fit: Fit) -> FittedMasks:
-    """Read a store's masks, and put each through the fit of its image.
+@dataclass(frozen=True)
+class BlackAndWhite:
+    """A `MaskStore` with the masks of another: 255 where their value is above `threshold`, and else 0."""
+
+    store: MaskStore
+    threshold: int
+
+    def stamp(self) -> str:
+        return digest(self.store.stamp(), self.threshold)
+
+    def read(self, row: int) -> NDArray[np.int32]:
+        return np.where(self.store.read(row) > self.threshold, 255, 0).astype(np.int32)
+
+
+def fitted_masks(
+    store: MaskStore, count: int, location: str, fit: Fit, stated: Collection[str] = ()
+) -> FittedMasks:
+    """Read a store's masks, and put each through the fit of its image. Soft edges are cut at half.
 
     Args:
         store: the masks.
         count: how many there are.
         location: of the data, under which the cache keeps them.
         fit: that of the images.
+        stated: the values that the user or the layout has named. Such a grey is a class, and no soft edge.
     """
+    fitted = _fitted(store, count, location, fit)
+    greys = {str(value) for values in fitted.values_by_mask for value in values} - {"0", "255"}
+    if greys.isdisjoint(stated) and has_soft_edges(fitted.shapes.values()):
+        note(f"The masks have soft edges, of {len(greys)} grey(s), which are cut at half.")
+        return _fitted(BlackAndWhite(store, 127), count, location, fit)
+    return fitted
+
+
+def _fitted(store: MaskStore, count: int, location: str, fit: Fit) -> FittedMasks:
     if not fit.moves_masks:
         raise InputError(
             "Masks cannot follow a pipeline that runs code of its own before the corruption. Check --fit."
@@ -105,9 +143,10 @@ def fitted_masks(store: MaskStore, count: int, location: str, fit: Fit) -> Fitte
             except MaskError as error:
                 yield np.full(shape, IGNORED, np.uint8), MaskFacts([], [], "", str(error))
 
-    folder = cache_folder("masks", location, fit.key, shape)
-    entry = CacheEntry(folder, digest(REVISION, store.stamp()), (count, *shape), MaskFacts)
-    return FittedMasks(*entry.open("Reading masks", read))
+    folder = cache_folder("masks", location, fit.key, shape, type(store).__name__)
+    stamp = digest(REVISION, Shapes._fields, store.stamp())
+    codes, facts = CacheEntry(folder, stamp, (count, *shape), MaskFacts).open("Reading masks", read)
+    return FittedMasks(codes, facts, store)
 
 
 def _fit_one(mask: NDArray[np.int32], fit: Fit) -> tuple[NDArray[np.uint8], MaskFacts]:
@@ -115,13 +154,12 @@ def _fit_one(mask: NDArray[np.int32], fit: Fit) -> tuple[NDArray[np.uint8], Mask
     begins_a_run = np.append(True, pixels[1:] != pixels[:-1])  # far fewer to sort than all the pixels
     values = np.unique(pixels[begins_a_run])
     if len(values) > MOST_CLASSES + 2:
-        raise MaskError(f"a mask has {len(values):,} different values, and so is no map of classes")
+        raise MaskError(f"a mask has {len(values):,} {TOO_MANY_VALUES}")
     codes = values.searchsorted(mask).astype(np.uint8)
     fitted = _fit_codes(codes, len(values), fit)
     counts = np.bincount(fitted.ravel(), minlength=256)[: len(values)]
-    return fitted, MaskFacts(
-        values.tolist(), counts.tolist(), hashlib.sha256(codes.tobytes()).hexdigest()[:16]
-    )
+    of_codes = hashlib.sha256(codes.tobytes()).hexdigest()[:16]
+    return fitted, MaskFacts(values.tolist(), counts.tolist(), of_codes, "", measure(codes, values.tolist()))
 
 
 def _fit_codes(codes: NDArray[np.uint8], count: int, fit: Fit) -> NDArray[np.uint8]:
