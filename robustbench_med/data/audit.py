@@ -1,19 +1,30 @@
 """What is in a dataset, and what in it would spoil a result."""
 
-import os
-from collections import defaultdict
+import json
+import shlex
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from PIL import Image
 
-from robustbench_med.core.console import note
+from robustbench_med.core.caveats import collected_caveats
+from robustbench_med.core.classes import sorted_classes
+from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, warn
 from robustbench_med.core.groups import merge_groups
+from robustbench_med.core.keywords import flag_of
 from robustbench_med.core.storage import atomic_write, exclusive_file
 from robustbench_med.core.tables import csv_bytes
 from robustbench_med.data.dataset import Dataset
+from robustbench_med.data.images.fit import BuiltInFit
+from robustbench_med.data.layouts import audit_table
+from robustbench_med.data.layouts.registry import read_source
+from robustbench_med.data.spec import DEFAULT_SIZE, DataSpec, Reading
 from robustbench_med.data.splits import check_validation_size
 from robustbench_med.data.targets.registry import reader_of_task
 
@@ -63,20 +74,66 @@ def audit(data: Dataset) -> dict[str, Any]:
 
 
 def write_split(data: Dataset, out: Path) -> None:
-    """Write a label table with the split. Its paths start at its own folder, so `--data` reads it too."""
+    """Write a label table with the split, which `--data` reads as the same images, ids, targets and groups.
+
+    Its paths start at its own folder. Images and masks that have no file of their own are saved beside it.
+    """
     spec = data.record.spec
     if out.resolve() in [Path(table) for table in (spec.location, spec.metadata) if table]:
         raise InputError(f"{out} is the data's own table. Choose another: --out split.csv")
     out.parent.mkdir(parents=True, exist_ok=True)
-    folder = out.parent.resolve()
+    files, rows = audit_table.SavedFiles(out), data.rows("all")
+    with exclusive_file(out):
+        paths = list(map(files, data.files)) if data.files else _saved_images(data, files)
+        columns: dict[str, Any] = {"path": paths, "id": data.ids}
+        columns |= reader_of_task(data.task.name).as_columns(data, files)
+        columns |= {"group": data.groups, "split": data.splits, **_group_columns(data)}
+        columns[audit_table.ID] = data.ids
+        if "label" in columns:  # and else the targets' own columns give the classes
+            labels = sorted_classes({columns["label"][row] for row in rows})
+            if data.ordinal or data.classes != labels:
+                key = audit_table.GRADES if data.ordinal else audit_table.CLASSES
+                columns[key] = json.dumps(data.classes, ensure_ascii=False)
+        with atomic_write(out) as file:
+            file.write(csv_bytes(pd.DataFrame(columns).iloc[rows]))
+    saved = f", and the pictures that it names in {files.folder}" if files.folder.is_dir() else ""
+    note(f"Wrote {out}{saved}. To read it: {shlex.join(['--data', str(out), *_options_to_repeat(spec)])}")
 
-    def relative(file: Path) -> str:
-        return Path(os.path.relpath(file, folder)).as_posix()
 
-    columns: dict[str, Any] = {"path": list(map(relative, data.files))} if data.files else {}
-    columns["id"] = data.ids
-    columns |= reader_of_task(data.task.name).as_columns(data, relative)
-    columns |= {"group": data.groups, "split": data.splits}
-    with exclusive_file(out), atomic_write(out) as file:
-        file.write(csv_bytes(pd.DataFrame(columns).iloc[data.rows("all")]))
-    note(f"Wrote {out}.")
+def _group_columns(data: Dataset) -> dict[str, Sequence[str]]:
+    """What `group` sums up, as far as it is known: the lesions, the patients and the identical images."""
+    content = ["" if split == "" else pixels for pixels, split in zip(data.content, data.splits, strict=True)]
+    first_copies = merge_groups(data.ids, [content])
+    copies = Counter(first_copies)
+    columns = {
+        "lesion": data.lesions,
+        "patient": data.patients,
+        audit_table.COPY_OF: [f"image {first}" if copies[first] > 1 else "" for first in first_copies],
+    }
+    return {key: values for key, values in columns.items() if any(values)}
+
+
+def _options_to_repeat(spec: DataSpec) -> list[str]:
+    """The options that a table cannot hold, where they are not the defaults, as words of a command."""
+    defaults = DataSpec(location=spec.location, task=spec.task, size=DEFAULT_SIZE)
+    keys = [key for key in ("size", "fit", "bit_depth") if getattr(spec, key) != getattr(defaults, key)]
+    keys = ["task", *keys] if spec.task else keys
+    return [word for key in keys for word in (flag_of(key), str(getattr(spec, key)))]
+
+
+class _Unchanged(BuiltInFit):
+    """Leaves an image at its own size."""
+
+    def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
+        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
+def _saved_images(data: Dataset, files: audit_table.SavedFiles) -> list[str]:
+    """Save images that are arrays, as they are before any fit, and give their paths."""
+    spec = data.record.spec
+    with quietly(), collected_caveats():  # all was said when the data was opened
+        images = read_source(Reading(**dict(spec))).images.decode(_Unchanged(data.size), spec.bit_depth)
+    return [
+        "" if isinstance(image, str) else files.save("images", row, image.pixels.transpose(1, 2, 0))
+        for row, image in enumerate(images)
+    ]
