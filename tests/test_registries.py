@@ -23,6 +23,7 @@ from helpers import (
     robustmed,
     save_image,
 )
+from mask_layouts import make_coco, make_nnunet
 
 from robustbench_med import InputError, calibrate, evaluate, gate, load_model, load_run, score, train
 from robustbench_med.data.layouts.registry import READERS
@@ -248,7 +249,7 @@ def test_one_file_adds_a_layout_to_the_command_the_api_and_a_study(checkpoint, r
     assert {"train", "evaluate"} <= {step["step"] for step in steps}
 
 
-TASK_OF_READER = {"images and masks": "segmentation"}
+TASK_OF_READER = dict.fromkeys(["images and masks", "coco", "nnu-net"], "segmentation")
 EXAMPLES = {
     "synthetic": lambda: "synthetic",
     "medmnist": arrays,
@@ -256,6 +257,8 @@ EXAMPLES = {
     "aptos2019": lambda: label_table("train.csv", "id_code,diagnosis,description", "train_images"),
     "label table": lambda: label_table("labels.csv", "image,label,patient"),
     "images and masks": lambda: str(make_masked("data", 12)),
+    "coco": make_coco,
+    "nnu-net": make_nnunet,
     "class folders": lambda: str(make_class_folders("data", 10)),
 }
 

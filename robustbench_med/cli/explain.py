@@ -9,6 +9,7 @@ from robustbench_med.cli import flags
 from robustbench_med.core.console import note
 from robustbench_med.core.storage import check_free
 from robustbench_med.data.masks.lesions import LesionMasks
+from robustbench_med.data.masks.search import place_of_masks
 from robustbench_med.options.sweep import SweepOptions
 from robustbench_med.reports.console.printing import print_json
 from robustbench_med.reports.console.results import print_by_model
@@ -21,7 +22,10 @@ from robustbench_med.tasks import Feature
     "--out", required=True, type=Path, metavar="DIR", help="The folder for the figures and explain.json."
 )
 @click.option(
-    "--masks", type=Path, metavar="DIR", help="The folder of the lesions' masks, to measure the maps against."
+    "--masks",
+    type=Path,
+    metavar="DIR|PATTERN",
+    help="The lesions' masks, to measure the maps against: their folder, or as in 'truth/{name}_mask*.png'.",
 )
 @click.option(
     "--show", type=click.IntRange(1, 40), default=4, metavar="N", help="How many images each figure shows."
@@ -51,6 +55,7 @@ def command(
     check_free(out, overwrite)
     sweep = prepare_command(models, location, options)
     sweep.data.task.require(Feature.GRAD_CAM)
+    masks = place_of_masks(masks, sweep.data.record.spec.location) if masks else None
     lesions = LesionMasks(masks, sweep.ids, sweep.data.fit) if masks else None
     out.mkdir(parents=True, exist_ok=True)
     rows = [attention.model_dump() for attention in explain(sweep, lesions, show, out)]

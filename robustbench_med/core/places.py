@@ -47,7 +47,8 @@ def as_found(stored: str, folder: Path, content: str) -> str:
     with suppress(OSError):
         remembered = os.fsdecode(_reminder_file(stored, content).read_bytes())
         reference = Reference.parse(remembered)
-        if remembered and (reference.path if reference else Path(remembered)).exists():
+        place = re.sub(r"[^/\\]*(\*|\{name\}).*", "", remembered)  # of a pattern, its folder
+        if remembered and (reference.path if reference else Path(place)).exists():
             return remembered
     return os.path.normpath(folder.resolve() / stored)
 

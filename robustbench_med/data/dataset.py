@@ -21,6 +21,7 @@ from robustbench_med.data.images.fitted import fitted_images
 from robustbench_med.data.layouts.registry import read_source
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.masks.fitted import Masks
+from robustbench_med.data.masks.search import place_of_masks
 from robustbench_med.data.patients import describe_groups, with_groups
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import (
@@ -246,6 +247,8 @@ def _settled_spec(spec: Reading, source: Source, size: int) -> DataSpec:
     """The spec that opens the same data again, from any working directory."""
     settled = {"location": source.location, "size": size, "fit": from_folder(spec.fit, Path())}
     settled |= {key: str(Path(getattr(spec, key)).resolve()) for key in PATH_KEYS if getattr(spec, key)}
+    if spec.masks:
+        settled["masks"] = str(place_of_masks(spec.masks, spec.location))
     if source.task is not DEFAULT_TASK:  # which a stored spec need not name
         settled["task"] = source.task.name
     return DataSpec.model_validate(spec.model_dump() | settled)

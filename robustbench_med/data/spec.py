@@ -14,7 +14,7 @@ DEFAULT_SIZE = 224
 MIN_SIZE = 8
 PATH_KEYS = ("images", "metadata", "masks")  # beside `location`
 # Of the rules for reading. Raise it with any rule that gives some data other pixels, ids, labels or groups.
-REVISION = 3
+REVISION = 4
 
 
 def fit_pixels(key: str) -> str:

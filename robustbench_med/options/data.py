@@ -33,7 +33,11 @@ class DataOptions(Options):
     task: Literal["classification", "multi-label", "segmentation"] | None = option(
         "What is predicted of an image. Default: the model's task, or what the data shows."
     )
-    masks: str | None = option("The folder of the images' masks.", metavar="DIR")
+    masks: str | None = option(
+        "The folder of the images' masks, or a pattern such as 'manual/{name}_manual1.gif'. {name} is the "
+        "image's stem, or its start up to a separator, and * is anything. Several matches are united.",
+        metavar="DIR|PATTERN",
+    )
     uncertain: Literal["ignore", "absent", "present"] = option("What a finding's label -1 means.", "ignore")
     blank: Blank | None = option(_BLANK_HELP)
     ordinal: bool = option("The classes are grades, so results lead with QWK.", False)

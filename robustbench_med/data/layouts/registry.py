@@ -6,11 +6,14 @@ from pathlib import Path
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.faults import FaultyFileError
 from robustbench_med.data.layouts import (
+    audit_table,
     class_folders,
+    coco,
     images_and_masks,
     label_table,
     medmnist,
     medmnist_catalog,
+    nnunet,
     public,
     synthetic,
 )
@@ -23,7 +26,9 @@ READERS: dict[str, Callable[[Reading], Source | None]] = {
     "medmnist": medmnist.read,
     "ham10000": public.read_ham10000,
     "aptos2019": public.read_aptos2019,
+    "coco": coco.read,
     "label table": label_table.read,
+    "nnu-net": nnunet.read,
     "images and masks": images_and_masks.read,
     "class folders": class_folders.read,
 }
@@ -39,7 +44,7 @@ def read_source(spec: Reading) -> Source:
     for reader in READERS.values():
         source = reader(spec)
         if source:
-            return source
+            return audit_table.as_audited(source, spec)
     if not Path(spec.location).exists():
         raise InputError(
             f"The data '{spec.location}' does not exist. Give --data a folder, a label table, an .npz file, "

@@ -1,7 +1,7 @@
 """What differs between tasks in how data is read. The rest of the package calls these methods."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -12,6 +12,7 @@ from robustbench_med.core.errors import InputError
 from robustbench_med.core.tables import column_key
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.images.fit import Fit
+from robustbench_med.data.layouts.audit_table import SavedFiles
 from robustbench_med.data.masks.fitted import Masks
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import Reading
@@ -92,7 +93,7 @@ class TargetReader(ABC):
         return {}
 
     @abstractmethod
-    def as_columns(self, data: "Dataset", write_path: Callable[[Path], str]) -> Mapping[str, Any]:
+    def as_columns(self, data: "Dataset", write_path: SavedFiles) -> Mapping[str, Any]:
         """The columns of a label table from which these targets would be read again."""
 
     def _refuse_grades(self, spec: Reading) -> None:
