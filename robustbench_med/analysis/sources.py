@@ -34,20 +34,34 @@ def read_results(sources: Sequence[RunSource], views: Views, *, as_stored: bool 
     )
 
 
-def read_against_baseline(
-    run: Sequence[RunSource], baseline: Sequence[RunSource], views: Views, corruptions: Sequence[str]
-) -> tuple[Results, Results | None]:
-    """The results of a run and of its baseline, if it has one, scored alike, for a gate on `corruptions`."""
+def open_against_baseline(
+    run: Sequence[RunSource], baseline: Sequence[RunSource], views: Views
+) -> tuple[list[Run], list[Run]]:
+    """The runs and those of their baseline, if they have one, on the same images."""
     new, old = open_runs(run, views.files), open_runs(baseline, views.files) if baseline else []
     runs = on_the_same_images([*old, *new])
+    return runs[len(old) :], runs[: len(old)]
+
+
+def read_against_baseline(
+    new: Sequence[Run], old: Sequence[Run], views: Views, corruptions: Sequence[str]
+) -> tuple[Results, Results | None]:
+    """The results of runs and of their baseline under the views, for a gate on `corruptions`."""
+    runs = [*old, *new]
     if {name.lower() for name in corruptions} != {CLEAN.corruption}:
         check_same_fit(runs)
     runs = views(comparable(runs))
-    old, new = [replace(viewed, subgroups={}) for viewed in runs[: len(old)]], runs[len(old) :]
+    return measure_against_baseline(runs[len(old) :], runs[: len(old)])
+
+
+def measure_against_baseline(new: Sequence[Run], old: Sequence[Run]) -> tuple[Results, Results | None]:
+    """Score viewed runs and their baseline alike: on the same cases, and in the new runs' subgroups."""
+    # The views may have treated the two sides differently, and then their cases would not pair.
+    runs = [replace(run, subgroups=new[0].subgroups) for run in comparable([*old, *new])]
     bins = settled_bins(runs, None)
-    results = measure(new, bins=bins)
+    results = measure(runs[len(old) :], bins=bins)
     warn_of_collapse([results])
-    return results, measure(old, bins=bins) if old else None
+    return results, measure(runs[: len(old)], bins=bins) if old else None
 
 
 def analyse_runs(

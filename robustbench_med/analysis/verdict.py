@@ -9,6 +9,7 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
+from robustbench_med.analysis.external import External
 from robustbench_med.analysis.means import mean_of_all
 from robustbench_med.analysis.results import Results
 from robustbench_med.core.conditions import Condition
@@ -20,7 +21,7 @@ from robustbench_med.core.keywords import given
 class Check:
     """One thing that the gate looked at. That of a mean has the mean's name as its `corruption`."""
 
-    kind: Literal["regression", "collapse", "max", "min", "complete"]
+    kind: Literal["regression", "collapse", "max", "min", "margin", "complete"]
     model: str
     corruption: str
     severity: float
@@ -42,17 +43,92 @@ class Check:
         return cls("complete", model, *condition, None, False, message)
 
     @property
+    def condition(self) -> str:
+        return str(Condition(self.corruption, self.severity)) if self.severity else self.corruption
+
+    @property
     def title(self) -> str:
-        where = str(Condition(self.corruption, self.severity)) if self.severity else self.corruption
-        return listing(filter(None, [self.model, where, self.subgroup, self.metric]))
+        return listing(filter(None, [self.model, self.condition, self.subgroup, self.metric]))
 
     @property
     def outcome(self) -> str:
         return "FAIL" if not self.passed else "UNDECIDED" if self.undecided else "pass"
 
 
+@dataclass(frozen=True, kw_only=True)
+class PlanCheck(Check):
+    """A check that a plan's criterion asks for. One that is undecided has failed."""
+
+    criterion: str  # its name
+    data: str  # the data set's name
+    worse_sign: int  # 1 if the interval's upper end is judged, and -1 if its lower end is
+    cases: int  # of the subgroup, or of the data set
+    groups: int | None = None  # the lesions or patients that the metric rests on; of its rarest class
+    counts: tuple[int, int] | None = None  # of a share: its numerator and its denominator
+    baseline_counts: tuple[int, int] | None = None
+    low: float | None = None  # the 95% interval of the value or, for a margin, of value less baseline
+    high: float | None = None
+
+    @property
+    def place(self) -> str:
+        """Which of its criterion's checks this is."""
+        return f"{self.data}, {super().title}"
+
+    @property
+    def title(self) -> str:
+        return f"{self.criterion} ({self.place})"
+
+
 # By which a report knows what was gated: a model's loss by condition, and its `threshold` if it has one.
 Subject = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class GatedModel:
+    """What tells a model, and its predictions for one data set, from any other."""
+
+    name: str
+    run: str  # the last name of its run's path
+    files: dict[str, str]  # the SHA-256 of each that it was read from, by name; none for imported predictions
+    weights: str | None  # see `ModelRecord`
+    predictions_sha256: str  # of its stored predictions under all the conditions, before any view
+    predictions_file_sha256: str | None  # if the gate was given a predictions file, and not a run folder
+    versions: dict[str, str]  # of what made its run
+
+
+@dataclass(frozen=True)
+class GatedData:
+    """One data set that the gate looked at, with the models that were tested on it."""
+
+    name: str
+    cases: int
+    groups_by_class: dict[str, int]
+    split: str
+    sha256: str  # of its ids, labels and groups, and of the fingerprint
+    fingerprint: str | None  # of the images' files; imported predictions have none
+    models: list[GatedModel]
+    baselines: list[GatedModel]
+    decision: list[str]  # how the models' predictions became decisions, in sentences
+    baseline_decision: list[str]
+    subjects: list[Subject]
+
+
+@dataclass(frozen=True)
+class StatedCriterion:
+    """A plan's criterion: its author's name for it, and what its checks really test."""
+
+    name: str
+    requirement: str
+
+
+@dataclass(frozen=True)
+class PlanRecord:
+    """The plan that a verdict was reached by."""
+
+    file: str
+    sha256: str
+    criteria: list[StatedCriterion]
+    not_checked: list[str]  # in sentences
 
 
 def subjects_of(results: Results) -> list[Subject]:
@@ -87,14 +163,36 @@ def _mismatch(what: str) -> InputError:
     )
 
 
+def _has_same_predictions(gated: Subject, shown: Subject) -> bool:
+    conditions = (gated.keys() & shown.keys()) - {"threshold"}
+    return bool(conditions) and all(_are_close(gated[key], shown[key]) for key in conditions)
+
+
+def _check_subjects(all_gated: Sequence[Subject], all_shown: Sequence[Subject]) -> None:
+    """Each gated model must be among those shown, at its threshold."""
+    for gated in all_gated:
+        same = [shown for shown in all_shown if _has_same_predictions(gated, shown)]
+        if not same:
+            raise _mismatch("other predictions")
+        thresholds = [shown.get("threshold") for shown in same]
+        if "threshold" in gated and not any(
+            _are_close(gated["threshold"], threshold) for threshold in thresholds
+        ):
+            raise _mismatch(f"another threshold ({gated['threshold']:.6g})")
+
+
 @dataclass(frozen=True)
 class Verdict:
-    """The gate's checks, failures first, and notes on what it could not see. It is true if it passed."""
+    """The gate's checks, and notes on what it could not see. It is true if it passed."""
 
-    checks: list[Check]
+    checks: list[PlanCheck | Check]  # in a plan's order or, without one, failures first
     notes: list[str]
     criteria: list[str] = field(default_factory=list)
-    subjects: list[Subject] = field(default_factory=list)
+    subjects: list[Subject] = field(default_factory=list)  # on the first data set
+    plan: PlanRecord | None = None
+    data: list[GatedData] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)  # of what computed the verdict
+    parts: list["Verdict"] = field(default_factory=list)  # the verdicts that were joined into this one
 
     @classmethod
     def load(cls, path: Path) -> "Verdict":
@@ -125,29 +223,55 @@ class Verdict:
                 for text in verdict.criteria
             ],
             [subject for verdict in verdicts for subject in verdict.subjects],
+            parts=list(verdicts),
         )
+
+    def checks_of(self, criterion: StatedCriterion) -> list[PlanCheck]:
+        return [
+            check
+            for check in self.checks
+            if isinstance(check, PlanCheck) and check.criterion == criterion.name
+        ]
 
     def check_is_about(self, results: Results) -> None:
         """Refuse to be shown beside other predictions, or at another threshold, than were gated."""
+        for verdict in self.parts or [self]:
+            data = verdict._data_shown_by(results)
+            _check_subjects(data.subjects if data else verdict.subjects, subjects_of(results))
 
-        def has_same_predictions(gated: Subject, shown: Subject) -> bool:
-            conditions = (gated.keys() & shown.keys()) - {"threshold"}
-            return bool(conditions) and all(_are_close(gated[key], shown[key]) for key in conditions)
+    def _data_shown_by(self, results: Results) -> GatedData | None:
+        """The verdict's data set that some results are of, if any is."""
+        shown = subjects_of(results)
+        for data in self.data:
+            if any(_has_same_predictions(gated, subject) for gated in data.subjects for subject in shown):
+                return data
+        return None
 
-        all_shown = subjects_of(results)
-        for gated in self.subjects:
-            same = [shown for shown in all_shown if has_same_predictions(gated, shown)]
-            if not same:
-                raise _mismatch("other predictions")
-            thresholds = [shown.get("threshold") for shown in same]
-            if "threshold" in gated and not any(
-                _are_close(gated["threshold"], threshold) for threshold in thresholds
+    def check_agrees_with(self, external: External) -> None:
+        """Refuse to be shown beside other figures of a further data set than were gated."""
+        for check in self.checks:
+            if not isinstance(check, PlanCheck) or check.data != external.name or check.subgroup:
+                continue
+            condition = Condition(check.corruption, check.severity)
+            cells = [
+                by_condition[condition]
+                for by_condition in external.cells.values()
+                if condition in by_condition
+            ]
+            shown = [cell.estimates[check.metric].mean for cell in cells if check.metric in cell.estimates]
+            if (
+                check.value is not None
+                and shown
+                and not any(_are_close(check.value, value) for value in shown)
             ):
-                raise _mismatch(f"another threshold ({gated['threshold']:.6g})")
+                raise _mismatch(f"another {check.metric} on {external.name} ({check.value:.4f})")
 
     def check_has_the_figures_of(self, results: Results) -> None:
         """Refuse figures that the results do not give, as after another prevalence or number of bins."""
+        data = self._data_shown_by(results)
         for check in self.checks:
+            if isinstance(check, PlanCheck) and data and check.data != data.name:
+                continue
             metric = results.metrics.get(check.metric or "")
             if check.value is None or check.subgroup or not metric or metric.ideal is not None:
                 continue  # the results have no such figure

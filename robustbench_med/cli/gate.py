@@ -2,18 +2,20 @@
 
 import math
 from contextlib import AbstractContextManager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from robustbench_med.analysis.sources import read_against_baseline
+from robustbench_med.analysis.rows import Row
 from robustbench_med.cli import flags
 from robustbench_med.cli.command import on_refusal
-from robustbench_med.gating.criteria import Rules, gate
-from robustbench_med.gating.files import as_text, verdict_files
-from robustbench_med.reports.console.printing import print_json
+from robustbench_med.gating import files
+from robustbench_med.gating.command import gate_runs, sample_size_rows
+from robustbench_med.gating.criteria import Rules
+from robustbench_med.gating.files import verdict_files
+from robustbench_med.gating.sample_size import ASSUMPTIONS
+from robustbench_med.reports.console.printing import print_json, print_table
 from robustbench_med.reports.console.streams import echo
 from robustbench_med.views import Views
 
@@ -39,10 +41,32 @@ def _failed_verdict(values: dict[str, str]) -> AbstractContextManager[object]:
     return verdict_files(junit, markdown)
 
 
+def _print_sample_sizes(rows: list[Row]) -> None:
+    def count(number: object) -> str:
+        return "unknown" if number is None else f"{number:,}"
+
+    keys = ("have", "needed", "have_there", "needed_there")
+    table = [[str(row["name"]), str(row["limited_by"]), *(count(row[key]) for key in keys)] for row in rows]
+    header = ["Criterion", "Hardest check", "Have", "Needed", "Have there", "Needed there"]
+    print_table("Sample size for 80% power", header, table, left=2)
+    remarks = [f"{row['name']}: {row['remark']}" for row in rows if row["remark"]]
+    echo("\n".join([*remarks, ASSUMPTIONS]))
+
+
 @on_refusal(_failed_verdict)
 @flags.runs
 @click.option(
     "--baseline", multiple=True, type=Path, metavar="RUN", help="The run that RUN must not be worse than."
+)
+@click.option(
+    "--plan",
+    type=Path,
+    metavar="FILE",
+    help="Take all the criteria from this TOML file, and judge each by its confidence bound. The runs may "
+    "then be of several data sets.",
+)
+@click.option(
+    "--sample-size", is_flag=True, help="Give no verdict, but the cases that each criterion has and needs."
 )
 @click.option(
     "--tolerance",
@@ -66,6 +90,8 @@ def _failed_verdict(values: dict[str, str]) -> AbstractContextManager[object]:
 def command(
     runs: tuple[Path, ...],
     baseline: tuple[Path, ...],
+    plan: Path | None,
+    sample_size: bool,
     tolerance: Bounds,
     maxima: Bounds,
     minima: Bounds,
@@ -79,18 +105,23 @@ def command(
     """\b
     Example:
       robustmed gate new-run --baseline old-run --tolerance accuracy=0.01 --max ece=0.1
+      robustmed gate new-run --baseline old-run --plan plan.toml
 
     Each RUN is a run folder, a study's folder or a predictions file.
     """
     tightest = {metric: min(bound for name, bound in tolerance if name == metric) for metric, _ in tolerance}
     with verdict_files(junit, markdown) as write:
-        results, of_baseline = read_against_baseline(runs, baseline, views, corruption)
-        verdict = gate(results, of_baseline, Rules(tightest, maxima, minima, corruption, strict))
+        rules = Rules(tightest, maxima, minima, corruption, strict)
+        if sample_size:
+            rows = sample_size_rows(runs, baseline, views, rules, plan, (junit, markdown))
+            (print_json if as_json else _print_sample_sizes)(rows)
+            return
+        verdict = gate_runs(runs, baseline, views, rules, plan)
         write(verdict)
     with suppress(BrokenPipeError):  # the verdict stands, however little of it is read
         if as_json:
-            print_json({"passed": verdict.passed, **asdict(verdict)})
+            print_json(files.as_json(verdict))
         else:
-            echo(as_text(verdict))
+            echo(files.as_text(verdict))
     if not verdict.passed:
         raise click.exceptions.Exit(1)

@@ -43,10 +43,12 @@ class Change:
         return self.difference.sides[0].has_interval
 
     def to_test(self) -> Worsening:
-        test = OneSided(self.difference, self.metric.worse_sign, self.check.model, self.family, self.is_mean)
+        # All the subgroups together get as many false alarms as the whole, however many they are.
+        family = f"{self.family} in subgroups" if self.check.subgroup else self.family
+        test = OneSided(self.difference, self.metric.worse_sign, self.check.model, family, self.is_mean)
         if self.shift is None:
             return Worsening(test)
-        of_shift = replace(test, difference=self.shift, family=f"{self.family} gap")
+        of_shift = replace(test, difference=self.shift, family=f"{family} gap")
         return Worsening(test, shifts=[replace(of_shift, sign=1), replace(of_shift, sign=-1)])
 
     def is_clearly_worse(self, looks: int) -> bool:
@@ -72,6 +74,20 @@ class MethodPair:
     method: str
     baseline: Results
     baseline_method: str
+    subgroup: str | None = None  # that both results are of
+
+    @property
+    def is_same_model(self) -> bool:
+        """Whether the run has the baseline's very models, and they decide alike."""
+        new, old = _identities(self.run, self.method), _identities(self.baseline, self.baseline_method)
+        return new == old != {None} and self.run.notes == self.baseline.notes
+
+    def in_subgroups(self) -> list["MethodPair"]:
+        """The same pair on each subgroup's cases."""
+        return [
+            replace(self, run=part, baseline=self.baseline.subgroups[name], subgroup=name)
+            for name, part in self.run.subgroups.items()
+        ]
 
     def plain_failures(self, conditions: Sequence[Condition]) -> Iterator[Check]:
         """The failures that need no test: missing cells, missing seeds and new collapses."""
@@ -94,9 +110,6 @@ class MethodPair:
         self, conditions: Sequence[Condition], tolerances: Mapping[str, float]
     ) -> Iterator[Change | Check]:
         """The change in each watched metric and scope or, where there is none to judge, a failed check."""
-        are_same_models = (
-            _identities(self.run, self.method) == _identities(self.baseline, self.baseline_method) != {None}
-        )
         for scope in self._scopes(conditions):
             new, old = (
                 by_seed(self.run, self.method, scope),
@@ -113,9 +126,12 @@ class MethodPair:
                     passed=False,
                     message="is undefined",
                     limit=tolerance,
+                    subgroup=self.subgroup,
                 )
                 found = _watched_difference(new, old, metric)
                 if found and (found.uncertainty or metric.class_name):  # even a rare class can be lost
+                    # Among many small subgroups, some would lose a class by chance.
+                    can_lose_class = isinstance(scope, Condition) and not self.subgroup
                     yield Change(
                         check,
                         metric,
@@ -123,8 +139,8 @@ class MethodPair:
                         difference=found,
                         shift=_shift(new, old, key),
                         is_mean=isinstance(scope, Mean),
-                        lost_from=0 if isinstance(scope, Mean) else _lost_from(key, *self._cells(scope)),
-                        is_same_model=are_same_models and abs(found.value) < NEGLIGIBLE,
+                        lost_from=_lost_from(key, *self._cells(where)) if can_lose_class else 0,
+                        is_same_model=self.is_same_model and abs(found.value) < NEGLIGIBLE,
                     )
                 elif found and found.sides[0].groups < FEWEST_GROUPS:
                     yield replace(

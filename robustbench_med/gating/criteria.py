@@ -45,18 +45,16 @@ def gate(run: Results, baseline: Results | None, rules: Rules) -> Verdict:
     """Check a run for missing cells and collapses, against limits, and for regressions.
 
     Args:
-        run: the results to judge, with any subgroups in which the limits must hold too.
-        baseline: results on the same images; None to check only the limits.
+        run: the results to judge, with any subgroups which are checked too.
+        baseline: results on the same images and subgroups; None to check only the limits.
     """
     if baseline is None and (rules.tolerances or not rules.limits):
         raise InputError("Give --baseline RUN to compare with, or only --max and --min limits.")
     tolerances = _tolerances(run, rules.tolerances)
     conditions, checks = _conditions_and_gaps(run, baseline, rules.corruptions)
-    if run.subgroups and not rules.limits:
-        raise InputError("With --by, the gate holds limits in every subgroup. Give one, with --min or --max.")
     checks += _clean_collapses(run)
     checks += limit_checks(run, conditions, rules.limits, rules.strict)
-    notes = _notes_on_inputs(run, baseline)
+    notes = notes_on_inputs(run, baseline)
     if baseline is not None:
         thresholds = {model.threshold for model in (*run.models, *baseline.models)}
         if "net_benefit" in tolerances and len(thresholds) > 1:
@@ -139,7 +137,7 @@ def _criteria(
             f"{_tolerances_in_words(run, tolerances)}."
         )
     if run.subgroups:
-        criteria.append(f"The limits also hold in each of {listing(run.subgroups, 200)}.")
+        criteria.append(f"Limits and tolerances also hold in each of {listing(run.subgroups, 200)}.")
     criteria.append(f"Checked under {listing(rules.corruptions, 100) or 'every condition of the run'}.")
     if rules.strict:
         criteria.append("Strict: a check passes only if its confidence bound does.")
@@ -158,10 +156,11 @@ def _tolerances_in_words(run: Results, tolerances: Mapping[str, float]) -> str:
     return listing((f"{name} {tolerance:g}" for name, tolerance in named), 100)
 
 
-def _notes_on_inputs(run: Results, baseline: Results | None) -> list[str]:
+def notes_on_inputs(run: Results, baseline: Results | None) -> list[str]:
+    """What the views did to the run and to its baseline, and the caveats of both."""
     notes = [*run.notes, *run.input_caveats]
-    for caveat in baseline.input_caveats if baseline else ():
-        if caveat not in run.input_caveats:
+    for caveat in (*baseline.notes, *baseline.input_caveats) if baseline else ():
+        if caveat not in notes:
             notes.append(f"In the baseline: {caveat}")
     if run.has_adapted_models:
         notes.append(ADAPTED_NOTE)

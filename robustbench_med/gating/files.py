@@ -1,11 +1,13 @@
-"""The gate's verdict as text, as JUnit XML and as Markdown."""
+"""The gate's verdict as text, as JSON, as JUnit XML and as Markdown."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 from robustbench_med.analysis.verdict import Check, Verdict
@@ -49,6 +51,13 @@ def _is_step_summary(path: Path) -> bool:
 
 def headline(verdict: Verdict) -> str:
     """The verdict in one sentence."""
+    if verdict.plan:
+        total = len(verdict.plan.criteria)
+        met = sum(
+            all(check.passed for check in verdict.checks_of(criterion)) for criterion in verdict.plan.criteria
+        )
+        outcome = "passed" if verdict.passed else "failed"
+        return f"The gate {outcome}: {met} of the plan's {total} criteria {'is' if met == 1 else 'are'} met."
     total = len(verdict.checks)
     failed = sum(not check.passed for check in verdict.checks)
     undecided = sum(check.undecided for check in verdict.checks)
@@ -65,7 +74,35 @@ def as_text(verdict: Verdict) -> str:
     """The checks that failed, those that are undecided, the notes and the headline."""
     of_concern = [check for check in verdict.checks if check.undecided or not check.passed]
     lines = [f"{check.outcome} {check.title}: {check.message}" for check in of_concern]
-    return "\n".join([*lines, *verdict.notes, headline(verdict)])
+    return "\n".join([*lines, *verdict.notes, *_criteria_met(verdict), headline(verdict)])
+
+
+def as_json(verdict: Verdict) -> dict[str, Any]:
+    """What `gate --json` prints, and `Verdict.load` reads."""
+    fields = asdict(verdict)
+    del fields["parts"]  # only a report joins verdicts
+    return {"passed": verdict.passed, **fields}
+
+
+def _criteria_met(verdict: Verdict) -> Iterator[str]:
+    """A line for each criterion of a plan."""
+    for criterion in verdict.plan.criteria if verdict.plan else ():
+        outcomes = [check.passed for check in verdict.checks_of(criterion)]
+        outcome = "Met" if all(outcomes) else "NOT MET"
+        yield f"{outcome}: {criterion.name} ({sum(outcomes)} of {len(outcomes)} checks passed)"
+
+
+def _digests(verdict: Verdict) -> dict[str, str]:
+    """The SHA-256 of the plan, the data and the models, and the versions, each by what it is of."""
+    digests = {f"SHA-256 of the plan {verdict.plan.file}": verdict.plan.sha256} if verdict.plan else {}
+    for data in verdict.data:
+        digests[f"SHA-256 of the data {data.name}"] = data.sha256
+        for role, models in (("model", data.models), ("baseline", data.baselines)):
+            for model in models:
+                of_predictions = {f"predictions in {model.run} for {data.name}": model.predictions_sha256}
+                for name, digest in (model.files or of_predictions).items():
+                    digests[f"SHA-256 of the {role} {model.name}, {name}"] = digest
+    return digests | {f"Version of {name}": version for name, version in verdict.versions.items()}
 
 
 def _one_line(text: str) -> str:
@@ -83,6 +120,9 @@ def as_junit(verdict: Verdict) -> str:
     }
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", counts, name="robustmed gate")
+    properties = ElementTree.SubElement(suite, "properties")
+    for name, value in _digests(verdict).items():
+        ElementTree.SubElement(properties, "property", name=_one_line(name), value=_one_line(value))
     for check in verdict.checks:
         case = ElementTree.SubElement(suite, "testcase", classname=check.kind, name=_one_line(check.title))
         if check.undecided or not check.passed:
@@ -99,9 +139,21 @@ def as_markdown(verdict: Verdict) -> str:
     def text(value: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$!#@]", r"\\\g<0>", _one_line(value))
 
+    def bullets(lines: Iterable[str]) -> str:
+        return "\n".join(f"- {text(line)}" for line in lines)
+
     def outcome(check: Check) -> str:
         return check.outcome.lower() if check.passed else "**FAIL**"
 
     rows = [f"| {outcome(check)} | {text(check.title)} | {text(check.message)} |" for check in verdict.checks]
     table = "\n".join(["| Result | Check | Detail |", "|---|---|---|", *rows])
-    return "\n\n".join([f"## {headline(verdict)}", *map(text, verdict.notes), table]) + "\n"
+    paragraphs = [f"## {headline(verdict)}", *map(text, verdict.notes), table]
+    if verdict.plan:
+        lists = {
+            "Criteria": verdict.criteria,
+            "Not checked": verdict.plan.not_checked,
+            "What was tested": [f"{name}: {value}" for name, value in _digests(verdict).items()],
+        }
+        paragraphs.insert(1, bullets(_criteria_met(verdict)))
+        paragraphs += [f"### {title}\n\n{bullets(lines)}" for title, lines in lists.items()]
+    return "\n\n".join(paragraphs) + "\n"

@@ -119,7 +119,7 @@ def _lacks_its_cases(cells: Sequence[CellResult], metric: MetricInfo) -> bool:
     return figure is not None and figure.by_group is not None and not len(figure.by_group)
 
 
-def _left_undecided(check: Check, images: int, strict: bool) -> Check:
-    reason = "is too small to tell" if check.value is not None else "has none of the images that it needs"
-    message = f"{check.message}; the subgroup ({images:,} images) {reason}"
+def _left_undecided(check: Check, cases: int, strict: bool) -> Check:
+    reason = "is too small to tell" if check.value is not None else "has none of the cases that it needs"
+    message = f"{check.message}; the subgroup ({cases:,} cases) {reason}"
     return replace(check, passed=not strict, undecided=True, message=message)

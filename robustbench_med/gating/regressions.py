@@ -26,7 +26,7 @@ def regressions(
     """The checks of a run against its baseline, and notes on what the test set is too small to detect.
 
     Args:
-        conditions: those to check. The means over them are checked too.
+        conditions: those to check. The means over them are checked too, and all in any subgroups.
         tolerances: the worsening that is accepted, by the key of each metric to watch.
         strict: a check passes only if the confidence bound of its worsening is within the tolerance.
     """
@@ -34,23 +34,34 @@ def regressions(
     changes: list[Change] = []
     for pair in method_pairs(run, baseline):
         checks += pair.plain_failures(conditions)
-        for found in pair.changes(conditions, tolerances):
-            if isinstance(found, Change):
-                changes.append(found)
-            else:
-                checks.append(found)
+        for part in (pair, *pair.in_subgroups()):
+            for found in part.changes(conditions, tolerances):
+                if isinstance(found, Change):
+                    changes.append(found)
+                elif found.subgroup:  # it lacks the cases for a test, which is no fault of the model
+                    checks.append(replace(found, passed=not strict, undecided=True))
+                else:
+                    checks.append(found)
 
     testable = [change for change in changes if change.difference.uncertainty]
     untestable = [change for change in changes if not change.difference.uncertainty]
-    looks = sum(not change.has_interval for change in changes)
+    without_interval = [change for change in changes if not change.has_interval]
+    looks_at_whole = sum(not change.check.subgroup for change in without_interval)
+
+    def judged(change: Change, evidence: Evidence | None) -> Check:
+        looks = len(without_interval) if change.check.subgroup else looks_at_whole
+        return _Judgement.of(change, evidence, strict, looks).check()
+
     not_caught = []
     for change, evidence in zip(testable, weigh([change.to_test() for change in testable]), strict=True):
-        check = _Judgement.of(change, evidence, strict, looks).check()
+        check = judged(change, evidence)
         checks.append(check)
         if check.passed or check.undecided:
             not_caught.append((change, evidence))
-    checks += [_Judgement.of(change, None, strict, looks).check() for change in untestable]
-    return Verdict(checks, [*_small_test_set_notes(not_caught, run.basis.n), *_seed_notes(not_caught)])
+    checks += [judged(change, None) for change in untestable]
+    of_whole = [(change, evidence) for change, evidence in not_caught if not change.check.subgroup]
+    notes = [*_small_test_set_notes(of_whole, run.basis.n), *_small_subgroup_notes(not_caught)]
+    return Verdict(checks, [*notes, *_seed_notes(not_caught)])
 
 
 @dataclass(frozen=True)
@@ -150,7 +161,7 @@ class _Judgement:
         return words
 
 
-def _small_test_set_notes(tested: Sequence[tuple[Change, Evidence]], images: int) -> Iterator[str]:
+def _small_test_set_notes(tested: Sequence[tuple[Change, Evidence]], cases: int) -> Iterator[str]:
     """For each metric, in how many cells the test set would miss a worsening of the tolerance's size."""
     for family in dict.fromkeys(change.family for change, _ in tested):
         weak = [
@@ -164,10 +175,24 @@ def _small_test_set_notes(tested: Sequence[tuple[Change, Evidence]], images: int
             weakest, detectable = max(weak, key=lambda pair: pair[1])
             detectable = min(detectable, widest_difference(weakest.metric.range))
             yield (
-                f"The test set ({images:,} images) is too small to detect the {family} tolerance of "
+                f"The test set ({cases:,} cases) is too small to detect the {family} tolerance of "
                 f"{weakest.tolerance:g} in {len(weak)} check(s). There a worsening must reach "
                 f"up to {detectable:.3f} to be caught 4 times in 5."
             )
+
+
+def _small_subgroup_notes(tested: Sequence[tuple[Change, Evidence]]) -> Iterator[str]:
+    """The subgroups in which some check would miss a worsening of its tolerance's size."""
+    subgroups = dict.fromkeys(
+        change.check.subgroup
+        for change, evidence in tested
+        if change.check.subgroup and evidence.detectable_without_seeds > change.tolerance
+    )
+    if subgroups:
+        yield (
+            f"A worsening of a tolerance's size could go unnoticed in {listing(subgroups)}. "
+            "--strict or a --plan passes only what is shown."
+        )
 
 
 def _seed_notes(tested: Sequence[tuple[Change, Evidence]]) -> Iterator[str]:

@@ -54,6 +54,8 @@ def _with_verdicts(analysis: Analysis, verdicts: Sequence[Verdict]) -> Analysis:
     for verdict in verdicts:
         verdict.check_is_about(analysis.results)
         verdict.check_has_the_figures_of(analysis.results)
+        for external in analysis.external:
+            verdict.check_agrees_with(external)
     if verdicts:
         return analysis.model_copy(update={"gate": Verdict.joined(verdicts)})
     if analysis.gate is not None:

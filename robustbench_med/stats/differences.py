@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, stdtr, stdtrit
 
+from robustbench_med.core.arrays import Floats
 from robustbench_med.stats.intervals import NEGLIGIBLE, UNSEEN_CASES, Interval, Resampled, widest_difference
 from robustbench_med.stats.paired_shares import largest_rise
 
@@ -136,22 +137,39 @@ class Difference:
         """
         if self.uncertainty is None or not self.sides[0].has_interval:
             return None
-        first, second = self.sides
-        margin = self.uncertainty.margin()
-        if first.by_group is not None and second.by_group is not None:  # a share, which has an exact bound
-            added_by_seeds = margin - self._uncertainty_of_test_set().margin()
-            changes = sign * (first.by_group - second.by_group)
-            bound = largest_rise(changes, abs(first.worst_case)) + max(0.0, added_by_seeds)
+        first, changes = self.sides[0], self.changes_by_group
+        if changes is not None:  # a share, which has an exact bound
+            added_by_seeds = self.uncertainty.margin() - self._uncertainty_of_test_set().margin()
+            bound = largest_rise(sign * changes, abs(first.worst_case)) + max(0.0, added_by_seeds)
         elif self.uncertainty.error < NEGLIGIBLE < abs(self.value):
             return None
         else:
-            one_error = max(side.step() for side in self.sides)
-            rarest_case = 1 / len(first.class_groups) / min(first.class_groups) if first.class_groups else 0
-            unseen = UNSEEN_CASES * max(one_error, rarest_case, abs(first.worst_case))
-            room = max(margin + _UNSEEN_ERRORS * one_error, float(np.hypot(margin, unseen)))
-            subtracted = second if sign > 0 else first  # if its estimate is too high, the bound is too low
-            bound = sign * self.value + room + subtracted.rule.largest_bias(subtracted)
+            bound = sign * self.value + self.room(sign)
         return min(bound, widest_difference(first.range))
+
+    @property
+    def changes_by_group(self) -> Floats | None:
+        """If the metric is a share, each lesion's or patient's part of the difference."""
+        first, second = self.sides
+        if first.by_group is None or second.by_group is None:
+            return None
+        return first.by_group - second.by_group
+
+    def room(self, sign: int, growth: float = 1.0) -> float:
+        """How far `largest` lies beyond the difference, for a metric that is no share.
+
+        Args:
+            growth: gives the room that a test set of so many times the groups would leave.
+        """
+        assert self.uncertainty is not None
+        first, second = self.sides
+        margin = self.uncertainty.margin() / growth**0.5
+        one_error = max(side.step() for side in self.sides)
+        rarest_case = 1 / len(first.class_groups) / min(first.class_groups) if first.class_groups else 0
+        unseen = UNSEEN_CASES * max(one_error, rarest_case, abs(first.worst_case)) / growth
+        room = max(margin + _UNSEEN_ERRORS * one_error / growth, float(np.hypot(margin, unseen)))
+        subtracted = second if sign > 0 else first  # if its estimate is too high, the bound is too low
+        return float(room + subtracted.rule.largest_bias(subtracted) / growth**0.5)
 
     def p_above(self, sign: int) -> float:
         """The one-sided p-value against "`sign` × the true difference is at most 0".

@@ -53,6 +53,7 @@ class Resampled:
         class_values: of a mean over classes, the value of each of those classes.
         by_group: of a share, each group's part of it, for the groups that count in it.
         worst_case: how the value would change if one more lesion or patient were wholly missed.
+        counts: of a share, its numerator and its denominator on the test set.
 
     Example:
         With 40 of 40 patients right, no resample differs. The interval is the exact binomial one.
@@ -70,6 +71,7 @@ class Resampled:
     class_values: tuple[float, ...] = ()
     by_group: Floats | None = None
     worst_case: float = 0.0
+    counts: tuple[int, int] | None = None
 
     @property
     def value(self) -> float:

@@ -1,10 +1,23 @@
 """The confidence bound of a paired difference of shares, such as two models' sensitivities."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import betaincinv
 
 from robustbench_med.core.arrays import Floats
 from robustbench_med.stats.intervals import NEGLIGIBLE, TAIL
+
+
+class Changes(NamedTuple):
+    """The groups' changes in one direction: their sum, and the sum of their squares, for any test sets."""
+
+    total: Floats
+    squares: Floats
+
+    @classmethod
+    def of(cls, sizes: Floats) -> "Changes":
+        return cls(np.asarray(sizes.sum()), np.asarray(np.square(sizes).sum()))
 
 
 def largest_rise(changes: Floats, group_share: float) -> float:
@@ -26,22 +39,26 @@ def largest_rise(changes: Floats, group_share: float) -> float:
     rises = changes[changes > NEGLIGIBLE]
     # A fall counts for one typical group at most, so that a larger fall can never raise the bound.
     falls = np.minimum(-changes[changes < -NEGLIGIBLE], group_share)
-    rise, fall = float(rises.sum()), float(falls.sum())
-    if rise > 1 - NEGLIGIBLE:
-        return 1.0
+    return float(bound_of_changes(Changes.of(rises), Changes.of(falls), group_share))
+
+
+def bound_of_changes(rises: Changes, falls: Changes, group_share: float) -> Floats:
+    """The bound of `largest_rise`, for many test sets at once. The rises and the falls are broadcast."""
+    rise, fall = rises.total, falls.total
+    unrisen, unfallen = np.maximum(1 - rise, NEGLIGIBLE), np.maximum(1 - fall, NEGLIGIBLE)
 
     # The exact bound allows for one more group that rises than was seen. A step is the size of a typical
     # group's change, so a total over its step is the effective number of groups that changed.
     with_one_more = rise + group_share
-    rise_step = (np.square(rises).sum() + group_share**2) / with_one_more
-    room_above = betaincinv(with_one_more / rise_step, (1 - rise) / rise_step, 1 - TAIL) - rise
-    if not fall:
-        return float(rise + room_above)
+    rise_step = (rises.squares + group_share**2) / with_one_more
+    room_above = betaincinv(with_one_more / rise_step, unrisen / rise_step, 1 - TAIL) - rise
+    with np.errstate(divide="ignore", invalid="ignore"):  # where nothing fell
+        fall_step = falls.squares / fall
+        room_below = np.where(
+            fall > 0, fall - betaincinv(fall / fall_step, unfallen / fall_step + 1, TAIL), 0
+        )
 
-    fall_step = np.square(falls).sum() / fall
-    unfallen = max(1 - fall, NEGLIGIBLE)
-    room_below = fall - betaincinv(fall / fall_step, unfallen / fall_step + 1, TAIL)
     # A group that rose cannot also have fallen, so the two errors tend to add up.
-    correlation = min(1.0, np.sqrt(rise * fall / ((1 - rise) * unfallen)))
+    correlation = np.minimum(1.0, np.sqrt(rise * fall / (unrisen * unfallen)))
     room = np.sqrt(room_above**2 + room_below**2 + 2 * correlation * room_above * room_below)
-    return float(rise - fall + room)
+    return np.where(rise > 1 - NEGLIGIBLE, 1.0, rise - fall + room)

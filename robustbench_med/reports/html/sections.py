@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from robustbench_med.core.errors import InputError
-from robustbench_med.gating.files import headline
 from robustbench_med.reports.html.chart_sections import (
     by_class,
     classes,
@@ -20,6 +19,7 @@ from robustbench_med.reports.html.chart_sections import (
     training,
 )
 from robustbench_med.reports.html.gap_sections import external, subgroups
+from robustbench_med.reports.html.gate_section import gate
 from robustbench_med.reports.html.operating_point_sections import decisions, threshold
 from robustbench_med.reports.html.page_content import Json, Page
 from robustbench_med.reports.html.ranking_sections import differences, overview, ranking, weaknesses
@@ -33,13 +33,6 @@ def controls(page: Page) -> Json:
 def metrics(page: Page) -> Json:
     """Every metric under the chosen condition. Its script needs only the page's shared data."""
     return {}
-
-
-def gate(page: Page) -> Json | None:
-    verdict = page.analysis.gate
-    if verdict is None:
-        return None
-    return {"verdict": verdict, "headline": headline(verdict)}
 
 
 def pictures(page: Page) -> Json | None:
@@ -60,6 +53,7 @@ def provenance(page: Page) -> Json:
 SECTIONS: dict[str, Callable[[Page], Json | None]] = {
     section.__name__: section
     for section in (
+        gate,
         overview,
         threshold,
         controls,
@@ -77,7 +71,6 @@ SECTIONS: dict[str, Callable[[Page], Json | None]] = {
         classes,
         by_class,
         training,
-        gate,
         pictures,
         provenance,
     )

@@ -1,0 +1,82 @@
+"""What a verdict keeps of its data and its models, so that anyone can tell later what was tested."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Iterator, Sequence
+
+from robustbench_med.analysis.results import Results
+from robustbench_med.analysis.verdict import GatedData, GatedModel, subjects_of
+from robustbench_med.core.storage import sha256_of
+from robustbench_med.core.version import versions
+from robustbench_med.formats.run import ModelKey, with_seed
+from robustbench_med.runs.run import Run
+
+
+def gate_versions() -> dict[str, str]:
+    """The versions of what computes a verdict."""
+    return versions("numpy", "scipy") | {"python": platform.python_version()}
+
+
+def gated_data(
+    name: str, runs: Sequence[Run], baselines: Sequence[Run], results: Results, of_baseline: Results | None
+) -> GatedData:
+    """The record of one data set, and of the models that were tested on it.
+
+    Args:
+        runs, baselines: as they are stored, before any view.
+        results, of_baseline: their results, under the views.
+    """
+    dataset = next((run.manifest.dataset for run in (*runs, *baselines) if run.manifest.dataset), None)
+    fingerprint = dataset.fingerprint if dataset else None
+    return GatedData(
+        name=name,
+        cases=results.basis.n,
+        groups_by_class=results.basis.groups_by_class,
+        split=results.basis.split,
+        sha256=_sha256_of_data(runs[0], fingerprint),
+        fingerprint=fingerprint,
+        models=[model for run in runs for model in _gated_models(run)],
+        baselines=[model for run in baselines for model in _gated_models(run)],
+        decision=_decision(results),
+        baseline_decision=_decision(of_baseline) if of_baseline else [],
+        subjects=subjects_of(results),
+    )
+
+
+def _decision(results: Results) -> list[str]:
+    """How predictions became decisions, in sentences."""
+    thresholds = [
+        f"The threshold of {with_seed(model.name, model.seed)} is {model.threshold:.6g}."
+        for model in results.models
+        if model.threshold is not None
+    ]
+    return [*results.notes, *thresholds]
+
+
+def _sha256_of_data(run: Run, fingerprint: str | None) -> str:
+    """A digest of the images' ids, labels and groups, and of the fingerprint of their files, if known."""
+    cell = next(run.cells(), None)
+    content: list[object] = [fingerprint]
+    if cell is not None:
+        cell = cell.sorted_by_id()
+        content += [cell.classes, cell.ids, cell.labels.tolist(), cell.groups]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def _gated_models(run: Run) -> Iterator[GatedModel]:
+    digests: dict[ModelKey, dict[str, str]] = {model.key: {} for model in run.manifest.models}
+    for cell in run.cells():
+        predictions = cell.sorted_by_id().probabilities.tobytes()
+        digests[cell.slot.model_key][cell.slot.condition.key] = hashlib.sha256(predictions).hexdigest()
+    for model in run.manifest.models:
+        by_condition = json.dumps(digests[model.key], sort_keys=True)
+        yield GatedModel(
+            name=with_seed(model.name, model.seed),
+            run=run.path.resolve().name,
+            files=model.files,
+            weights=model.weights,
+            predictions_sha256=hashlib.sha256(by_condition.encode()).hexdigest(),
+            predictions_file_sha256=sha256_of(run.path) if run.path.is_file() else None,
+            versions=run.manifest.versions,
+        )

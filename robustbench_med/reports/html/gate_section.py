@@ -1,0 +1,86 @@
+"""The gate's section of the page. For a plan it is the record that a quality reviewer files."""
+
+from collections.abc import Sequence
+
+from robustbench_med.analysis.verdict import PlanCheck, StatedCriterion, Verdict
+from robustbench_med.gating.files import headline
+from robustbench_med.reports.html.page_content import Json, Page
+
+
+def gate(page: Page) -> Json | None:
+    verdict = page.analysis.gate
+    if verdict is None:
+        return None
+    parts = verdict.parts or [verdict]
+    has_plan = any(part.plan for part in parts)
+    gates = [_gate(part) for part in (parts if has_plan else [verdict])]
+    return {"headline": headline(verdict), "has_plan": has_plan, "gates": gates}
+
+
+def _gate(verdict: Verdict) -> Json:
+    stated = verdict.plan.criteria if verdict.plan else []
+    decisions = {sentence for data in verdict.data for sentence in (*data.decision, *data.baseline_decision)}
+    return {
+        "verdict": verdict,
+        "headline": headline(verdict),
+        "criteria": [_criterion(criterion, verdict.checks_of(criterion)) for criterion in stated],
+        "caveats": [note for note in verdict.notes if not note.endswith(tuple(decisions))],
+    }
+
+
+def _criterion(criterion: StatedCriterion, checks: Sequence[PlanCheck]) -> Json:
+    """A criterion with a row for each check. Only what differs between its rows is named in them."""
+    varying = [
+        key for key in ("data", "model", "metric") if len({getattr(check, key) for check in checks}) > 1
+    ]
+    failed = [check for check in checks if not check.passed]
+    return {
+        "name": criterion.name,
+        "requirement": criterion.requirement,
+        "is_margin": checks[0].kind == "margin",
+        "passed": not failed,
+        "checks_passed": f"{len(checks) - len(failed)} of {len(checks)}",
+        "rows": [_row(check, varying) for check in checks],
+    }
+
+
+def _row(check: PlanCheck, varying: Sequence[str]) -> Json:
+    """One check's figures as text. A difference has its sign."""
+    is_margin = check.kind == "margin"
+    spec = "+.4f" if is_margin else ".4f"
+    threshold = (check.limit or 0) * (check.worse_sign if is_margin else 1) + 0
+    has_difference = check.value is not None and check.baseline is not None
+    return {
+        "place": ", ".join([*(getattr(check, key) for key in varying), check.condition]),
+        "subgroup": check.subgroup or "all cases",
+        "cases": f"{check.cases:,}",
+        "groups": _number(check.groups, ","),
+        "value": _number(check.value),
+        "counts": _fraction(check.counts),
+        "baseline": _number(check.baseline),
+        "baseline_counts": _fraction(check.baseline_counts),
+        "difference": _number((check.value or 0) - (check.baseline or 0) if has_difference else None, spec),
+        "ends": [] if check.low is None else [_number(check.low, spec), _number(check.high, spec)],
+        "judged_end": int(check.worse_sign > 0),
+        "required": f"{'≤' if check.worse_sign > 0 else '≥'} {threshold:g}".replace("-", "−"),
+        "passed": check.passed,
+        "outcome": "met"
+        if check.passed
+        else "not shown"
+        if check.undecided or check.value is None
+        else "not met",
+        "remark": check.message if _needs_words(check) else "",
+    }
+
+
+def _needs_words(check: PlanCheck) -> bool:
+    """Whether a check's figures do not explain its outcome."""
+    return check.low is None or check.low == check.high or "the mean lacks" in check.message
+
+
+def _number(value: float | None, spec: str = ".4f") -> str:
+    return "–" if value is None else format(value, spec).replace("-", "−")
+
+
+def _fraction(counts: tuple[int, int] | None) -> str:
+    return f"{counts[0]:,} of {counts[1]:,}" if counts else ""
