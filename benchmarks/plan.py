@@ -127,7 +127,7 @@ def print_margins(trials):
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def print_sizes(trials, pilots=10, pilot_patients=1000):
+def print_sizes(trials, pilot_patients, pilots=10):
     """Each of several pilots names a size, and has an equal part of the trials."""
     print(
         "| Metric | Criterion | Images a patient | Agreement | Needed, least to most | Equal model passes |"
@@ -155,10 +155,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["margins", "sizes"])
     parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--pilot", type=int, default=1000, help="The ill patients of each pilot study.")
     arguments = parser.parse_args()
     # Subgroups differ in size from trial to trial, and drawing resamples anew would take most of the time.
     bootstrap.resample_counts = cache(bootstrap.resample_counts.__wrapped__)
-    (print_margins if arguments.part == "margins" else print_sizes)(arguments.trials)
+    if arguments.part == "margins":
+        print_margins(arguments.trials)
+    else:
+        print_sizes(arguments.trials, arguments.pilot)
 
 
 if __name__ == "__main__":

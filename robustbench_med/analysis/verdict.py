@@ -79,6 +79,14 @@ class PlanCheck(Check):
         return f"{self.criterion} ({self.place})"
 
 
+def outcome_of(checks: Iterable[PlanCheck]) -> str:
+    """What some checks show of their criterion. "Not met" needs an estimate that is itself beyond it."""
+    failed = [check for check in checks if not check.passed]
+    if any(check.value is not None and not check.undecided for check in failed):
+        return "not met"
+    return "not shown" if failed else "met"
+
+
 # By which a report knows what was gated: a model's loss by condition, and its `threshold` if it has one.
 Subject = dict[str, float | None]
 

@@ -78,9 +78,9 @@ class MethodPair:
 
     @property
     def is_same_model(self) -> bool:
-        """Whether the run has the baseline's very models, and they decide alike."""
+        """Whether the run has the baseline's very models, each at the same threshold."""
         new, old = _identities(self.run, self.method), _identities(self.baseline, self.baseline_method)
-        return new == old != {None} and self.run.notes == self.baseline.notes
+        return new == old != {None}
 
     def in_subgroups(self) -> list["MethodPair"]:
         """The same pair on each subgroup's cases."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from robustbench_med.analysis.verdict import Check, Verdict
+from robustbench_med.analysis.verdict import Check, Verdict, outcome_of
 from robustbench_med.core.conditions import CLEAN
 
 
@@ -87,9 +87,9 @@ def as_json(verdict: Verdict) -> dict[str, Any]:
 def _criteria_met(verdict: Verdict) -> Iterator[str]:
     """A line for each criterion of a plan."""
     for criterion in verdict.plan.criteria if verdict.plan else ():
-        outcomes = [check.passed for check in verdict.checks_of(criterion)]
-        outcome = "Met" if all(outcomes) else "NOT MET"
-        yield f"{outcome}: {criterion.name} ({sum(outcomes)} of {len(outcomes)} checks passed)"
+        checks = verdict.checks_of(criterion)
+        passed = sum(check.passed for check in checks)
+        yield f"{outcome_of(checks).capitalize()}: {criterion.name} ({passed} of {len(checks)} checks passed)"
 
 
 def _digests(verdict: Verdict) -> dict[str, str]:

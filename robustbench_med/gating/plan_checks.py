@@ -51,8 +51,8 @@ def difference_of(target: Target) -> Difference | None:
 
 
 def _counts(cells: list[CellResult], key: str) -> tuple[int, int] | None:
-    """A share's numerator and denominator. A mean over seeds has none."""
-    return cells[0].resamples[key].counts if len(cells) == 1 else None
+    """A share's numerator and denominator. A mean over seeds has none, nor has an undefined share."""
+    return cells[0].resamples[key].counts if len(cells) == 1 and cells[0].values[key] is not None else None
 
 
 def _against_limit(check: PlanCheck, target: Target) -> PlanCheck:

@@ -123,19 +123,22 @@ def _not_checked(data_sets: Sequence[DataSet], targets: Sequence[Target]) -> Ite
         "A criterion speaks only for the metric, conditions, subgroups and data that it names. Other "
         "patients, sites, devices and image faults were not tested, and nor were combinations of subgroups."
     )
-    yield "The labels were taken to be right, and the plan to have been fixed before the results were seen."
+    yield (
+        "The gate cannot tell whether the labels are right, whether the model was trained or tuned on these "
+        "cases, or whether the plan was fixed before the results were seen."
+    )
 
 
 def _gaps(data: DataSet, targets: Sequence[Target]) -> Iterator[str]:
     tested_metrics = {target.metric.name for target in targets}
     tested_families = {target.metric.family for target in targets}
     metrics = [
-        key if metric.family is None or metric.family in tested_families else f"{metric.family} of each class"
+        f"{metric.family} of each class" if metric.family not in (None, *tested_families) else metric.words
         for key, metric in data.results.metrics.items()
         if key not in tested_metrics
     ]
     if metrics:
-        yield f"no criterion is on {listing(dict.fromkeys(metrics), _ALL)}."
+        yield f"no criterion tests {listing(dict.fromkeys(metrics), _ALL)}."
     tested_conditions = {target.condition for target in targets}
     conditions = [condition for condition in conditions_of(data) if condition not in tested_conditions]
     if conditions:

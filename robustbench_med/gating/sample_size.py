@@ -108,9 +108,15 @@ def _remark(prospects: Sequence[_Prospect], hardest: _Prospect) -> str:
     small = dict.fromkeys(check.subgroup for check in checks if check.bound is None)
     if small:
         remarks.append(f"{listing(small)} has too few cases, and is taken to vary as all the cases do.")
-    if any(check.bound is not None and not (check.passed or check.undecided) for check in checks):
+    losses = [
+        check.worse_sign * (check.value - check.baseline)
+        for check in checks
+        if not check.passed and check.value is not None and check.baseline is not None
+    ]
+    if max(losses, default=0) > NEGLIGIBLE:
         remarks.append(
-            "The model now loses more than the margin. If that is its true loss, no number is enough."
+            f"The number is for an equal model, but this one measures up to {max(losses):.4f} worse. A true "
+            "loss needs more cases, and one beyond the margin cannot be made up for."
         )
     if not np.nanstd(hardest.worsenings) > NEGLIGIBLE:
         seen = "disagreement" if hardest.check.kind == "margin" else "error"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from robustbench_med.analysis.verdict import PlanCheck, StatedCriterion, Verdict
+from robustbench_med.analysis.verdict import PlanCheck, StatedCriterion, Verdict, outcome_of
 from robustbench_med.gating.files import headline
 from robustbench_med.reports.html.page_content import Json, Page
 
@@ -39,6 +39,8 @@ def _criterion(criterion: StatedCriterion, checks: Sequence[PlanCheck]) -> Json:
         "requirement": criterion.requirement,
         "is_margin": checks[0].kind == "margin",
         "passed": not failed,
+        "outcome": outcome_of(checks),
+        "place_head": ", ".join([*varying, "condition"]).capitalize(),
         "checks_passed": f"{len(checks) - len(failed)} of {len(checks)}",
         "rows": [_row(check, varying) for check in checks],
     }
@@ -64,11 +66,7 @@ def _row(check: PlanCheck, varying: Sequence[str]) -> Json:
         "judged_end": int(check.worse_sign > 0),
         "required": f"{'≤' if check.worse_sign > 0 else '≥'} {threshold:g}".replace("-", "−"),
         "passed": check.passed,
-        "outcome": "met"
-        if check.passed
-        else "not shown"
-        if check.undecided or check.value is None
-        else "not met",
+        "outcome": outcome_of([check]),
         "remark": check.message if _needs_words(check) else "",
     }
 
