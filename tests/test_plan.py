@@ -280,6 +280,9 @@ def test_the_sample_size_counts_the_cases_that_bind():
     assert (by_sex["have_there"], by_sex["needed_there"], by_sex["needed"]) == (100, 72, 288)
     assert (with_unknowns["have_there"], with_unknowns["needed_there"]) == (4, 72)
     assert hopeless["needed"] is None
+    of_unknowns = SENSITIVITY | {"max": 0.9, "by": "sex"}  # all four are found
+    assert gate("old", None, of_unknowns, sample_size=True)["needed"].isna().all()
+    plan_of(SENSITIVITY | {"name": "hopeless", "min": 0.9})
     assert limit["have"] == 200
     fewest_right = binom.isf(0.025, limit["needed"], 0.8) + 1
     assert 0.78 < binom.sf(fewest_right - 1, limit["needed"], 0.9) < 0.9

@@ -52,12 +52,11 @@ def _is_step_summary(path: Path) -> bool:
 def headline(verdict: Verdict) -> str:
     """The verdict in one sentence."""
     if verdict.plan:
-        total = len(verdict.plan.criteria)
-        met = sum(
-            all(check.passed for check in verdict.checks_of(criterion)) for criterion in verdict.plan.criteria
-        )
-        outcome = "passed" if verdict.passed else "failed"
-        return f"The gate {outcome}: {met} of the plan's {total} criteria {'is' if met == 1 else 'are'} met."
+        outcomes = [outcome_of(verdict.checks_of(criterion)) for criterion in verdict.plan.criteria]
+        opening, met = f"The gate {'passed' if verdict.passed else 'failed'}", outcomes.count("met")
+        if len(outcomes) == 1:
+            return f"{opening}: the plan's one criterion is {outcomes[0]}."
+        return f"{opening}: {met} of the plan's {len(outcomes)} criteria {'is' if met == 1 else 'are'} met."
     total = len(verdict.checks)
     failed = sum(not check.passed for check in verdict.checks)
     undecided = sum(check.undecided for check in verdict.checks)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustbench_med.analysis.rows import Row
-from robustbench_med.analysis.verdict import PlanCheck
+from robustbench_med.analysis.verdict import PlanCheck, outcome_of
 from robustbench_med.core.arrays import Floats
 from robustbench_med.core.errors import listing
 from robustbench_med.gating.data_sets import DataSet
@@ -58,11 +58,10 @@ def _sample_size(targets: Sequence[Target]) -> Row:
             prospects.append(_like_the_whole(check, whole_target, whole))
         else:
             return _row(check, whole, None, f"It cannot be estimated: {check.message}.")
-        basis = check if check.bound is not None else whole
-        if basis.kind != "margin" and not (basis.passed or basis.undecided):
-            return _row(
-                basis, whole, None, f"No number is enough if the truth is as measured: {basis.message}."
-            )
+        for measured in (check, whole):
+            if measured.kind != "margin" and outcome_of([measured]) == "not met":
+                remark = f"No number is enough if the truth is as measured: {measured.message}."
+                return _row(measured, whole, None, remark)
 
     powers = [prospect.power for prospect in prospects]
     fewest = min(prospect.check.groups or 1 for prospect in prospects)
