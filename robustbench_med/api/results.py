@@ -12,13 +12,14 @@ from robustbench_med.analysis.measure import check_has_cells, measure
 from robustbench_med.analysis.mistakes import DEFAULT_TOP, list_errors
 from robustbench_med.analysis.remarks import say_caveats
 from robustbench_med.analysis.rows import result_rows
-from robustbench_med.analysis.sources import read_against_baseline, read_analysis
+from robustbench_med.analysis.sources import read_analysis
 from robustbench_med.analysis.verdict import Verdict
 from robustbench_med.api.keywords import PathLike, Runs, data_frame, run_sources, with_option_keywords
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.keywords import many
 from robustbench_med.formats.cell_file import cell_table
 from robustbench_med.gating import criteria
+from robustbench_med.gating.command import gate_runs, sample_size_rows
 from robustbench_med.gating.files import verdict_files
 from robustbench_med.options.data import FileOptions
 from robustbench_med.options.declaration import Only
@@ -111,6 +112,8 @@ def gate(
     run: Runs,
     baseline: Runs | None = None,
     *,
+    plan: PathLike | None = None,
+    sample_size: bool = False,
     tolerance: Mapping[str, float] | None = None,
     max: Mapping[str, float] | None = None,
     min: Mapping[str, float] | None = None,
@@ -119,18 +122,19 @@ def gate(
     junit: PathLike | None = None,
     markdown: PathLike | None = None,
     views: Views,
-) -> Verdict:
+) -> Verdict | pd.DataFrame:
     """Check a run against a baseline and limits. The verdict has `passed`, `checks` and `notes`.
 
-    `tolerance`, `max` and `min` map metrics to numbers, as in `max={"ece": 0.05}`.
+    `tolerance`, `max` and `min` map metrics to numbers, as in `max={"ece": 0.05}`. In their place, `plan`
+    names a file of criteria. With `sample_size`, the result is a row for each of those, and no verdict.
     """
     with verdict_files(Path(junit) if junit else None, Path(markdown) if markdown else None) as write:
         maxima, minima = ([*(limits or {}).items()] for limits in (max, min))
         rules = criteria.Rules(tolerance or {}, maxima, minima, many(corruption), strict)
-        results, of_baseline = read_against_baseline(
-            run_sources(run), run_sources(baseline), views, rules.corruptions
-        )
-        verdict = criteria.gate(results, of_baseline, rules)
+        inputs = run_sources(run), run_sources(baseline), views, rules, None if plan is None else Path(plan)
+        if sample_size:
+            return data_frame(sample_size_rows(*inputs, (junit, markdown)))
+        verdict = gate_runs(*inputs)
         write(verdict)
     return verdict
 

@@ -185,5 +185,6 @@ def _with_parts_of_shares(
     for figure, hits, cases in zip(figures, all_hits, all_cases, strict=True):
         has_cases = np.bincount(sample.groups, cases) > 0
         by_group = np.bincount(sample.groups, hits)[has_cases] / max(1.0, cases.sum())
+        figure = replace(figure, counts=(round(hits.sum()), round(cases.sum())))
         shares.append(replace(figure, by_group=by_group, worst_case=-group_share(cases, sample.groups)))
     return shares
