@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
+from robustbench_med.compute.monai_pipelines import LoadImage, steps_after_a_loader
 from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.errors import InputError, warn
 from robustbench_med.core.references import Reference, users_code
@@ -100,7 +101,7 @@ class Pipeline:
         if _builds_a_pipeline(function):
             with users_code(label):
                 function = function()
-        steps = tuple(_flattened(function))
+        steps = tuple(steps_after_a_loader(function) or _flattened(function))
         if steps and type(steps[0]).__name__ == "ToPILImage":  # what it gets is one already
             steps = steps[1:]
         pipeline = cls(label, steps, source)._in_a_mode_that_runs()
@@ -125,6 +126,11 @@ class Pipeline:
             type(step).__module__.startswith(("torchvision.", "timm.")) and not hasattr(step, "lambd")
             for step in self.steps
         )
+
+    @property
+    def loads_files(self) -> bool:
+        """Whether its owner gives it files, which it decodes itself. Here it gets copies in 8 bits."""
+        return any(isinstance(step, LoadImage) for step in self.steps)
 
     def steps_digest(self) -> str | None:
         """The `source`, if these steps run any of the user's code; otherwise None."""
@@ -176,9 +182,10 @@ class Pipeline:
             grey = replace(self, steps=(Grayscale(), *self.steps))
             try:
                 grey(trial_pictures()[0].copy())
-            except InputError:
+            except InputError as in_grey:
+                of_grey = "" if str(in_grey) == str(error) else f" In grey, {in_grey}."
                 raise InputError(
-                    f"{error}. It was tried on a made-up PIL image, in RGB and in grey."
+                    f"{error}. It was tried on a made-up PIL image, in RGB and in grey.{of_grey}"
                 ) from error
             warn(f"{self.label} does not run on RGB pictures, so it is given grey ones.")
             return grey

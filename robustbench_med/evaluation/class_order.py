@@ -33,7 +33,8 @@ def check_class_order(model: LoadedModel, better_names: Mapping[str, str]) -> li
         say_caveat(finding)
         return [finding]
     renamed = {name.casefold(): better for name, better in better_names.items()}
-    order = comma_joined(renamed.get(name.casefold(), name) for name in model.classifier.classes)
+    names = model.source.model.facts.classes or model.classifier.classes  # as given, with any blanks
+    order = comma_joined(renamed.get(name.casefold(), name) for name in names)
     raise InputError(
         f"{finding} Look up the order that it was trained with. If its order is right as it is, "
         f"pass --accept-class-order. If it is this one: --classes {order}"

@@ -1,5 +1,6 @@
 """Loads a model's source onto a device, with all that its settings put around the network."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ import torch
 from robustbench_med.core.caveats import caveat, collected_caveats
 from robustbench_med.core.classes import class_indices, same_classes
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.keywords import comma_joined
 from robustbench_med.core.storage import digest, sha256_of
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.images.fit import Fit
@@ -29,10 +31,13 @@ class Target:
     classes: tuple[str, ...] = ()  # none where there is no data
     task: Task = DEFAULT_TASK
     validation: str = ""  # a digest of the images that a model would adapt on
+    absent_classes: tuple[str, ...] = ()  # that no image has
 
     @classmethod
     def of(cls, data: Dataset) -> "Target":
-        return cls(data.fit, data.classes, data.task, digest(data.record.identity()))
+        counts = data.task.class_counts(data.labels, data.classes)
+        absent = tuple(name for name, count in zip(data.classes, counts, strict=True) if not count)
+        return cls(data.fit, data.classes, data.task, digest(data.record.identity()), absent)
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,12 @@ def checkpoint_record(source: ModelSource, target: Target) -> ModelRecord:
     )
 
 
+def _record(source: ModelSource, base: OnNetwork, target: Target, external: Sequence[str]) -> ModelRecord:
+    if isinstance(base, ForeignClassifier):
+        return _foreign_record(source, base, target, external)
+    return checkpoint_record(source, target)
+
+
 def _foreign_record(
     source: ModelSource, classifier: ForeignClassifier, target: Target, external: Sequence[str]
 ) -> ModelRecord:
@@ -118,25 +129,20 @@ def _load(source: ModelSource, target: Target, device: torch.device, precision: 
         raise InputError(
             f"{source.name} was trained for {model.header.task}, not for {target.task.name}. Check --task."
         )
-    scored = target.task.scored_classes(source.classes or (), target.classes)
-    if source.classes and target.classes and not same_classes(scored, target.classes):
-        raise InputError(
-            f"Class mismatch: {source.name} has the classes {listing(source.classes)}, but the data has "
-            f"{listing(target.classes)}."
-        )
+    if settings.mask_threshold is not None:
+        target.task.require(Feature.MASK_THRESHOLD)
+    _check_classes(source, target)
     external_files = () if isinstance(model, Checkpoint) else model.external_weights
     external = {path.name: sha256_of(path) for path in external_files}
     if isinstance(model, Checkpoint):
         base: OnNetwork = model.classifier(settings).to(device)
-        record = graph_alone = checkpoint_record(source, target)
         _warn_of_settings(source, model)
     else:
         base = foreign = ForeignClassifier(
             source.name, model, target.fit, target.classes, target.task, device
         )
         foreign.warn_if_not_in(precision)
-        record = _foreign_record(source, foreign, target, list(external.values()))
-        graph_alone = _foreign_record(source, foreign, target, ()) if external else record
+    record = _record(source, base, target, list(external.values()))
     if settings.fits_temperature:
         target.task.require(Feature.TEMPERATURE_PER_CONDITION)
     classifier: Model = base
@@ -147,7 +153,8 @@ def _load(source: ModelSource, target: Target, device: torch.device, precision: 
         dropout.check(source.name, base.input_shape, device)
     if settings.tta:
         classifier = Flips(classifier)
-    if file := _own_calibration(source, record, graph_alone, base):
+    classifier.mask_rule = replace(base.mask_rule, threshold=settings.mask_threshold)
+    if file := _own_calibration(source, base, target, list(external.values())):
         base.calibration = file.calibration.reordered(class_indices(base.classes, file.classes))
         record = record.recalibrated(base.calibration)
         if file.fit != target.fit.key:
@@ -157,8 +164,34 @@ def _load(source: ModelSource, target: Target, device: torch.device, precision: 
     return LoadedModel(source, record, classifier, base, file)
 
 
+def _check_classes(source: ModelSource, target: Target) -> None:
+    """Refuse a model whose outputs do not name each of the data's classes once."""
+    if not (source.classes and target.classes):
+        return
+    stated_nesting = () if isinstance(source.model, Checkpoint) else source.model.nesting
+    names = target.task.scored_classes(source.classes, target.classes)
+    if repeated := [name for name, count in Counter(map(str.casefold, names)).items() if count > 1]:
+        raise InputError(
+            f"The class '{repeated[0]}' is named twice among the outputs of {source.name} "
+            f"({listing(source.classes)}). Give each output a name of its own with --classes, and the data's "
+            "labels or mask values the same names with --map-labels."
+        )
+    rules = target.task.output_rules().for_outputs(source.classes, stated_nesting, source.name)
+    if not same_classes(rules.classes_of(names), target.classes):
+        raise InputError(
+            f"Class mismatch: {source.name} has the classes {listing(source.classes)}, but the data has "
+            f"{listing(target.classes)}."
+        )
+    if rules.nesting and target.absent_classes and not stated_nesting:  # one may be the background, misnamed
+        raise InputError(
+            f"No channel of {source.name} is called background, as if they overlapped, but no mask has "
+            f"'{target.absent_classes[0]}'. If one is the background, call it so in --classes. If each has a "
+            f"sigmoid of its own, list them from the outermost: --nesting {comma_joined(rules.nesting)}"
+        )
+
+
 def _warn_of_settings(source: ModelSource, checkpoint: Checkpoint) -> None:
-    settings, header = source.settings, checkpoint.header
+    settings, header = source.settings.of_probabilities(), checkpoint.header
     if header.calibration and settings.changes() and not settings.fits_temperature:
         caveat(
             f"{source.name} keeps its calibration, which was fitted without {listing(settings.changes())}."
@@ -170,18 +203,27 @@ def _warn_of_settings(source: ModelSource, checkpoint: Checkpoint) -> None:
 
 
 def _own_calibration(
-    source: ModelSource, record: ModelRecord, graph_alone: ModelRecord, base: OnNetwork
+    source: ModelSource, base: OnNetwork, target: Target, external: Sequence[str]
 ) -> CalibrationFile | None:
-    """The file that was fitted for the model. `graph_alone` is its record without any external weights."""
+    """The file that was fitted for the model, with its mask threshold or without one."""
     if not source.calibrations:
         return None
     name = with_seed(source.name, source.seed)
     if base.calibration or source.settings.fits_temperature:
         raise InputError(f"{name} is calibrated already. Leave out --calibration.")
+    variants = [source]
+    if source.settings.mask_threshold is not None:
+        variants.append(replace(source, settings=source.settings.of_probabilities()))
+    fingerprints = {  # by whether they cover the weights beside an ONNX graph
+        covers_all: [
+            _record(variant, base, target, external if covers_all else ()).fingerprint for variant in variants
+        ]
+        for covers_all in {file.covers_all_files for file in source.calibrations.values()}
+    }
     own = [
         file
         for file in source.calibrations.values()
-        if file.fingerprint == (record if file.covers_all_files else graph_alone).fingerprint
+        if file.fingerprint in fingerprints[file.covers_all_files]
     ]
     own = own or _calibrations_by_name(source, base)
     if len(own) > 1:

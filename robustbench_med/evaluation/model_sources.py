@@ -18,6 +18,7 @@ from robustbench_med.core.references import Reference
 from robustbench_med.formats.calibration_file import CalibrationFile
 from robustbench_med.models.checkpoint import Checkpoint, is_checkpoint
 from robustbench_med.models.classifier import NetworkClassifier
+from robustbench_med.models.foreign.libraries import with_library_facts
 from robustbench_med.models.foreign.load import load_foreign, short_name
 from robustbench_med.models.foreign.spec import Foreign
 from robustbench_med.options.inference import InferenceSettings, Sampling
@@ -55,8 +56,10 @@ class ModelSource:
 
     @property
     def classes(self) -> tuple[str, ...] | None:
-        """The names of its outputs, if it knows them."""
-        return self.model.header.classes if isinstance(self.model, Checkpoint) else self.model.facts.classes
+        """The names of its outputs, if it knows them, without the blank ones."""
+        if isinstance(self.model, Checkpoint):
+            return self.model.header.classes
+        return tuple(filter(None, self.model.facts.classes or ())) or None
 
     @property
     def transform(self) -> Pipeline | None:
@@ -135,7 +138,7 @@ def _read(model: object, options: ForeignOptions, device: torch.device) -> Check
     if isinstance(model, NetworkClassifier):
         return Checkpoint.of_classifier(model)
     if isinstance(model, nn.Module):
-        return Foreign(model, in_memory=True).told(options)
+        return with_library_facts(Foreign(model, in_memory=True)).told(options)
     if not isinstance(model, str | os.PathLike):
         raise InputError(
             f"A model must be a path, what load_model returns or an nn.Module, not {type(model).__name__}."
@@ -143,7 +146,7 @@ def _read(model: object, options: ForeignOptions, device: torch.device) -> Check
     if is_checkpoint(Path(model)):
         own = options.arch if Reference.parse(options.arch) else None
         return Checkpoint.load(Path(model)).with_code(model, trust=options.trust, backbone=own)
-    return load_foreign(os.fspath(model), options, device).told(options)
+    return with_library_facts(load_foreign(os.fspath(model), options, device)).told(options)
 
 
 def files_of(model: object) -> tuple[Path, ...]:

@@ -20,10 +20,16 @@ def stated_by(model: Model, data: Dataset, probabilities: Floats) -> Floats:
     return model.calibrated(probabilities)[:, class_indices(data.classes, model.classes)]
 
 
+def predicted_masks(model: Model, data: Dataset, probabilities: Floats) -> Indices:
+    """A segmenter's N×H×W masks, of the data's classes, for the N×C×H×W probabilities of its `infer`."""
+    return np.stack([model.mask_rule(image, data.classes) for image in stated_by(model, data, probabilities)])
+
+
 def kept_of(probabilities: Tensor, model: Model, data: Dataset, rows: NDArray[np.int64]) -> Tensor:
     """What the task keeps of the probabilities for the images at `rows`; see `OutputRules.reduce_batch`."""
     masks = None if data.masks is None else data.masks[rows]
-    return data.task.output_rules().reduce_batch(probabilities, partial(stated_by, model, data), masks)
+    state, decide = partial(stated_by, model, data), partial(model.mask_rule, classes=data.classes)
+    return data.task.output_rules().reduce_batch(probabilities, state, decide, masks)
 
 
 def sampled_pixels(

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from robustbench_med.analysis.own_predictions import Agreement, OwnPredictions
 from robustbench_med.compute.allocator import freed_memory_kept
 from robustbench_med.compute.devices import halved, inference
-from robustbench_med.core.classes import class_indices
 from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.conditions import CLEAN, Condition
 from robustbench_med.core.console import note, progress
@@ -205,32 +204,6 @@ class Sweep:
             faults.append(str(error))
         if faults:
             raise InputError("\n".join(faults))
-
-    def check_channel_orders(self) -> None:
-        """Refuse a segmenter whose channels are in the wrong order or, if that is accepted, record a caveat.
-
-        A segmenter's cells keep too little to tell, so this predicts a few images. Call it before the models'
-        records are stored. For other tasks it costs nothing.
-        """
-        checked = []
-        for model in self.models:
-            caveats = []
-            if may_be_misnamed(model):
-                images = self._probabilities_with_masks(model.classifier)
-                better_names = self.data.task.better_naming_of_pixels(images, self.data.classes)
-                caveats = check_class_order(model, better_names)
-            checked.append(model.with_caveats(caveats))
-        self.models = checked
-
-    def _probabilities_with_masks(self, model: Model) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """For a few clean images, the C×H×W probabilities in the data's order of classes, and the mask."""
-        assert self.data.masks is not None
-        rows, order = self.rows[self.telling_places()], class_indices(self.data.classes, model.classes)
-        single_images = self.batches(NO_CORRUPTION).of(np.split(rows, len(rows)))
-        for batch, mask in zip(single_images, self.data.masks[rows], strict=True):
-            with inference(self.options.device, self.options.precision):
-                probabilities = model.infer(batch).probabilities[0].cpu().numpy()
-            yield probabilities[order], mask
 
     def telling_places(self) -> list[int]:
         """The places of a few images that show every class, for a check that needs no more."""

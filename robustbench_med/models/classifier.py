@@ -19,6 +19,7 @@ from robustbench_med.formats.architecture import Preprocessing
 from robustbench_med.formats.calibration import Calibration
 from robustbench_med.formats.header import Header, UsersCode
 from robustbench_med.tasks import DEFAULT_TASK, Feature, Task
+from robustbench_med.tasks.mask_rule import MaskRule
 
 T = TypeVar("T")
 IMPROPER = -1  # in place of outputs that should have been probabilities, and are not
@@ -124,6 +125,7 @@ class Model(ABC):
 
     classes: list[str]
     calibration: Calibration | None = None
+    mask_rule = MaskRule()  # of a segmenter
 
     @abstractmethod
     def infer(self, batch: Batch) -> Output:
@@ -176,6 +178,10 @@ class OnNetwork(Model):
     @abstractmethod
     def scores(self, images: Tensor) -> Tensor:
         """N×classes logits that can be differentiated, even where the weights are frozen."""
+
+    def upright(self, maps: Tensor) -> Tensor:
+        """…×H×W maps from inside the network, turned back if it gets its images flipped or transposed."""
+        return maps
 
     def weights(self) -> list[Tensor] | None:
         """The network's parameters; None if they are not torch's."""

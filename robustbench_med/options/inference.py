@@ -1,7 +1,9 @@
 """The settings with which a model predicts. Each architecture says which kind it takes."""
 
 from collections.abc import Collection
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import field_validator
 
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.options.declaration import Options, option
@@ -23,6 +25,22 @@ class InferenceSettings(Options):
     adapt: Literal["batch-norm", "batch-norm+temperature"] | None = option(
         "Adapt the model to each condition, on validation images under that condition."
     )
+    mask_threshold: float | None = option(
+        "For a segmenter: a pixel is foreground where the foreground's probability is T or more. Default: "
+        "each pixel has its most probable class.",
+        metavar="T",
+    )
+
+    @field_validator("mask_threshold")
+    @classmethod
+    def _is_a_probability(cls, threshold: float | None) -> float | None:
+        if threshold is not None and not 0 < threshold < 1:
+            raise InputError(f"--mask-threshold takes a probability above 0 and below 1, not {threshold:g}.")
+        return threshold
+
+    def of_probabilities(self) -> Self:
+        """The settings that determine the probabilities. A mask threshold only decides on them."""
+        return self.replace(mask_threshold=None)
 
     @property
     def fits_temperature(self) -> bool:

@@ -1,8 +1,11 @@
 """The options that describe models: their names, and what a model from elsewhere does not say of itself."""
 
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
+from pydantic import field_validator, model_validator
+
+from robustbench_med.core.errors import InputError
 from robustbench_med.options.declaration import Options, option
 
 MAX_SIZE = 2048  # pixels, of any image's side
@@ -60,8 +63,32 @@ class ForeignOptions(Options):
     std: tuple[float, ...] | None = option(
         "The standard deviation that goes with --mean. Default: ImageNet's.", metavar="R,G,B", commas=True
     )
+    transpose: bool = option(
+        "The network takes, and gives, width before height, as it does if it was trained on PNGs or JPEGs "
+        "from MONAI's LoadImage.",
+        False,
+    )
+    no_transpose: bool = option(
+        "The network takes height before width. That is the default; saying so settles any doubt.", False
+    )
+    select_output: str | int | None = option(
+        "The output to score, if the network returns a dict, tuple or list: its key, or its position from 0, "
+        "or from the end if negative.",
+        metavar="KEY|N",
+        typed_as=str,
+    )
     classes: tuple[str, ...] | None = option(
-        "The classes of the network's outputs, in their order.", metavar="A,B,C", commas=True
+        "The classes of the network's outputs, in their order. A finding with a blank name is not scored. A "
+        "segmenter's channels overlap, with a sigmoid each, if none is called background.",
+        metavar="A,B,C",
+        commas=True,
+        keeps_blanks=True,
+    )
+    nesting: tuple[str, ...] | None = option(
+        "The classes of a segmenter's overlapping channels, from the outermost to the innermost. Default: "
+        "the order of the outputs.",
+        metavar="A,B",
+        commas=True,
     )
     outputs: Literal["logits", "probabilities"] | None = option(
         "What the network returns. Default: found by a trial."
@@ -70,3 +97,16 @@ class ForeignOptions(Options):
         "Go on although the model's outputs fit the labels far better in another order.", False
     )
     trust: bool = option("Run the code that a pickle or a checkpoint holds or names.", False)
+
+    @field_validator("classes")
+    @classmethod
+    def _names_a_class(cls, classes: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if classes and not any(classes):
+            raise InputError("--classes names no class.")
+        return classes
+
+    @model_validator(mode="after")
+    def _has_one_orientation(self) -> Self:
+        if self.transpose and self.no_transpose:
+            raise InputError("Give either --transpose or --no-transpose.")
+        return self

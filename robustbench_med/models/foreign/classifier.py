@@ -1,7 +1,7 @@
 """A model from elsewhere, made ready for a sweep: uint8 images in, probabilities out."""
 
-import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,15 +16,18 @@ from robustbench_med.core.storage import digest
 from robustbench_med.data.images.fit import Fit
 from robustbench_med.models.checkpoint import weights_digest
 from robustbench_med.models.classifier import IMPROPER, Batch, OnNetwork, Output, at_size_of
+from robustbench_med.models.foreign import alignment
+from robustbench_med.models.foreign.geometry import UPRIGHT, Turn
 from robustbench_med.models.foreign.inputs import Inputs, ways_to_prepare
+from robustbench_med.models.foreign.libraries import is_from
 from robustbench_med.models.foreign.modules import first_float, say_if_training
+from robustbench_med.models.foreign.selection import select_output
 from robustbench_med.models.foreign.spec import Foreign
 from robustbench_med.models.foreign.steadiness import unsteady, weights_watched
 from robustbench_med.models.foreign.torchscript import frozen_weights, unfused
 from robustbench_med.models.foreign.trial import Trial
 from robustbench_med.tasks import Feature, Task
-
-_MOVES_PIXELS = re.compile("Crop|Pad|Flip|Rotat|Affine")  # in the name of a transform's step
+from robustbench_med.tasks.mask_rule import MaskRule
 
 
 class ForeignClassifier(OnNetwork):
@@ -50,13 +53,17 @@ class ForeignClassifier(OnNetwork):
         say_if_training(name, foreign.module)
         self.name, self.task, self.batch_sizes = name, task, foreign.batch_sizes
         self.network = foreign.module.eval().to(device)
-        self._foreign, self._rules = foreign, task.output_rules()
+        self._foreign, self._device = foreign, device
         self._fitted_shape = fit.shape or ()
         self._dtype = first_float(self.network).dtype
 
-        if not foreign.facts.classes:
-            self._check_may_be_unnamed(classes)
-        self.classes = list(foreign.facts.classes or classes)
+        self._output_names = foreign.facts.classes or ()
+        self._scored_outputs = [index for index, name in enumerate(self._output_names) if name]
+        names = [self._output_names[index] for index in self._scored_outputs]
+        self._rules = task.output_rules().for_outputs(names, foreign.nesting, name)
+        self.mask_rule = MaskRule(nesting=self._rules.nesting)
+        self._check_names(classes)
+        self.classes = self._rules.classes_of(names) or list(classes)
         with weights_watched(name, self.network):
             self.inputs, self._trial = self._first_that_runs(ways_to_prepare(foreign, fit, device), device)
             self._layout = self._trial.fastest_layout()
@@ -70,55 +77,92 @@ class ForeignClassifier(OnNetwork):
         self.outputs = foreign.facts.outputs or self._guess_outputs()
         if not foreign.facts.outputs:
             self.assumed["outputs"] = self.outputs
+        self._turned_back = UPRIGHT  # the pipeline's turn, where the output is a map that must be turned back
         if not task.supports(Feature.MOVED_IMAGES):
-            self._check_keeps_geometry()
+            self._check_geometry()
+        self._check_transposed_once()
         self._say_what_is_assumed()
 
     # Finding out how to run it
 
-    def _check_may_be_unnamed(self, classes: Sequence[str]) -> None:
+    @property
+    def has_unstated_nesting(self) -> bool:
+        """Whether it has several overlapping channels, whose order is taken for their nesting."""
+        return len(self._rules.nesting) > 1 and not self._foreign.nesting
+
+    def _check_names(self, classes: Sequence[str]) -> None:
+        """Refuse outputs without names, or with blank ones, where the task needs their names."""
+        if classes and not (all(self._output_names) or self._rules.can_leave_out_outputs):
+            raise InputError(
+                f"An output of {self.name} has a blank name, but its outputs share one softmax, so none can "
+                "be left out. Name each of them in --classes."
+            )
         try:
-            if len(classes) > 1:
+            if len(classes) > 1 and not self._output_names:
                 self.task.require(Feature.UNNAMED_OUTPUTS, self.name)
         except InputError as error:
             advice = f"List its outputs in their order; the data has these: --classes {comma_joined(classes)}"
             raise InputError(f"{error} {advice}") from None
 
     def _first_that_runs(self, ways: Sequence[Inputs], device: torch.device) -> tuple[Inputs, Trial]:
-        """The first way to prepare images that the network runs on, and its trial."""
-        errors = []
+        """The first way to prepare images that the network runs on, and its trial.
+
+        If the network ran in some way and its output was refused, that is the cause, whichever way it was.
+        """
+        refusals: list[InputError] = []
+        failures: list[tuple[Inputs, Exception]] = []
         for way in ways:
             try:
-                trial = self._try(way, device)
+                trial = Trial(self._run, way.shape, device)
                 self._match_classes(outputs=trial.outputs.shape[1])
             except InputError as error:
-                errors.append(error)
+                refusals.append(error)
+            except Exception as error:  # the model is the user's code
+                failures.append((way, error))
             else:
                 return way, trial
-        raise errors[0]
+        if refusals:
+            raise refusals[0]
+        attempts = ", nor ".join(
+            f"on N×{_by(way.shape)} images ({first_line(error)})" for way, error in failures
+        )
+        message = f"{self.name} does not run {attempts}. {self._advice_on_inputs(ways)}"
+        raise InputError(message) from failures[-1][1]
 
-    def _try(self, way: Inputs, device: torch.device) -> Trial:
-        try:
-            return Trial(self._run, way.shape, device)
-        except InputError:
-            raise
-        except Exception as error:  # the model is the user's code
-            advice = "Check --input-size, or for one channel try: --mean 0.5 --std 0.5"
-            if self._foreign.transform:
-                advice = "Check --transform and --input-size."
-            raise InputError(
-                f"{self.name} does not run on N×{_by(way.shape)} images ({first_line(error)}). {advice}"
-            ) from error
+    def _advice_on_inputs(self, ways: Sequence[Inputs]) -> str:
+        """What is left to try for a network that ran in none of these ways."""
+        if self._foreign.transform:
+            return "Check the size and the channels of what --transform gives."
+        untried = []
+        if not self._foreign.facts.input_size:
+            untried.append("for another size try: --input-size N")
+        if all(way.shape[0] != 1 for way in ways):
+            one_value = "give the mean and the std one value each"
+            untried.append(
+                f"for one channel {one_value if self._foreign.facts.mean else 'try: --mean 0.5 --std 0.5'}"
+            )
+        if not untried:
+            return "If it takes images of another size or form, make them with: --transform FILE.py:NAME"
+        return f"If it takes other images, {'; '.join(untried)}"
 
     def _match_classes(self, outputs: int) -> None:
         """Refuse classes that are not as many as the outputs stand for. If there are none, number them."""
         count = self._rules.classes_for(outputs)
         self.classes = self.classes or [str(index) for index in range(count)]
         if len(self.classes) != count:
-            raise InputError(
-                f"Class mismatch: {self.name} has {outputs} outputs, but there are {len(self.classes)} "
-                f"classes ({listing(self.classes)}). Name a class for each output: --classes A,B,C"
+            raise self._class_mismatch(outputs)
+
+    def _class_mismatch(self, outputs: int) -> InputError:
+        if self._output_names:
+            names = listing((name or "''" for name in self._output_names), 20)
+            return InputError(
+                f"Class mismatch: {self.name} has {outputs} outputs, but {len(self._output_names)} names for "
+                f"them ({names}). Correct the list in --classes."
             )
+        return InputError(
+            f"Class mismatch: {self.name} has {outputs} outputs, but there are {len(self.classes)} "
+            f"classes ({listing(self.classes)}). {self._rules.naming_advice}"
+        )
 
     def _guess_outputs(self) -> str:
         if self._rules.are_probabilities(self._trial.values, self._trial.tolerance).all():
@@ -126,24 +170,40 @@ class ForeignClassifier(OnNetwork):
         self._rules.check_are_logits(self._trial.values, self.name)
         return "logits"
 
-    def _check_keeps_geometry(self) -> None:
-        """The output is resized to the whole image, so the network must have seen all of it, and no more."""
-        steps = self.inputs.details.get("after_corruption", ())
-        if moving := [step for step in steps if _MOVES_PIXELS.search(step)]:
-            raise InputError(
-                f"{listing(moving)} would move the images of {self.name} off their masks. "
-                "Put that into --fit."
-            )
+    def _check_geometry(self) -> None:
+        """The output is resized to the whole image, so each of its pixels must lie on the image's own."""
+
+        def segment(images: Tensor) -> Tensor:
+            outputs = self._turned_back.undo(self._trial.outputs_for(self._prepared(images))).float()
+            return outputs if self.outputs == "logits" else outputs.logit(1e-7)  # where a change still shows
+
+        if self._foreign.transform or self._foreign.processor:
+            self._turned_back = alignment.check_pipeline(self._prepared, self._fitted_shape, self.name)
+        if self._turned_back != UPRIGHT:
+            note(f"{self.name} gets its images {self._turned_back}, so its output is turned back.")
         taken, given_back = self.inputs.shape[1:], self._trial.outputs.shape[2:]
-        if any(input_side % output_side for input_side, output_side in zip(taken, given_back, strict=True)):
-            caveat(
-                f"{self.name} gives {_by(given_back)} pixels for {_by(taken)}, which are stretched. "
-                "If it crops, its figures are wrong."
-            )
-        if self.inputs.may_crop:
-            caveat(
-                f"{self.name} resizes the images itself. If it crops or pads them too, its figures are wrong."
-            )
+        alignment.check_network(segment, self._fitted_shape, taken, given_back, self.name)
+
+    def _prepared(self, images: Tensor) -> Tensor:
+        return self.inputs.prepare(images.to(self._device))
+
+    @cached_property
+    def _pipelines_turn(self) -> Turn:
+        return (
+            alignment.turn_of_pipeline(self._prepared, self._fitted_shape)
+            if self._foreign.transform
+            else UPRIGHT
+        )
+
+    def _check_transposed_once(self) -> None:
+        if self._foreign.transposes is not None and self._pipelines_turn.transposes:
+            flag = "--transpose" if self._foreign.transposes else "--no-transpose"
+            raise InputError(f"The pipeline of {self.name} transposes the images itself. Leave out {flag}.")
+
+    @property
+    def may_want_transposing(self) -> bool:
+        """Whether neither its user nor its pipeline has said which of height and width it takes first."""
+        return self._foreign.transposes is None and self._pipelines_turn == UPRIGHT
 
     # Telling the user
 
@@ -164,7 +224,20 @@ class ForeignClassifier(OnNetwork):
             )
 
     def _say_what_is_assumed(self) -> None:
-        if self._trial.outputs.shape[1] < len(self.classes):
+        is_monais = any(is_from(part, "monai") for part in self.network.modules())
+        if is_monais and self.may_want_transposing:
+            caveat(
+                f"{self.name} is a MONAI network, and is given upright images. MONAI's LoadImage transposes "
+                "PNGs and JPEGs.",
+                "If it was trained on those, pass --transpose, and otherwise --no-transpose.",
+            )
+        if self._rules.nesting:
+            if len(self._rules.nesting) > 1:
+                note(
+                    f"The channels of {self.name} have a sigmoid each. Where they overlap, the later of "
+                    f"{listing(self._rules.nesting)} counts, so a class is scored without those inside it."
+                )
+        elif self._trial.outputs.shape[1] < len(self.classes):
             first, second = self.classes
             taken = f"The one output of {self.name} is taken for the class '{second}'."
             advice = f"If it is for '{first}': --classes {comma_joined([second, first])}"
@@ -195,25 +268,42 @@ class ForeignClassifier(OnNetwork):
         return self._fitted_shape if self._foreign.transform else self.inputs.shape[1:]
 
     def _run(self, inputs: Tensor) -> Tensor:
-        """The network's one tensor of outputs, in the task's shape."""
+        """The outputs that are scored, in the task's shape, and with the axes of the inputs."""
+        transposes = self._foreign.transposes
+        if transposes:
+            inputs = inputs.transpose(2, 3).contiguous()
         returned = self.network(inputs.to(self._dtype))
-        if isinstance(returned, dict) and "out" in returned:  # torchvision's segmenters
-            outputs = returned["out"]
-        else:
-            outputs = getattr(returned, "logits", returned)  # transformers' models
-        is_tensor_of_floats = isinstance(outputs, Tensor) and outputs.is_floating_point()
-        if not is_tensor_of_floats or outputs.shape[:1] != inputs.shape[:1]:
+        outputs = select_output(returned, self._foreign.selected_output, self._rules.suits, self.name)
+        if not outputs.is_floating_point() or outputs.shape[:1] != inputs.shape[:1]:
             raise InputError(
-                f"{self.name} must return one tensor of logits or probabilities, a row per image."
+                f"{self.name} must return logits or probabilities, a row per image. For {len(inputs)} images "
+                f"it returns {outputs.dtype} of the shape {tuple(outputs.shape)}."
             )
-        return self._rules.in_shape(outputs, self.name)
+        outputs = self._rules.in_shape(outputs, inputs.shape[2:], self.name)
+        if not all(self._output_names):
+            if outputs.shape[1] != len(self._output_names):
+                raise self._class_mismatch(outputs.shape[1])
+            outputs = torch.stack([outputs[:, index] for index in self._scored_outputs], 1)
+        return outputs.transpose(2, 3) if transposes and outputs.ndim == 4 else outputs
+
+    def _outputs_for(self, images: Tensor) -> Tensor:
+        """The outputs for uint8 images. A map lies on its image, and has its size."""
+        outputs = self._run(self.inputs.prepare(images).contiguous(memory_format=self._layout))
+        return at_size_of(self._turned_back.undo(outputs), images).to(self._rules.float_type(images.device))
+
+    @torch.no_grad()
+    def channel_sigmoids(self, images: Tensor) -> Tensor:
+        """N×channels×H×W: the probability that each of the overlapping channels has by itself."""
+        outputs = self._outputs_for(images)
+        return outputs.sigmoid() if self.outputs == "logits" else outputs
+
+    def upright(self, maps: Tensor) -> Tensor:
+        return self._pipelines_turn.undo(Turn(transposes=bool(self._foreign.transposes)).undo(maps))
 
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
         """Rows that should be probabilities and are not get the mark `IMPROPER`; see `calibrated`."""
-        rules = self._rules
-        inputs = self.inputs.prepare(batch.images).contiguous(memory_format=self._layout)
-        outputs = at_size_of(self._run(inputs), batch.images).to(rules.float_type(batch.images.device))
+        rules, outputs = self._rules, self._outputs_for(batch.images)
         if self.outputs == "logits":
             return Output.of_logits(rules.logits_by_class(outputs), self.task)
         is_not_finite = ~outputs.isfinite().all(1)  # the sweep has a message of its own for that
@@ -262,7 +352,14 @@ class ForeignClassifier(OnNetwork):
         )
 
     def _settings(self) -> dict[str, Any]:
-        return {**self.inputs.details, "classes": self.classes, "outputs": self.outputs}
+        where_used = given(  # left out otherwise, so that they move no other model's digests
+            select_output=self._foreign.selected_output,
+            transpose=self._foreign.transposes or None,
+            turned_back=str(self._turned_back) or None,
+            output_names=None if all(self._output_names) else list(self._output_names),
+            nesting=list(self._rules.nesting) or None,
+        )
+        return {**self.inputs.details, "classes": self.classes, "outputs": self.outputs, **where_used}
 
     def identities(self) -> tuple[str, str]:
         """A digest of all that determines the predictions, and one of what is the same on every machine.

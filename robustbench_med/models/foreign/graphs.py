@@ -4,13 +4,18 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
-from robustbench_med.core.errors import InputError, first_line, needs_extra
+from robustbench_med.core.errors import InputError, first_line, listing, needs_extra
+from robustbench_med.models.foreign.onnx_metadata import read_metadata
 from robustbench_med.models.foreign.spec import Facts, Foreign
 
 _ANY_SIZE = range(1, 2**31)
@@ -25,23 +30,32 @@ _ONNX_TYPES = {
 
 
 class _Graph(nn.Module):
-    """Feeds a graph batches of the sizes that it was exported for."""
+    """Feeds a graph batches of the sizes that it was exported for. It may return several tensors."""
 
-    def __init__(self, run: Callable[[Tensor], Tensor], sizes: range, dtype: torch.dtype) -> None:
+    def __init__(self, run: Callable[[Tensor], Any], sizes: range, dtype: torch.dtype) -> None:
         super().__init__()
         self.run, self.sizes, self.dtype = run, sizes, dtype
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        outputs = []
+    def forward(self, inputs: Tensor) -> Any:
+        results = []
         for part in torch.split(inputs.to(self.dtype), self.sizes[-1]):
             filler = part.new_zeros(max(0, self.sizes[0] - len(part)), *part.shape[1:])
-            result = self.run(torch.cat([part, filler]))
-            outputs.append(getattr(result, "logits", result)[: len(part)])
-        return torch.cat(outputs).to(inputs.device)
+            results.append(self.run(torch.cat([part, filler])))
+        return tree_map(partial(self._joined, inputs), *results)
+
+    def _joined(self, inputs: Tensor, *parts: Any) -> Tensor | None:
+        """One output for all the inputs, without the rows of the filler. None if it is no array."""
+        if not (isinstance(parts[0], Tensor) and parts[0].ndim):
+            return None
+        joined = torch.cat(parts)
+        last_size = (len(inputs) - 1) % self.sizes[-1] + 1
+        filler_size = max(0, self.sizes[0] - last_size)
+        has_a_row_per_image = len(joined) == len(inputs) + filler_size
+        return (joined[: len(inputs)] if has_a_row_per_image else joined).to(inputs.device)
 
 
 def _as_foreign(
-    run: Callable[[Tensor], Tensor],
+    run: Callable[[Tensor], Any],
     shape: Sequence[object],
     dtype: torch.dtype,
     path: Path,
@@ -73,28 +87,42 @@ def load_onnx(path: Path, device: torch.device) -> Foreign:
     except Exception as error:  # its errors have no base class of their own
         raise InputError(f"{path} is damaged, cut short or not ONNX: {first_line(error)}") from error
     graph_input, *others = session.get_inputs()
-    if others or len(session.get_outputs()) != 1 or graph_input.type not in _ONNX_TYPES:
-        raise InputError(f"{path} must have one input, of floats, and one output. Export it so.")
+    if others or graph_input.type not in _ONNX_TYPES:
+        found = listing(f"{entry.name}: {entry.type}" for entry in session.get_inputs())
+        raise InputError(f"{path} must have one input, of floats, but it has {found}. Export it so.")
+    output_names = [output.name for output in session.get_outputs()]
     shape = graph_input.shape
     channels_last = len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
     if channels_last:
         batch, height, width, channels = shape
         shape = [batch, channels, height, width]
 
-    def run(inputs: Tensor) -> Tensor:
+    def run(inputs: Tensor) -> dict[str, Tensor | None]:
         array = (inputs.permute(0, 2, 3, 1) if channels_last else inputs).contiguous().cpu().numpy()
         try:
-            return torch.from_numpy(session.run(None, {graph_input.name: array})[0])
+            outputs = session.run(None, {graph_input.name: array})
         except Exception as error:
             raise RuntimeError(first_line(error)) from error
+        return dict(zip(output_names, map(_as_tensor, outputs), strict=True))
 
     as_asked = device.type == "cpu" or _ON_CUDA in session.get_providers()  # it may fall back unasked
+    graph = _as_foreign(run, shape, _ONNX_TYPES[graph_input.type], path)
+    facts, questions = read_metadata(session.get_modelmeta().custom_metadata_map, path)
     return replace(
-        _as_foreign(run, shape, _ONNX_TYPES[graph_input.type], path),
+        graph,
+        facts=facts.model_copy(update={"input_size": graph.facts.input_size or facts.input_size}),
+        questions=questions,
         is_torch=False,
         external_weights=external_weights(path),
         computes_on=None if as_asked else "cpu",
         precision_limits={"bf16": "computes in the types that it was exported with, not in bf16"},
+    )
+
+
+def _as_tensor(output: object) -> Tensor | None:
+    """An output of ONNX Runtime, unless it is text, a sequence or a map."""
+    return (
+        torch.from_numpy(output) if isinstance(output, np.ndarray) and output.dtype.kind in "fiub" else None
     )
 
 
@@ -128,11 +156,10 @@ def load_exported(path: Path, *, trust: bool) -> Foreign:
     example = next(node.meta["val"] for node in program.graph.nodes if node.name == name)
     modules: dict[torch.device, nn.Module] = {}
 
-    def run(inputs: Tensor) -> Tensor:
+    def run(inputs: Tensor) -> Any:
         if inputs.device not in modules:
             modules[inputs.device] = move_to_device_pass(program, inputs.device).module()
-        outputs: Tensor = modules[inputs.device](inputs)
-        return outputs
+        return modules[inputs.device](inputs)
 
     sizes, batch = _ANY_SIZE, example.shape[0]
     bounds = program.range_constraints.get(batch.node.expr) if isinstance(batch, torch.SymInt) else None

@@ -80,9 +80,12 @@ def _by_transform(foreign: Foreign, fit: Fit) -> list[Inputs]:
         )
     ways = [Inputs(transform, shape, details, may_crop=may_crop)]
     with suppress(InputError):  # it normalises three channels
-        if len(output[0]) == 3 and len(transform.in_grey()(trial)[0]) == 1:
+        grey_channels = len(transform.in_grey()(trial)[0])
+        if grey_channels != shape[0]:
             grey = {"pictures": "grey"}
-            ways.append(Inputs(transform.in_grey(), (1, *shape[1:]), details | grey, grey, may_crop))
+            ways.append(
+                Inputs(transform.in_grey(), (grey_channels, *shape[1:]), details | grey, grey, may_crop)
+            )
     return ways
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -22,8 +22,15 @@ class Facts(Record):
     input_size: int | None = Field(default=None, ge=1, le=MAX_SIZE)
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
-    classes: tuple[str, ...] | None = None
+    classes: tuple[str, ...] | None = None  # a name for each output, which is '' if it is not scored
     outputs: Literal["logits", "probabilities"] | None = None
+
+
+class Question(NamedTuple):
+    """A doubt that a model raises of itself. It stops the work unless the user has settled it."""
+
+    text: str  # with the evidence, and the option to give
+    settled_by: tuple[str, ...]  # any of these options
 
 
 @dataclass(frozen=True)
@@ -47,12 +54,24 @@ class Foreign:
     external_weights: tuple[Path, ...] = ()  # the files beside an ONNX model that hold its weights
     reading_caveats: tuple[str, ...] = ()  # those that were raised as it was read
     accepts_class_order: bool = False  # its user knows that its outputs fit the labels better in another
+    questions: tuple[Question, ...] = ()
+    selected_output: str | None = None  # the key of --select-output
+    transposes: bool | None = None  # it takes, and gives, width before height; None if its user has not said
+    nesting: tuple[str, ...] = ()  # of its overlapping channels, if its user has stated one
 
     def told(self, options: ForeignOptions) -> "Foreign":
         """The model with what its user has said in place of what its file says."""
+        for question in self.questions:
+            if not any(getattr(options, name) for name in question.settled_by):
+                raise InputError(question.text)
         said = options.model_dump(include=set(Facts.model_fields), exclude_none=True)
         told = replace(
-            self, facts=self.facts.model_copy(update=said), accepts_class_order=options.accept_class_order
+            self,
+            facts=self.facts.model_copy(update=said),
+            accepts_class_order=options.accept_class_order,
+            selected_output=None if options.select_output is None else str(options.select_output),
+            transposes=options.transpose if options.transpose or options.no_transpose else None,
+            nesting=options.nesting or (),
         )
         if options.transform:
             if said.keys() & {"mean", "std"}:

@@ -39,9 +39,9 @@ class Trial:
         self._inputs = (noise + brightness).to(device)
 
         state_before = random_state(device)
-        self.outputs = self._outputs_for(self._inputs)
-        of_extremes = self._outputs_for(self._inputs * _EXTREME)
-        of_first_two = self._outputs_for(self._inputs[:2])
+        self.outputs = self.outputs_for(self._inputs)
+        of_extremes = self.outputs_for(self._inputs * _EXTREME)
+        of_first_two = self.outputs_for(self._inputs[:2])
 
         self.tolerance = max(1e-4, 2 * torch.finfo(self.outputs.dtype).eps)
         self.depends_on_batch = not torch.allclose(
@@ -53,7 +53,7 @@ class Trial:
 
     def repeats(self) -> bool:
         """Whether the network still gives the outputs that it gave at first."""
-        again = self._outputs_for(self._inputs)
+        again = self.outputs_for(self._inputs)
         return torch.allclose(again, self.outputs, self.tolerance, self.tolerance, equal_nan=True)
 
     def fastest_layout(self) -> torch.memory_format:
@@ -66,7 +66,7 @@ class Trial:
                 return layout
         return torch.contiguous_format
 
-    def _outputs_for(self, inputs: Tensor) -> Tensor:
+    def outputs_for(self, inputs: Tensor) -> Tensor:
         """Run the network, on fewer inputs at a time if memory runs out."""
 
         def in_batches_of(size: int) -> Tensor:
