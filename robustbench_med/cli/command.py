@@ -79,7 +79,7 @@ def _flag(option: Option, section: cloup.OptionGroup) -> click.Option:
     kind = option.spelling.typed_as or option.value_type
     click_type = click.Choice(option.choices) if option.choices else click.types.convert_type(kind)
     if option.spelling.commas:
-        settings |= comma_list(click_type)
+        settings |= comma_list(click_type, option.spelling.keeps_blanks)
     elif option.takes_several:
         settings |= {"type": click_type, "multiple": True}
     else:

@@ -8,11 +8,11 @@ import click
 from robustbench_med.core.keywords import comma_split
 
 
-def comma_list(kind: "click.ParamType[Any]") -> dict[str, Any]:
+def comma_list(kind: "click.ParamType[Any]", keep_blanks: bool = False) -> dict[str, Any]:
     """Settings for an option that takes `a,b,c` and may be repeated. Its value is a tuple."""
 
     def split(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> tuple[Any, ...]:
-        items = [item for value in values for item in comma_split(value)]
+        items = [item for value in values for item in comma_split(value, keep_blanks)]
         if values and not items:
             raise click.BadParameter("it is empty.")
         return tuple(kind.convert(item, param, ctx) for item in items)

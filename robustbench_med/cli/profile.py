@@ -37,7 +37,7 @@ def command(
     as_json: bool,
     naming: Annotated[ModelOptions, Without("check_against")],
     foreign: ForeignOptions,
-    inference: Annotated[Sampling, Without("adapt")],
+    inference: Annotated[Sampling, Without("adapt", "mask_threshold")],
     reading: Annotated[DataOptions, Only("size", "fit")],
     compute: ComputeOptions,
 ) -> None:

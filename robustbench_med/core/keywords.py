@@ -42,13 +42,13 @@ def texts(names: Iterable[object] | None) -> tuple[str, ...] | None:
     return None if names is None else tuple(comma_split(names) if isinstance(names, str) else map(str, names))
 
 
-def comma_split(text: str) -> list[str]:
+def comma_split(text: str, keep_blanks: bool = False) -> list[str]:
     """The items of `a,b`. One that holds a comma stands in double quotes."""
     return [
         item.strip()
         for row in csv.reader(text.splitlines(), skipinitialspace=True)
         for item in row
-        if item.strip()
+        if keep_blanks or item.strip()
     ]
 
 

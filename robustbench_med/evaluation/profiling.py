@@ -27,6 +27,7 @@ from robustbench_med.models.foreign.torchscript import unfused
 from robustbench_med.options.data import FITS, DataOptions
 from robustbench_med.options.sweep import ComputeOptions
 from robustbench_med.runs.folder import RunFolder
+from robustbench_med.tasks import task_named
 
 FLOP_CONVENTION = "torch's FlopCounterMode: 2 per multiply-add, in convolutions and matrix products"
 
@@ -51,7 +52,8 @@ def profile_command(
         if not size:
             raise InputError(f"{fit.pipeline.label} does not fix the images' size. Give it: --size N")
         fit = replace(fit, shape=(size, size))
-    loaded = load_models(sources, Target(fit, stored.classes if stored else ()), device, precision)
+    target = Target(fit, stored.classes, task_named(stored.task)) if stored else Target(fit)
+    loaded = load_models(sources, target, device, precision)
     held = {model.weights for model in manifest.models} if manifest else None
     if strangers := [
         each.record.name for each in loaded if held is not None and each.record.weights not in held

@@ -36,24 +36,27 @@ BY_BIN = (
 WIDTH = len(SUMS) + len(BY_BIN) * DEFAULT_BINS
 
 
-def pixel_sums(probabilities: NDArray[Any], mask: NDArray[np.uint8], background: int) -> Floats:
+def pixel_sums(
+    probabilities: NDArray[Any], mask: NDArray[np.uint8], background: int, decided: Indices | None = None
+) -> Floats:
     """Reduce one segmented image to the sums that are kept of it.
 
     Args:
         probabilities: C×H×W.
         mask: H×W, each pixel's true class or `IGNORED`.
         background: the index of the class that is no lesion.
+        decided: H×W, each pixel's predicted class, if that is not the most probable one.
 
     Returns:
         C×WIDTH: for each class its `SUMS`, and then the bins of each of `BY_BIN`.
     """
     n_classes, known = len(probabilities), mask != IGNORED
-    predicted_mask = np.where(known, probabilities.argmax(axis=0), IGNORED)
+    predicted_mask = np.where(known, probabilities.argmax(axis=0) if decided is None else decided, IGNORED)
 
     # From here on, the P known pixels stand in a row.
     scores = probabilities.reshape(n_classes, -1).compress(known.ravel(), axis=1).astype(np.float64)  # C×P
     labels, predicted = mask[known].astype(np.int64), predicted_mask[known]
-    confidence, of_label = scores.max(axis=0), scores[labels, np.arange(len(labels))]
+    confidence, of_label = scores[[predicted, labels], np.arange(len(labels))]
     class_and_bin = predicted * DEFAULT_BINS + equal_width_bins(confidence, DEFAULT_BINS)
 
     def by_true_class(weights: Floats | None) -> NDArray[Any]:

@@ -22,6 +22,7 @@ class Spelling:
     commas: bool = False  # `a,b` is two values
     study_key: str | None = None  # its key in a study file, if that is not its name
     typed_as: type | None = None  # what the command line gives, if Python callers can give more
+    keeps_blanks: bool = False  # `a,,b` is three values
 
 
 def option(
@@ -32,6 +33,7 @@ def option(
     commas: bool = False,
     study_key: str | None = None,
     typed_as: type | None = None,
+    keeps_blanks: bool = False,
     least: int | None = None,
     most: int | None = None,
 ) -> Any:
@@ -46,7 +48,7 @@ def option(
         most: the largest. For the other arguments, see `Spelling`.
     """
     field = Field(default=default, description=help, ge=least, le=most)
-    field.metadata.append(Spelling(metavar, commas, study_key, typed_as))
+    field.metadata.append(Spelling(metavar, commas, study_key, typed_as, keeps_blanks))
     return field
 
 
@@ -85,7 +87,8 @@ class Option:
         """A user's value in the field's form: one value or `a,b` as a tuple, and a path as text."""
         if not self.takes_several:
             return self._tidied_one(value)
-        values = comma_split(value) if self.spelling.commas and isinstance(value, str) else many(value)
+        is_a_list = self.spelling.commas and isinstance(value, str)
+        values = comma_split(value, self.spelling.keeps_blanks) if is_a_list else many(value)
         return tuple(map(self._tidied_one, values))
 
     def _tidied_one(self, value: Any) -> Any:

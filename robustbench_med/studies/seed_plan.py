@@ -150,6 +150,8 @@ def open_study_data(study: Study, options: EvaluationOptions) -> tuple[Dataset, 
     check_views(sweep, study.views, attributes_to_keep(data, study.views.columns))
     if study.ensembles:
         data.task.require(Feature.ENSEMBLE)
+    if any(entry.inference.mask_threshold for entry in study.entries):
+        data.task.require(Feature.MASK_THRESHOLD)
     if not study.external:
         return data, {}
     if run_name(options) != "test":

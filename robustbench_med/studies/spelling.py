@@ -18,7 +18,8 @@ def check_spelling(path: Path, *, corruptions: bool) -> None:
                 "method" in each for each in (_table(file, "set"), _table(own, "set"), _table(own, "vary"))
             )
             if (
-                own.keys() <= {"recipe", "set", "vary", "calibrate", "tta", "mc_dropout", "adapt"}
+                own.keys()
+                <= {"recipe", "set", "vary", "calibrate", "tta", "mc_dropout", "adapt", "mask_threshold"}
                 and not overridden
             ):
                 with within(f"method '{name}'"):

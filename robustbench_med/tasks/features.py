@@ -15,6 +15,7 @@ class Feature(Enum):
     MOVED_IMAGES = auto()  # cropping or warping an image without doing the same to its target
 
     # Evaluation
+    MASK_THRESHOLD = auto()
     OBLONG_IMAGES = auto()  # given to a checkpoint, which takes their central square
     UNNAMED_OUTPUTS = auto()  # of a model from elsewhere, which are taken in the order of the data's classes
     PER_CLASS_CALIBRATION = auto()  # logistic, isotonic and histogram
@@ -48,5 +49,6 @@ WITHOUT_ONE_LABEL = {
 
 WITHOUT_MASKS = {
     Feature.DECODER: "A decoder and a Dice loss are for masks. Pass: --task segmentation",
+    Feature.MASK_THRESHOLD: "This task is {task}, which has no masks. Leave the mask threshold out.",
     Feature.OUTLINES: "Outlines are for segmenters. For a classifier, use: robustmed explain",
 }

@@ -160,10 +160,6 @@ def _foreground_classes(
     if of_model is None:
         return found
     classes = sorted_classes(name for name in of_model.classes if name.casefold() != BACKGROUND)
-    if len(classes) == len(of_model.classes):
-        raise InputError(
-            f"One of a segmenter's classes is called {BACKGROUND}, as in: --classes {BACKGROUND},lesion"
-        )
     strangers = [name for name in found if name.casefold() not in map(str.casefold, classes)]
     if strangers:
         raise InputError(

@@ -68,6 +68,7 @@ def grad_cam(classifier: OnNetwork, images: Tensor, classes: Tensor) -> Maps:
         if not channel_weights.any():
             continue  # a ViT's last patch tokens reach no output
         coarse = (channel_weights * features.as_map(features.values.detach())).sum(1, keepdim=True).relu()
+        coarse = classifier.upright(coarse)
         maps = functional.interpolate(coarse[: len(images)].float(), images.shape[2:], mode="bilinear")
         return Maps(maps[:, 0], features.name)
     raise InputError(f"{type(backbone).__name__} has no feature map with a gradient, so it has no Grad-CAM.")

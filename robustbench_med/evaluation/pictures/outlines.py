@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from robustbench_med.compute.devices import inference
-from robustbench_med.core.classes import class_indices
+from robustbench_med.evaluation.pixel_outputs import predicted_masks
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.formats.cell_file import file_name
 from robustbench_med.formats.run import Cell
@@ -42,7 +42,7 @@ def sheet(sweep: Sweep, cell: Cell, shown: int) -> Figure:
     (batch,) = sweep.batches(corruptor).of([sweep.rows[worst]])
     with sweep.adapted_to(corruptor, [model]), inference(sweep.options.device, sweep.options.precision):
         probabilities = model.classifier.infer(batch).probabilities.cpu().numpy()
-    predicted = probabilities[:, class_indices(data.classes, model.classifier.classes)].argmax(axis=1)
+    predicted = predicted_masks(model.classifier, data, probabilities)
     masks, images = data.masks[sweep.rows[worst]], batch.images.cpu()
 
     rows = math.ceil(len(worst) / _COLUMNS)
