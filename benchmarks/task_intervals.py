@@ -39,6 +39,34 @@ def discs(count):
     return np.array(pixels), [np.array(of_model) for of_model in sums]
 
 
+def slices(count):
+    """Two models' sums for patients who have 2 to 12 slices each, and each slice's patient.
+
+    A patient has up to three lesions, which run through some of the slices. What goes wrong does so in all
+    of a patient's slices alike: a faint lesion is missed throughout, and an artefact is seen in most of them.
+    """
+    rng, (down, across) = np.random.default_rng(0), np.mgrid[:32, :32]
+    corners = np.array([[8, 8], [8, 24], [24, 8], [24, 24]])  # the last is where artefacts are
+    pixels, sums, patients = [], ([], []), []
+    for patient in range(count):
+        n_lesions, errors = rng.choice(4, p=[0.2, 0.5, 0.2, 0.1]), rng.standard_t(4, (2, 4, 2))
+        radii, faintness, artefact = rng.uniform(2.5, 6, 4), rng.random(4), rng.random()
+        for _ in range(rng.integers(2, 13)):
+            is_there = (np.arange(4) < n_lesions) & (rng.random(4) < 0.7)
+            distances = np.hypot(down - corners[:, 0, None, None], across - corners[:, 1, None, None])
+            mask = (distances < radii[:, None, None])[is_there].any(axis=0).astype(np.uint8)
+            pixels.append(np.bincount(mask.ravel(), minlength=2))
+            patients.append(patient)
+            for of_model, error, share_wrong in zip(sums, errors, (0.05, 0.15), strict=True):
+                is_seen = is_there & (faintness > share_wrong) & (rng.random(4) > 0.02)
+                is_seen[3] = rng.random() < (0.8 if artefact < share_wrong else 0.01)
+                centres = corners + error + 0.3 * rng.normal(size=(4, 2))
+                distances = np.hypot(down - centres[:, 0, None, None], across - centres[:, 1, None, None])
+                logits = (radii[:, None, None] - distances)[is_seen].max(axis=0, initial=-8)
+                of_model.append(pixel_sums(np.stack([expit(-logits), expit(logits)]), mask, background=0))
+    return np.array(pixels), [np.array(of_model) for of_model in sums], np.array(patients)
+
+
 def findings(count):
     """A calibrated model, and a weaker one that is too sure. One label in 20 is unknown."""
     rng = np.random.default_rng(0)
@@ -49,46 +77,72 @@ def findings(count):
     return np.where(rng.random((count, 4)) < 0.05, -1, labels), outputs
 
 
-def computed(task, targets, outputs, resample=True):
-    """All the task's metrics of one model, by key."""
-    sample = task.sample(targets, outputs, CLASSES[task.name], np.arange(len(targets)), DEFAULT_BINS)
-    return compute(sample, task.declared_metrics(), resample=resample)
+def computed(task, metrics, targets, outputs, groups, resample=True):
+    """Some of the task's metrics of one model, by key."""
+    sample = task.sample(targets, outputs, CLASSES[task.name], groups, DEFAULT_BINS)
+    return compute(sample, metrics, resample=resample)
 
 
 @cache
-def population(task, size):
-    """So many images that their figures are the truth, and those figures."""
-    targets, outputs = discs(size) if task is SEGMENTATION else findings(size)
+def population(task, size, in_slices):
+    """Targets, outputs and rows by patient, of so many that their figures are the truth; and those."""
+    if in_slices:
+        targets, outputs, patients = slices(size)
+    else:
+        (targets, outputs), patients = (
+            discs(size) if task is SEGMENTATION else findings(size),
+            np.arange(size),
+        )
     truths = []
     for of_model in outputs:
-        figures = computed(task, targets, of_model, resample=False)
+        figures = computed(task, task.declared_metrics(), targets, of_model, patients, resample=False)
         truths.append({key: figure.value for key, figure in figures.items()})
-    return targets, outputs, truths
+    rows_by_patient = np.split(np.arange(len(patients)), np.flatnonzero(np.diff(patients)) + 1)
+    return targets, outputs, rows_by_patient, truths
 
 
-def coverage(task, count, trials, size):
-    """By metric and kind, whether each interval that was given covers. Those of single classes are pooled."""
-    targets, outputs, (true_first, true_second) = population(task, size)
-    rng, hits = np.random.default_rng([6, count]), defaultdict(list)
+def chosen_metrics(task, names):
+    return [metric for metric in task.declared_metrics() if not names or metric.name in names]
+
+
+def column_of(metric):
+    return f"{metric.name}_<class>" if metric.per_class else metric.name
+
+
+def coverage(task, count, trials, size, in_slices=False, names=()):
+    """By metric and kind, whether each interval that was given covers. Those of single classes are pooled.
+
+    Args:
+        count: the patients in a test set.
+        size: the patients in the population.
+        in_slices: a patient has several images, and not just one.
+        names: of the metrics to try; all by default.
+    """
+    targets, outputs, rows_by_patient, (true_first, true_second) = population(task, size, in_slices)
+    rng, hits, metrics = np.random.default_rng([6, count]), defaultdict(list), chosen_metrics(task, names)
     for _ in range(trials):
-        rows = rng.integers(size, size=count)
-        first, second = (computed(task, targets[rows], of_model[rows]) for of_model in outputs)
-        for key, metric in task.metrics(CLASSES[task.name]).items():
-            column = f"{metric.family}_<class>" if metric.family else key
-            true_difference = true_second[key] - true_first[key]
-            tally(hits[column, "first"], first[key].interval(), true_first[key])
-            tally(hits[column, "second"], second[key].interval(), true_second[key])
-            tally(hits[column, "difference"], paired_interval(second, first, key), true_difference)
+        drawn = [rows_by_patient[patient] for patient in rng.integers(size, size=count)]
+        rows, groups = np.concatenate(drawn), np.repeat(np.arange(count), list(map(len, drawn)))
+        first, second = (computed(task, metrics, targets[rows], model[rows], groups) for model in outputs)
+        for metric in metrics:
+            column = column_of(metric)
+            for key in (named.name for named in metric.for_classes(CLASSES[task.name])):
+                true_difference = true_second[key] - true_first[key]
+                tally(hits[column, "first"], first[key].interval(), true_first[key])
+                tally(hits[column, "second"], second[key].interval(), true_second[key])
+                tally(hits[column, "difference"], paired_interval(second, first, key), true_difference)
     return hits
 
 
-def print_table(task, counts, trials, size):
-    metrics = task.declared_metrics()
-    columns = [f"{metric.name}_<class>" if metric.per_class else metric.name for metric in metrics]
-    print(f"\n| n | Of | {' | '.join(f'`{column}`' for column in columns)} |")
+def print_table(task, counts, trials, size, names, in_slices=False):
+    columns = list(map(column_of, chosen_metrics(task, names)))
+    if not columns:
+        return
+    unit = "Patients of several slices" if in_slices else "n"
+    print(f"\n| {unit} | Of | {' | '.join(f'`{column}`' for column in columns)} |")
     print("|--:|---|" + "--:|" * len(columns))
     for count in counts:
-        hits = coverage(task, count, trials, size)
+        hits = coverage(task, count, trials, size, in_slices, names)
         for kind in KINDS:
             row = [hits[column, kind] for column in columns]
             shares = [f"{100 * np.mean(given):.1f}" if len(given) >= trials / 10 else "–" for given in row]
@@ -98,9 +152,12 @@ def print_table(task, counts, trials, size):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
-    trials = parser.parse_args().trials
-    print_table(SEGMENTATION, (30, 50, 100, 300, 2000), trials, size=20_000)
-    print_table(MULTI_LABEL, (500, 2000), trials, size=100_000)
+    parser.add_argument("--metric", nargs="+", default=(), help="Try only these.")
+    arguments = parser.parse_args()
+    trials, names = arguments.trials, arguments.metric
+    print_table(SEGMENTATION, (30, 50, 100, 300, 2000), trials, 20_000, names)
+    print_table(SEGMENTATION, (20, 50, 150), trials, 2000, names, in_slices=True)
+    print_table(MULTI_LABEL, (500, 2000), trials, 100_000, names)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.metrics.confidence import equal_width_bins
+from robustbench_med.metrics.edges import EdgeAgreement, edge_agreement
+from robustbench_med.metrics.lesions import LesionCounts, count_lesions
 from robustbench_med.metrics.probabilities import EPSILON
 from robustbench_med.metrics.sample import DEFAULT_BINS, count_groups_by_column
 
@@ -23,9 +25,13 @@ LARGEST_NLL = -math.log(EPSILON)  # of one pixel
 # What is kept of an image, for each class:
 SUMS = (
     "overlap",  # the number of its pixels that are predicted as it
-    "hd95",  # see `hausdorff_95`; 0 for the background
+    "hd95",  # see `edge_agreement`; 0 for the background
     "nll",  # Σ −ln p over its pixels
     "brier",  # Σ (p − 1 or 0)² of its probability, over all the pixels
+    "surface_dice",  # see `edge_agreement`; 0 for the background, as the next three are
+    "true_lesions",  # see `count_lesions`
+    "found_lesions",
+    "false_lesions",
 )
 # And in each bin of the confidence, of the pixels that are predicted as that class:
 BY_BIN = (
@@ -63,13 +69,9 @@ def pixel_sums(probabilities: NDArray[Any], mask: NDArray[np.uint8], background:
         return np.bincount(class_and_bin, weights, minlength=n_classes * DEFAULT_BINS).reshape(n_classes, -1)
 
     correct = by_predicted_class_and_bin(labels == predicted)
-    distances = [
-        0 if index == background else hausdorff_95(predicted_mask == index, mask == index)
-        for index in range(n_classes)
-    ]
     kept = {
+        **_sums_of_shapes(predicted_mask, mask, n_classes, background),
         "overlap": correct.sum(axis=1),
-        "hd95": np.array(distances),
         "nll": by_true_class(-np.log(of_label.clip(EPSILON, 1))),
         "brier": np.square(scores).sum(axis=1) - 2 * by_true_class(of_label) + by_true_class(None),
         "predicted": by_predicted_class_and_bin(None),
@@ -79,39 +81,45 @@ def pixel_sums(probabilities: NDArray[Any], mask: NDArray[np.uint8], background:
     return np.column_stack([kept[name] for name in (*SUMS, *BY_BIN)])
 
 
-def hausdorff_95(predicted: Flags, reference: Flags) -> float:
-    """The 95th percentile of the Hausdorff distance between two masks' edges, in pixels.
-
-    Each pixel of one edge has a distance to the nearest pixel of the other. The 95th percentile of those is
-    taken in both directions, and the larger is returned.
+def predicted_mask_sums(predicted: NDArray[np.uint8], mask: NDArray[np.uint8], n_classes: int) -> Floats:
+    """As `pixel_sums`, for a predicted mask without probabilities. The sums that need those are NaN.
 
     Args:
-        predicted: H×W.
-        reference: H×W. If just one of the two is empty, the distance is the image's diagonal; if both are, 0.
+        predicted: H×W, each pixel's predicted class, of which 0 is the background.
+        mask: H×W, each pixel's true class or `IGNORED`.
+        n_classes: C, with the background.
 
     Example:
-        >>> predicted, reference = np.zeros((2, 6, 8), bool)
-        >>> predicted[1, 1] = reference[1, 4] = True
-        >>> hausdorff_95(predicted, reference), hausdorff_95(np.zeros((6, 8), bool), reference)
-        (3.0, 10.0)
+        >>> sums = predicted_mask_sums(np.array([[0, 1, 1]]), np.array([[0, 0, 1]]), n_classes=2)
+        >>> sums[:, SUMS.index("overlap")].tolist(), sums[:, SUMS.index("nll")].tolist()
+        ([1.0, 1.0], [nan, nan])
     """
-    from scipy.spatial import KDTree  # here, because it is slow to load
+    known = mask != IGNORED
+    overlap = np.bincount(mask[known & (predicted == mask)], minlength=n_classes)
+    in_last_bin = np.arange(DEFAULT_BINS) == DEFAULT_BINS - 1  # only the totals over the bins are read
+    kept = {
+        **_sums_of_shapes(np.where(known, predicted, IGNORED), mask, n_classes, background=0),
+        "overlap": overlap,
+        "nll": np.full(n_classes, np.nan),
+        "brier": np.full(n_classes, np.nan),
+        "predicted": np.outer(np.bincount(predicted[known], minlength=n_classes), in_last_bin),
+        "confidence": np.full((n_classes, DEFAULT_BINS), np.nan),
+        "correct": np.outer(overlap, in_last_bin),
+    }
+    return np.column_stack([kept[name] for name in (*SUMS, *BY_BIN)])
 
-    if not predicted.any() and not reference.any():
-        return 0.0
-    if not predicted.any() or not reference.any():
-        return math.hypot(*reference.shape)
-    predicted_edge, reference_edge = _edge(predicted), _edge(reference)
-    to_reference, _ = KDTree(reference_edge).query(predicted_edge)
-    to_predicted, _ = KDTree(predicted_edge).query(reference_edge)
-    return float(max(np.percentile(to_reference, 95), np.percentile(to_predicted, 95)))
 
-
-def _edge(mask: Flags) -> NDArray[np.intp]:
-    """The row and column of each pixel that has one of its four neighbours outside the mask or the image."""
-    padded = np.pad(mask, 1)
-    above, below, left, right = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
-    return np.argwhere(mask & ~(above & below & left & right))
+def _sums_of_shapes(
+    predicted: NDArray[Any], mask: NDArray[Any], n_classes: int, background: int
+) -> dict[str, Floats]:
+    """Those of `SUMS` that compare the edges and the lesions of two H×W masks, each with C values."""
+    names = (*EdgeAgreement._fields, *LesionCounts._fields)
+    values = np.zeros((len(names), n_classes))
+    for index in range(n_classes):
+        if index != background:
+            areas = predicted == index, mask == index
+            values[:, index] = (*edge_agreement(*areas), *count_lesions(*areas))
+    return dict(zip(names, values, strict=True))
 
 
 @dataclass(frozen=True)
@@ -139,6 +147,10 @@ class PixelSample:
         start = len(SUMS) + BY_BIN.index(name) * DEFAULT_BINS
         return self.sums[:, :, start : start + DEFAULT_BINS]
 
+    def foreground_sum(self, name: str) -> Floats:
+        """N: one of `SUMS`, added up over the foreground classes."""
+        return np.asarray(self.sum(name)[:, self.foreground].sum(axis=1))
+
     @cached_property
     def predicted(self) -> Floats:
         """N×C: the number of pixels that are predicted as each class."""
@@ -161,7 +173,7 @@ class PixelSample:
 
     @cached_property
     def is_scored(self) -> Flags:
-        """N: whether the image counts in Dice, IoU and HD95. One that is rightly empty does not."""
+        """N: whether the image counts in Dice and its kin. One that is rightly empty does not."""
         return np.asarray((self.involved & self.foreground).any(axis=1))
 
     @cached_property

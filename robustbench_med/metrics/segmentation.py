@@ -1,7 +1,8 @@
 """How well masks overlap, how far their edges lie apart, and how honest the pixels' probabilities are.
 
-Dice, IoU and HD95 are means over the *scored* images: those with a lesion in the true or the predicted mask.
-An image that is rightly empty counts in `empty_specificity` instead. The others pool all the images' pixels.
+Dice, IoU, HD95 and surface Dice are means over the *scored* images: those with a lesion in the true or the
+predicted mask. An image that is rightly empty counts in `empty_specificity` instead. Two metrics count whole
+lesions, and the others pool all the images' pixels.
 """
 
 from dataclasses import replace
@@ -15,9 +16,17 @@ from robustbench_med.metrics.confidence import OF_GAPS, GapDetails, ece
 from robustbench_med.metrics.mask_sums import LARGEST_NLL, PixelSample
 from robustbench_med.metrics.registry import metric
 from robustbench_med.stats.bootstrap import group_share
-from robustbench_med.stats.intervals import RARE_LARGE_ERRORS, SHARE
+from robustbench_med.stats.intervals import (
+    RARE_LARGE_ERRORS,
+    SHARE,
+    Interval,
+    IntervalRule,
+    Resampled,
+    bounds_of_count,
+)
 
-segmentation_metric = partial(metric, tasks=["segmentation"], interval=RARE_LARGE_ERRORS)
+mask_metric = partial(metric, tasks=["segmentation", "predicted-masks"], interval=RARE_LARGE_ERRORS)
+probability_metric = partial(metric, tasks=["segmentation"], interval=RARE_LARGE_ERRORS)
 
 
 def _scored(sample: PixelSample) -> Flags:
@@ -84,7 +93,7 @@ def _pixels_of_one_miss(sample: PixelSample) -> float:
     return share_of_lesions * _share_of_one_group(sample)
 
 
-@segmentation_metric(
+@mask_metric(
     "Dice",
     "Dice coefficient",
     higher_is_better=True,
@@ -103,7 +112,7 @@ def dice(total_dice: Floats, n_scored: Floats) -> Floats:
     return total_dice / n_scored
 
 
-@segmentation_metric(
+@mask_metric(
     "Dice",
     "Dice coefficient",
     higher_is_better=True,
@@ -123,7 +132,7 @@ def _iou_of_image(sample: PixelSample) -> Floats:
     return sample.per_image(_overlap(sample) / _union(sample).clip(1))
 
 
-@segmentation_metric(
+@mask_metric(
     "IoU",
     "intersection over union",
     higher_is_better=True,
@@ -137,7 +146,7 @@ def iou(total_iou: Floats, n_scored: Floats) -> Floats:
     return total_iou / n_scored
 
 
-@segmentation_metric(
+@mask_metric(
     "mIoU",
     "mean IoU of the pooled pixels",
     higher_is_better=True,
@@ -149,7 +158,7 @@ def miou(overlap: Floats, union: Floats) -> Floats:
     return mean_of_defined(overlap / union)
 
 
-@segmentation_metric(
+@mask_metric(
     "HD95",
     "95th percentile of the Hausdorff distance",
     higher_is_better=False,
@@ -161,12 +170,81 @@ def miou(overlap: Floats, union: Floats) -> Floats:
 def hd95(total_distance: Floats, n_scored: Floats) -> Floats:
     """How far the masks' edges lie apart, in pixels. A miss or a false alarm counts as the diagonal.
 
-    It is the mean of the scored images' `hausdorff_95`, over the same classes as Dice.
+    It is the mean of the scored images' values (see `edge_agreement`), over the same classes as Dice.
     """
     return total_distance / n_scored
 
 
-@segmentation_metric(
+@mask_metric(
+    "NSD",
+    "surface Dice",
+    higher_is_better=True,
+    sums=[lambda sample: sample.per_image(sample.sum("surface_dice")), _scored],
+    rests_on=_groups_with_lesion,
+    worst_case=_share_of_one_group,
+)
+def surface_dice(total_surface_dice: Floats, n_scored: Floats) -> Floats:
+    """The share of the two masks' edges that lies within 2 pixels of the other's edge. A miss counts as 0.
+
+    It is the mean of the scored images' values (see `edge_agreement`), over the same classes as Dice.
+    """
+    return total_surface_dice / n_scored
+
+
+def _bounds_of_lesion_count(resampled: Resampled) -> Interval | None:
+    """Where no resample differs, as when every lesion is found, each group counts as one case."""
+    if not resampled.never_varies:
+        return RARE_LARGE_ERRORS.bounds(resampled)
+    low, high = bounds_of_count(resampled.value, resampled.range, step=1 / resampled.rarest_groups)
+    return low if resampled.value else 0.0, high
+
+
+# A lesion that is missed in one slice tends to be missed in them all. The exact bounds of a share, which take
+# errors to be of one size, then cover too seldom: 84% for 20 patients in benchmarks/task_intervals.py.
+_OF_LESION_COUNTS = IntervalRule(_bounds_of_lesion_count)
+
+
+def _true_lesions(sample: PixelSample) -> Floats:
+    return sample.foreground_sum("true_lesions")
+
+
+@mask_metric(
+    "Lesion sens.",
+    "lesion sensitivity",
+    higher_is_better=True,
+    sums=[lambda sample: sample.foreground_sum("found_lesions"), _true_lesions],
+    interval=_OF_LESION_COUNTS,
+    rests_on=_groups_with_lesion,
+    worst_case=lambda sample: group_share(_true_lesions(sample), sample.groups),
+)
+def lesion_sensitivity(n_found: Floats, n_lesions: Floats) -> Floats:
+    """The share of the true lesions that a predicted one overlaps with an IoU of 0.1 or more.
+
+    The lesions of all the images and all the foreground classes count alike; see `count_lesions`.
+    """
+    return n_found / n_lesions
+
+
+def _images(sample: PixelSample) -> Floats:
+    return np.ones(len(sample.groups))
+
+
+@mask_metric(
+    "FP/image",
+    "false lesions per image",
+    higher_is_better=False,
+    range=(0, None),
+    sums=[lambda sample: sample.foreground_sum("false_lesions"), _images],
+    interval=_OF_LESION_COUNTS,
+    # One more patient with a false lesion in each image.
+    worst_case=lambda sample: group_share(_images(sample), sample.groups),
+)
+def false_lesions_per_image(n_false: Floats, n_images: Floats) -> Floats:
+    """The mean number of predicted lesions that overlap no true one, over all the images, empty ones too."""
+    return n_false / n_images
+
+
+@mask_metric(
     "Empty",
     "specificity on empty masks",
     higher_is_better=True,
@@ -179,7 +257,7 @@ def empty_specificity(n_rightly_empty: Floats, n_empty_masks: Floats) -> Floats:
     return n_rightly_empty / n_empty_masks
 
 
-@segmentation_metric(
+@probability_metric(
     "ECE",
     "expected calibration error",
     higher_is_better=False,
@@ -205,7 +283,7 @@ def _details_of_ace(gaps: Floats, pixels_by_bin: Floats) -> GapDetails:
     return GapDetails.of(*_with_bins_alike(gaps, pixels_by_bin))
 
 
-@segmentation_metric(
+@probability_metric(
     "ACE",
     "average calibration error",
     higher_is_better=False,
@@ -229,7 +307,7 @@ def ace(gaps: Floats, pixels_by_bin: Floats) -> Floats:
     return ece(*_with_bins_alike(gaps, pixels_by_bin))
 
 
-@segmentation_metric(
+@probability_metric(
     "NLL",
     "negative log-likelihood",
     higher_is_better=False,
@@ -244,7 +322,7 @@ def pixel_nll(total_loss: Floats, n_pixels: Floats) -> Floats:
     return total_loss / n_pixels
 
 
-@segmentation_metric(
+@probability_metric(
     "Brier",
     "Brier score",
     higher_is_better=False,

@@ -19,7 +19,6 @@ class Feature(Enum):
     UNNAMED_OUTPUTS = auto()  # of a model from elsewhere, which are taken in the order of the data's classes
     PER_CLASS_CALIBRATION = auto()  # logistic, isotonic and histogram
     TEMPERATURE_PER_CONDITION = auto()
-    PREDICTIONS_FILE = auto()
 
     # Stored predictions
     PROBABILITY_VIEWS = auto()  # fitting a calibration or a threshold on a run's probabilities

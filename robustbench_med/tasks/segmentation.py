@@ -21,6 +21,13 @@ if TYPE_CHECKING:
 
     from robustbench_med.tasks.outputs import OutputRules
 
+# The metrics whose sums a stored cell may lack, each with one of those sums.
+_SUM_OF_METRIC = {
+    "surface_dice": "surface_dice",
+    "lesion_sensitivity": "found_lesions",
+    "false_lesions_per_image": "false_lesions",
+}
+
 
 def dice_by_image(targets: Targets, outputs: Outputs, classes: Sequence[str]) -> Floats:
     """Each image's Dice, by which its mistakes are ranked. An image that is rightly empty gets 1."""
@@ -40,7 +47,6 @@ class Segmentation(Task):
             "{subject} would move the images off their masks. Leave that out of the recipe."
         ),
         Feature.OBLONG_IMAGES: "A segmenter takes square images. Resize them first, as --fit squash does.",
-        Feature.PREDICTIONS_FILE: "A segmentation has no predictions file. Leave out --check-against.",
         Feature.PROBABILITY_VIEWS: (
             "A segmentation's run keeps no pixel's probability, so it takes neither --positive nor "
             "--calibrate. Fit a temperature before evaluating: robustmed calibrate"
@@ -105,6 +111,12 @@ class Segmentation(Task):
             sums.append(np.column_stack([table[f"{key}_{name}"].to_pylist() for key in (*SUMS, *BY_BIN)]))
         return np.stack(pixels, axis=1), np.stack(sums, axis=1)
 
+    def unmeasured(self, outputs: Outputs) -> tuple[str, ...]:
+        """A sum that was not stored is NaN."""
+        return tuple(
+            key for key, name in _SUM_OF_METRIC.items() if np.isnan(outputs[:, :, SUMS.index(name)]).any()
+        )
+
     def outputs_differ(self, first: Outputs, second: Outputs, rounding: float) -> NDArray[Any]:
         """Compare the sums of squared errors, which any change moves and rounding hardly does."""
         brier = SUMS.index("brier")
@@ -120,13 +132,14 @@ class Segmentation(Task):
 
     def headlines(self, ordinal: bool) -> Headlines:
         of_masks, of_probabilities = ("dice", "iou", "miou", "hd95"), ("ece", "ace", "nll", "brier")
+        of_lesions = ("surface_dice", "lesion_sensitivity", "false_lesions_per_image", "empty_specificity")
         return Headlines(
             agreement="dice",
             calibration="ece",
             loss="nll",
             tabled=("dice", "hd95", "ece", "ace"),
             compared=(*of_masks, *of_probabilities),
-            printed=(*of_masks, "empty_specificity", *of_probabilities),
+            printed=(*of_masks, *of_lesions, *of_probabilities),
             unit="pixels",
             misaligned=("elastic_transform", "zoom_blur"),
         )
