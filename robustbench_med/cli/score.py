@@ -40,7 +40,8 @@ def command(
 
     A predictions file is a CSV or Parquet table with `label` and either prob_<class> or logit_<class>
     columns, in class order; optionally id, group, model, seed, corruption and severity. Further columns
-    are attributes, for --by.
+    are attributes, for --by. For other names, or labels in a second table, see --score-column,
+    --label-column and --labels. A folder of predicted masks is scored with --labels DIR.
     """
     is_default = (
         click.get_current_context().get_parameter_source("bins") is click.core.ParameterSource.DEFAULT

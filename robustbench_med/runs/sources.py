@@ -1,4 +1,4 @@
-"""Opens what a user gives as runs: run folders, a study's folder, predictions files or loaded runs."""
+"""Opens what a user gives as runs: run folders, a study's folder, predictions files, masks or loaded runs."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -7,11 +7,13 @@ from pathlib import Path
 
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.options.data import FileOptions
+from robustbench_med.options.files import FileOptions
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.predictions.importing import import_file
+from robustbench_med.runs.predictions.mask_folder import holds_masks
 from robustbench_med.runs.predictions.matching import OtherImagesError, on_images_of
 from robustbench_med.runs.run import Run
+from robustbench_med.tasks import task_named
 
 RunSource = str | os.PathLike[str] | Run
 ENSEMBLES = "ensembles"  # the folder of a study that has them
@@ -37,7 +39,7 @@ def open_runs(
             raise InputError(
                 f"{source} does not exist. Give a run folder, a study's folder or a predictions file."
             )
-        elif not Path(source).is_dir():
+        elif not Path(source).is_dir() or holds_masks(Path(source)):
             runs[Path(source).resolve()] = import_file(Path(source), files or FileOptions())
         else:
             runs |= {
@@ -49,19 +51,46 @@ def open_runs(
     return [run.with_protocol(ordinal=True) for run in opened] if files and files.ordinal else opened
 
 
+def is_predictions(path: Path) -> bool:
+    """Whether a path is a predictions file or a folder of predicted masks, and so no run folder."""
+    return path.is_file() or holds_masks(path)
+
+
+def check_has_files(sources: Iterable[RunSource], files: FileOptions) -> None:
+    """Refuse options for reading predictions where there are only run folders. They would do nothing."""
+    paths = (source.path if isinstance(source, Run) else Path(source) for source in sources)
+    if files.reading_flags and not any(map(is_predictions, paths)):
+        flags = listing(files.reading_flags)
+        raise InputError(f"A run has been read already. Leave out what is for predictions files: {flags}")
+
+
 def on_the_same_images(runs: Sequence[Run], *, external: bool = False) -> list[Run]:
     """The runs, with each predictions file taken on the images of the first run folder, so that they pair.
 
     Args:
         external: a file that has none of those images is of another test set, and no error.
     """
-    folder = next((run for run in runs if not run.path.is_file()), None)
+    _check_all_have_probabilities_or_none(runs)
+    folder = next((run for run in runs if not is_predictions(run.path)), None)
     matched = list(runs)
     for place, run in enumerate(runs):
-        if folder and run.path.is_file():
+        if folder and is_predictions(run.path):
             with suppress(OtherImagesError) if external else nullcontext():
                 matched[place] = on_images_of(folder, run)
     return matched
+
+
+def _check_all_have_probabilities_or_none(runs: Sequence[Run]) -> None:
+    """Were the two kinds set side by side, a gate could pass without a word on calibration."""
+    by_kind = {
+        task_named(run.manifest.protocol.task).headlines(ordinal=False).calibration is not None: run.path
+        for run in runs
+    }
+    if len(by_kind) > 1:
+        raise InputError(
+            f"{by_kind[True]} has probabilities and {by_kind[False]} has none, so their metrics differ. Give "
+            "both as folders of masks, or both as tables with: --outputs scores"
+        )
 
 
 def _run_folders(path: Path, external: bool) -> list[Path]:

@@ -1,18 +1,17 @@
-"""The columns of labels and scores in a predictions file, which differ between tasks."""
+"""Turns a predictions file's labels and outputs into the targets and outputs of a task."""
 
-import re
-from abc import ABC, abstractmethod
+import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 from robustbench_med.core import tables
-from robustbench_med.core.arrays import Floats, Indices
+from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
@@ -20,167 +19,98 @@ from robustbench_med.data.tables.marks import marks_in, settled_blank
 from robustbench_med.metrics.multi_label import UNKNOWN
 from robustbench_med.metrics.probabilities import improper_rows, softmax
 from robustbench_med.options.data import Blank
-from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL, Task
+from robustbench_med.options.files import FileOptions
+from robustbench_med.runs.predictions.label_columns import Labels
+from robustbench_med.runs.predictions.output_kinds import kind_of_outputs
+from robustbench_med.runs.predictions.score_columns import UNNAMED, Scores, usual_score_columns
+from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL, RANKING, Task
 
-SCORE_COLUMN = re.compile(r"(?P<kind>prob|logit)[_ ](?P<name>.+)", re.IGNORECASE)
-LABEL_COLUMN = re.compile(r"label[_ ](?P<name>.+)", re.IGNORECASE)  # of one finding
-_BARE_SCORE = re.compile(r"(?P<kind>prob|logit)(ability)?(?P<name>)", re.IGNORECASE)
-_NO_LOGITS = "The logits in {} look like probabilities. If they are, name the columns prob_<class>."
-_FEWEST_TO_TELL = 20  # different values, for logits to be told from probabilities by their range
+_IF_NO_PROBABILITIES = (
+    "If they are no probabilities, say what they are: --outputs logits, or --outputs scores"
+)
 
 
-@dataclass(frozen=True)
-class Scores:
-    """A file's columns prob_<class> or logit_<class>."""
+class Encoded(NamedTuple):
+    """All the rows of a predictions file, as a task takes them."""
 
+    task: Task
     classes: tuple[str, ...]
-    values: Floats  # rows×classes
-    are_logits: bool
+    targets: Indices  # −1 where a label is unknown
+    outputs: Floats
 
 
-class Form(ABC):
-    """How a predictions file holds one task's labels and outputs."""
+def encode(labels: Labels, scores: Scores, options: FileOptions, path: Path, otherwise: Task) -> Encoded:
+    """The labels' form decides between classes and findings. Outputs that are mere scores make a ranking.
 
-    task: ClassVar[Task]
-
-    def completed(self, table: pd.DataFrame, path: Path) -> pd.DataFrame:
-        """The table with any score columns that follow from the others."""
-        return table
-
-    def label_columns(self, table: pd.DataFrame) -> list[str]:
-        """The columns of labels that are named after classes, and so keep their spelling."""
-        return []
-
-    def has_enough(self, table: pd.DataFrame, score_count: int, need_labels: bool) -> bool:
-        """Whether a table has the columns that this task needs."""
-        return True
-
-    @abstractmethod
-    def read(
-        self, table: pd.DataFrame, scores: Scores, blank: Blank | None, path: Path
-    ) -> tuple[Indices, Floats]:
-        """Each row's labels, which are −1 where they are unknown, and its probabilities."""
-
-    def classes_to_match(self, in_file: Sequence[str], in_data: Sequence[str]) -> Sequence[str]:
-        """Those of a file's classes that the data must have too."""
-        return in_file
+    Args:
+        labels: of the file's rows.
+        scores: the model's outputs for them.
+        options: what the user says of the file.
+        path: the file, for messages.
+        otherwise: the task of a file without labels.
+    """
+    has_findings = labels.findings is not None or (labels.single is None and otherwise is MULTI_LABEL)
+    if labels.findings is not None:
+        scores = _of_labelled_findings(
+            scores, labels, path, may_leave_out=bool(options.labels or options.label_column)
+        )
+    exclude_each_other = not has_findings and len(scores.classes) > 1
+    kind = options.outputs or kind_of_outputs(scores, path, exclude_each_other=exclude_each_other)
+    scores = replace(scores, kind=kind)
+    if kind == "scores":
+        _check_rows(np.isfinite(scores.values), scores.rows, path, "finite numbers.")
+    if has_findings:
+        return _findings(labels, scores, options.blank, path)
+    return _one_class_each(labels, scores, path)
 
 
-class OneClassEach(Form):
-    """A column `label`, and scores whose probabilities sum to 1."""
+def _one_class_each(labels: Labels, scores: Scores, path: Path) -> Encoded:
+    """One label for each image, and probabilities that sum to 1."""
+    positive = None
+    if len(scores.classes) == 1:
+        positive, scores = _with_the_other_class(scores, labels, path)
+    targets = np.full(len(scores.values), UNKNOWN)
+    if labels.single is not None:
+        targets = _label_indices(labels.single, scores.classes, labels.path)
+    if scores.kind == "scores":
+        ranked = [scores.classes.index(positive)] if positive else list(range(len(scores.classes)))
+        has_class = (targets[:, None] == ranked).astype(np.int64)
+        return Encoded(RANKING, tuple(scores.classes[i] for i in ranked), has_class, scores.values[:, ranked])
 
-    task = DEFAULT_TASK
-
-    def completed(self, table: pd.DataFrame, path: Path) -> pd.DataFrame:
-        """A lone probability or logit is that of one of two classes, and gives the other's."""
-        found = _matches(SCORE_COLUMN, table) or _matches(_BARE_SCORE, table)
-        label_column = next((name for name in table.columns if tables.column_key(name) == "label"), None)
-        if len(found) != 1 or label_column is None:
-            return table
-        (match,) = found
-        column, kind, positive = match.string, match["kind"].lower(), match["name"] or "1"
-        written = [tables.plain_integer(label) for label in table[label_column] if label]
-        labels = {label.casefold(): label for label in written}
-        negative = _other_class(positive, labels)
-        if negative is None:
-            raise InputError(
-                f"{path} has the one column {column}, but the labels {listing(labels.values())}. Give two "
-                f"classes, and name the column after the one that it is for, as in: "
-                f"{kind}_{max(labels.values())}"
-            )
-        by_number = ", which the label 1 means," if "1" in labels and not positive.isdecimal() else ""
-        note(f"{column} is taken for the class '{positive}'{by_number} against '{negative}'.")
-        values = tables.numbers(table[column], path)
-        if kind == "logit":
-            _check_are_logits(values, path)
-        scores = {negative: 1 - values if kind == "prob" else np.copysign(0, values), positive: values}
-        classes = sorted(scores) if positive == "0" else list(scores)
-        texts = {f"{kind}_{name}": list(map(repr, scores[name].tolist())) for name in classes}
-        return table.drop(columns=column).assign(**texts)
-
-    def has_enough(self, table: pd.DataFrame, score_count: int, need_labels: bool) -> bool:
-        return score_count >= 2 and ("label" in table or not need_labels)
-
-    def read(
-        self, table: pd.DataFrame, scores: Scores, blank: Blank | None, path: Path
-    ) -> tuple[Indices, Floats]:
-        probabilities = _softmax(scores.values, path) if scores.are_logits else scores.values
-        improper = improper_rows(probabilities)
-        if len(improper):
-            raise InputError(
-                f"{path}: row {listing(table.index[improper])} is not probabilities from 0 to 1 that sum "
-                f"to 1: {scores.values[improper[0]].tolist()}. Keep three decimals or more, and name "
-                "logits logit_<class>."
-            )
-        if "label" not in table:
-            return np.full(len(table), UNKNOWN), probabilities
-        labels = _label_indices(table["label"], scores.classes, path)
-        _say_if_ruled_out(probabilities[np.arange(len(labels)), labels], path)
-        return labels, probabilities
+    with np.errstate(invalid="ignore"):  # an infinite logit gives NaN, which is refused by its row
+        probabilities = softmax(scores.values) if scores.kind == "logits" else scores.values
+    improper = improper_rows(probabilities)
+    if len(improper):
+        raise InputError(
+            f"{path}: row {listing(scores.rows[improper])} is not probabilities from 0 to 1 that sum to 1: "
+            f"{scores.values[improper[0]].tolist()}. Keep three decimals or more. {_IF_NO_PROBABILITIES}"
+        )
+    if labels.single is not None:
+        _say_if_ruled_out(probabilities[np.arange(len(targets)), targets], path)
+    return Encoded(DEFAULT_TASK, scores.classes, targets, probabilities)
 
 
-class Findings(Form):
-    """For each finding a column label_<class>, and a score with a sigmoid of its own."""
-
-    task = MULTI_LABEL
-
-    def label_columns(self, table: pd.DataFrame) -> list[str]:
-        return [match.string for match in _matches(LABEL_COLUMN, table)]
-
-    def read(
-        self, table: pd.DataFrame, scores: Scores, blank: Blank | None, path: Path
-    ) -> tuple[Indices, Floats]:
-        if scores.are_logits:
-            _check_are_logits(scores.values, path)
-        risks = expit(scores.values) if scores.are_logits else scores.values
-        improper = np.flatnonzero(~((risks >= 0) & (risks <= 1)).all(axis=1))
-        if len(improper):
-            raise InputError(
-                f"{path}: row {listing(table.index[improper])} is not probabilities from 0 to 1. "
-                "Name logits logit_<class>."
-            )
-        column_of = {match["name"].casefold(): match.string for match in _matches(LABEL_COLUMN, table)}
-        if not column_of:
-            return np.full(risks.shape, UNKNOWN), risks
-        findings = [name.casefold() for name in scores.classes]
-        unpaired = sorted(column_of.keys() ^ set(findings))
-        if unpaired:
-            raise InputError(
-                f"{path} needs both label_<class> and prob_<class> for {listing(unpaired)}. "
-                "Add or remove those."
-            )
-        texts = table[[column_of[finding] for finding in findings]].set_axis(list(scores.classes), axis=1)
-        marks = texts.apply(marks_in)
-        faulty_rows = table.index[marks.isna().any(axis=1)]
-        if len(faulty_rows):
-            raise InputError(f"{path}: a label in row {listing(faulty_rows)} is not 1, 0, -1 or blank.")
-        if settled_blank(texts, scores.classes, blank, path) == "unknown":
-            marks = marks.mask(texts == "", UNKNOWN)
-        labels = marks.to_numpy(np.int64)
-        _say_if_ruled_out(np.where(labels == 1, risks, 1 - risks)[labels != UNKNOWN], path)
-        return labels, risks
-
-    def classes_to_match(self, in_file: Sequence[str], in_data: Sequence[str]) -> list[str]:
-        """A model may have outputs for findings that the data lacks."""
-        return [name for name in in_file if name.casefold() in map(str.casefold, in_data)]
-
-
-FORMS: dict[str, Form] = {form.task.name: form for form in (OneClassEach(), Findings())}
-
-
-def form_of(table: pd.DataFrame, otherwise: Task) -> Form:
-    """A table is of findings if it has label_<class> in place of `label`, and else of the given task."""
-    has_findings = _matches(LABEL_COLUMN, table) and "label" not in map(tables.column_key, table.columns)
-    return FORMS[MULTI_LABEL.name if has_findings else otherwise.name]
-
-
-def score_columns(table: pd.DataFrame) -> list[re.Match[str]]:
-    """The matches of `SCORE_COLUMN` among a table's columns."""
-    return _matches(SCORE_COLUMN, table)
-
-
-def _matches(pattern: re.Pattern[str], table: pd.DataFrame) -> list[re.Match[str]]:
-    return list(filter(None, map(pattern.fullmatch, table.columns)))
+def _with_the_other_class(scores: Scores, labels: Labels, path: Path) -> tuple[str, Scores]:
+    """A lone output is that of one of two classes. Give that class, and the outputs of both."""
+    (column,), (named,) = scores.columns, scores.classes
+    if labels.single is None:
+        raise InputError(f"{path} has the one column {column}. Add the other class's, or a `label` column.")
+    written = [tables.plain_integer(label) for label in labels.single.unique()]
+    by_lower_case = {label.casefold(): label for label in written}
+    positive = "1" if named == UNNAMED and by_lower_case.keys() <= {"-1", "0", "1"} else named
+    negative = _other_class(positive, by_lower_case) if positive else None
+    if negative is None:
+        raise InputError(
+            f"{path} has the one column {column}, but the labels {listing(written)}. Give two classes, and "
+            f"say which the column is for, as in: --score-column {shlex.quote(f'{max(written)}={column}')}"
+        )
+    by_number = ", which the label 1 means," if "1" in by_lower_case and not positive.isdecimal() else ""
+    note(f"{column} is taken for the class '{positive}'{by_number} against '{negative}'.")
+    values = scores.values[:, 0]
+    of_negative = 1 - values if scores.kind == "probabilities" else np.copysign(0, values)
+    by_class = {negative: of_negative, positive: values}
+    classes = tuple(sorted(by_class) if positive == "0" else by_class)
+    return positive, replace(scores, classes=classes, values=np.column_stack([by_class[c] for c in classes]))
 
 
 def _other_class(positive: str, labels: dict[str, str]) -> str | None:
@@ -191,17 +121,59 @@ def _other_class(positive: str, labels: dict[str, str]) -> str | None:
     return others[0] if len(others) == 1 else None
 
 
-def _check_are_logits(values: Floats, path: Path) -> None:
-    """Refuse logits of sigmoids that all lie from 0 to 1: such a model would say yes to every image."""
-    if len(np.unique(values)) >= _FEWEST_TO_TELL and values.min() >= 0 and values.max() <= 1:
-        raise InputError(_NO_LOGITS.format(path))
+def _of_labelled_findings(scores: Scores, labels: Labels, path: Path, *, may_leave_out: bool) -> Scores:
+    """The outputs for the findings that have labels. A model may know more than a label table does."""
+    assert labels.findings is not None
+    labelled = {tables.column_key(name): name for name in labels.findings.columns}
+    scored = {tables.column_key(name): name for name in scores.classes}
+    unscored = [name for key, name in labelled.items() if key not in scored]
+    unlabelled = [name for key, name in scored.items() if key not in labelled]
+    if unscored or (unlabelled and not may_leave_out):
+        raise InputError(
+            f"{path} needs both label_<class> and prob_<class> for {listing(sorted(unscored + unlabelled))}. "
+            "Add or remove those, or choose the findings with --label-column and --score-column."
+        )
+    if unlabelled and scores.kind == "logits":
+        raise InputError(
+            f"{listing(unlabelled)} of {path} have no labels, so its logits may be those of a softmax. If "
+            "each has a sigmoid of its own, name just the labelled ones: --score-column NAME,..."
+        )
+    if unlabelled:
+        note(f"{listing(unlabelled)} of {path} have no labels, and are left out.")
+    return scores.only([position for position, key in enumerate(scored) if key in labelled])
 
 
-def _softmax(logits: Floats, path: Path) -> Floats:
-    if not len(improper_rows(logits)):
-        raise InputError(_NO_LOGITS.format(path))
-    with np.errstate(invalid="ignore"):  # an infinite logit gives NaN, which the caller refuses by row
-        return softmax(logits)
+def _findings(labels: Labels, scores: Scores, blank: Blank | None, path: Path) -> Encoded:
+    """A label and an output for each finding. A logit has a sigmoid of its own."""
+    targets = np.full(scores.values.shape, UNKNOWN)
+    if labels.findings is not None:
+        keyed = labels.findings.rename(columns=tables.column_key)
+        texts = keyed[list(map(tables.column_key, scores.classes))].set_axis(list(scores.classes), axis=1)
+        targets = _marks(texts, blank, labels.path)
+    if scores.kind == "scores":
+        return Encoded(RANKING, scores.classes, targets, scores.values)
+    risks = expit(scores.values) if scores.kind == "logits" else scores.values
+    are_proper = (risks >= 0) & (risks <= 1)
+    _check_rows(are_proper, scores.rows, path, f"probabilities from 0 to 1. {_IF_NO_PROBABILITIES}")
+    _say_if_ruled_out(np.where(targets == 1, risks, 1 - risks)[targets != UNKNOWN], path)
+    return Encoded(MULTI_LABEL, scores.classes, targets, risks)
+
+
+def _marks(texts: pd.DataFrame, blank: Blank | None, path: Path) -> Indices:
+    """The labels of findings as 1, 0 and `UNKNOWN`."""
+    marks = texts.apply(marks_in)
+    faulty_rows = texts.index[marks.isna().any(axis=1)].unique()
+    if len(faulty_rows):
+        raise InputError(f"{path}: a label in row {listing(faulty_rows)} is not 1, 0, -1 or blank.")
+    if settled_blank(texts, list(texts.columns), blank, path) == "unknown":
+        marks = marks.mask(texts == "", UNKNOWN)
+    return marks.to_numpy(np.int64)
+
+
+def _check_rows(are_proper: Flags, rows: Indices, path: Path, what: str) -> None:
+    """Refuse the rows in which any of N×C flags is off."""
+    if not are_proper.all():
+        raise InputError(f"{path}: row {listing(rows[~are_proper.all(axis=1)])} is not {what}")
 
 
 def _say_if_ruled_out(of_true_labels: Floats, path: Path) -> None:
@@ -238,11 +210,11 @@ def _label_indices(column: "pd.Series[str]", classes: Sequence[str], path: Path)
 
 
 def holds_predictions(path: Path) -> bool:
-    """Whether a table has a column of probabilities or logits, which a report's results.csv has not."""
+    """Whether a table has a column of outputs under a usual name, which a report's results.csv has not."""
 
     def has_scores(names: Iterable[str]) -> bool:
-        return any(SCORE_COLUMN.fullmatch(name) or _BARE_SCORE.fullmatch(name) for name in names)
+        return bool(usual_score_columns(names))
 
-    return has_scores(
-        tables.read_table(path, lambda cells: has_scores(cells) or "corruption" in cells).columns
-    )
+    columns = tables.read_table(path, lambda cells: has_scores(cells) or "corruption" in cells).columns
+    has_metrics = "n" in columns and "collapsed" in columns  # a user may have added a column of scores to it
+    return has_scores(columns) and not has_metrics

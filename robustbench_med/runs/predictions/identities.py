@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -27,10 +27,32 @@ from robustbench_med.formats.run import Cell
 _DECIMAL = re.compile(r"-?\d*[.,]\d+(e.+)?")
 
 
-def with_id(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with an `id` column, if it has its ids under any name that a label table may use."""
-    names = [name for name in ("id", *tables.ID_NAMES) if name in table]
-    return table.assign(id=without_shared_folders(table[names[0]].tolist())) if names else table
+def usual_id_column(table: pd.DataFrame) -> str | None:
+    """The key of the column of ids, if the table has one under any name that a label table may use."""
+    return next((name for name in ("id", *tables.ID_NAMES) if name in table), None)
+
+
+def with_id(
+    table: pd.DataFrame, id_column: str | None, group_column: str | None, slot_columns: Sequence[str]
+) -> tuple[pd.DataFrame, str | None]:
+    """The table with the images' ids as `id`, if it has any, and the name that --group-column has in it.
+
+    Ids that repeat, and that the user gives as the groups, name cases. Their images are known by another
+    column of ids, or else by their rows.
+
+    Args:
+        table: the whole file, under its columns' keys.
+        id_column: the key of the column that is taken to name the images.
+        group_column: the user's --group-column.
+        slot_columns: those that tell one model and condition from another.
+    """
+    group_key = tables.column_key(group_column or "")
+    if id_column == group_key and table.duplicated([id_column, *table.filter(list(slot_columns))]).any():
+        id_column = usual_id_column(table.drop(columns=id_column))
+    ids = without_shared_folders(table[id_column].tolist()) if id_column else None
+    if group_key == "id" and "id" in table:
+        table, group_column = table.assign(group=table["id"]).drop(columns="id"), "group"
+    return (table if ids is None else table.assign(id=ids)), group_column
 
 
 def group_columns(table: pd.DataFrame, one_cell: pd.DataFrame, named: str | None, path: Path) -> list[str]:

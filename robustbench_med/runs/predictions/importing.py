@@ -13,19 +13,20 @@ from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.version import versions
 from robustbench_med.formats.cell_file import read_cell
 from robustbench_med.formats.run import Cell, ImportRecord, Manifest, ModelRecord, Protocol, imported_key
-from robustbench_med.options.data import FileOptions
+from robustbench_med.options.files import FileOptions
 from robustbench_med.runs.comparable import in_one_class_order
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.predictions.identities import check_same_order, row_orders
+from robustbench_med.runs.predictions.mask_folder import read_mask_folder
 from robustbench_med.runs.predictions.reading import read_predictions
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.writer import open_writer
 
 
 def import_file(path: Path, options: FileOptions) -> list[Run]:
-    """The predictions in a file, as one run for each set of images that they are of."""
+    """The predictions in a file or a folder of masks, as one run for each set of images that they are of."""
     with collected_caveats() as caveats:
-        cells = read_predictions(path, options)
+        cells = [read_mask_folder(path, options)] if path.is_dir() else read_predictions(path, options)
     by_images = defaultdict(list)
     for cell in cells:
         by_images[cell.images_digest()].append(cell)
@@ -91,7 +92,7 @@ def _as_stored(cell: Cell, folder: RunFolder) -> Cell:
     with suppress(InputError):
         stored = read_cell(folder.cell_path(cell.slot))[0].probabilities
         if stored.shape == cell.probabilities.shape and np.allclose(
-            stored, cell.probabilities, rtol=1e-12, atol=0
+            stored, cell.probabilities, rtol=1e-12, atol=0, equal_nan=True
         ):
             return replace(cell, probabilities=stored)
     return cell

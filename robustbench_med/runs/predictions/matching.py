@@ -12,7 +12,6 @@ from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.data.names import NameIndex, as_path, stem
 from robustbench_med.formats.run import Cell
-from robustbench_med.runs.predictions.forms import FORMS
 from robustbench_med.runs.predictions.importing import run_of_cells
 from robustbench_med.runs.run import Run
 from robustbench_med.tasks.task import Targets
@@ -34,7 +33,7 @@ def matched_rows(ours: Sequence[str], theirs: Cell, classes: Sequence[str], path
         classes: the data's, which the file must have.
         path: the file, for messages.
     """
-    if not same_classes(FORMS[theirs.task.name].classes_to_match(theirs.classes, classes), classes):
+    if not same_classes(theirs.task.scored_classes(theirs.classes, classes), classes):
         raise InputError(
             f"Class mismatch: {path} has the classes {listing(theirs.classes)}, not {listing(classes)}. "
             "Name its columns prob_<class> after those."

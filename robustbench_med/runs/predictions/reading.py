@@ -1,8 +1,10 @@
-"""Reads predictions files: `label`, `prob_<class>` or `logit_<class>`, and optional columns."""
+"""Reads a predictions file: a table with a row for each image, its label and a model's outputs."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,14 +17,23 @@ from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.groups import lesions_and_patients
 from robustbench_med.core.places import without_shared_folders
 from robustbench_med.formats.run import Cell, Slot, known_units
-from robustbench_med.options.data import FileOptions
-from robustbench_med.runs.predictions.forms import LABEL_COLUMN, SCORE_COLUMN, Scores, form_of, score_columns
+from robustbench_med.options.files import FileOptions
+from robustbench_med.runs.predictions.forms import encode
 from robustbench_med.runs.predictions.identities import (
     check_same_order,
     group_columns,
     groups_of,
     row_orders,
+    usual_id_column,
     with_id,
+)
+from robustbench_med.runs.predictions.label_columns import LABEL_COLUMN, Labels, LabelSource
+from robustbench_med.runs.predictions.label_table import findings_in_both, join_label_table
+from robustbench_med.runs.predictions.score_columns import (
+    Scores,
+    column_named,
+    read_scores,
+    usual_score_columns,
 )
 from robustbench_med.tasks import DEFAULT_TASK, Task
 
@@ -42,48 +53,38 @@ def read_predictions(
         path: a CSV, Excel or Parquet file.
         options: what the user says of it.
         need_labels: refuse a file without labels. If not, those that it lacks are −1.
-        task: what the file is of, unless its columns of labels show that it is of findings.
+        task: what the file is of, if it has no labels to show that.
     """
-    table = tables.read_table(path, lambda cells: _is_header(cells, need_labels))
-    form = form_of(table, otherwise=task)
-    table = form.completed(table, path)
-    scored = score_columns(table)
-    named_after_classes = {*(match.string for match in scored), *form.label_columns(table)}
-    table = table.rename(
-        columns=lambda name: name if name in named_after_classes else tables.column_key(name)
-    )
-    kinds = {match["kind"].lower() for match in scored}
-    if len(kinds) != 1 or not form.has_enough(table, len(scored), need_labels):
+    options.refuse("map_labels", "unpredicted", because=f"{path} is a table, and no folder of masks.")
+    table = tables.read_table(path, lambda cells: _is_header(cells, options, need_labels))
+    labels, scores, table, id_column = _split_columns(table, path, options)
+    if need_labels and not labels.columns:
         raise InputError(
-            f"{path} needs a `label` column and one column per class, either all prob_<class> or all "
-            f"logit_<class> (for two classes, one will do). It has: {listing(table.columns, 20)}."
+            f"{labels.path} needs a `label` column, or label_<class> for each finding. Name the column of "
+            "labels with --label-column NAME" + ("" if options.labels else ", or their table: --labels TABLE")
         )
     _check_split(table, path)
-    table = with_id(table)
-    for column in ("label", "id", "model", "corruption"):
+    id_column = id_column or usual_id_column(table)
+    table, group_column = with_id(table, id_column, options.group_column, _SLOT_COLUMNS)
+    for column in ("id", "model", "corruption"):
         if column in table:
             tables.check_filled(table, column, path)
-    scores = Scores(
-        classes=tuple(match["name"] for match in scored),
-        values=np.stack([tables.numbers(table[match.string], path) for match in scored], axis=1),
-        are_logits=kinds == {"logit"},
-    )
-    labels, probabilities = form.read(table, scores, options.blank, path)
+    encoded = encode(labels, scores, options, path, otherwise=task)
 
-    further = [
-        key for key in table.columns if key not in (*named_after_classes, *_SLOT_COLUMNS, "id", "label")
-    ]
+    further = [key for key in table.columns if key not in (*_SLOT_COLUMNS, "id", "label")]
     rows_by_slot = list(_slots(table, path))
     _, first_rows = rows_by_slot[0]
-    of_groups = group_columns(
-        table, table.iloc[first_rows].filter([*further, "label"]), options.group_column, path
-    )
+    one_cell = table.iloc[first_rows][further]
+    if labels.single is not None:
+        one_cell = one_cell.assign(label=labels.single.iloc[first_rows].tolist())
+    of_groups = group_columns(table, one_cell, group_column, path)
     cells = []
     for slot, rows in rows_by_slot:
         part = table.iloc[rows]
-        ids = _ids_of_cell(part, slot, path)
+        ids = _ids_of_cell(part, slot, id_column, path)
         groups = groups_of(part[of_groups], ids)
-        cell = Cell(slot, scores.classes, ids, groups, labels[rows], probabilities[rows], task=form.task)
+        targets, outputs = encoded.targets[rows], encoded.outputs[rows]
+        cell = Cell(slot, encoded.classes, ids, groups, targets, outputs, task=encoded.task)
         attributes = {key: dict(zip(ids, part[key], strict=True)) for key in further}
         units = known_units(*lesions_and_patients({key: part[key].tolist() for key in of_groups}, len(ids)))
         cells.append(replace(cell, attributes=attributes, units=units))
@@ -91,12 +92,69 @@ def read_predictions(
     return cells
 
 
-def _is_header(cells: Sequence[str], need_labels: bool) -> bool:
-    has_scores, has_findings = (
-        any(map(SCORE_COLUMN.fullmatch, cells)),
-        any(map(LABEL_COLUMN.fullmatch, cells)),
-    )
-    return "label" in cells or (has_scores and (has_findings or not need_labels))
+def _is_header(cells: Sequence[str], options: FileOptions, need_labels: bool) -> bool:
+    named = [
+        options.id_column,
+        options.label_column,
+        *(item.rpartition("=")[2] for item in options.score_column),
+    ]
+    if not {"label", *(tables.column_key(name) for name in named if name)}.isdisjoint(cells):
+        return True
+    if options.labels:
+        return bool(usual_score_columns(cells)) or not set(tables.ID_NAMES).isdisjoint(cells)
+    return bool(usual_score_columns(cells)) and (any(map(LABEL_COLUMN.fullmatch, cells)) or not need_labels)
+
+
+class _Columns(NamedTuple):
+    """The columns of a predictions file, by their roles."""
+
+    labels: Labels
+    scores: Scores
+    others: pd.DataFrame  # under their keys, with those of any label table
+    id_column: str | None  # its key among the others, if it is known by more than a usual name
+
+
+def _split_columns(table: pd.DataFrame, path: Path, options: FileOptions) -> _Columns:
+    """Take the labels and the model's outputs out of a file, and join any table of --labels to the rest."""
+    score_columns, joined = list(options.score_column), None
+    if options.labels:
+        joined, id_column = join_label_table(table, path, options)
+        source = LabelSource(joined, options.labels, options.label_column, is_apart=True)
+        if not score_columns and not usual_score_columns(table.columns):
+            score_columns = findings_in_both(table.drop(columns=id_column), joined)
+    else:
+        id_column = column_named(table, options.id_column, path, "--id-column") if options.id_column else ""
+        source = LabelSource(table, path, options.label_column, is_apart=False)
+    scores = read_scores(table, score_columns, source.possible_classes(), path)
+    scores = replace(scores, kind=options.outputs or scores.kind)
+    labels = source.labels_for(scores)
+    if joined is None and set(scores.columns) & set(labels.columns):
+        raise InputError(f"One column of {path} cannot hold both labels and outputs. Check --score-column.")
+
+    taken = [*scores.columns, *(labels.columns if joined is None else ())]
+    others = table.drop(columns=taken).rename(columns=tables.column_key)
+    if joined is not None:
+        _check_labels_agree(others, labels, path)
+        attributes = joined.drop(columns=list(labels.columns)).rename(columns=tables.column_key)
+        # In a label table, `severity` is a disease's and `split` may be another than the model's.
+        not_joined = {*others.columns, *_SLOT_COLUMNS, *tables.ID_NAMES, "split"}
+        others = others.assign(
+            **{key: attributes[key].tolist() for key in attributes.columns if key not in not_joined}
+        )
+    return _Columns(labels, scores, others, tables.column_key(id_column) or None)
+
+
+def _check_labels_agree(others: pd.DataFrame, labels: Labels, path: Path) -> None:
+    """A file that has labels of its own must divide the images as the label table does, in whatever words."""
+    in_table = {"label": labels.single} if labels.single is not None else {}
+    if labels.findings is not None:
+        in_table = {tables.column_key(f"label_{name}"): labels.findings[name] for name in labels.findings}
+    for key, texts in in_table.items():
+        if key in others and len(set(zip(others[key], texts, strict=True))) > len(set(texts)):
+            raise InputError(
+                f"The column '{key}' of {path} contradicts {labels.path}. Remove that column if it is not "
+                "the truth, or check --labels and --id-column."
+            )
 
 
 def _check_split(table: pd.DataFrame, path: Path) -> None:
@@ -110,7 +168,7 @@ def _check_split(table: pd.DataFrame, path: Path) -> None:
         caveat(TRAINING_IMAGES)
 
 
-def _ids_of_cell(part: pd.DataFrame, slot: Slot, path: Path) -> list[str]:
+def _ids_of_cell(part: pd.DataFrame, slot: Slot, id_column: str | None, path: Path) -> list[str]:
     """The ids in one slot's rows or, in a file without ids, those rows' numbers from 0."""
     if "id" not in part:
         return [str(number) for number in range(len(part))]
@@ -118,7 +176,8 @@ def _ids_of_cell(part: pd.DataFrame, slot: Slot, path: Path) -> list[str]:
     if repeating_rows:
         raise InputError(
             f"{path} has the same id in rows {listing(repeating_rows)}, for {slot}. Keep one row per image, "
-            f"or tell the rows apart with the columns {listing(_SLOT_COLUMNS)}."
+            f"or tell the rows apart with the columns {listing(_SLOT_COLUMNS)}. If that column names cases "
+            f"or patients and not images, say so: --group-column {shlex.quote(id_column or 'id')}"
         )
     return part["id"].tolist()
 
