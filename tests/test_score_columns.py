@@ -156,6 +156,8 @@ def test_a_report_of_scores_shows_no_calibration():
         ("id,prob\nx/a,.1\ny/a,.9", "id,label\na,0", "", "one to one"),
         ("id,prob,label\na,.1,1\nb,.9,0", "id,label\na,0\nb,0", "", "contradicts"),
         ("index,prob\n0,.1\n1,.9", "index,label\n0,0\n1,1", "", "--id-column NAME"),
+        ("Study,a\n1.0,.1\n2.0,.9\n4,.5", "Study,a\n1,0\n2,1\n3,1", "", "lacks 1 of the 3 images"),
+        ("id,a,b\nx,.1,.2\ny,.3,.4\nz,.5,.6", "id,a,b\nx,0,1\ny,1,1\nz,1,?", "", "row 4 is not 1, 0"),
         ("id,prob\na,.1", "id,outcome\na,0", "", "--label-column NAME"),
         ("id,logit_a,logit_b,logit_c\nx,1,2,3", "id,a\nx,0", "", "softmax"),
         ("label,prob_a,prob_b\nTrue,.1,.9", None, "", "True=NAME"),

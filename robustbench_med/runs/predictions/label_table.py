@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from robustbench_med.core import tables
@@ -59,9 +60,13 @@ def findings_in_both(predictions: pd.DataFrame, labels: pd.DataFrame) -> list[st
     found = []
     for name in predictions.columns:
         of_labels = by_key.get(tables.column_key(name))
-        if of_labels is None or marks_in(of_labels).isna().any():
+        if of_labels is None:
             continue
-        if marks_in(predictions[name]).tolist() != marks_in(of_labels).tolist():
+        marks = marks_in(of_labels)
+        is_finding = (
+            marks.notna().mean() > 0.5
+        )  # so that a stray value is an error later, and hides no finding
+        if is_finding and not np.array_equal(marks_in(predictions[name]), marks, equal_nan=True):
             found.append(name)
     return found
 
@@ -90,11 +95,7 @@ def _id_columns(
         for key in our_names
         if key in their_names and not _ROW_NUMBERS.fullmatch(key)
     ]
-    keys = [
-        (ours, theirs)
-        for ours, theirs in shared
-        if labels[theirs].is_unique and predictions[ours].isin(labels[theirs]).all()
-    ]
+    keys = [(ours, theirs) for ours, theirs in shared if _could_be_ids(predictions[ours], labels[theirs])]
     if named or len(keys) != 1:
         raise InputError(
             f"Cannot tell which column names the images in both {path} ({listing(predictions.columns)}) and "
@@ -102,6 +103,12 @@ def _id_columns(
         )
     note(f"{path} and {source} are joined by '{keys[0][0]}'.")
     return keys[0]
+
+
+def _could_be_ids(ours: "pd.Series[str]", theirs: "pd.Series[str]") -> bool:
+    """Whether the label table's column has no value twice, and has most of the predictions' values."""
+    is_found = ours.map(tables.plain_integer).isin(theirs.map(tables.plain_integer))
+    return theirs.is_unique and bool(is_found.mean() > 0.5)
 
 
 def _matched_ids(ours: Sequence[str], theirs: Sequence[str], path: Path, source: Path) -> dict[str, str]:
