@@ -108,7 +108,7 @@ def test_ignored_pixels_count_in_no_measure_and_no_loss():
 def test_the_intervals_cover():
     """benchmarks/task_intervals.py has the trials to hold each one to 93%; these hold all together."""
     hits = coverage(SEGMENTATION, 50, 100, 1500)
-    assert len(hits) == 10 * 3
+    assert len(hits) == 13 * 3
     assert min(map(np.mean, hits.values())) >= 0.88
     assert np.mean(np.concatenate(list(hits.values()))) >= 0.95
 
@@ -283,4 +283,4 @@ def test_views_that_need_each_pixel_are_refused(segmenter, checkpoint):
     assert "no ensemble" in refusal("ensemble", "run", "--out", "both")
     assert "--bins" in advice("score", "run", "--bins", 10)
     assert "was trained for" in refusal("evaluate", "--model", "unet", checkpoint)
-    assert pd.read_parquet(next(Path("run/cells").iterdir())).shape[1] < 30
+    assert pd.read_parquet(next(Path("run/cells").iterdir())).shape[1] == 30  # sums, and no pixel

@@ -79,7 +79,8 @@ def test_a_checkpoint_predicts_what_it_did_and_is_known_as_the_same_model(run, o
     robustmed(*command, "--out", "again")
     assert stored("again").keys() == stored(run).keys()
     for slot, outputs in stored(run).items():
-        np.testing.assert_allclose(stored("again")[slot], outputs, atol=1e-3)
+        was_stored = ~np.isnan(outputs)  # that release kept no sums of lesions
+        np.testing.assert_allclose(stored("again")[slot][was_stored], outputs[was_stored], atol=1e-3)
     assert_same_identities("again", run)
     robustmed("gate", "again", "--baseline", run)
 

@@ -16,13 +16,13 @@ from robustbench_med.analysis.summaries import summarise
 from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.formats.run import Slot
-from robustbench_med.options.data import FileOptions
 from robustbench_med.options.declaration import Only
+from robustbench_med.options.files import FileOptions
 from robustbench_med.runs import attributes
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.predictions.importing import store_imported
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.sources import RunSource, on_the_same_images, open_runs
+from robustbench_med.runs.sources import RunSource, is_predictions, on_the_same_images, open_runs
 from robustbench_med.runs.writer import store_run
 from robustbench_med.stats.intervals import FEWEST_GROUPS
 from robustbench_med.views import Views
@@ -44,10 +44,10 @@ def score_sources(
 
     The attributes to `keep` are stored in that run, or else in the run folders that are scored.
     """
-    if out and (folders := [path for path in paths if path.is_dir()]):
+    if out and (folders := [path for path in paths if path.is_dir() and not is_predictions(path)]):
         raise InputError(f"{listing(folders)} is a run already. --out is for predictions files.")
     opened = open_runs(paths, views.files)
-    if keep and not out and not all(run.path.is_dir() for run in opened):
+    if keep and not out and any(is_predictions(run.path) for run in opened):
         raise InputError("--keep stores attributes in a run folder. Name one: --out RUN")
     kept = [_attributes_of(run, views, [*keep, *(views.columns if out else ())]) for run in opened]
     runs = views(opened)

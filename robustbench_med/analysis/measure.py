@@ -18,6 +18,7 @@ from robustbench_med.analysis.results import (
     intervals_of,
     marked_adapted,
 )
+from robustbench_med.analysis.unmeasured import say_if_unmeasured
 from robustbench_med.core.caveats import caveat, collected_caveats
 from robustbench_med.core.conditions import Condition, blur_caveat
 from robustbench_med.core.console import note, quietly
@@ -61,6 +62,7 @@ def measure(
     if subgroups:
         runs = [run.in_memory() for run in runs]
     results = _measured(runs, bins, as_stored, names_are_methods)
+    say_if_unmeasured(results)
 
     def measured_on(ids: frozenset[str]) -> Results:
         return _measured([run.on_images(ids) for run in runs], bins, as_stored, names_are_methods)
@@ -150,6 +152,7 @@ def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
         groups_found=task.groups_found(sample),
         groups_by_class=dict(zip(cell.classes, sample.groups_by_class.tolist(), strict=True)),
         curves=task.curves(sample),
+        unmeasured=task.unmeasured(cell.probabilities),
     )
 
 

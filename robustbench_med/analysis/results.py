@@ -58,6 +58,7 @@ class CellResult(Figures):
     decisions: bytes = Field(default=b"", exclude=True, repr=False)  # int16 for each image, in the ids' order
     groups_found: dict[str, int] = Field(default={}, exclude=True)  # see `Task.groups_found`
     groups_by_class: dict[str, int] = Field(default={}, exclude=True)
+    unmeasured: tuple[str, ...] = Field(default=(), exclude=True)  # see `Task.unmeasured`
     curves: Curves | None = Field(default=None, exclude=True)  # only a method's are saved
     other_columns: dict[str, str] = Field(default={})  # of a results.csv, which are passed on unread
 

@@ -16,7 +16,7 @@ from robustbench_med.analysis.results_csv import read_results_csv
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.options.data import FileOptions
+from robustbench_med.options.files import FileOptions
 from robustbench_med.options.report import ReportOptions
 from robustbench_med.runs.comparable import check_same_fit, comparable
 from robustbench_med.runs.predictions.forms import holds_predictions
@@ -96,7 +96,8 @@ def _presented(analysis: Analysis, names: Mapping[str, str], options: ReportOpti
 def read_analysis(sources: Sequence[RunSource], views: Views, options: ReportOptions) -> Analysis:
     """The analysis of runs, of a report's folder or analysis.json, or of a results.csv."""
     against = options.against
-    if (file := saved_file(sources)) is None:
+    file = None if views.files.reading_flags else saved_file(sources)
+    if file is None:
         runs = on_the_same_images(open_runs(sources, views.files, external=True), external=True)
         analysis = analyse_runs(runs, views, options)
     elif views.steps:

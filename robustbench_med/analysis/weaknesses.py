@@ -32,7 +32,7 @@ def weakness(analysis: Analysis, method: str) -> Weakness:
     for condition, agreement in above_chance.items():
         if agreement < clean / 2:
             first_breaks.setdefault(condition.corruption, condition)
-    errors = _by_condition(analysis, method, headlines.calibration)
+    errors = _by_condition(analysis, method, headlines.calibration) if headlines.calibration else {}
     worst = max(errors, key=errors.__getitem__, default=None)
     return Weakness(
         tested=any(not condition.is_clean for condition in cells),

@@ -21,6 +21,7 @@ from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import Classifier, Origin
 from robustbench_med.models.foreign.modules import restored_afterwards
 from robustbench_med.options.declaration import Without
+from robustbench_med.options.files import FOR_A_SWEEP
 from robustbench_med.options.sweep import SweepOptions
 from robustbench_med.views import Views
 
@@ -49,7 +50,7 @@ def evaluate(
     overwrite: bool = False,
     keep: Sequence[str] = (),
     options: SweepOptions,
-    views: Views,
+    views: Annotated[Views, FOR_A_SWEEP],
 ) -> pd.DataFrame:
     """Evaluate on clean and corrupted images: a row per model and condition, NaN for an undefined metric.
 

@@ -20,8 +20,8 @@ from robustbench_med.core.keywords import many
 from robustbench_med.formats.cell_file import cell_table
 from robustbench_med.gating import criteria
 from robustbench_med.gating.files import verdict_files
-from robustbench_med.options.data import FileOptions
 from robustbench_med.options.declaration import Only
+from robustbench_med.options.files import FileOptions
 from robustbench_med.options.report import ReportOptions
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import open_runs

@@ -1,12 +1,14 @@
 """`robustmed evaluate`."""
 
 from pathlib import Path
+from typing import Annotated
 
 import click
 
 from robustbench_med.analysis.commands import rows_of_means
 from robustbench_med.cli import flags
 from robustbench_med.core.console import note
+from robustbench_med.options.files import FOR_A_SWEEP
 from robustbench_med.options.sweep import SweepOptions
 from robustbench_med.reports.console.results import print_results
 from robustbench_med.reports.console.summary import print_summary
@@ -32,7 +34,7 @@ def command(
     overwrite: bool,
     as_json: bool,
     options: SweepOptions,
-    views: Views,
+    views: Annotated[Views, FOR_A_SWEEP],
 ) -> None:
     """\b
     Example:

@@ -16,7 +16,6 @@ from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.resolve_data import check_fits, resolve_data
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.options.sweep import SweepOptions
-from robustbench_med.tasks import Feature
 
 
 def prepare(
@@ -61,9 +60,6 @@ def prepare_command(
     sweep = prepare(sources, data, evaluation, is_said_to_be_held_out=options.images.split == "all")
     own_files = options.models.check_against
     if own_files:
-        sweep.data.task.require(Feature.PREDICTIONS_FILE)
         records = [model.record for model in sweep.models]
-        sweep.own_predictions = OwnPredictions(
-            own_files, records, sweep.ids, sweep.data.classes, sweep.data.task
-        )
+        sweep.own_predictions = OwnPredictions(own_files, records, sweep.data, sweep.rows)
     return sweep

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.groups import numbered
 from robustbench_med.core.storage import Record, atomic_write, digest, parse_record
+from robustbench_med.formats.migrations.cell import migrated_cell_table
 from robustbench_med.formats.run import FORMAT_VERSION, UNITS, Cell, Slot
 from robustbench_med.tasks import DEFAULT_TASK, task_named
 
@@ -70,7 +71,7 @@ def read_cell(path: Path) -> tuple[Cell, str]:
     """The cell and its key."""
     with _opened(path) as (file, footer):
         table, task = file.read(use_threads=False), task_named(footer.task)
-        labels, probabilities = task.from_columns(table, footer.classes)
+        labels, probabilities = task.from_columns(migrated_cell_table(table, footer.classes), footer.classes)
         ids, groups = table["id"].to_pylist(), table["group"].to_pylist()
         extras = {name: table[name].to_numpy() for name in footer.extras}
         units = {kind: table[kind].to_pylist() for kind in UNITS if kind in table.column_names}

@@ -7,6 +7,7 @@ from numbers import Real
 
 from robustbench_med.analysis.marks import collapse_in
 from robustbench_med.analysis.results import ADAPTED_NOTE, Results
+from robustbench_med.analysis.unmeasured import require_measured
 from robustbench_med.analysis.verdict import Check, Verdict, in_order_of_concern, subjects_of
 from robustbench_med.core.conditions import CLEAN, Condition, match_corruption
 from robustbench_med.core.errors import InputError, listing
@@ -52,6 +53,8 @@ def gate(run: Results, baseline: Results | None, rules: Rules) -> Verdict:
         raise InputError("Give --baseline RUN to compare with, or only --max and --min limits.")
     tolerances = _tolerances(run, rules.tolerances)
     conditions, checks = _conditions_and_gaps(run, baseline, rules.corruptions)
+    require_measured(run, [*tolerances, *(limit.metric for limit in rules.limits)], conditions)
+    require_measured(baseline or run, tolerances, conditions)
     if run.subgroups and not rules.limits:
         raise InputError("With --by, the gate holds limits in every subgroup. Give one, with --min or --max.")
     checks += _clean_collapses(run)

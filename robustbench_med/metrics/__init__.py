@@ -9,7 +9,8 @@ Start with `registry`, which says how a metric is declared, and `classification`
 | `decisions`      | at a threshold: sensitivity, specificity, PPV, NPV, net benefit          |
 | `risks`          | of one class's risk: average precision, calibration slope and intercept  |
 | `multi_label`    | some of the above, for each finding and as means over the findings       |
-| `segmentation`   | Dice, IoU, HD95, and the calibration of pixels                           |
+| `ranking`        | of scores that are no probabilities: AUROC and average precision         |
+| `segmentation`   | Dice, IoU, HD95, surface Dice, lesions, and the calibration of pixels    |
 
 Importing a module declares its metrics, and results list them in that order. `scoring` computes them.
 
@@ -17,7 +18,15 @@ In shapes, N is the number of images and C that of classes. R is the number of r
 set itself, and then one for each bootstrap resample.
 """
 
-from robustbench_med.metrics import classification, confidence, decisions, multi_label, risks, segmentation
+from robustbench_med.metrics import (
+    classification,
+    confidence,
+    decisions,
+    multi_label,
+    ranking,
+    risks,
+    segmentation,
+)
 from robustbench_med.metrics.registry import (
     Metric,
     MetricInfo,
@@ -48,6 +57,7 @@ __all__ = [
     "metric_named",
     "metric_names",
     "multi_label",
+    "ranking",
     "risks",
     "score",
     "segmentation",

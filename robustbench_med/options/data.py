@@ -1,4 +1,4 @@
-"""The options that say how data is read: a dataset's images and labels, or a predictions file."""
+"""The options that say how data is read: a dataset's images and labels, and its split."""
 
 import re
 from collections.abc import Mapping
@@ -99,15 +99,3 @@ class SplitOptions(Options):
     split_by: Literal["group", "image"] = option(
         "Keep each lesion or patient within one split, or split by image and let them leak.", "group"
     )
-
-
-class FileOptions(Options):
-    """How a predictions file is read."""
-
-    heading: ClassVar[str] = "Reading predictions files"
-
-    ordinal: bool = option(
-        "The classes are grades, in the order of the columns, so results lead with QWK.", False
-    )
-    group_column: str | None = option("The file's column of lesions or patients, or `none`.", metavar="NAME")
-    blank: Blank | None = option(_BLANK_HELP)

@@ -26,7 +26,8 @@ class ModelOptions(Options):
         "Apply a calibration that `robustmed calibrate` wrote.", (), metavar="FILE.json"
     )
     check_against: tuple[Path, ...] = option(
-        "Stop unless the model predicts for clean images what this file of your own predictions holds.",
+        "Stop unless the model predicts for clean images what this file of your own predictions holds, or "
+        "this folder of your own predicted masks.",
         (),
         metavar="PREDICTIONS",
     )

@@ -80,7 +80,8 @@ def basis(analysis: Analysis) -> str:
     facts = analysis.results.basis
     split = {"": "split not given", "all": "all images"}.get(facts.split, f"{facts.split} split")
     seeds = _seeds(analysis.results)
-    return f"{data_name(analysis)}, {split}; n = {facts.n:,}; {seeds}; ECE with {facts.bins} bins."
+    bins = f"; ECE with {facts.bins} bins" if analysis.results.headlines.calibration else ""
+    return f"{data_name(analysis)}, {split}; n = {facts.n:,}; {seeds}{bins}."
 
 
 def cautions(results: Results) -> list[str]:

@@ -33,17 +33,17 @@ class RunWriter:
     keys: Mapping[Slot, str]
 
     def reusable_cells(self) -> Iterator[Cell]:
-        """Those of the wanted cells that are stored already. A damaged one is removed."""
+        """Those of the wanted cells that are stored whole. A damaged one is removed."""
         for path in filter(Path.exists, map(self.folder.cell_path, self.keys)):
             try:
                 cell, _ = read_cell(path)
             except InputError:
                 _remove_damaged(path)
                 continue
-            if len(cell.ids) == self.manifest.protocol.n:
-                yield cell
-            else:
+            if len(cell.ids) != self.manifest.protocol.n:
                 _remove_damaged(path)
+            elif not cell.task.unmeasured(cell.probabilities):
+                yield cell
 
     def write(self, cell: Cell) -> None:
         write_cell(self.folder.cell_path(cell.slot), cell, self.keys[cell.slot])

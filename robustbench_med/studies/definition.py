@@ -20,8 +20,9 @@ from robustbench_med.data.spec import PATH_KEYS, DataSpec, fit_pixels
 from robustbench_med.evaluation.options import plan_of
 from robustbench_med.metrics import is_metric_key, metric_names
 from robustbench_med.options.conditions import ConditionOptions
-from robustbench_med.options.data import DataOptions, FileOptions, SplitOptions
+from robustbench_med.options.data import DataOptions, SplitOptions
 from robustbench_med.options.declaration import Options, Without
+from robustbench_med.options.files import FileOptions
 from robustbench_med.options.report import ReportOptions
 from robustbench_med.options.sweep import ImageChoice
 from robustbench_med.studies.entries import Entry, GivenModels, Table, read_methods

@@ -5,12 +5,16 @@ from robustbench_med.tasks.classification import Classification
 from robustbench_med.tasks.features import Feature
 from robustbench_med.tasks.multi_label import MultiLabel
 from robustbench_med.tasks.operating_point import OperatingPoint
+from robustbench_med.tasks.predicted_masks import PredictedMasks
+from robustbench_med.tasks.ranking import Ranking
 from robustbench_med.tasks.segmentation import Segmentation
 from robustbench_med.tasks.task import Headlines, Task
 
 __all__ = [
     "DEFAULT_TASK",
     "MULTI_LABEL",
+    "PREDICTED_MASKS",
+    "RANKING",
     "SEGMENTATION",
     "TASKS",
     "Feature",
@@ -22,8 +26,11 @@ __all__ = [
 DEFAULT_TASK: Task = Classification()
 MULTI_LABEL: Task = MultiLabel()
 SEGMENTATION: Task = Segmentation()
+RANKING: Task = Ranking()  # these two are of imported predictions alone
+PREDICTED_MASKS: Task = PredictedMasks()
 TASKS: dict[str, Task] = {
-    task.name: task for task in (DEFAULT_TASK, OperatingPoint(), MULTI_LABEL, SEGMENTATION)
+    task.name: task
+    for task in (DEFAULT_TASK, OperatingPoint(), MULTI_LABEL, SEGMENTATION, RANKING, PREDICTED_MASKS)
 }
 
 

@@ -31,7 +31,7 @@ class Headlines(Record):
     """The metrics that results lead with."""
 
     agreement: str  # ranks models, and picks a training's epoch
-    calibration: str
+    calibration: str | None  # None for predictions without probabilities
     loss: str  # a proper score, which settles ties between epochs
     tabled: tuple[str, ...]  # in tables and figures
     compared: tuple[str, ...]  # by `compare`, unless others are named
@@ -45,7 +45,7 @@ class Headlines(Record):
     @property
     def leading(self) -> tuple[str, ...]:
         """The two metrics that are shown where there is room for no more."""
-        return self.pair or (self.agreement, self.calibration)
+        return self.pair or (self.agreement, self.calibration or self.loss)
 
 
 class WorstCases(NamedTuple):
@@ -167,6 +167,10 @@ class Task(ABC):
     @abstractmethod
     def from_columns(self, table: pa.Table, classes: Sequence[str]) -> tuple[Targets, Outputs]:
         """Read back what `to_columns` gave."""
+
+    def unmeasured(self, outputs: Outputs) -> tuple[str, ...]:
+        """The keys of the metrics that a stored cell keeps too little for. A sweep computes it again."""
+        return ()
 
     # Calibration and thresholds
 

@@ -11,10 +11,10 @@ from pydantic import model_validator
 from robustbench_med.core.caveats import collected_caveats
 from robustbench_med.core.errors import InputError
 from robustbench_med.formats.run import Protocol
-from robustbench_med.options.data import FileOptions
 from robustbench_med.options.declaration import Options, option
+from robustbench_med.options.files import FileOptions
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.sources import open_runs
+from robustbench_med.runs.sources import check_has_files, open_runs
 from robustbench_med.views.columns import with_columns
 from robustbench_med.views.patients import with_patients_of
 from robustbench_med.views.validation import with_validation
@@ -91,10 +91,7 @@ class Views(Options):
 
     def __call__(self, runs: Sequence[Run]) -> list[Run]:
         """The runs as the views show them. Whatever follows cannot tell the result from stored runs."""
-        if (self.files.group_column or self.files.blank) and not any(run.path.is_file() for run in runs):
-            raise InputError(
-                "--group-column and --blank say how to read a predictions file. A run has been read already."
-            )
+        check_has_files([*runs, *self.fit_on], self.files)
         for run in runs:
             self.check(run.manifest.protocol)
         with collected_caveats() as caveats:
@@ -114,7 +111,7 @@ class Views(Options):
 
     @cached_property
     def _validation_runs(self) -> list[Run]:
-        return open_runs(self.fit_on, FileOptions(blank=self.files.blank)) if self.fit_on else []
+        return open_runs(self.fit_on, self.files.for_validation()) if self.fit_on else []
 
 
 def _seen_through(view: View, run: Run) -> Run:

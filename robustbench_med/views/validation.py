@@ -16,6 +16,7 @@ from robustbench_med.core.tables import are_row_numbers
 from robustbench_med.formats.run import Cell, ModelRecord, with_seed
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
+from robustbench_med.tasks import Feature
 
 _MOST_ALIKE_BY_CHANCE = 20  # different probabilities, that two sets of images may both have
 _SAME_LABELS = 0.95  # the share of numbered images that two tables of the same ones label alike
@@ -113,6 +114,7 @@ class ValidationCells:
         """The validation cell of one of a run's models, known by its weights or, if imported, its name."""
         place = self._place_of(model, run)
         source, record, cell = self._found[place]
+        cell.task.require(Feature.PROBABILITY_VIEWS)
         if not same_classes(cell.classes, classes := run.manifest.protocol.classes):
             raise InputError(
                 f"Class mismatch: {source.path} has the classes {listing(cell.classes)}, "

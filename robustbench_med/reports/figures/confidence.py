@@ -16,7 +16,7 @@ from robustbench_med.reports.figures.style import look, panels, with_legend
 def reliability(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> Figure | None:
     """A reliability diagram for each method, above bars of how many predictions each bin has."""
     by_method = curves_under(analysis, condition, methods)
-    if not by_method:
+    if not by_method or not analysis.results.headlines.calibration:
         return None
     figure, axes = panels(analysis, list(by_method), 75, 85 if len(by_method) > 2 else 140, sharey=True)
     for axis, (method, curves) in zip(axes, by_method.items(), strict=True):

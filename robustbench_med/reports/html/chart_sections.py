@@ -21,8 +21,10 @@ def heatmap(page: Page) -> Json | None:
     return {"ramp": sns.color_palette("viridis", 24).as_hex()} if has_severities else None
 
 
-def confidence(page: Page) -> Json:
+def confidence(page: Page) -> Json | None:
     """Reliability, and risk against coverage."""
+    if not page.analysis.results.headlines.calibration:
+        return None
     curves = page.curves(lambda curves: curves.model_dump(exclude={"confusion", "of_risk", "spread"}))
     about = page.analysis.results.headlines.model_dump(include={"risk_of", "unit"})
     return {"curves": curves, "coverages": COVERAGES, "stored": any(map(any, curves)), **about}

@@ -25,7 +25,7 @@ def clean(analysis: Analysis) -> Captioned | None:
     if not methods:
         return None
     headlines = analysis.results.headlines
-    keys = analysis.shown_metrics(*headlines.tabled, headlines.loss)
+    keys = analysis.shown_metrics(*dict.fromkeys([*headlines.tabled, headlines.loss]))
     rows = rows_of(methods, [ranked_column(analysis, methods, CLEAN, key) for key in keys])
     subject = "Results on clean images."
     for metric in (analysis.results.metrics[key] for key in keys):
