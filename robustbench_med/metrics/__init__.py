@@ -9,6 +9,7 @@ Start with `registry`, which says how a metric is declared, and `classification`
 | `decisions`      | at a threshold: sensitivity, specificity, PPV, NPV, net benefit          |
 | `risks`          | of one class's risk: average precision, calibration slope and intercept  |
 | `multi_label`    | some of the above, for each finding and as means over the findings       |
+| `answers`        | the share of the cases that get an answer                                |
 | `segmentation`   | Dice, IoU, HD95, and the calibration of pixels                           |
 
 Importing a module declares its metrics, and results list them in that order. `scoring` computes them.
@@ -17,7 +18,15 @@ In shapes, N is the number of images and C that of classes. R is the number of r
 set itself, and then one for each bootstrap resample.
 """
 
-from robustbench_med.metrics import classification, confidence, decisions, multi_label, risks, segmentation
+from robustbench_med.metrics import (
+    answers,
+    classification,
+    confidence,
+    decisions,
+    multi_label,
+    risks,
+    segmentation,
+)
 from robustbench_med.metrics.registry import (
     Metric,
     MetricInfo,
@@ -38,6 +47,7 @@ __all__ = [
     "MetricInfo",
     "Sample",
     "all_metrics",
+    "answers",
     "classification",
     "confidence",
     "decisions",

@@ -4,8 +4,8 @@ Each finding is a binary problem of its own: present or absent, on the images wh
 metric is defined anew here. `lift` takes a binary metric, and declares it for each finding and as their mean.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from itertools import compress
 
@@ -15,21 +15,14 @@ from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.metrics import confidence, risks  # noqa: F401 (they declare binary metrics)
 from robustbench_med.metrics.classification import groups_by_class, mean_of_defined, recall
 from robustbench_med.metrics.registry import Metric, Statistic, metric, metric_named
-from robustbench_med.metrics.sample import RiskSample, count_groups_by_column, placement_values
-from robustbench_med.stats.intervals import RARE_LARGE_ERRORS, Details
+from robustbench_med.metrics.sample import RiskSample, count_groups_by_column
+from robustbench_med.stats.intervals import RARE_LARGE_ERRORS, SHARE, Details, IntervalRule
 
 UNKNOWN = -1  # as a label
+AT_THRESHOLDS = "findings-at-thresholds"  # the task in which each finding has a threshold
 _JUST_ABOVE_HALF = float(np.nextafter(0.5, 1))  # a finding is predicted above 0.5, and not at it
-
-
-class _OneFinding(RiskSample):
-    """One finding against its absence."""
-
-    @cached_property
-    def placements(self) -> Floats:
-        """N×2: both by the risk itself, since 1 − risk would round the smallest risks to a tie."""
-        by_risk = placement_values(self.risk, self.positive)
-        return np.column_stack([by_risk, by_risk])
+# A share's bounds, for one whose cases each model picks for itself. It cannot be paired patient by patient.
+_SHARE_OF_DECISIONS = IntervalRule(SHARE.bounds)
 
 
 @dataclass(frozen=True)
@@ -42,6 +35,7 @@ class FindingsSample:
         classes: the names of the C findings.
         groups: N, each image's patient, numbered from 0.
         bins: the number of bins of the calibration errors.
+        thresholds: the least probability at which a finding is flagged, by its name. Default: above 0.5.
     """
 
     probabilities: Floats
@@ -49,6 +43,17 @@ class FindingsSample:
     classes: tuple[str, ...]
     groups: Indices
     bins: int
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def cuts(self) -> Floats:
+        """C: each finding's threshold."""
+        return np.array([self.thresholds.get(name, _JUST_ABOVE_HALF) for name in self.classes])
+
+    @cached_property
+    def flagged(self) -> Flags:
+        """N×C: whether each finding's probability is at or above its threshold."""
+        return np.asarray(self.probabilities >= self.cuts)
 
     @cached_property
     def known(self) -> Flags:
@@ -65,16 +70,17 @@ class FindingsSample:
     @cached_property
     def binary_samples(self) -> list[RiskSample]:
         """For each finding, the images where its label is known, as a sample of two classes."""
-        samples: list[RiskSample] = []
-        for risk, labels, known in zip(self.probabilities.T, self.labels.T, self.known.T, strict=True):
+        samples = []
+        findings = zip(self.probabilities.T, self.labels.T, self.known.T, self.cuts, strict=True)
+        for risk, labels, known, threshold in findings:
             samples.append(
-                _OneFinding(
+                RiskSample(
                     probabilities=np.column_stack([1 - risk[known], risk[known]]),
                     labels=labels[known],
                     classes=("absent", "present"),
                     groups=self.groups[known],
                     bins=self.bins,
-                    threshold=_JUST_ABOVE_HALF,
+                    threshold=float(threshold),
                 )
             )
         return samples
@@ -139,7 +145,7 @@ def lift(
         binary.title,
         binary.words,
         higher_is_better=binary.higher_is_better,
-        tasks=["multi-label"],
+        tasks=["multi-label", AT_THRESHOLDS],
         name=binary.name,
         range=binary.range,
         ideal=binary.ideal,
@@ -161,6 +167,55 @@ def lift(
         )(by_finding)
 
 
+def lift_share(
+    binary: Metric,
+    explanation: str,
+    counted: Callable[[FindingsSample], Flags],
+    *,
+    interval: IntervalRule = SHARE,
+    tolerance: float | None = None,
+    tolerance_per_finding: float | None = None,
+) -> None:
+    """Declare a share of right decisions for findings at their thresholds: for each, and as their mean.
+
+    Args:
+        binary: the metric at an operating point, whose names it takes.
+        explanation: what it measures of one finding, for the readers of a report.
+        counted: gives N×C flags for the labels that it is a share of, such as the positive ones.
+        interval: the rule of each finding's own value.
+        tolerance: the worsening of the mean that the gate allows by default.
+        tolerance_per_finding: and that of each finding's own value.
+    """
+
+    def cases(sample: FindingsSample) -> Flags:
+        return counted(sample) & sample.known
+
+    def right_cases(sample: FindingsSample) -> Flags:
+        return np.asarray(cases(sample) & (sample.flagged == (sample.labels == 1)))
+
+    def by_finding(n_right: Floats, n_cases: Floats) -> Floats:
+        return n_right / n_cases
+
+    def mean(n_right: Floats, n_cases: Floats) -> Floats:
+        return mean_of_defined(by_finding(n_right, n_cases))
+
+    declare = partial(
+        metric,
+        binary.title,
+        binary.words,
+        higher_is_better=True,
+        tasks=[AT_THRESHOLDS],
+        name=binary.name,
+        sums=[right_cases, cases],
+        rests_on=lambda sample: count_groups_by_column(sample.groups, cases(sample)),
+    )
+    of_mean = f"{explanation} This is the mean over the findings."
+    declare(explanation=of_mean, tolerance=tolerance, mean_of=by_finding)(mean)
+    declare(explanation=explanation, tolerance=tolerance_per_finding, interval=interval, per_class=True)(
+        by_finding
+    )
+
+
 def _binary(name: str) -> Metric:
     return metric_named("operating-point", name)
 
@@ -170,6 +225,32 @@ def _mean_of_both_recalls(true_positives: Floats, n_labelled: Floats) -> Floats:
     return np.asarray(recall(true_positives, n_labelled).mean(axis=1))
 
 
+lift_share(
+    _binary("sensitivity"),
+    "The share of the images with a finding in which it is flagged.",
+    lambda sample: sample.labels == 1,
+    tolerance=0.02,
+    tolerance_per_finding=0.05,
+)
+lift_share(
+    _binary("specificity"),
+    "The share of the images without a finding in which it is not flagged.",
+    lambda sample: sample.labels == 0,
+    tolerance=0.02,
+    tolerance_per_finding=0.05,
+)
+lift_share(
+    _binary("ppv"),
+    "The share of the images flagged for a finding that have it.",
+    lambda sample: sample.flagged,
+    interval=_SHARE_OF_DECISIONS,
+)
+lift_share(
+    _binary("npv"),
+    "The share of the images not flagged for a finding that do not have it.",
+    lambda sample: ~sample.flagged,
+    interval=_SHARE_OF_DECISIONS,
+)
 lift(
     _binary("auroc"),
     "How well the images with a finding are ranked above those without: 1 is perfect, and 0.5 is guessing.",
@@ -192,7 +273,7 @@ lift(
     _binary("balanced_accuracy").model_copy(
         update={"function": _mean_of_both_recalls, "interval": RARE_LARGE_ERRORS}
     ),
-    "The mean of a finding's sensitivity and specificity, where a probability above 0.5 predicts it.",
+    "The mean of a finding's sensitivity and specificity, at its threshold or else above 0.5.",
 )
 lift(
     _binary("nll"),

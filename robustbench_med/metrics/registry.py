@@ -77,6 +77,7 @@ class Metric(MetricInfo):
     worst_case: Callable[[Any], Any] | None
     floor: Callable[[Any], float] | None
     tasks: tuple[str, ...]
+    of_answers: bool
     meaning: str  # what it measures, for a reader who is new to it
 
     def for_classes(self, classes: Sequence[str]) -> list["Metric"]:
@@ -131,6 +132,7 @@ def metric(
     mean_of: Callable[..., Any] | None = None,
     worst_case: Callable[[Any], ArrayLike] | None = None,
     floor: Callable[[Any], float] | None = None,
+    of_answers: bool = False,
 ) -> Callable[[F], F]:
     """A decorator that declares a function as a metric. The function itself is left as it is.
 
@@ -156,6 +158,7 @@ def metric(
         worst_case: gives how far the value would worsen if one more lesion or patient were wholly missed.
             The interval then allows for such misses, even in a test set that has none.
         floor: gives what a perfect model would score on this sample, where that is not the end of the range.
+        of_answers: its sample is `Answers`, so results have it only where a view leaves cases unanswered.
     """
 
     def declare(function: F) -> F:
@@ -182,6 +185,7 @@ def metric(
                 worst_case=worst_case,
                 floor=floor,
                 tasks=tuple(tasks),
+                of_answers=of_answers,
                 meaning=explanation or summary,
             )
         )
@@ -199,9 +203,17 @@ def register(declared: Metric) -> None:
     _METRICS.update(dict.fromkeys(keys, declared))
 
 
-def declared_for(task: str) -> list[Metric]:
-    """A task's metrics in the order of their declaration, but with those of each class last."""
-    of_task = [declared for key, declared in _METRICS.items() if key.task == task]
+def declared_for(task: str, *, of_answers: bool = False) -> list[Metric]:
+    """A task's metrics in the order of their declaration, but with those of each class last.
+
+    Args:
+        of_answers: give those that are of which cases were answered, in place of the task's usual ones.
+    """
+    of_task = [
+        declared
+        for key, declared in _METRICS.items()
+        if key.task == task and declared.of_answers == of_answers
+    ]
     return sorted(of_task, key=lambda declared: declared.per_class)
 
 
@@ -233,7 +245,7 @@ def metric_named(task: str, name: str) -> Metric:
         >>> metric_named("segmentation", "nll").meaning
         "The mean of −ln p(label) over all the images' pixels."
     """
-    of_task = declared_for(task)
+    of_task = declared_for(task) + declared_for(task, of_answers=True)
     for declared in of_task:
         if declared.name == name:
             return declared

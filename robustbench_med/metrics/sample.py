@@ -111,6 +111,12 @@ class RiskSample(Sample):
         return self.risk >= self.threshold
 
     @cached_property
+    def placements(self) -> Floats:
+        """N×2: both by the risk itself, since 1 − risk would round the smallest risks to a tie."""
+        by_risk = placement_values(self.risk, self.positive)
+        return np.column_stack([by_risk, by_risk])
+
+    @cached_property
     def predicted(self) -> Indices:
         """N: 1 for a flagged image, else 0."""
         return self.flagged.astype(np.int64)

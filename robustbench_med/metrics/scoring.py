@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robustbench_med.core.arrays import Floats, Indices
+from robustbench_med.metrics.answers import Answers
 from robustbench_med.metrics.registry import Metric, Statistic, declared_for
 from robustbench_med.metrics.sample import DEFAULT_BINS, checked_sample
 from robustbench_med.stats.bootstrap import group_share, resampled_sums
@@ -69,20 +70,28 @@ def defined(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def compute(sample: TaskSample, metrics: Sequence[Metric], *, resample: bool = True) -> dict[str, Resampled]:
+def compute(
+    sample: TaskSample, metrics: Sequence[Metric], *, resample: bool = True, among: Answers | None = None
+) -> dict[str, Resampled]:
     """Compute metrics on a sample and, those that are functions of sums, on its bootstrap resamples.
 
     Args:
         sample: of the task that the metrics are declared for.
         metrics: as from `declared_for`. A statistic that several of them share is computed once.
         resample: if False, only the values on the sample itself are given, and they have no intervals.
+        among: if `sample` has just the answered cases of a test set, which those are. That whole test set is
+            then resampled, so that the figures pair with those of a model that answers other cases.
 
     Returns:
         The figures by key. A metric of each class has a key for each.
     """
     statistics = dict.fromkeys(statistic for metric in metrics for statistic in metric.sums)
     per_image = {statistic: np.asarray(statistic(sample), np.float64) for statistic in statistics}
-    all_sums = _summed(per_image, sample.groups, resample)
+    if among is None:
+        all_sums = _summed(per_image, sample.groups, resample)
+    else:
+        per_case = {statistic: among.of_all_cases(values) for statistic, values in per_image.items()}
+        all_sums = _summed(per_case, among.groups, resample)
 
     by_key: dict[str, Resampled] = {}
     for metric in metrics:
@@ -94,6 +103,8 @@ def compute(sample: TaskSample, metrics: Sequence[Metric], *, resample: bool = T
                 figures = _with_worst_cases(figures, metric, sample)
                 figures = _with_class_groups(figures, metric, sample, sums)
                 figures = _with_parts_of_shares(figures, metric, sample, per_image)
+        if among is not None:  # the groups' parts pair only between shares of the same cases
+            figures = [replace(figure, by_group=None) for figure in figures]
         keys = [named.name for named in metric.for_classes(sample.classes)]
         by_key.update(zip(keys, figures, strict=True))
     return by_key

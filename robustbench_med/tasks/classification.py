@@ -6,13 +6,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from robustbench_med.core.arrays import Indices
 from robustbench_med.core.classes import match_class
 from robustbench_med.metrics import metric_named
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.naming import better_naming
 from robustbench_med.metrics.sample import Sample, checked_sample
 from robustbench_med.tasks.features import WITHOUT_MASKS
-from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task, WorstCases
+from robustbench_med.tasks.task import (
+    Headlines,
+    Outputs,
+    Pooled,
+    Targets,
+    Task,
+    WorstCases,
+    largest_by_unit,
+    means_by_unit,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -61,6 +71,24 @@ class Classification(Task):
 
     def reorder_targets(self, targets: Targets, order: Sequence[int]) -> Targets:
         return np.argsort(order).astype(np.int64)[targets]
+
+    def pooled_by_mean(
+        self, targets: Targets, outputs: Outputs, units: Indices, positives: Sequence[int]
+    ) -> Pooled:
+        compared = self.binary_targets(targets, positives) if positives else targets
+        is_mixed = largest_by_unit(compared, units) != -largest_by_unit(-compared, units)
+        _, first_rows = np.unique(units, return_index=True)
+        return Pooled(targets[first_rows], means_by_unit(outputs, units), is_mixed)
+
+    def pooled_by_max(
+        self, targets: Targets, outputs: Outputs, units: Indices, positives: Sequence[int]
+    ) -> Pooled:
+        """A unit has the probabilities of its riskiest image, and the class of its riskiest positive one."""
+        risks = outputs[:, positives].sum(axis=1)
+        last_of_each_unit = np.bincount(units).cumsum() - 1
+        riskiest = np.lexsort([risks, units])[last_of_each_unit]
+        labelling = np.lexsort([risks, self.binary_targets(targets, positives), units])[last_of_each_unit]
+        return Pooled(targets[labelling], outputs[riskiest], np.zeros(len(riskiest), bool))
 
     def sample(
         self, targets: Targets, outputs: Outputs, classes: Sequence[str], groups: Sequence[str], bins: int

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from robustbench_med.core.arrays import Indices
 from robustbench_med.core.errors import InputError
 from robustbench_med.metrics.confidence import equal_width_bins
 from robustbench_med.metrics.curves import Curves
@@ -14,7 +15,15 @@ from robustbench_med.metrics.multi_label import UNKNOWN, FindingsSample
 from robustbench_med.metrics.naming import better_naming
 from robustbench_med.metrics.sample import checked_bins, group_numbers
 from robustbench_med.tasks.features import WITHOUT_MASKS, WITHOUT_ONE_LABEL, Feature
-from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task
+from robustbench_med.tasks.task import (
+    Headlines,
+    Outputs,
+    Pooled,
+    Targets,
+    Task,
+    largest_by_unit,
+    means_by_unit,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -119,6 +128,31 @@ class MultiLabel(Task):
         labels = np.stack([table[f"label_{name}"].to_numpy() for name in classes], axis=1)
         return labels, np.stack([table[f"prob_{name}"].to_numpy() for name in classes], axis=1)
 
+    def pooled_by_mean(
+        self, targets: Targets, outputs: Outputs, units: Indices, positives: Sequence[int]
+    ) -> Pooled:
+        """A unit's label is that of its images whose label is known."""
+        is_mixed = largest_by_unit(targets == 1, units) & largest_by_unit(targets == 0, units)
+        labels = np.where(is_mixed, UNKNOWN, largest_by_unit(targets, units))
+        that_matter = is_mixed[:, positives] if positives else is_mixed
+        return Pooled(labels, means_by_unit(outputs, units), that_matter.any(axis=1))
+
+    def pooled_by_max(
+        self, targets: Targets, outputs: Outputs, units: Indices, positives: Sequence[int]
+    ) -> Pooled:
+        """A finding is absent from a unit only if it is known to be absent from all its images."""
+        is_present = largest_by_unit(targets == 1, units)
+        labels = np.where(is_present, 1, np.where(largest_by_unit(targets == UNKNOWN, units), UNKNOWN, 0))
+        return Pooled(labels, largest_by_unit(outputs, units), np.zeros(len(labels), bool))
+
+    def check_largest_risk(self, unit: str) -> None:
+        """Each finding's probability is a risk."""
+
+    def at_thresholds(self, thresholds: Mapping[str, float], option: str) -> Task:
+        from robustbench_med.tasks.finding_thresholds import FindingThresholds  # it is a subclass
+
+        return FindingThresholds(tuple(thresholds.items()))
+
     def calibration_cases(self, targets: Targets, outputs: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each known label is a case of two classes: absent and present."""
         known = targets != UNKNOWN
@@ -131,7 +165,8 @@ class MultiLabel(Task):
     def check_positives(self, positives: Sequence[str], classes: Sequence[str]) -> None:
         if len(positives) > 1:
             raise InputError(
-                "Each finding has a threshold of its own. Give one at a time: --positive FINDING"
+                "Each finding has a threshold of its own. Give one at a time: --positive FINDING. For "
+                "several, leave --positive out, and give --threshold FINDING=T,... or --at-sensitivity."
             )
 
     def binary_targets(self, targets: Targets, positives: Sequence[int]) -> NDArray[np.int64]:
@@ -160,7 +195,7 @@ class MultiLabel(Task):
         )
 
     def decisions(self, sample: FindingsSample) -> Targets:
-        return np.asarray(sample.probabilities > 0.5)
+        return sample.flagged
 
     def collapse(self, sample: FindingsSample) -> str | None:
         is_constant = np.ptp(sample.probabilities, axis=0).max() < _CONSTANT and sample.groups_by_class.any()

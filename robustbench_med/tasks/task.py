@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.storage import Record
 from robustbench_med.metrics.curves import Curves
@@ -46,6 +47,38 @@ class Headlines(Record):
     def leading(self) -> tuple[str, ...]:
         """The two metrics that are shown where there is room for no more."""
         return self.pair or (self.agreement, self.calibration)
+
+    def with_first(self, keys: Sequence[str]) -> "Headlines":
+        """These headlines, with further metrics before the others in every table and comparison."""
+        lists = {name: (*keys, *getattr(self, name)) for name in ("tabled", "compared", "printed")}
+        return self.model_copy(update=lists)
+
+
+class Pooled(NamedTuple):
+    """The predictions for U units, each of which has several images."""
+
+    targets: Targets
+    outputs: Outputs
+    is_mixed: Flags  # U: the unit's images have different labels, so that its target means nothing
+
+
+def means_by_unit(values: Floats, units: Indices) -> Floats:
+    """The U×K means of N×K values, where `units` numbers each row's unit from 0.
+
+    Example:
+        >>> means_by_unit(np.array([[0.25], [0.5], [0.75]]), units=np.array([0, 1, 0])).tolist()
+        [[0.5], [0.5]]
+    """
+    import pandas as pd  # its sums are compensated, so that rounding seldom moves a mean over a threshold
+
+    return np.asarray(pd.DataFrame(values, dtype=np.float64).groupby(units).mean())
+
+
+def largest_by_unit(values: NDArray[Any], units: Indices) -> NDArray[Any]:
+    """The largest value of each unit, in each column of N values or of N×K. See `means_by_unit`."""
+    order = np.argsort(units, kind="stable")
+    _, starts = np.unique(units[order], return_index=True)
+    return np.maximum.reduceat(values[order], starts)
 
 
 class WorstCases(NamedTuple):
@@ -168,6 +201,33 @@ class Task(ABC):
     def from_columns(self, table: pa.Table, classes: Sequence[str]) -> tuple[Targets, Outputs]:
         """Read back what `to_columns` gave."""
 
+    # Pooling
+
+    def pooled_by_mean(
+        self, targets: Targets, outputs: Outputs, units: Indices, positives: Sequence[int]
+    ) -> Pooled:
+        """One prediction for each unit, such as a lesion: the mean of its images' probabilities.
+
+        Args:
+            targets: the truth for N images.
+            outputs: the predictions for them.
+            units: N, each image's unit, numbered from 0.
+            positives: the indices of any positive classes. Labels then need agree only on being positive.
+        """
+        self.require(Feature.PROBABILITY_VIEWS)
+        raise NotImplementedError
+
+    def pooled_by_max(
+        self, targets: Targets, outputs: Outputs, units: Indices, positives: Sequence[int]
+    ) -> Pooled:
+        """As `pooled_by_mean`, but a unit has its largest risk, and is positive if any of its images is."""
+        self.require(Feature.PROBABILITY_VIEWS)
+        raise NotImplementedError
+
+    def check_largest_risk(self, unit: str) -> None:
+        """Refuse `pooled_by_max` without positive classes, unless every output is a risk by itself."""
+        raise InputError(f"--per {unit}:max takes the largest risk, so name its class: --positive CLASS")
+
     # Calibration and thresholds
 
     def calibration_cases(self, targets: Targets, outputs: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -188,6 +248,15 @@ class Task(ABC):
         """Refuse a choice of positive classes that gives no decision between two."""
         if len(positives) == len(classes):
             raise InputError(f"Every class of {listing(classes)} would be positive. Check --positive.")
+
+    def at_thresholds(self, thresholds: Mapping[str, float], option: str) -> "Task":
+        """The task in which each output is flagged at a threshold of its own, where outputs are findings.
+
+        Args:
+            thresholds: by the outputs' names.
+            option: the flag that asks for this, which a refusal names.
+        """
+        raise InputError(f"{option} needs the positive class: --positive CLASS")
 
     def binary_targets(self, targets: Targets, positives: Sequence[int]) -> NDArray[np.int64]:
         """For each image, 1 if it has one of the classes with these indices, 0 if not, and −1 if unknown."""
