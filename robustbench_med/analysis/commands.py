@@ -10,23 +10,26 @@ from robustbench_med.analysis.measure import check_has_cells, measure
 from robustbench_med.analysis.methods import method_names
 from robustbench_med.analysis.remarks import say_caveats, say_input_caveats
 from robustbench_med.analysis.results import Results
-from robustbench_med.analysis.rows import Row, comparison_rows, for_each_part, summary_rows
+from robustbench_med.analysis.rows import Row, comparison_rows, for_each_part, summary_rows, unit_column
 from robustbench_med.analysis.sources import read_results
 from robustbench_med.analysis.summaries import summarise
 from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, unknown, warn
-from robustbench_med.formats.run import Slot
+from robustbench_med.formats.run import UNITS, Slot
 from robustbench_med.options.data import FileOptions
 from robustbench_med.options.declaration import Only
 from robustbench_med.runs import attributes
 from robustbench_med.runs.comparable import comparable
+from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.predictions.importing import store_imported
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import RunSource, on_the_same_images, open_runs
-from robustbench_med.runs.writer import store_run
+from robustbench_med.runs.writer import decisions_in, store_run
 from robustbench_med.stats.intervals import FEWEST_GROUPS
 from robustbench_med.views import Views
+from robustbench_med.views.decisions import store_decisions
 from robustbench_med.views.ensemble import ensemble_of
+from robustbench_med.views.units import columns_of_unit
 
 # A run folder can store an ensemble of recalibrated models, but no other view of them.
 ViewsOfMembers = Annotated[Views, Only("calibrate", "fit_on", *FileOptions.model_fields)]
@@ -40,15 +43,28 @@ def score_sources(
     overwrite: bool,
     keep: Sequence[str] = (),
 ) -> list[Results]:
-    """Score predictions files and runs, each on its own images. `out` stores the files' as one run.
+    """Score predictions files and runs, each on its own images.
 
-    The attributes to `keep` are stored in that run, or else in the run folders that are scored.
+    Args:
+        out: stores the files' predictions as one run, with each model's decision. If it is the one run that
+            is scored, just the decisions are stored in it.
+        keep: attributes to store in that run, or else in the run folders that are scored.
     """
-    if out and (folders := [path for path in paths if path.is_dir()]):
-        raise InputError(f"{listing(folders)} is a run already. --out is for predictions files.")
+    is_in_place = out is not None and out.is_dir() and {path.resolve() for path in paths} == {out.resolve()}
+    if out and not is_in_place and (folders := [path for path in paths if path.is_dir()]):
+        raise InputError(
+            f"{listing(folders)} is a run already. --out is for predictions files, or for storing a decision "
+            "in the very run that is scored."
+        )
     opened = open_runs(paths, views.files)
     if keep and not out and not all(run.path.is_dir() for run in opened):
         raise InputError("--keep stores attributes in a run folder. Name one: --out RUN")
+    if out and is_in_place:
+        RunFolder(out).manifest()  # refuses a study's folder
+    elif out:
+        opened = [
+            run.with_decisions(decisions_in(out, run.manifest.models, overwrite=overwrite)) for run in opened
+        ]
     kept = [_attributes_of(run, views, [*keep, *(views.columns if out else ())]) for run in opened]
     runs = views(opened)
     _check_slots_differ(runs)
@@ -57,15 +73,46 @@ def score_sources(
         raise InputError(
             f"The run {listing(empty)} has no finished cell. Repeat the command that started it."
         )
-    if out:
-        with quietly():  # all was said above
-            storable = views.only(lambda view: view.is_storable)(opened)
-        if (stored := store_imported(storable, out, bins=bins, overwrite=overwrite).bins) not in (None, bins):
-            scored = [measure([run], bins=stored, as_stored=True) for run in runs]  # as later commands will
-    for run, columns in zip(opened, kept, strict=True):
-        attributes.store(out or run.path, columns, next(run.cells()).ids)
+    if out and is_in_place:
+        if not any(run.is_decided for run in runs):
+            raise InputError(f"{out} is a run already, and the options give no decision to store in it.")
+        store_decisions(out, opened, runs)
+    elif out:
+        stored_bins = _store_files(opened, runs, views, out, bins, overwrite)
+        if stored_bins not in (None, bins):
+            scored = [
+                measure([run], bins=stored_bins, as_stored=True) for run in runs
+            ]  # as later commands will
+    for run, viewed, columns in zip(opened, runs, kept, strict=True):
+        of_units = _attributes_of_units(run, viewed.unit, views, is_in_place) if out else {}
+        attributes.store(out or run.path, {**columns, **of_units}, run.image_ids())
     say_caveats(scored)
     return scored
+
+
+def _store_files(
+    opened: Sequence[Run], viewed: Sequence[Run], views: Views, out: Path, bins: int | None, overwrite: bool
+) -> int | None:
+    """Store predictions files as a run, and give the bins that it then has.
+
+    A calibration that a decision rests on is stored in that decision. Alone, it makes another model.
+    """
+    is_decided = any(run.is_decided for run in viewed)
+    undecided = [run.with_decisions(None for _ in run.manifest.models) for run in opened]
+    with quietly():  # all was said when they were scored
+        storable = views.only(lambda view: view.is_storable and not is_decided)(undecided)
+    stored = store_imported(storable, out, bins=bins, overwrite=overwrite)
+    store_decisions(out, storable, viewed)
+    return stored.bins
+
+
+def _attributes_of_units(run: Run, unit: str | None, views: Views, is_stored: bool) -> attributes.Attributes:
+    """The columns that later commands need to pool a run again. New cells hold lesions and patients."""
+    if unit is None or (unit in UNITS and not is_stored):
+        return {}
+    with quietly():
+        of_table = attributes.from_metadata(views.metadata, run.image_ids()) if views.metadata else {}
+    return columns_of_unit(unit, of_table) or ({} if is_stored else columns_of_unit(unit, run.attributes))
 
 
 def _attributes_of(run: Run, views: Views, names: Sequence[str]) -> attributes.Attributes:
@@ -141,12 +188,13 @@ def compare_runs(
     if any(each.p is not None and not each.counts_seeds for each in comparisons):
         warn("A method with one seed is compared as that one model: another seed may rank differently.")
     means = means_to_test(results, conditions)
-    return results, for_each_part(
+    rows = for_each_part(
         results,
         lambda part: comparison_rows(
             comparisons if part is results else compare(part, metrics, against, conditions), means
         ),
     )
+    return results, [row | unit_column(results) for row in rows]
 
 
 def ensemble_runs(
@@ -166,7 +214,12 @@ def ensemble_runs(
         if (own.intersection(members) if members else not record.members)
     ]
     parts = [run.only(list(filter(record.owns, run.manifest.planned))) for run, record in chosen]
-    combined = ensemble_of(views(parts), name)
+    if any(record.decision for _, record in chosen):
+        note(
+            "The members' stored decisions do not hold for their mean, and are set aside. Store the "
+            f"ensemble's own: robustmed score {out} --out {out}, with the options of the decision"
+        )
+    combined = ensemble_of(views([part.with_decisions([None]) for part in parts]), name)
     store_run(combined, out, overwrite=overwrite)
     say_caveats([results := measure([combined])])
     for sentence in (f"{name} is the mean of {listing(results.models[0].members)}.", *results.reading_notes):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,13 +24,18 @@ from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import digest
 from robustbench_med.formats.run import Cell, Cost, Manifest, ModelRecord, Slot
+from robustbench_med.metrics.answers import Answers
 from robustbench_med.metrics.naming import misnaming
+from robustbench_med.metrics.registry import Metric, declared_for
 from robustbench_med.metrics.sample import DEFAULT_BINS, checked_bins
-from robustbench_med.metrics.scoring import compute, defined
+from robustbench_med.metrics.scoring import TaskSample, compute, defined
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.seen import is_seen
-from robustbench_med.tasks import task_named
+from robustbench_med.stats.intervals import Resampled
+from robustbench_med.tasks import Task, task_named
+
+_NO_ANSWER = -1  # among a cell's decisions
 
 
 @dataclass
@@ -96,11 +101,17 @@ def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods
     costs = _costs_by_weights([cost for run in runs for cost in run.costs], models)
     any_cell = next((cell for model in models for cell in model.cells.values()), None)
     basis = _basis([run.manifest for run in runs], bins, any_cell.groups_by_class if any_cell else {})
+    basis = basis.model_copy(update={"per": runs[0].unit or ""})
     task = task_named(basis.task)
+    of_answers = {
+        key: metric
+        for key, metric in _metrics_of_answers(task).items()
+        if any_cell and key in any_cell.values
+    }
     return Results(
         basis=basis,
-        metrics=dict(task.metrics(basis.classes)),
-        headlines=task.headlines(basis.ordinal),
+        metrics={**task.metrics(basis.classes), **of_answers},
+        headlines=task.headlines(basis.ordinal).with_first(list(of_answers)),
         conditions=tuple(conditions),
         models=tuple(
             _model_results(model, method, conditions, costs.get(model.record.weights))
@@ -108,7 +119,7 @@ def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods
         ),
         unfinished=tuple(slot for run in runs for slot in run.unfinished),
         runs=tuple(_provenance(run.manifest) for run in runs),
-        views=tuple(runs[0].views),
+        views=next((tuple(run.views) for run in runs if run.views), ()),
         notes=tuple(dict.fromkeys(notes)),
         input_caveats=(*_input_caveats(runs, models, conditions), *seed_caveats),
     )
@@ -133,24 +144,53 @@ def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
         seen: whether the model met the cell's corruption in training or calibration.
     """
     task = cell.task
-    sample = task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, bins)
-    computed, metrics = compute(sample, task.declared_metrics()), task.metrics(cell.classes)
+    whole = task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, bins)
+    decisions, metrics = task.decisions(whole).astype(np.int16), task.metrics(cell.classes)
+    sample: TaskSample | None = whole
+    if cell.answered is None:
+        computed = compute(whole, task.declared_metrics())
+    else:
+        decisions[~cell.answered] = _NO_ANSWER
+        sample, computed = _among_the_answered(cell, whole, bins)
+        metrics |= _metrics_of_answers(task)
     values = {key: defined(resampled.values[0]) for key, resampled in computed.items()}
     for metric in metrics.values():
         if metric.floor and metric.floor_key:
-            values[metric.floor_key] = metric.floor(sample)
+            values[metric.floor_key] = metric.floor(sample) if sample else None
     resamples = {key: resampled for key, resampled in computed.items() if metrics[key].has_interval}
     return CellResult(
         values=values,
         intervals=intervals_of(resamples),
         resamples=resamples,
-        collapse=task.collapse(sample),
+        collapse=task.collapse(sample) if sample else "no answer to any case",
         seen=seen,
-        decisions=task.decisions(sample)[np.argsort(cell.ids)].astype(np.int16).tobytes(),
-        groups_found=task.groups_found(sample),
-        groups_by_class=dict(zip(cell.classes, sample.groups_by_class.tolist(), strict=True)),
-        curves=task.curves(sample),
+        decisions=decisions[np.argsort(cell.ids)].tobytes(),
+        groups_found=task.groups_found(sample) if sample else dict.fromkeys(task.groups_found(whole), 0),
+        groups_by_class=dict(zip(cell.classes, whole.groups_by_class.tolist(), strict=True)),
+        curves=task.curves(sample) if sample else None,
     )
+
+
+def _among_the_answered(
+    cell: Cell, whole: TaskSample, bins: int
+) -> tuple[TaskSample | None, dict[str, Resampled]]:
+    """The sample of a cell's answered cases, if it has any, and the figures: theirs, and their share."""
+    assert cell.answered is not None
+    task, answers = cell.task, Answers(cell.answered, whole.groups)
+    of_answers = compute(answers, list(_metrics_of_answers(task).values()))
+    if not cell.answered.any():
+        undefined = {
+            key: replace(figure, values=np.full_like(figure.values, np.nan), groups=0, by_group=None)
+            for key, figure in compute(whole, task.declared_metrics()).items()
+        }
+        return None, undefined | of_answers
+    part = cell.take(np.flatnonzero(cell.answered).tolist())
+    sample = task.sample(part.labels, part.probabilities, part.classes, part.groups, bins)
+    return sample, compute(sample, task.declared_metrics(), among=answers) | of_answers
+
+
+def _metrics_of_answers(task: Task) -> dict[str, Metric]:
+    return {metric.name: metric for metric in declared_for(task.name, of_answers=True)}
 
 
 def settled_bins(runs: Sequence[Run], asked: int | None) -> int:
@@ -174,13 +214,16 @@ def check_has_cells(results: Results) -> Results:
 
 
 def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_ScoredModel], list[Slot]]:
-    """Each model, and the slots as they came. Without known weights, a model belongs to its run alone."""
-    models: dict[tuple[str, int | None, str], _ScoredModel] = {}
+    """Each model, and the slots as they came. Without known weights, a model belongs to its run alone.
+
+    The same weights under two decisions, as at two thresholds, are two models.
+    """
+    models: dict[tuple[str, int | None, str, str], _ScoredModel] = {}
     stored = []
     for run in runs:
         for cell in run.cells():
             record = run.model_of(cell.slot)
-            key = (record.name, record.seed, record.weights or str(run.path))
+            key = (record.name, record.seed, record.weights or str(run.path), _how_decided(record))
             if key not in models:
                 models[key] = _ScoredModel(record, run, record.seen_corruptions())
             model, condition = models[key], cell.slot.condition
@@ -196,6 +239,16 @@ def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_ScoredModel], l
                 with collected_caveats() as model.found_caveats:
                     _warn_if_misnamed(cell, record)
     return list(models.values()), stored
+
+
+def _how_decided(record: ModelRecord) -> str:
+    """A digest of what sets a model's answers apart from those of the same probabilities; "" if nothing."""
+    decision = record.decision
+    if decision is None:
+        return ""
+    return digest(
+        decision.pooling, decision.applied_threshold, sorted(decision.thresholds.items()), decision.abstain
+    )
 
 
 def _have_same_loss(cell: Cell, first: CellResult, second: CellResult) -> bool:
@@ -228,6 +281,8 @@ def _model_results(
 ) -> ModelResults:
     record, header = scored.record, scored.record.header()
     description, assumed = record.description()
+    decision, identity = record.decision, record.weights
+    identity = identity or digest(str(scored.run.path.resolve()), record.name, record.seed)
     return ModelResults(
         method=method,
         name=record.name,
@@ -235,11 +290,13 @@ def _model_results(
         cells={condition: scored.cells[condition] for condition in conditions if condition in scored.cells},
         weights=record.weights,
         training=record.training(),
-        identity=record.weights or digest(str(scored.run.path.resolve()), record.name, record.seed),
+        identity=digest(identity, _how_decided(record)) if decision else identity,
         settings=record.settings(),
         seen_corruptions=tuple(scored.seen_corruptions),
         adapted=record.adapted,
-        threshold=record.threshold,
+        threshold=decision.applied_threshold if decision and decision.positives else None,
+        thresholds=decision.thresholds if decision else {},
+        decision=decision,
         files=record.files,
         description=description,
         assumed=assumed,

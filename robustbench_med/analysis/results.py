@@ -13,6 +13,7 @@ from pydantic import Field, InstanceOf
 from robustbench_med.core.conditions import Condition, StoredCondition
 from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import Record
+from robustbench_med.formats.decision import Decision, plural
 from robustbench_med.formats.header import Epoch
 from robustbench_med.formats.run import Protocol, Slot
 from robustbench_med.metrics.curves import Curves
@@ -87,6 +88,8 @@ class ModelResults(Record):
     seen_corruptions: tuple[str, ...] = ()
     adapted: bool = False  # see `ModelRecord`
     threshold: float | None = None
+    thresholds: dict[str, float] = Field(default={})  # in place of that, one for each finding
+    decision: Decision | None = None  # all of how it decided; results.csv does not keep it
     history: tuple[Epoch, ...] = ()
     cost: ModelCost | None = None
     files: dict[str, str] = Field(default={})  # see `ModelRecord`, for these four
@@ -114,7 +117,7 @@ class ModelResults(Record):
 class Basis(Record):
     """What all the figures rest on. Text is empty where imported predictions cannot know it."""
 
-    n: int
+    n: int  # of images or, if they are pooled, of units
     classes: tuple[str, ...]
     ordinal: bool
     bins: int
@@ -124,6 +127,12 @@ class Basis(Record):
     split_by: str = ""
     official: str = ""  # the MedMNIST dataset, if this is its whole 224 px test set, for which BE is defined
     groups_by_class: dict[str, int] = Field(default={})  # lesions or patients; empty for a results.csv
+    per: str = ""  # the unit, such as `lesion`, if images are pooled
+
+    @property
+    def counted(self) -> str:
+        """What `n` counts: `images`, `lesions` or the like."""
+        return plural(self.per or "image")
 
     @property
     def rare_classes(self) -> dict[str, int]:

@@ -24,12 +24,13 @@ from robustbench_med.core import tables
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.formats.migrations.analysis import upgraded_results_table
-from robustbench_med.metrics.registry import MetricInfo
+from robustbench_med.metrics.registry import MetricInfo, declared_for
 from robustbench_med.stats.differences import ALPHA
 from robustbench_med.tasks import DEFAULT_TASK, task_named
 
 _COSTS = tuple(name for name in ModelCost.model_fields if name != "setup")
 _WHOLE_NUMBERS = ("seed", "n", "bins", "parameters")
+_OF_FINDING = "threshold_"  # begins the column of a finding's threshold
 _FLAGS = ("ordinal", "collapsed", "seen", "adapted")
 _OF_BASIS = ("dataset", "split", "split_by", "official")
 _TEXTS = (
@@ -38,6 +39,7 @@ _TEXTS = (
     "model",
     "corruption",
     "task",
+    "per",
     "misaligned",
     "settings",
     "cost_setup",
@@ -100,6 +102,7 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     task = task_named(table["task"].iloc[0]) if "task" in table else DEFAULT_TASK
     # A class's name is kept as it is spelled; other columns' names may have passed through a spreadsheet.
     per_class = tuple(f"{metric.name}_" for metric in task.declared_metrics() if metric.per_class)
+    per_class += (_OF_FINDING,) if "sensitivity_" in per_class else ()
     table = table.rename(columns=lambda name: name if name.startswith(per_class) else tables.column_key(name))
     headlines = [*task.headlines(ordinal=False).compared, *task.headlines(ordinal=True).compared]
     needed = dict.fromkeys(["model", "corruption", "severity", "n", *headlines])
@@ -113,6 +116,13 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     metrics: dict[str, MetricInfo] = {
         key: metric for key, metric in task.metrics(classes).items() if key in table
     }
+    # A column `answered` without its bounds is the user's own.
+    of_answers = {
+        metric.name: metric
+        for metric in declared_for(task.name, of_answers=True)
+        if all(key in table for key in (metric.name, *bound_keys(metric.name)))
+    }
+    metrics |= of_answers
     numeric = _numeric_columns(table, metrics)
     users_columns = [name for name in table.columns if name not in (*numeric, *_FLAGS, *_TEXTS)]
     rows = _typed_rows(table, numeric, path)
@@ -124,9 +134,9 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     notes = (row["notes"].replace(ADAPTED_NOTE, "").strip() for row in rows)  # that one follows the methods
     facts = {key: rows[0][key] for key in (*_OF_BASIS, "n", "bins", "ordinal")}
     results = Results(
-        basis=Basis(classes=classes, task=task.name, **facts),
+        basis=Basis(classes=classes, task=task.name, per=rows[0].get("per") or "", **facts),
         metrics=metrics,
-        headlines=task.headlines(facts["ordinal"]),
+        headlines=task.headlines(facts["ordinal"]).with_first(list(of_answers)),
         conditions=tuple(in_reading_order([row["condition"] for row in rows])),
         models=tuple(
             _model(model_rows, metrics, users_columns, path) for model_rows in rows_by_model.values()
@@ -173,12 +183,19 @@ def _numeric_columns(table: pd.DataFrame, metrics: dict[str, MetricInfo]) -> lis
         numeric |= {key, *bound_keys(key), _lead_key(key), metric.floor_key or key}
     if _rests_on_a_threshold(metrics):
         numeric.add("threshold")
+    numeric.update(_threshold_columns(metrics).values())
     return [name for name in table.columns if name in numeric]
 
 
 def _rests_on_a_threshold(metrics: dict[str, MetricInfo]) -> bool:
     """Whether a column `threshold` is ours. Otherwise it is the user's, and is passed on unread."""
-    return "sensitivity" in metrics
+    return "sensitivity" in metrics and not _threshold_columns(metrics)
+
+
+def _threshold_columns(metrics: dict[str, MetricInfo]) -> dict[str, str]:
+    """The column of each finding's threshold, where each has one."""
+    findings = [metric.class_name for metric in metrics.values() if metric.family == "sensitivity"]
+    return {finding: f"{_OF_FINDING}{finding}" for finding in findings if finding}
 
 
 def _typed_rows(table: pd.DataFrame, numeric: Sequence[str], path: Path) -> list[Row]:
@@ -211,8 +228,8 @@ def _check_one_test(table: pd.DataFrame, path: Path) -> None:
         raise InputError(
             f"{path} has the same method, seed and condition in rows {listing(table.index[repeats])}."
         )
-    for name in ("n", "dataset", "split", "bins"):
-        if table[name].nunique() > 1:
+    for name in ("n", "dataset", "split", "bins", "per"):
+        if name in table and table[name].nunique() > 1:
             raise InputError(
                 f"{path} mixes results that cannot be compared: {name} is {listing(table[name].unique())}."
             )
@@ -238,6 +255,7 @@ def _model(
         seen_corruptions=first["seen_corruptions"].split(),
         adapted=first["adapted"],
         threshold=first["threshold"] if _rests_on_a_threshold(metrics) else None,
+        thresholds={name: first[key] for name, key in _threshold_columns(metrics).items() if key in first},
         cost=cost,
     )
 

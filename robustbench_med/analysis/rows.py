@@ -49,12 +49,19 @@ def figure_columns(figures: Figures, metrics: Mapping[str, MetricInfo]) -> Row:
     return row
 
 
+def unit_column(results: Results) -> Row:
+    """What the figures count, unless that is images."""
+    return {"per": results.basis.per} if results.basis.per else {}
+
+
 def cell_row(results: Results, model: ModelResults, condition: Condition) -> Row:
     """The row of one model under one condition."""
     cell = model.cells[condition]
     row = {**dict(model.slot(condition)), "n": results.basis.n, **figure_columns(cell, results.metrics)}
     if model.threshold is not None:
         row["threshold"] = model.threshold
+    row |= {f"threshold_{finding}": threshold for finding, threshold in model.thresholds.items()}
+    row |= unit_column(results)
     if results.headlines.misaligned:
         row["misaligned"] = results.is_misaligned(condition.corruption)
     return row | {"collapsed": cell.collapse is not None, "seen": cell.seen, "adapted": model.adapted}
@@ -138,6 +145,7 @@ def summary_rows(results: Results, summaries: Iterable[Summary]) -> list[Row]:
             "seen": summary.mean.seen_by(summary.model),
             "adapted": summary.model.adapted,
             "conditions": [condition.key for condition in summary.mean.conditions],
+            **unit_column(results),
         }
         for summary in summaries
     ]

@@ -27,13 +27,15 @@ from robustbench_med.data.splits import LEAK, leak_of_each
 from robustbench_med.evaluation.held_out import is_own_data
 from robustbench_med.evaluation.stale import changed_models
 from robustbench_med.evaluation.sweep import Sweep
-from robustbench_med.formats.run import Cell, Manifest
+from robustbench_med.formats.cell_file import numbered_where_known
+from robustbench_med.formats.run import UNITS, Cell, Manifest, known_units, with_seed
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.runs import attributes
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
-from robustbench_med.runs.writer import ConflictError, RunWriter, open_writer
+from robustbench_med.runs.writer import ConflictError, RunWriter, decisions_in, open_writer
 from robustbench_med.views import Views
+from robustbench_med.views.decisions import Stored, store_decisions
 
 
 class Evaluated(NamedTuple):
@@ -49,12 +51,20 @@ def evaluate_sweep(
 ) -> Evaluated | None:
     """Store a sweep's predictions, and give their results under the views.
 
-    Without `out`, the folder is one under runs/. Ranks other than the leader only compute, and get None.
+    Without `out`, the folder is one under runs/, and stores no decision, since later sweeps share it. Ranks
+    other than the leader only compute, and get None.
     """
     kept = attributes_to_keep(sweep.data, [*views.columns, *keep])
-    check_views(sweep, views, kept)
+    records = [model.record for model in sweep.models]
+    decisions = decisions_in(out, records, overwrite=overwrite)
+    stored = [
+        Stored(with_seed(*record.key), decision, sweep.protocol)
+        for record, decision in zip(records, decisions, strict=True)
+    ]
+    unit = check_views(sweep, views, kept, stored)
+    is_viewed = bool(views.steps) or any(decisions)
     with _being_stored(sweep, out, overwrite) as run:
-        if run and not views.steps:
+        if run and not is_viewed:
             results = measure([run])
         elif run:
             deque(run.cells(), maxlen=0)
@@ -63,13 +73,23 @@ def evaluate_sweep(
     if run is None:
         return None
     attributes.store(run.path, kept, sweep.ids)
-    if views.steps:
-        results = measure(views([RunFolder(run.path).load().only(list(sweep.keys()))]))
+    opened = viewed = run
+    if is_viewed:
+        keep_units(run.path, sweep.data, unit)
+        if views.needs_own_validation:
+            keep_units(RunFolder(run.path).validation.path, sweep.data, unit)
+        opened = RunFolder(run.path).load().only(list(sweep.keys()))
+        (viewed,) = views([opened])
+        results = measure([viewed])
+    if out:
+        store_decisions(out, [opened], [viewed])
     say_caveats([results])
     rows = result_rows(results, sweep.conditions)
     if sweep.own_predictions:
+        models = zip(opened.manifest.models, viewed.manifest.models, strict=True)
+        shown_names = {model.key: shown.name for model, shown in models}
         by_row = {
-            ("+".join([slot.model, *results.views]), slot.seed, CLEAN.corruption): agreement
+            (shown_names[slot.model_key], slot.seed, CLEAN.corruption): agreement
             for slot, agreement in sweep.agreements.items()
         }
         for row in rows:
@@ -87,9 +107,38 @@ def attributes_to_keep(data: Dataset, names: Sequence[str]) -> attributes.Attrib
     return attributes.by_id(data.ids, columns)
 
 
-def check_views(sweep: Sweep, views: Views, kept: attributes.Attributes) -> None:
-    """Refuse views that cannot be applied, before the inference."""
-    views.check(sweep.protocol)
+def keep_units(path: Path, data: Dataset, unit: str | None) -> None:
+    """Store which unit each image of a run is of, unless its cells say so."""
+    first = next(RunFolder(path).cells(), None) if unit else None
+    if unit and first and unit not in first.units:
+        attributes.store(path, _units_of(data, unit), first.ids)
+
+
+def _units_of(data: Dataset, unit: str) -> attributes.Attributes:
+    """The column that names each image's unit. Lesions and patients get numbers, as they do in a cell."""
+    if unit not in UNITS:
+        return attributes_to_keep(data, [unit])
+    names = known_units(data.lesions, data.patients).get(unit)
+    if names is None:
+        raise InputError(
+            f"{data.record.name} does not say which {unit} each image is of. A second table can: "
+            "--metadata TABLE. Or pool nothing: --per image"
+        )
+    return attributes.by_id(data.ids, {unit: numbered_where_known(names)})
+
+
+def check_views(
+    sweep: Sweep, views: Views, kept: attributes.Attributes, stored: Sequence[Stored] = ()
+) -> str | None:
+    """Refuse views that cannot be applied, before the inference. Give the unit that they pool, if any.
+
+    Args:
+        kept: the attributes that the views read.
+        stored: the decisions that the sweep's folder has for its models.
+    """
+    unit = views.check(sweep.protocol, stored)[0].per
+    if unit:
+        _units_of(sweep.data, unit)
     for view in views.steps:
         view.check_columns(kept, sweep.ids)
     option = views.option_needing_validation
@@ -106,6 +155,7 @@ def check_views(sweep: Sweep, views: Views, kept: attributes.Attributes) -> None
             "data. To hold the fit from there, give --fit-on RUN/validation. To fit it here on purpose, "
             "evaluate with --split val first, and give --fit-on that run."
         )
+    return unit
 
 
 def store_validation(sweep: Sweep, run: Path) -> None:

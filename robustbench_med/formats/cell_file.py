@@ -38,7 +38,10 @@ def cell_table(cell: Cell) -> pa.Table:
     """The cell in the columns of a predictions file."""
     slot = {name: pa.repeat(value, len(cell.ids)) for name, value in cell.slot if value is not None}
     stored = cell.task.to_columns(cell.labels, cell.probabilities, cell.classes)
-    return pa.table({"id": cell.ids, "group": cell.groups, **cell.units, **stored, **cell.extras, **slot})
+    answered = {} if cell.answered is None else {"answered": cell.answered}
+    return pa.table(
+        {"id": cell.ids, "group": cell.groups, **cell.units, **stored, **answered, **cell.extras, **slot}
+    )
 
 
 def write_cell(path: Path, cell: Cell, key: str) -> None:
@@ -46,7 +49,7 @@ def write_cell(path: Path, cell: Cell, key: str) -> None:
     footer = _Footer(
         key=key, slot=cell.slot, classes=cell.classes, extras=tuple(cell.extras), task=cell.task.name
     )
-    units = {kind: _numbered_where_known(names) for kind, names in cell.units.items()}
+    units = {kind: numbered_where_known(names) for kind, names in cell.units.items()}
     table = cell_table(replace(cell, groups=numbered(cell.groups), units=units)).replace_schema_metadata(
         {_KEY: footer.model_dump_json()}
     )
@@ -54,7 +57,8 @@ def write_cell(path: Path, cell: Cell, key: str) -> None:
         pq.write_table(table, file, write_page_checksum=True)
 
 
-def _numbered_where_known(names: list[str]) -> list[str]:
+def numbered_where_known(names: list[str]) -> list[str]:
+    """A number in place of each name, but for "", which is unknown."""
     known = sorted(set(names) - {""})
     numbers = dict(zip(known, numbered(known), strict=True))
     return [numbers.get(name, "") for name in names]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, model_validator
 
-from robustbench_med.core.arrays import Floats
+from robustbench_med.core.arrays import Flags, Floats
 from robustbench_med.core.classes import class_indices
 from robustbench_med.core.conditions import Condition, StoredCondition
 from robustbench_med.core.groups import numbered
@@ -16,6 +16,7 @@ from robustbench_med.core.places import name_only
 from robustbench_med.core.storage import Record, digest
 from robustbench_med.data.spec import DataRecord
 from robustbench_med.formats.calibration import Calibration
+from robustbench_med.formats.decision import Decision
 from robustbench_med.formats.header import Header
 from robustbench_med.formats.migrations.run import migrated_manifest
 from robustbench_med.options.data import DEFAULT_FIT
@@ -122,7 +123,7 @@ class ModelRecord(Record):
     fingerprint: str | None = None  # as `weights`, but without a trial's outputs, so equal on every machine
     seen: tuple[str, ...] = ()  # corruptions that it has met beside those in its header
     adapted: bool = False  # to each condition, on validation images under that condition
-    threshold: float | None = None  # that a view has given it
+    decision: Decision | None = None  # how its probabilities become answers; no cell or key depends on it
     members: tuple[str, ...] = ()  # of an ensemble
     files: dict[str, str] = {}  # noqa: RUF012 - the SHA-256 of each that it was read from, by name
     caveats: tuple[str, ...] = ()  # what makes its figures doubtful, in the model or in its data
@@ -190,6 +191,10 @@ class ModelRecord(Record):
     def with_caveats(self, caveats: Sequence[str]) -> "ModelRecord":
         """The record with these caveats too."""
         return self.model_copy(update={"caveats": tuple(dict.fromkeys([*self.caveats, *caveats]))})
+
+    def with_decision(self, decision: Decision | None) -> "ModelRecord":
+        """The record with this decision in place of any other."""
+        return self.model_copy(update={"decision": decision})
 
     def without_paths(self) -> "ModelRecord":
         """The record with only the last name of each path in its header."""
@@ -288,6 +293,7 @@ class Cell:
     task: Task = DEFAULT_TASK
     attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # of a predictions file, by id
     units: Mapping[str, list[str]] = field(default_factory=dict)  # see `known_units`
+    answered: Flags | None = None  # of a view that leaves some cases unanswered; never stored
 
     def sorted_by_id(self) -> "Cell":
         return self.take(sorted(range(len(self.ids)), key=self.ids.__getitem__))
@@ -306,6 +312,7 @@ class Cell:
             probabilities=probabilities,
             extras=extras,
             units=units,
+            answered=None if self.answered is None else self.answered[order],
         )
 
     def in_class_order(self, classes: tuple[str, ...]) -> "Cell":

@@ -119,6 +119,8 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
             changes
             or [f"{each} has other code or parameters" for each in changed_conditions(there, here)][:3]
         )
+        if not changes and earlier.images_by_unit != later.images_by_unit:
+            changes = ["they pool other images"]
         if changes:
             raise InputError(
                 f"{earlier.path} and {later.path} cannot be compared: {'; '.join(changes)}. "

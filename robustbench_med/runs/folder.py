@@ -58,7 +58,6 @@ class RunFolder:
         if not self.manifest_path.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no manifest.json.")
         manifest = parse_record(Manifest, self.manifest_path.read_bytes(), FORMAT_VERSION, self.manifest_path)
-        manifest = manifest
         return manifest.with_paths(lambda place, content: as_found(place, self.path, content))
 
     def write_manifest(self, manifest: Manifest) -> None:

@@ -1,10 +1,11 @@
 """A run: predictions for one test set, whether from a folder, a file, a sweep or a view."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.formats.decision import Decision
 from robustbench_med.formats.run import Cell, Cost, Manifest, ModelRecord, Slot
 
 
@@ -22,6 +23,15 @@ class Run:
     attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by column, then by id
     validation: Callable[[], Iterator[Cell]] = lambda: iter(())  # each model's clean cell, for fitted views
     subgroups: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the ids of each, by its name
+    unit: str | None = None  # what a row of a cell is, such as `lesion`, if a view has pooled the images
+    images_by_unit: Mapping[str, Sequence[str]] = field(default_factory=dict)  # then their ids, by the row's
+    is_decided: bool = False  # its cells show its models' decisions already
+
+    def image_ids(self) -> list[str]:
+        """The ids of its images, pooled or not; none if no cell is finished."""
+        if self.images_by_unit:
+            return [image for images in self.images_by_unit.values() for image in images]
+        return next((cell.ids for cell in self.cells()), [])
 
     def model_of(self, slot: Slot) -> ModelRecord:
         if (record := self.manifest.model_of(slot)) is None:
@@ -38,6 +48,11 @@ class Run:
     def with_manifest(self, **changes: object) -> "Run":
         """The run with other values for some fields of its manifest."""
         return replace(self, manifest=self.manifest.model_copy(update=changes))
+
+    def with_decisions(self, decisions: Iterable[Decision | None]) -> "Run":
+        """The run whose models have these decisions, one each."""
+        pairs = zip(self.manifest.models, decisions, strict=True)
+        return self.with_manifest(models=tuple(model.with_decision(decision) for model, decision in pairs))
 
     def with_protocol(self, **changes: object) -> "Run":
         """The run with other values for some fields of its protocol."""

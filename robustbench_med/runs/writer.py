@@ -1,15 +1,17 @@
 """Creates and extends run folders, and keeps results that do not belong together apart."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from robustbench_med.core.conditions import CLEAN
+from robustbench_med.core.console import note
 from robustbench_med.core.errors import DamagedError, InputError, listing, warn
 from robustbench_med.core.storage import exclusive
 from robustbench_med.formats.cell_file import read_cell, read_key, write_cell
-from robustbench_med.formats.run import Cell, Manifest, ModelRecord, Slot
+from robustbench_med.formats.decision import Decision
+from robustbench_med.formats.run import Cell, Manifest, ModelKey, ModelRecord, Slot, with_seed
 from robustbench_med.runs import attributes
 from robustbench_med.runs.comparable import (
     changed_conditions,
@@ -69,6 +71,7 @@ def open_writer(
     with exclusive(path / ".lock", path):
         if old := _stored_manifest(folder, keys, overwrite):
             manifest = _reconcile(folder, old, manifest, keys, overwrite, changed)
+            manifest = _with_kept_decisions(folder, old, manifest, keys, overwrite)
         (path / "cells").mkdir(exist_ok=True)
         folder.write_manifest(manifest)
         yield RunWriter(folder, manifest, keys)
@@ -81,6 +84,47 @@ def store_run(run: Run, out: Path, *, overwrite: bool) -> None:
     with open_writer(out, manifest, keys, overwrite=overwrite) as writer:
         for cell in cells:
             writer.write(cell)
+
+
+def decisions_in(
+    path: Path | None, models: Sequence[ModelRecord], *, overwrite: bool
+) -> list[Decision | None]:
+    """For each of these models, the decision that it keeps if it is written to a folder, if it has any."""
+    stored: Sequence[ModelRecord] = ()
+    if path and not overwrite:
+        with suppress(InputError):  # there is no run yet, or `open_writer` will say what is wrong with it
+            stored = RunFolder(path).manifest().models
+    decisions = {(model.key, model.weights): model.decision for model in stored}
+    return [decisions.get((model.key, model.weights)) for model in models]
+
+
+def write_decisions(path: Path, decisions: Mapping[ModelKey, Decision]) -> Manifest:
+    """Store these decisions with some of a run's models, in place of any others. No cell changes."""
+    folder = RunFolder(path)
+    with exclusive(path / ".lock", path):
+        manifest = folder.manifest()
+        models = [model.with_decision(decisions.get(model.key, model.decision)) for model in manifest.models]
+        manifest = manifest.model_copy(update={"models": tuple(models)})
+        folder.write_manifest(manifest)
+    return manifest
+
+
+def _with_kept_decisions(
+    folder: RunFolder, old: Manifest, merged: Manifest, keys: Mapping[Slot, str], overwrite: bool
+) -> Manifest:
+    """A model that is written again keeps its decision, unless it is overwritten or has other weights."""
+    written, before = {slot.model_key for slot in keys}, {model.key: model for model in old.models}
+    models = []
+    for model in merged.models:
+        earlier = before.get(model.key)
+        if model.key not in written or earlier is None or earlier.decision is None:
+            models.append(model)
+        elif overwrite or earlier.weights != model.weights:
+            note(f"{folder.path} forgets the decision of {with_seed(*model.key)}: {earlier.decision}.")
+            models.append(model.with_decision(None))
+        else:
+            models.append(model.with_decision(earlier.decision))
+    return merged.model_copy(update={"models": tuple(models)})
 
 
 def _stored_manifest(folder: RunFolder, keys: Mapping[Slot, str], overwrite: bool) -> Manifest | None:

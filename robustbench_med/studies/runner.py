@@ -12,7 +12,7 @@ from robustbench_med.compute.ranks import Ranks
 from robustbench_med.core.console import note, notes_prefixed
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.evaluation.options import EvaluationOptions
-from robustbench_med.evaluation.stored import attributes_to_keep
+from robustbench_med.evaluation.stored import attributes_to_keep, keep_units
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.formats.run import Slot
 from robustbench_med.runs import attributes
@@ -122,6 +122,9 @@ def report(study: Study, plans: Sequence[SeedPlan], options: EvaluationOptions, 
                 kept = attributes_to_keep(seeds[0].data, study.views.columns)
                 for each in seeds:
                     attributes.store(each.out, kept, Sweep([], each.data, each.options).ids)
+            unit = study.views.check(Sweep([], seeds[0].data, seeds[0].options).protocol)[0].per
+            for evaluation in seeds:
+                keep_units(evaluation.out, evaluation.data, unit)
             own = [RunFolder(each.out).load().only(each.slots()) for each in seeds]
             own += _store_ensembles(study, own, out / ENSEMBLES / place, is_main)
             runs += own if len(place.parts) == 1 else []  # a view finds validation runs by itself

@@ -24,8 +24,8 @@ def with_columns(runs: Sequence[Run], columns: Sequence[str], metadata: Path | N
 
 
 def _with_columns(run: Run, all_runs: Sequence[Run], columns: Sequence[str], metadata: Path | None) -> Run:
-    first_cell = next(run.cells(), None)
-    if first_cell is None:
+    ids = run.image_ids()
+    if not ids:
         return run
     same_images = [
         other for other in all_runs if other.manifest.protocol.images == run.manifest.protocol.images
@@ -34,7 +34,7 @@ def _with_columns(run: Run, all_runs: Sequence[Run], columns: Sequence[str], met
         name: values for source in (*reversed(same_images), run) for name, values in source.attributes.items()
     }
     if metadata:
-        of_table = attributes.from_metadata(metadata, first_cell.ids)
+        of_table = attributes.from_metadata(metadata, ids)
         replaced = [column for column in columns if column in of_table and column in known]
         if replaced:
             note(f"{listing(replaced)} is taken from {metadata}, not from {run.path}.")

@@ -1,4 +1,4 @@
-"""The view that takes some classes against the rest, at a threshold that is given or fixed on validation."""
+"""The view that takes some classes against the rest, or each finding, at a given or fitted threshold."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from robustbench_med.core.arrays import Flags, Floats
 from robustbench_med.core.caveats import caveat
@@ -14,16 +14,16 @@ from robustbench_med.core.classes import match_class, sorted_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.keywords import flag_of
+from robustbench_med.formats.decision import Decision, plural
 from robustbench_med.formats.run import Cell, ModelKey, Protocol, with_seed
 from robustbench_med.metrics.multi_label import UNKNOWN
 from robustbench_med.options.declaration import option
 from robustbench_med.runs.run import Run
-from robustbench_med.tasks import Feature, task_named
+from robustbench_med.tasks import Feature, Task, task_named
 from robustbench_med.tasks.operating_point import OperatingPoint
 from robustbench_med.views.validation import is_flattered
 from robustbench_med.views.view import Fit, View, view
 
-_DEFAULT_THRESHOLD = 0.5
 _FEW_IMAGES = 30  # in validation, of the class that fixes a threshold
 _DECIMALS = 12  # of a sum of probabilities, so that 0.1 + 0.7 is at a threshold of 0.8
 _ROUNDING = 1e-9  # so that 0.9 of 10 images is 9 of them, whatever the floating-point product
@@ -75,22 +75,50 @@ def positive_classes(names: Sequence[str], protocol: Protocol) -> list[str]:
     return positives
 
 
+def _parsed_thresholds(text: str) -> float | dict[str, float]:
+    """The value of --threshold.
+
+    Example:
+        >>> _parsed_thresholds("0.3"), _parsed_thresholds("Edema=0.2, Mass=0.05")
+        (0.3, {'Edema': 0.2, 'Mass': 0.05})
+    """
+    try:
+        if "=" not in text:
+            return float(text)
+        pairs = [part.rpartition("=") for part in text.split(",")]
+        thresholds = {finding.strip(): float(number) for finding, _, number in pairs}
+    except ValueError:
+        thresholds = {}
+    if not thresholds or "" in thresholds:
+        raise InputError(f"--threshold takes a number, or FINDING=T,FINDING=T for findings, not '{text}'.")
+    if len(thresholds) < len(pairs):
+        raise InputError(f"--threshold names a finding twice: {text}")
+    return thresholds
+
+
 @view(step=30)
 class AtThreshold(View):
-    """Flags the images whose risk reaches a threshold. Each model has one threshold under every condition."""
+    """Flags the cases whose risk reaches a threshold. Each model holds its own under every condition."""
 
     heading: ClassVar[str] = "Operating point"
 
     positive: tuple[str, ...] = option(
         "Take these classes against the rest, and report sensitivity and specificity. For grades, 2+ is "
-        "that grade and those above it.",
+        "that grade and those above it. `none` sets a run's stored decision aside.",
         (),
         metavar="A,B",
         commas=True,
     )
-    threshold: float | None = option("Flag an image whose risk is T or more. Default: 0.5.", metavar="T")
+    threshold: float | dict[str, float] | None = option(
+        "Flag an image whose risk is T or more. For several findings, give FINDING=T,FINDING=T. Default: "
+        "the one that is stored with each model, or else 0.5.",
+        metavar="T",
+        typed_as=str,
+    )
     at_sensitivity: float | None = option(
-        "Choose the threshold that reaches this sensitivity on validation.", metavar="S"
+        "Choose the threshold that reaches this sensitivity on validation. Without --positive, each "
+        "finding gets one.",
+        metavar="S",
     )
     at_specificity: float | None = option(
         "Choose the threshold that reaches this specificity on validation.", metavar="S"
@@ -99,16 +127,27 @@ class AtThreshold(View):
         "Restate PPV, NPV and net benefit for a population with this share of positives.", metavar="P"
     )
 
+    @field_validator("threshold", mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        if isinstance(value, bool) or value == {}:
+            raise InputError(f"--threshold takes a number, not {value!r}.")
+        return _parsed_thresholds(value) if isinstance(value, str) else value
+
     @model_validator(mode="after")
     def _numbers_make_sense(self) -> Self:
         numbers = {name: value for name, value in self.given().items() if name != "positive"}
-        for name, value in numbers.items():
-            is_allowed_end = (name == "threshold" and value == 0) or (name != "prevalence" and value == 1)
-            if not (0 < value < 1 or is_allowed_end):
-                raise InputError(f"{flag_of(name)} is a share between 0 and 1, not {value!r}.")
-            if not self.positive:
-                raise InputError(f"{flag_of(name)} needs the positive class: --positive CLASS")
-        ways_to_a_threshold = [flag_of(name) for name in numbers if name != "prevalence"]
+        for name, given in numbers.items():
+            for value in given.values() if isinstance(given, dict) else [given]:
+                is_allowed_end = (name == "threshold" and value == 0) or (name != "prevalence" and value == 1)
+                if not (0 < value < 1 or is_allowed_end):
+                    raise InputError(f"{flag_of(name)} is a share between 0 and 1, not {value!r}.")
+        # Findings that --threshold does not name may be fitted.
+        ways_to_a_threshold = [
+            flag_of(name)
+            for name, value in numbers.items()
+            if name != "prevalence" and (self.positive or not isinstance(value, dict))
+        ]
         if len(ways_to_a_threshold) > 1:
             raise InputError(f"Give just one of {listing(ways_to_a_threshold)}.")
         return self
@@ -119,76 +158,175 @@ class AtThreshold(View):
             return "--at-sensitivity"
         return "--at-specificity" if self.at_specificity else None
 
-    def check(self, protocol: Protocol) -> None:
+    @property
+    def sets_threshold(self) -> bool:
+        """Whether the options give a threshold, or a way to fit one."""
+        return self.threshold is not None or self.option_needing_validation is not None
+
+    @classmethod
+    def is_part_of(cls, decision: Decision) -> bool:
+        return decision.has_thresholds
+
+    def amended(self, decision: Decision, protocol: Protocol) -> Decision:
         task_named(protocol.task).require(Feature.PROBABILITY_VIEWS)
-        positive_classes(self.positive, protocol)
+        if self.positive:
+            decision = _with_positives(decision, positive_classes(self.positive, protocol))
+        if self.prevalence and not decision.positives:
+            raise InputError("--prevalence needs the positive class: --positive CLASS")
+        if not self.sets_threshold:
+            return decision
+        if decision.positives:
+            return decision.replace(threshold=self._given_for(decision.positives, protocol), fitted_for="")
+        return decision.replace(thresholds=self._given_for_findings(decision, protocol), fitted_for="")
+
+    def _given_for(self, positives: Sequence[str], protocol: Protocol) -> float | None:
+        """The threshold that the options give for the positive classes; None if it is to be fitted."""
+        if not isinstance(self.threshold, dict):
+            return self.threshold
+        named = _by_class(self.threshold, protocol.classes)
+        if len(positives) > 1 or positives[0] not in named:
+            raise InputError(
+                f"--threshold names {listing(named)}, but {' or '.join(positives)} is positive. "
+                "Give one number: --threshold T"
+            )
+        return named[positives[0]]
+
+    def _given_for_findings(self, decision: Decision, protocol: Protocol) -> dict[str, float]:
+        """Each finding's threshold, which is NaN if it is to be fitted. Those not named keep their own."""
+        task_named(protocol.task).at_thresholds({}, self.option_needing_validation or "--threshold")
+        if isinstance(self.threshold, float):
+            return dict.fromkeys(protocol.classes, self.threshold)
+        to_fit = dict.fromkeys(protocol.classes, math.nan)
+        others = to_fit if self.option_needing_validation else decision.thresholds
+        return others | _by_class(self.threshold or {}, protocol.classes)
 
     def fit(self, run: Run) -> Fit:
-        positives = positive_classes(self.positive, run.manifest.protocol)
-        stated = _DEFAULT_THRESHOLD if self.threshold is None else self.threshold
-        thresholds = {model.key: stated for model in run.manifest.models}
-        flattered = False
+        decisions = {model.key: model.decision or Decision() for model in run.manifest.models}
         for validation in run.validation() if self.option_needing_validation else ():
             model = validation.slot.model_key
-            thresholds[model] = self._fitted_threshold(_against_the_rest(validation, positives))
-            flattered |= is_flattered(f"The threshold of {with_seed(*model)} is fitted", validation, run)
-        return _Thresholds(
-            positives, thresholds, self.prevalence, self._sentence(positives, stated, flattered)
-        )
+            decisions[model] = self._fitted(decisions[model], validation, run)
+        if not decisions:
+            return Fit()
+        first, protocol = next(iter(decisions.values())), run.manifest.protocol
+        if first.positives:
+            return _OneThreshold(decisions, first.positives, self.prevalence)
+        decided = {name.casefold() for name in first.thresholds}
+        findings = tuple(name for name in protocol.classes if name.casefold() in decided)
+        if not findings:
+            raise InputError(f"{run.path} has none of the findings {listing(first.thresholds)}.")
+        return _ThresholdsOfFindings(decisions, findings, task_named(protocol.task))
 
-    def _fitted_threshold(self, validation: Cell) -> float:
+    def _fitted(self, decision: Decision, validation: Cell, run: Run) -> Decision:
+        """A model's decision with the thresholds that reach the target on its validation cell."""
+        model, cases = with_seed(*validation.slot.model_key), plural(run.unit or "image")
+        if decision.positives:
+            binary = _against_the_rest(validation, decision.positives)
+            decision = decision.replace(threshold=self._fitted_threshold(binary, model, run.unit))
+        thresholds = dict(decision.thresholds)
+        for finding in [name for name, given in thresholds.items() if math.isnan(given)]:
+            binary = _against_the_rest(validation, [finding])
+            thresholds[finding] = self._fitted_threshold(binary, model, run.unit, finding)
+
+        flattered = is_flattered(f"The threshold of {model} is fitted", validation, run)
+        fitted_on = (
+            f"{cases} that are also scored, which flatters it" if flattered else f"clean validation {cases}"
+        )
+        target = self.at_sensitivity or self.at_specificity or 0
+        measure = "sensitivity" if self.at_sensitivity else "specificity"
+        but_for = f", but for {listing(self.threshold)}" if isinstance(self.threshold, dict) else ""
+        fitted_for = f"{100 * target:g}% {measure} on {fitted_on}{but_for}"
+        return decision.replace(thresholds=thresholds, fitted_for=fitted_for)
+
+    def _fitted_threshold(self, validation: Cell, model: str, unit: str | None, finding: str = "") -> float:
         """The threshold that reaches the target on one model's validation cell of two classes."""
-        name = with_seed(*validation.slot.model_key)
+        unit, for_finding = unit or "image", f" for {finding}" if finding else ""
         risks, is_positive = validation.probabilities[:, 1], validation.labels == 1
         kind = "positive" if self.at_sensitivity else "negative"
         count = int(is_positive.sum() if self.at_sensitivity else (~is_positive).sum())
         if not count:
+            advice = f"--threshold {finding}=T too" if finding else "--threshold"
             raise InputError(
-                f"No validation image is {kind}, so no threshold can be fitted. Give --threshold."
+                f"No validation {unit} is {kind}{for_finding}, so no threshold can be fitted. Give {advice}."
             )
         if count < _FEW_IMAGES:
-            caveat(f"The threshold of {name} rests on just {count} {kind} validation image(s).")
+            caveat(
+                f"The threshold of {model}{for_finding} rests on just {count} {kind} validation {unit}(s)."
+            )
         if self.at_sensitivity:
             threshold = threshold_at_sensitivity(risks, is_positive, self.at_sensitivity)
         else:
             assert self.at_specificity is not None
             threshold = threshold_at_specificity(risks, is_positive, self.at_specificity)
-        note(f"Threshold of {name}: {threshold:.6g}, from {count:,} {kind} validation images.")
+        note(
+            f"Threshold of {model}{for_finding}: {threshold:.6g}, from {count:,} {kind} validation "
+            f"{plural(unit)}."
+        )
         return threshold
 
-    def _sentence(self, positives: Sequence[str], stated: float, flattered: bool) -> str:
-        """How results say what was flagged."""
-        where = f"a risk of {stated:g} or more"
-        target = self.at_sensitivity or self.at_specificity
-        if target:
-            measure = "sensitivity" if self.at_sensitivity else "specificity"
-            images = (
-                "images that are also scored, which flatters it" if flattered else "clean validation images"
-            )
-            where = f"each model's threshold for {100 * target:g}% {measure} on {images}"
-        sentence = f"Positive is {' or '.join(positives)}, flagged at {where}."
-        if self.prevalence:
-            sentence += f" PPV, NPV and net benefit are for a prevalence of {self.prevalence:g}."
-        return sentence
+
+def _with_positives(decision: Decision, positives: Sequence[str]) -> Decision:
+    """A decision for these classes. A threshold and a band of doubt hold only for those they were set for."""
+    if tuple(positives) == decision.positives:
+        return decision
+    of_finding = decision.thresholds.get(positives[0])
+    return decision.replace(
+        positives=tuple(positives),
+        threshold=of_finding,
+        thresholds={},
+        fitted_for="" if of_finding is None else decision.fitted_for,
+        abstain=None,
+    )
+
+
+def _by_class(thresholds: Mapping[str, float], classes: Sequence[str]) -> dict[str, float]:
+    """The thresholds that a user gives, by the classes' own spelling of their names."""
+    spellings = {name.casefold(): name for name in classes}
+    for name in thresholds:
+        if name.casefold() not in spellings:
+            raise unknown("finding", name, classes)
+    by_class = {spellings[name.casefold()]: threshold for name, threshold in thresholds.items()}
+    if len(by_class) < len(thresholds):
+        raise InputError(f"--threshold names a finding twice: {listing(thresholds)}")
+    return by_class
 
 
 @dataclass(frozen=True)
-class _Thresholds(Fit):
+class _OneThreshold(Fit):
+    by_model: Mapping[ModelKey, Decision]
     positives: Sequence[str]
-    by_model: Mapping[ModelKey, float]
     prevalence: float | None
-    sentence: str
 
     def apply(self, cell: Cell) -> Cell:
-        task = OperatingPoint(self.by_model[cell.slot.model_key], self.prevalence)
+        task = OperatingPoint(self.by_model[cell.slot.model_key].applied_threshold, self.prevalence)
         return replace(_against_the_rest(cell, self.positives), task=task)
 
     def describe(self, run: Run) -> Run:
-        models = [
-            model.model_copy(update={"threshold": self.by_model[model.key]}) for model in run.manifest.models
-        ]
         run = run.with_protocol(classes=_two_classes(self.positives), ordinal=False, task=OperatingPoint.name)
-        return replace(run.with_manifest(models=tuple(models)), notes=[*run.notes, self.sentence])
+        return run.with_decisions(self.by_model.values())
+
+
+@dataclass(frozen=True)
+class _ThresholdsOfFindings(Fit):
+    by_model: Mapping[ModelKey, Decision]
+    findings: tuple[str, ...]  # those that have a threshold; the others are left out
+    task: Task
+
+    def apply(self, cell: Cell) -> Cell:
+        stored = self.by_model[cell.slot.model_key].thresholds
+        by_name = {name.casefold(): threshold for name, threshold in stored.items()}
+        thresholds = {name: by_name[name.casefold()] for name in self.findings}
+        task = self.task.at_thresholds(thresholds, "--threshold")
+        return replace(cell.in_class_order(self.findings), task=task)
+
+    def describe(self, run: Run) -> Run:
+        left_out = [name for name in run.manifest.protocol.classes if name not in self.findings]
+        if left_out:
+            caveat(
+                f"There is no threshold for {listing(left_out, 20)}, which no figure includes.",
+                "Name them in --threshold, or fit theirs with --at-sensitivity.",
+            )
+        run = run.with_protocol(classes=self.findings, task=self.task.at_thresholds({}, "--threshold").name)
+        return run.with_decisions(self.by_model.values())
 
 
 def _two_classes(positives: Sequence[str]) -> tuple[str, str]:

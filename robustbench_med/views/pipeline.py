@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -10,13 +11,17 @@ from pydantic import model_validator
 
 from robustbench_med.core.caveats import collected_caveats
 from robustbench_med.core.errors import InputError
-from robustbench_med.formats.run import Protocol
+from robustbench_med.formats.decision import Decision
+from robustbench_med.formats.run import ModelRecord, Protocol
 from robustbench_med.options.data import FileOptions
 from robustbench_med.options.declaration import Options, option
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import open_runs
 from robustbench_med.views.columns import with_columns
+from robustbench_med.views.decisions import Stored, say_what_is_stored, sentences_on, settle, stored_in
+from robustbench_med.views.operating_point import AtThreshold
 from robustbench_med.views.patients import with_patients_of
+from robustbench_med.views.units import with_units
 from robustbench_med.views.validation import with_validation
 from robustbench_med.views.view import VIEWS, View
 
@@ -76,7 +81,7 @@ class Views(Options):
 
     @property
     def columns(self) -> list[str]:
-        """The attributes of the images that the views read."""
+        """The attributes of the images that the views read, but for the units to pool."""
         return [column for view in self.steps for column in view.columns]
 
     def only(self, is_kept: Callable[[View], bool], *, metadata: bool = True) -> Self:
@@ -84,37 +89,116 @@ class Views(Options):
         steps = tuple(filter(is_kept, self.steps))
         return self.replace(steps=steps, metadata=self.metadata if metadata else None)
 
-    def check(self, protocol: Protocol) -> None:
-        """Refuse a test that any of the views cannot be applied to."""
+    def check(self, protocol: Protocol, stored: Sequence[Stored] = ()) -> list[Decision]:
+        """Refuse a test that any of the views cannot be applied to, and give the decisions that will hold.
+
+        Args:
+            stored: what the models that will be tested have stored. By default it is nothing.
+        """
         for view in self.steps:
             view.check(protocol)
+        stored = stored or [Stored("the model", None, protocol)]
+        return settle(stored, self.steps, fits_elsewhere=bool(self.fit_on)).decisions
 
     def __call__(self, runs: Sequence[Run]) -> list[Run]:
-        """The runs as the views show them. Whatever follows cannot tell the result from stored runs."""
+        """The runs as the views show them. Whatever follows cannot tell the result from stored runs.
+
+        Each model decides as its run has stored, but for what the options say otherwise.
+        """
+        return self.of_test_sets([runs])[0]
+
+    def of_test_sets(self, test_sets: Sequence[Sequence[Run]]) -> list[list[Run]]:
+        """The runs of several test sets, as the views show them.
+
+        All of them share the models' decisions and validation predictions. The table of --metadata and the
+        subgroups are of the first alone.
+        """
+        runs = [run for test_set in test_sets for run in test_set]
         if (self.files.group_column or self.files.blank) and not any(run.path.is_file() for run in runs):
             raise InputError(
                 "--group-column and --blank say how to read a predictions file. A run has been read already."
             )
         for run in runs:
-            self.check(run.manifest.protocol)
-        with collected_caveats() as caveats:
-            runs = self._with_inputs(runs)
             for view in self.steps:
-                runs = [_seen_through(view, run) for run in runs]
-        return [run.with_caveats(caveats) for run in runs]
+                view.check(run.manifest.protocol)
+        is_decided = any(run.is_decided for run in runs)  # by an earlier call, which must not be repeated
+        runs, steps = (runs, list(self.steps)) if is_decided else self._with_settled_decisions(runs)
+        unit = None if is_decided else next((decision.per for decision in _decisions_of(runs)), None)
 
-    def _with_inputs(self, runs: Sequence[Run]) -> Sequence[Run]:
-        """The runs with the patients, the columns and the validation cells that the views will need."""
+        n_first = len(test_sets[0])
+        with collected_caveats() as of_inputs:
+            runs = [*self._with_inputs(runs[:n_first], unit), *_with_units(runs[n_first:], unit, None)]
+        with collected_caveats() as of_fits:
+            runs = self._with_validation(runs, unit)
+            for view in (view for view in steps if not view.columns):
+                runs = [_seen_through(view, run) for run in runs]
+        with collected_caveats() as of_subgroups:
+            for view in (view for view in steps if view.columns):
+                runs[:n_first] = [_seen_through(view, run) for run in runs[:n_first]]
+        if not is_decided:
+            runs = self._as_decided(runs, of_fits if self.option_needing_validation else ())
+
+        first = [run.with_caveats([*of_inputs, *of_fits, *of_subgroups]) for run in runs[:n_first]]
+        others = (run.with_caveats([*of_inputs, *of_fits]) for run in runs[n_first:])
+        return [first, *([next(others) for _ in test_set] for test_set in test_sets[1:])]
+
+    def _with_settled_decisions(self, runs: Sequence[Run]) -> tuple[list[Run], list[View]]:
+        """The runs in which each model holds the decision to go by, and the views that this takes."""
+        stored = stored_in(runs)
+        settled = settle(stored, self.steps, fits_elsewhere=bool(self.fit_on))
+        say_what_is_stored(stored, settled, self.steps)
+        decisions = iter(settled.decisions)
+        return [
+            run.with_decisions(islice(decisions, len(run.manifest.models))) for run in runs
+        ], settled.steps
+
+    def _with_inputs(self, runs: Sequence[Run], unit: str | None) -> Sequence[Run]:
+        """The runs with the patients, the columns and the units that the views will need."""
         runs = with_columns(runs, self.columns, self.metadata)
         if self.metadata:
             runs = [with_patients_of(self.metadata, run) for run in runs]
-        if self.option_needing_validation:
-            runs = with_validation(runs, self._validation_runs, self.option_needing_validation)
-        return runs
+        return _with_units(runs, unit, self.metadata)
+
+    def _with_validation(self, runs: list[Run], unit: str | None) -> list[Run]:
+        if not self.option_needing_validation:
+            return runs
+        # The table may be of the test images alone, so it counts only where a run has no units.
+        prepare = partial(_with_units, unit=unit, metadata=self.metadata, table_first=False)
+        return with_validation(runs, self._validation_runs, self.option_needing_validation, prepare)
+
+    def _as_decided(self, runs: Sequence[Run], of_fits: Sequence[str]) -> list[Run]:
+        """The runs with notes on their decisions, each of which holds the caveats of its fits."""
+        sentences = sentences_on(_decisions_of(runs))
+        for view in self.steps:
+            if isinstance(view, AtThreshold) and view.prevalence and sentences:
+                sentences[-1] += f" PPV, NPV and net benefit are for a prevalence of {view.prevalence:g}."
+        decided = []
+        for run in runs:
+            models = tuple(_with_final_decision(model, of_fits) for model in run.manifest.models)
+            notes = [*run.notes, *sentences]
+            decided.append(replace(run.with_manifest(models=models), notes=notes, is_decided=bool(sentences)))
+        return decided
 
     @cached_property
     def _validation_runs(self) -> list[Run]:
         return open_runs(self.fit_on, FileOptions(blank=self.files.blank)) if self.fit_on else []
+
+
+def _decisions_of(runs: Sequence[Run]) -> list[Decision]:
+    return [model.decision for run in runs for model in run.manifest.models if model.decision]
+
+
+def _with_units(
+    runs: Sequence[Run], unit: str | None, metadata: Path | None, *, table_first: bool = True
+) -> Sequence[Run]:
+    return with_units(runs, unit, metadata, table_first=table_first) if unit else runs
+
+
+def _with_final_decision(model: ModelRecord, of_fits: Sequence[str]) -> ModelRecord:
+    if model.decision is None or model.decision.is_empty:
+        return model.with_decision(None)
+    caveats = tuple(dict.fromkeys([*model.decision.caveats, *of_fits]))
+    return model.with_caveats(caveats).with_decision(model.decision.replace(caveats=caveats))
 
 
 def _seen_through(view: View, run: Run) -> Run:

@@ -11,9 +11,11 @@ from typing import ClassVar, Self
 from pydantic import model_validator
 
 from robustbench_med.core import tables
+from robustbench_med.core.caveats import caveat
 from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.formats.decision import plural
 from robustbench_med.options.declaration import option
 from robustbench_med.runs.attributes import Attributes
 from robustbench_med.runs.run import Run
@@ -133,8 +135,15 @@ class Subgroups(View):
         self._subgroups_of(attributes, ids)
 
     def fit(self, run: Run) -> Fit:
-        first_cell = next(run.cells(), None)
-        return _Members(self._subgroups_of(run.attributes, first_cell.ids) if first_cell else {})
+        ids = run.image_ids()
+        if not (ids and run.unit):
+            return _Members(self._subgroups_of(run.attributes, ids) if ids else {})
+        subgroups: dict[str, frozenset[str]] = {}
+        for division in map(Division.parse, self.by):
+            values = run.attributes[division.column]
+            of_images = division.subgroups({image: values.get(image, "") for image in ids})
+            subgroups |= _of_units(of_images, division.column, run)
+        return _Members(subgroups)
 
     def _subgroups_of(self, attributes: Attributes, ids: Sequence[str]) -> dict[str, frozenset[str]]:
         subgroups: dict[str, frozenset[str]] = {}
@@ -142,6 +151,24 @@ class Subgroups(View):
             values = attributes[division.column]
             subgroups |= division.subgroups({image: values.get(image, "") for image in ids})
         return subgroups
+
+
+def _of_units(of_images: Mapping[str, frozenset[str]], column: str, run: Run) -> dict[str, frozenset[str]]:
+    """One column's subgroups of a pooled run. A unit is in the one that its images agree on, where known."""
+    unknown = f"{column}={UNKNOWN}"
+    subgroup_of = {image: name for name, images in of_images.items() for image in images}
+    units_by_subgroup, n_mixed = defaultdict(set), 0
+    for unit in next(run.cells()).ids:
+        names = {subgroup_of[image] for image in run.images_by_unit[unit]} - {unknown}
+        n_mixed += len(names) > 1
+        units_by_subgroup[names.pop() if len(names) == 1 else unknown].add(unit)
+    if n_mixed:
+        caveat(f"The images of {n_mixed:,} {plural(run.unit or '')} differ in {column}, so it is {UNKNOWN}.")
+    return {
+        name: frozenset(units_by_subgroup[name])
+        for name in (*of_images, unknown)
+        if name in units_by_subgroup
+    }
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Finds the validation predictions that a view is fitted on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
@@ -21,12 +21,22 @@ _MOST_ALIKE_BY_CHANCE = 20  # different probabilities, that two sets of images m
 _SAME_LABELS = 0.95  # the share of numbered images that two tables of the same ones label alike
 
 
-def with_validation(runs: Sequence[Run], fit_on: Sequence[Run], option: str) -> list[Run]:
-    """The runs, each with its models' validation cells: those of `fit_on`, or else the runs' own."""
+def with_validation(
+    runs: Sequence[Run],
+    fit_on: Sequence[Run],
+    option: str,
+    prepare: Callable[[Sequence[Run]], Sequence[Run]] = list,
+) -> list[Run]:
+    """The runs, each with its models' validation cells: those of `fit_on`, or else the runs' own.
+
+    Args:
+        option: the flag that needs them, for messages.
+        prepare: gives the validation runs what else the views need of them, such as their lesions.
+    """
     are_own = not fit_on
     if are_own:
         fit_on = _kept_validation_runs(runs, option)
-    cells = ValidationCells(fit_on, first_counts=are_own)
+    cells = ValidationCells(prepare(fit_on), first_counts=are_own)
     scored = {run.manifest.protocol.images for run in runs}
     tests = [
         source.path

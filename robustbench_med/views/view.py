@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import ClassVar, TypeVar
 
+from robustbench_med.formats.decision import Decision
 from robustbench_med.formats.run import Cell, Protocol
 from robustbench_med.options.declaration import Options
 from robustbench_med.runs.attributes import Attributes
@@ -42,6 +43,15 @@ class View(Options):
         """The attributes of the images, such as `sex`, that this view reads."""
         return []
 
+    @classmethod
+    def is_part_of(cls, decision: Decision) -> bool:
+        """Whether a decision needs this view. It then runs without options, on what each model holds."""
+        return False
+
+    def amended(self, decision: Decision, protocol: Protocol) -> Decision:
+        """A model's decision, with this view's options in place of what was stored. Nothing is fitted yet."""
+        return decision
+
     def check(self, protocol: Protocol) -> None:
         """Refuse a test that this view cannot be applied to. `evaluate` asks before any inference."""
 
@@ -54,6 +64,7 @@ class View(Options):
 
         Args:
             run: as the earlier views show it. So are its `validation` cells, if this view needs them.
+                Each model's `decision` has been `amended`. What is fitted goes into it, to be stored.
         """
 
 
@@ -65,8 +76,8 @@ def view(step: int) -> Callable[[type[AnyView]], type[AnyView]]:
     """Register a view, which gives its options to every command on results, to the API and to studies.
 
     Args:
-        step: views are applied from the lowest step up. Calibration is at 20, the operating point at 30 and
-            subgroups at 40.
+        step: views are applied from the lowest step up. Pooling is at 10, calibration at 20, the operating
+            point at 30, abstention at 35 and subgroups at 40.
     """
 
     def register(kind: type[AnyView]) -> type[AnyView]:

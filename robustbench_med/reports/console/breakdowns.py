@@ -18,12 +18,26 @@ def format_interval(row: Row, key: str) -> str:
     return f"[{', '.join(map(format_value, interval))}]" if interval else ""
 
 
+def title_of_n(results: Results) -> str:
+    """The head of the column that counts the cases: `n` for images, or else as in `Lesions`."""
+    return results.basis.counted.capitalize() if results.basis.per else "n"
+
+
+def _per_unit(results: Results) -> str:
+    return f", per {results.basis.per}" if results.basis.per else ""
+
+
 def print_classes(rows: Sequence[Row], results: Results) -> None:
     """Print the clean figures of each class, where a headline metric is a mean of such."""
     families = list(filter(results.is_mean_of_classes, results.headlines.printed))
     if not families:
         return
-    header = ["Class", *(results.metrics[family].title for family in families)]
+    has_thresholds = any(model.thresholds for model in results.models)
+    header = [
+        "Class",
+        *(["Threshold"] if has_thresholds else []),
+        *(results.metrics[family].title for family in families),
+    ]
     for row in rows:
         if row["corruption"] != "clean":
             continue
@@ -31,11 +45,14 @@ def print_classes(rows: Sequence[Row], results: Results) -> None:
         for name in results.basis.classes:
             keys = [f"{family}_{name}" for family in families]
             if all(key in row for key in keys):
-                lines.append(
-                    [name, *(f"{format_value(row[key])} {format_interval(row, key)}" for key in keys)]
-                )
+                threshold = [f"{row[f'threshold_{name}']:.6g}"] if has_thresholds else []
+                figures = [f"{format_value(row[key])} {format_interval(row, key)}" for key in keys]
+                lines.append([name, *threshold, *figures])
         print_table(
-            f"{with_seed(row['model'], row['seed'])} by class, clean", header, lines, left=len(header)
+            f"{with_seed(row['model'], row['seed'])} by class, clean{_per_unit(results)}",
+            header,
+            lines,
+            left=len(header),
         )
 
 
@@ -55,7 +72,7 @@ def _print_first_condition(model: str, rows: Sequence[Row], results: Results) ->
             figures = [text for key in keys for text in _value_and_interval(row, key)]
             lines.append([row["subgroup"], str(row["n"]), *figures, "too small" if row["too_small"] else ""])
     heads = [text for key in keys for text in (results.metrics[key].title, "95% interval")]
-    print_table(f"{model} by subgroup, {first}", ["Subgroup", "n", *heads, ""], lines, left=1)
+    print_table(f"{model} by subgroup, {first}", ["Subgroup", title_of_n(results), *heads, ""], lines, left=1)
 
 
 def _print_worst(model: str, rows: Sequence[Row], results: Results) -> None:
@@ -69,9 +86,8 @@ def _print_worst(model: str, rows: Sequence[Row], results: Results) -> None:
                 lines.append([*about, *_value_and_interval(row, f"gap_{key}"), "clear" if lags else ""])
     if lines:
         header = ["Condition", "Metric", "Subgroup", "Value", "Gap to the rest", "Corrected interval", ""]
-        print_table(
-            f"{model}: the worst subgroup of each column, and any that clearly lags", header, lines, left=3
-        )
+        title = f"{model}{_per_unit(results)}: the worst subgroup of each column, and any that clearly lags"
+        print_table(title, header, lines, left=3)
 
 
 def _value_and_interval(row: Row, key: str) -> list[str]:

@@ -7,7 +7,9 @@ from robustbench_med.analysis.marks import COLLAPSED
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.rows import Row
 from robustbench_med.core.console import format_value
+from robustbench_med.formats.run import with_seed
 from robustbench_med.reports.console.printing import print_table
+from robustbench_med.reports.console.results import print_decision
 from robustbench_med.reports.console.streams import echo
 
 _Column = tuple[str, float, str]  # a corruption or a mean's name, its severity, and a metric's key
@@ -27,10 +29,14 @@ def print_comparison(results: Results, rows: Sequence[Row], against: str | None,
     for subgroup, part in results.parts.items():
         part_rows = [row for row in rows if row.get("subgroup") == subgroup]
         if subgroup:
-            echo(f"{subgroup} ({part.basis.n:,} images)")
+            echo(f"{subgroup} ({part.basis.n:,} {part.basis.counted})")
         _print_overview(part, part_rows, against)
         if in_full:
             _print_pairs(results, part_rows)
+    for model in results.models:
+        if model.decision:
+            echo(f"{with_seed(model.method, model.seed)}: {model.decision}.")
+    print_decision(results)
     if not in_full:
         echo("For each pair and condition, with intervals, add --all, --metric or --corruption.")
 

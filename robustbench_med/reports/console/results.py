@@ -20,7 +20,7 @@ def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -
     if as_json:
         print_json(rows)
         return
-    from robustbench_med.reports.console.breakdowns import print_classes, print_subgroups
+    from robustbench_med.reports.console.breakdowns import print_classes, print_subgroups, title_of_n
 
     titles = {}
     for key, title in printed_titles(results).items():
@@ -29,13 +29,17 @@ def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -
         if floor_key:
             titles[floor_key] = "floor"
     of_all_images = [row for row in rows if not row.get("subgroup")]
-    print_by_model(
-        of_all_images, "", {"severity": "Sev", "n": "n"}, titles, "collapsed", results.headlines.tabled
-    )
+    counts = {"severity": "Sev", "n": title_of_n(results)}
+    print_by_model(of_all_images, "", counts, titles, "collapsed", results.headlines.tabled)
     print_classes(of_all_images, results)
     print_subgroups([row for row in rows if row.get("subgroup")], results)
-    if results.has_thresholds:
-        echo(results.notes[-1])
+    print_decision(results)
+
+
+def print_decision(results: "Results") -> None:
+    """Print what was pooled, flagged and left unanswered, if the models have decisions."""
+    if any(model.decision for model in results.models):
+        echo("\n".join(results.notes))
 
 
 def printed_titles(results: "Results") -> dict[str, str]:
@@ -83,4 +87,6 @@ def print_by_model(
         title = marked_adapted(name if seed is None else f"{name} (seed {seed})", bool(first.get("adapted")))
         if first.get("threshold") is not None:
             title += f" at a threshold of {first['threshold']:.6g}"
+        if first.get("per"):
+            title += f", per {first['per']}"
         print_table(title + suffix, header, lines, left=1)

@@ -1,0 +1,97 @@
+"""How a device turns a model's probabilities into its answers. A run stores that with each model."""
+
+from typing import Literal
+
+from robustbench_med.core.storage import Record
+from robustbench_med.formats.calibration import Calibration
+
+DEFAULT_THRESHOLD = 0.5
+Pooling = Literal["mean", "max"]
+
+
+class Decision(Record):
+    """The steps from a model's probabilities for single images to a device's answer, in their order.
+
+    Attributes:
+        per: the unit whose images are pooled: `lesion`, `patient` or an attribute. None pools nothing.
+        pooling: how they are pooled.
+        calibration: of the pooled probabilities.
+        classes: the order of the classes in `calibration`. They are set before that is fitted.
+        positives: the classes whose summed probability is the risk.
+        threshold: the least risk that is flagged. None is `DEFAULT_THRESHOLD`.
+        thresholds: in place of those two, a threshold for each finding.
+        fitted_for: what the thresholds were fitted to reach, in words. It is empty if they were given.
+        abstain: a risk from the first number up to, but without, the second gets no answer.
+        caveats: what is doubtful about the fits.
+
+    Example:
+        >>> str(Decision(per="lesion", positives=("mel",), threshold=0.3))
+        'per lesion (mean), positive mel, threshold 0.3'
+    """
+
+    per: str | None = None
+    pooling: Pooling = "mean"
+    calibration: Calibration | None = None
+    classes: tuple[str, ...] = ()
+    positives: tuple[str, ...] = ()
+    threshold: float | None = None
+    thresholds: dict[str, float] = {}  # noqa: RUF012
+    fitted_for: str = ""
+    abstain: tuple[float, float] | None = None
+    caveats: tuple[str, ...] = ()
+
+    @property
+    def has_thresholds(self) -> bool:
+        """Whether cases are flagged at a threshold, and not given their most probable class."""
+        return bool(self.positives or self.thresholds)
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether it rests on a calibration, fitted or still to be."""
+        return bool(self.classes)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it decides nothing. A calibration alone is no decision, but makes another model."""
+        return not (self.per or self.has_thresholds)
+
+    @property
+    def applied_threshold(self) -> float:
+        """The threshold on the risk of `positives`."""
+        return DEFAULT_THRESHOLD if self.threshold is None else self.threshold
+
+    def replace(self, **changes: object) -> "Decision":
+        """A copy in which some fields have other values."""
+        return self.model_copy(update=changes)
+
+    def __str__(self) -> str:
+        steps = []
+        if self.per:
+            steps.append(f"per {self.per} ({self.pooling})")
+        if self.calibration:
+            steps.append(f"{self.calibration.method} calibration")
+        if self.positives:
+            steps.append(f"positive {' or '.join(self.positives)}, threshold {self.applied_threshold:.6g}")
+        if self.thresholds:
+            steps.append(f"thresholds {listed_thresholds(self.thresholds)}")
+        if self.abstain:
+            steps.append(f"no answer from {self.abstain[0]:g} to under {self.abstain[1]:g}")
+        return ", ".join(steps) or "none"
+
+
+def listed_thresholds(thresholds: dict[str, float]) -> str:
+    """Each finding's threshold, as in `Edema=0.2, Mass=0.05`."""
+    return ", ".join(f"{finding}={threshold:.6g}" for finding, threshold in thresholds.items())
+
+
+def plural(unit: str) -> str:
+    """What several units are called.
+
+    Example:
+        >>> plural("lesion"), plural("study_id"), plural("case"), plural("biopsy"), plural("series")
+        ('lesions', 'studies', 'cases', 'biopsies', 'series')
+    """
+    noun = unit.removesuffix("_id").removesuffix("_uid").replace("_", " ")
+    if noun.endswith("y") and not noun.endswith(("ay", "ey", "oy")):
+        return f"{noun[:-1]}ies"
+    return noun if noun.endswith("s") else f"{noun}s"

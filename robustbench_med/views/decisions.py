@@ -1,0 +1,263 @@
+"""Settles how each model decides: as its run has stored it, but for what the options say otherwise."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.formats.decision import DEFAULT_THRESHOLD, Decision, listed_thresholds, plural
+from robustbench_med.formats.run import ModelRecord, Protocol, with_seed
+from robustbench_med.runs.folder import RunFolder
+from robustbench_med.runs.run import Run
+from robustbench_med.runs.writer import write_decisions
+from robustbench_med.tasks import task_named
+from robustbench_med.views.calibration import Recalibration
+from robustbench_med.views.operating_point import AtThreshold
+from robustbench_med.views.view import VIEWS, View
+
+_TO_STORE = "robustmed score RUN --out RUN, with the options of the decision"
+
+
+class Stored(NamedTuple):
+    """A model's stored decision, and what settling it needs to know."""
+
+    name: str  # of the model, as messages say it
+    decision: Decision | None
+    protocol: Protocol
+
+
+class Settled(NamedTuple):
+    """The decisions that a command goes by. Whatever is to be fitted is not in them yet."""
+
+    decisions: list[Decision]
+    steps: list[View]  # the views that apply them, and any others that were asked for
+
+
+def settle(stored: Sequence[Stored], asked: Sequence[View], *, fits_elsewhere: bool = False) -> Settled:
+    """Amend the models' stored decisions by the options, and refuse any that cannot be compared.
+
+    Args:
+        stored: one for each model.
+        asked: the views that the user gave options of.
+        fits_elsewhere: the user has named validation predictions, with --fit-on.
+    """
+    if _sets_aside(stored, asked):
+        stored = [model._replace(decision=None) for model in stored]
+        asked = [step.replace(positive=()) if isinstance(step, AtThreshold) else step for step in asked]
+        asked = [step for step in asked if step.is_asked_for]
+    decisions = [_amended(model, asked, fits_elsewhere) for model in stored]
+    _check_comparable(stored, decisions, asked)
+    given = {type(step): step for step in asked}
+    steps = [
+        given.get(kind) or kind() for kind in VIEWS if kind in given or any(map(kind.is_part_of, decisions))
+    ]
+    return Settled(decisions, steps)
+
+
+def _sets_aside(stored: Sequence[Stored], asked: Sequence[View]) -> bool:
+    """Whether `--positive none` was given, and does not mean a class of that name."""
+    step = _operating_point(asked)
+    if [name.casefold() for name in step.positive] != ["none"]:
+        return False
+    is_a_class = any(name.casefold() == "none" for model in stored for name in model.protocol.classes)
+    has_stored = any(model.decision for model in stored)
+    return not is_a_class or (has_stored and not step.sets_threshold)
+
+
+def _operating_point(asked: Sequence[View]) -> AtThreshold:
+    return next((step for step in asked if isinstance(step, AtThreshold)), AtThreshold())
+
+
+def _amended(model: Stored, asked: Sequence[View], fits_elsewhere: bool) -> Decision:
+    """One model's decision. A stored fit holds only for the risks that it was fitted on."""
+    before = after = model.decision or Decision()
+    for step in asked:
+        after = step.amended(after, model.protocol)
+    if after.pooling == "max" and not after.has_thresholds:
+        task_named(model.protocol.task).check_largest_risk(after.per or "")
+
+    pools_otherwise = (before.per, before.pooling) != (after.per, after.pooling) or (
+        after.pooling == "max" and before.positives != after.positives and not before.thresholds
+    )
+    if pools_otherwise and after.calibration:
+        raise InputError(
+            f"The calibration that is stored with {model.name} ({before}) does not hold for other pooling. "
+            f"Fit it anew with --calibrate {after.calibration.method}, or set the stored decision aside with "
+            "--positive none."
+        )
+    method = next((step.calibrate for step in asked if isinstance(step, Recalibration)), None)
+    stored_method = before.calibration.method if before.calibration else None
+    calibrates_otherwise = method is not None and (method != stored_method or fits_elsewhere)
+    if after.fitted_for and (pools_otherwise or calibrates_otherwise):
+        raise InputError(
+            f"The threshold that is stored with {model.name} ({before}) was fitted for {after.fitted_for}, "
+            "and does not hold for another pooling or calibration. Give --at-sensitivity, --at-specificity "
+            "or --threshold, or set the stored decision aside with --positive none."
+        )
+    return after if after.calibration or after.fitted_for else after.replace(caveats=())
+
+
+def _check_comparable(stored: Sequence[Stored], decisions: Sequence[Decision], asked: Sequence[View]) -> None:
+    """Refuse models that answer different questions, or of which only some have a threshold of their own."""
+    if not decisions:
+        return
+    for model, decision in zip(stored, decisions, strict=True):
+        if not _ask_the_same(stored[0], decisions[0], model, decision):
+            raise InputError(
+                f"The models decide differently, and so cannot be compared: {_in_words(stored[0])}, but "
+                f"{_in_words(model)}. Give one decision for all, with --per, --positive and --threshold. Or "
+                f"set the stored ones aside: --positive none. Or store another: {_TO_STORE}"
+            )
+    if _operating_point(asked).sets_threshold:
+        return
+    pairs = list(zip(stored, decisions, strict=True))
+    shipped = [model for model, decision in pairs if decision.applied_threshold != DEFAULT_THRESHOLD]
+    guessed = [
+        model
+        for model, decision in pairs
+        if not (model.decision and model.decision.positives == decision.positives)
+        and decision.threshold is None
+    ]
+    if shipped and guessed:
+        raise InputError(
+            f"Only some of the models have a threshold: {_in_words(shipped[0])}, but "
+            f"{_in_words(guessed[0])}. Give one for all, with --threshold or --at-sensitivity. Or store the "
+            f"missing one: {_TO_STORE}"
+        )
+
+
+def _ask_the_same(first: Stored, of_first: Decision, second: Stored, of_second: Decision) -> bool:
+    """Whether two decisions are on the same classes and units. Another test set may lack some findings."""
+    if (of_first.per, of_first.has_thresholds) != (of_second.per, of_second.has_thresholds):
+        return False
+    shared = {name.casefold() for name in first.protocol.classes}
+    shared &= {name.casefold() for name in second.protocol.classes}
+    first_question, second_question = (
+        (
+            {name.casefold() for name in decision.positives},
+            {name.casefold() for name in decision.thresholds} & shared,
+        )
+        for decision in (of_first, of_second)
+    )
+    return first_question == second_question
+
+
+def _in_words(model: Stored) -> str:
+    return f"{model.name} has " + (f"the decision '{model.decision}'" if model.decision else "no decision")
+
+
+def stored_in(runs: Sequence[Run]) -> list[Stored]:
+    """The stored decision of each of the runs' models, in their order.
+
+    On a test set for which none is stored, such as another hospital's, a model keeps the one that it has on
+    the other test sets.
+    """
+    decided = [run for run in runs if _has_decisions(run)]
+    stored = []
+    for run in runs:
+        is_external = not _has_decisions(run) and not any(_have_same_images(run, other) for other in decided)
+        for model in run.manifest.models:
+            decision = _elsewhere(model, decided) if is_external else model.decision
+            stored.append(Stored(f"{with_seed(*model.key)} in {run.path}", decision, run.manifest.protocol))
+    return stored
+
+
+def _has_decisions(run: Run) -> bool:
+    return any(model.decision for model in run.manifest.models)
+
+
+def _have_same_images(first: Run, second: Run) -> bool:
+    """By their ids, since the protocols' digests also differ where groups are merely named otherwise."""
+    return set(first.image_ids()) == set(second.image_ids())
+
+
+def _elsewhere(model: ModelRecord, runs: Sequence[Run]) -> Decision | None:
+    """The one decision that the runs have for a model, which is known by its weights or else by its name."""
+    found = [
+        other.decision
+        for run in runs
+        for other in run.manifest.models
+        if other.decision
+        and (other.weights == model.weights if other.weights and model.weights else other.key == model.key)
+    ]
+    return found[0] if found and all(decision == found[0] for decision in found) else None
+
+
+def say_what_is_stored(stored: Sequence[Stored], settled: Settled, asked: Sequence[View]) -> None:
+    """Say which stored decisions a command goes by, unless the options leave nothing of them."""
+    if _sets_aside(stored, asked):
+        if any(model.decision for model in stored):
+            note("The stored decision is set aside.")
+        return
+    names_by_sentence: dict[str, list[str]] = {}
+    for model, decision in zip(stored, settled.decisions, strict=True):
+        without_stored = Decision()
+        with suppress(InputError):  # the options alone may make no decision
+            without_stored = _amended(model._replace(decision=None), asked, fits_elsewhere=False)
+        if model.decision and decision != without_stored:
+            amendment = "" if decision == model.decision else ", but for the options given"
+            names_by_sentence.setdefault(f"{model.decision}{amendment}", []).append(model.name)
+    for sentence, names in names_by_sentence.items():
+        note(f"Using the decision stored for {listing(dict.fromkeys(names), 3)}: {sentence}.")
+    if names_by_sentence:
+        note("--positive none sets a stored decision aside.")
+
+
+def store_decisions(out: Path, opened: Sequence[Run], viewed: Sequence[Run]) -> None:
+    """Store in a run folder how its models have just decided. Warn if they can no longer be compared.
+
+    Args:
+        opened: runs whose models the folder holds, under the names that it has for them.
+        viewed: the same runs, as the views have shown them.
+    """
+    stored = RunFolder(out).manifest()
+    before = {model.key: model.decision for model in stored.models}
+    decisions = {
+        model.key: shown.decision
+        for run, shown_run in zip(opened, viewed, strict=True)
+        for model, shown in zip(run.manifest.models, shown_run.manifest.models, strict=True)
+        if shown.decision and shown.decision != before[model.key]
+    }
+    if decisions:
+        stored = write_decisions(out, decisions)
+    for key, decision in decisions.items():
+        earlier = f" It replaces: {before[key]}." if before[key] else ""
+        note(f"Later commands on this run use the decision of {with_seed(*key)}: {decision}.{earlier}")
+    try:
+        settle(
+            [Stored(with_seed(*model.key), model.decision, stored.protocol) for model in stored.models], ()
+        )
+    except InputError as error:
+        warn(f"Later commands on {out} will stop. {error}")
+
+
+def sentences_on(decisions: Sequence[Decision]) -> list[str]:
+    """How results say what was pooled, what was flagged and what got no answer, for all their models."""
+    if not decisions:
+        return []
+    first, sentences = decisions[0], []
+    if first.per:
+        poolings = {"mean": "the mean of its images", "max": "the largest risk among its images"}
+        ways = " or ".join(dict.fromkeys(poolings[decision.pooling] for decision in decisions))
+        sentences.append(f"Figures count {plural(first.per)}, not images: each is predicted by {ways}.")
+    if first.has_thresholds:
+        ways_to_flag = set(map(_where_flagged, decisions))
+        where = ways_to_flag.pop() if len(ways_to_flag) == 1 else "each model's own threshold"
+        what = f"Positive is {' or '.join(first.positives)}," if first.positives else "Each finding is"
+        sentences.append(f"{what} flagged at {where}.")
+    bands = {decision.abstain for decision in decisions}
+    if any(bands):
+        band = first.abstain if len(bands) == 1 else None
+        risks = f"from {band[0]:g} to under {band[1]:g}" if band else "in a model's own band of doubt"
+        sentences.append(f"A risk {risks} gets no answer. The other measures are of the answered cases.")
+    return sentences
+
+
+def _where_flagged(decision: Decision) -> str:
+    if decision.fitted_for:
+        return f"each model's threshold for {decision.fitted_for}"
+    if decision.thresholds:
+        return f"its own threshold: {listed_thresholds(decision.thresholds)}"
+    return f"a risk of {decision.applied_threshold:g} or more"
