@@ -2,6 +2,7 @@
 
 import argparse
 from collections import defaultdict
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -11,15 +12,36 @@ from scipy.special import softmax
 from simulation import paired_interval, percent_covered, tally
 from worlds import World, population
 
+from robustbench_med.analysis.measure import measure_cell
+from robustbench_med.formats.decision import Decision
 from robustbench_med.metrics import DEFAULT_BINS, declared_for, metric_named
-from robustbench_med.metrics.scoring import compute
+from robustbench_med.metrics.scoring import compute, values_of
 from robustbench_med.stats.intervals import bounds_of_difference
+from robustbench_med.tasks.finding_thresholds import FindingThresholds
 from robustbench_med.tasks.operating_point import OperatingPoint
+from robustbench_med.views.pooling import pooled
 
 TASK = OperatingPoint.name
 # The task's own metrics, and ECE, which here is that of the risk. simulation.py has the others.
 MEASURES = [metric for metric in declared_for(TASK) if metric.tasks == (TASK,)] + [metric_named(TASK, "ece")]
 KINDS = ("calibrated", "too sure", "paired difference", "unpaired gap")
+DECISIONS = {  # two lesions make a patient
+    "per lesion": Decision(per="lesion", positives=("1",), threshold=0.2),
+    "per lesion:max": Decision(per="lesion", pooling="max", positives=("1",), threshold=0.2),
+    "abstain": Decision(positives=("1",), threshold=0.2, abstain=(0.1, 0.4)),
+}
+FINDINGS = {"common": 0.3, "rare": 0.06}  # with their prevalence
+OF_DECISIONS = (
+    "answered",
+    "sensitivity",
+    "specificity",
+    "ppv",
+    "npv",
+    "net_benefit",
+    "auroc",
+    "average_precision",
+    "nll",
+)
 
 
 class Setting(NamedTuple):
@@ -87,10 +109,83 @@ def coverage(setting, trials):
     return hits
 
 
+def _resamples(cell):
+    return measure_cell(cell, DEFAULT_BINS).resamples
+
+
+def _at_operating_point(world, probabilities, decision):
+    """A cell as the views leave it: pooled by lesion, or with the risks in the band of doubt unanswered."""
+    cell = world.cell(np.log(probabilities))
+    cell = replace(
+        cell, groups=list(map(str, world.groups // 2)), units={"lesion": list(map(str, world.groups))}
+    )
+    cell = pooled(cell, decision) if decision.per else cell
+    risks, (low, high) = cell.probabilities[:, 1], decision.abstain or (0, 0)
+    task = OperatingPoint(decision.applied_threshold)
+    return replace(cell, task=task, answered=(risks < low) | (risks >= high) if decision.abstain else None)
+
+
+def _with_findings(worlds, model):
+    """A cell of findings at their thresholds, with a world for each finding."""
+    risks = np.column_stack([two_models(world, 1.3)[model][:, 1] for world in worlds])
+    labels = np.column_stack([world.labels for world in worlds])
+    names = tuple(FINDINGS)
+    task = FindingThresholds(tuple(FINDINGS.items()))  # each is flagged where it is likelier than in all
+    return replace(
+        worlds[0].cell(np.log(risks)), classes=names, labels=labels, probabilities=risks, task=task
+    )
+
+
+def decided_cells(name, rng, count):
+    """The two models' cells on a new test set, under one of the `DECISIONS` or with `FINDINGS`."""
+    if name == "findings":
+        worlds = [World(rng, count, False, (1 - share, share)) for share in FINDINGS.values()]
+        return [_with_findings(worlds, model) for model in (0, 1)]
+    world = World(rng, count, True, (0.8, 0.2))
+    return [_at_operating_point(world, model, DECISIONS[name]) for model in two_models(world, 1.3)]
+
+
+def _true_values(cell):
+    """The figures of a huge test set, without resampling it."""
+    part = cell if cell.answered is None else cell.take(np.flatnonzero(cell.answered).tolist())
+    sample = cell.task.sample(part.labels, part.probabilities, part.classes, part.groups, DEFAULT_BINS)
+    return values_of(sample, cell.task.declared_metrics()) | {"answered": len(part.ids) / len(cell.ids)}
+
+
+def coverage_of_decision(name, count, trials):
+    """By metric, whether the second model's interval, and that of the difference, cover the truth."""
+    true_first, true_second = map(_true_values, decided_cells(name, np.random.default_rng(0), 300_000))
+    rng, hits = np.random.default_rng([6, count]), defaultdict(list)
+    for _ in range(trials):
+        first, second = map(_resamples, decided_cells(name, rng, count))
+        for key in (key for key in first if key.startswith(OF_DECISIONS)):
+            true_difference = true_second[key] - true_first[key]
+            tally(hits[key, "interval"], second[key].interval(), true_second[key])
+            tally(hits[key, "paired difference"], paired_interval(second, first, key), true_difference)
+    return hits
+
+
+def print_decisions(names, trials):
+    print("| Decision | Images | Metric | Interval | Paired difference |\n|---|--:|---|--:|--:|")
+    for name in names:
+        hits = coverage_of_decision(name, 400, trials)
+        for key in dict.fromkeys(key for key, _ in hits):
+            shares = [percent_covered(hits[key, kind], trials) for kind in ("interval", "paired difference")]
+            print(f"| {name} | 400 | {key} | {' | '.join(shares)} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
-    trials = parser.parse_args().trials
+    every = [*DECISIONS, "findings"]
+    parser.add_argument(
+        "--decisions", nargs="*", choices=every, help="simulate these instead, or all of them"
+    )
+    arguments = parser.parse_args()
+    trials = arguments.trials
+    if arguments.decisions is not None:
+        print_decisions(arguments.decisions or every, trials)
+        return
     sizes = [(300, 30, 1.0), (300, 30, 1.6), (300, 30, 1.6, 0.02), (1500, 30, 1.3), (1500, 165, 1.3)]
     print(f"| Setting | Of | {' | '.join(metric.title for metric in MEASURES)} |")
     print("|---|---|" + "--:|" * len(MEASURES))
