@@ -51,7 +51,9 @@ def test_another_clinic_with_fewer_classes_gets_the_threshold_from_home(checkpoi
     figures = pd.read_csv("report/external.csv").set_index("metric").value
     risks = rm.load_run("away").predictions().query("label == 'severe'").prob_severe
     assert figures.sensitivity == pytest.approx((risks >= home["threshold"]).mean())
-    robustmed("report", "home", "away", "--out", "plain")
+    robustmed("report", "home", "away", "--out", "stored")
+    assert Path("stored/external.csv").read_text() == Path("report/external.csv").read_text()
+    robustmed("report", "home", "away", "--positive", "none", "--out", "plain")
     assert "no image of mild" in Path("plain/tables/external.tex").read_text()
 
 

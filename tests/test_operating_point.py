@@ -294,7 +294,8 @@ def test_evaluate_makes_and_keeps_the_validation_predictions(checkpoint):
     robustmed("evaluate", "--model", checkpoint, "--split", "val", "--out", "val")
     shutil.move("run", "moved")
     assert rows == results("score", "moved", *view) == results("score", "moved", *view, "--fit-on", "val")
-    assert "sensitivity" not in results("score", "moved")[0]
+    assert rows == results("score", "moved")
+    assert "sensitivity" not in results("score", "moved", "--positive", "none")[0]
     table = rm.evaluate(checkpoint, positive="severe", at_specificity=0.8)
     assert table.threshold[0] == rows[0]["threshold"]
     assert "no image is left" in advice("evaluate", "--model", checkpoint, "--split", "all", *view)

@@ -123,12 +123,14 @@ def test_the_listed_metrics_are_just_those_that_can_be_asked_for():
     listed = results("list", "metrics")["metrics"]
     assert list(listed) == metric_names()
     for task in TASKS.values():
-        known = task.metrics(["a", "b"])
+        of_answers = {found.name: found for found in registry.declared_for(task.name, of_answers=True)}
+        known = task.metrics(["a", "b"]) | of_answers
         of_task = [name for name, meanings in listed.items() if task.name in meanings]
         assert {found.family or found.name for found in registry.metrics_named(of_task, known, "metric")} == {
             info.family or info.name for info in known.values()
         }
-    assert set(listed) == {found.name for task in TASKS.values() for found in task.declared_metrics()}
+    declared = {found.name for task in TASKS.values() for found in task.declared_metrics()}
+    assert set(listed) == declared | {"answered"}
 
 
 def test_the_page_defines_each_metric_as_its_own_task_does():

@@ -30,6 +30,8 @@ def list_errors(runs: Sequence[Run], top: int) -> list[Row]:
         }
         for cell in cells:
             for row in _rows_of(cell, clean_cells.get((cell.slot.model, cell.slot.seed)), top):
+                if run.unit:
+                    row |= {"per": run.unit, "images": "|".join(run.images_by_unit[row["id"]])}
                 for name, by_id in run.attributes.items():
                     row[f"attribute_{name}"] = by_id.get(row["id"], "")
                 rows.append(row)
@@ -55,4 +57,14 @@ def _worst_cases(cell: Cell, clean: Cell | None) -> WorstCases:
     def sample_of(cell: Cell) -> object:
         return cell.task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, DEFAULT_BINS)
 
-    return cell.task.worst_cases(sample_of(cell), sample_of(clean) if clean else None)
+    cases = cell.task.worst_cases(sample_of(cell), sample_of(clean) if clean else None)
+    if cell.answered is None:
+        return cases
+    # A case that gets no answer is neither right nor wrong.
+    answered_twice = (
+        cell.answered if clean is None or clean.answered is None else cell.answered & clean.answered
+    )
+    return cases._replace(
+        mistakes=[case for case in cases.mistakes if cell.answered[case]],
+        flips=[case for case in cases.flips if answered_twice[case]],
+    )

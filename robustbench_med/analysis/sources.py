@@ -16,7 +16,6 @@ from robustbench_med.analysis.results_csv import read_results_csv
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.options.data import FileOptions
 from robustbench_med.options.report import ReportOptions
 from robustbench_med.runs.comparable import check_same_fit, comparable
 from robustbench_med.runs.predictions.forms import holds_predictions
@@ -61,14 +60,8 @@ def analyse_runs(
 
     A method that is not chosen has no say in a mean or a lead, unless it is `against`.
     """
-    # A table of attributes is of the first test set's images alone. The other views see all the runs
-    # together, since they share their validation predictions.
-    for_all = views.only(lambda view: not view.columns, metadata=False)
-    for_the_first = views.only(lambda view: bool(view.columns)).replace(files=FileOptions())
-    test_sets = by_test_set(runs)
-    viewed = iter(for_all([run for test_set in test_sets for run in test_set]))
-    first, *others = ([next(viewed) for _ in test_set] for test_set in test_sets)
-    results = check_has_cells(measure(for_the_first(first), names_are_methods=names_are_methods))
+    first, *others = views.of_test_sets(by_test_set(runs))
+    results = check_has_cells(measure(first, names_are_methods=names_are_methods))
     if others:
         note(f"The report is on {name_of(first)}, with {listing(map(name_of, others))} as external data.")
     external = tuple(

@@ -3,6 +3,7 @@
 from robustbench_med.core.errors import InputError
 from robustbench_med.tasks.classification import Classification
 from robustbench_med.tasks.features import Feature
+from robustbench_med.tasks.finding_thresholds import FindingThresholds
 from robustbench_med.tasks.multi_label import MultiLabel
 from robustbench_med.tasks.operating_point import OperatingPoint
 from robustbench_med.tasks.segmentation import Segmentation
@@ -23,7 +24,8 @@ DEFAULT_TASK: Task = Classification()
 MULTI_LABEL: Task = MultiLabel()
 SEGMENTATION: Task = Segmentation()
 TASKS: dict[str, Task] = {
-    task.name: task for task in (DEFAULT_TASK, OperatingPoint(), MULTI_LABEL, SEGMENTATION)
+    task.name: task
+    for task in (DEFAULT_TASK, OperatingPoint(), MULTI_LABEL, FindingThresholds(), SEGMENTATION)
 }
 
 

@@ -35,7 +35,7 @@ def forest(analysis: Analysis, condition: Condition, methods: Sequence[str]) -> 
     if not methods:
         return None
     check_lines(methods, _MOST_METHODS)
-    sizes = {"All images": analysis.results.basis.n, **analysis.subgroup_sizes}
+    sizes = {f"All {analysis.results.basis.counted}": analysis.results.basis.n, **analysis.subgroup_sizes}
     metrics = analysis.shown_metrics()[:2]
     height = len(sizes) * (LINE + 2 * len(methods) - 1) + 20
     if height > PAGE_HEIGHT - 50:

@@ -24,15 +24,15 @@ def external(page: Page) -> Json | None:
     analysis = page.analysis
     if not analysis.external:
         return None
-    others = []
+    others, basis = [], analysis.results.basis
     for other in analysis.external:
         cells = [
             page.by_scope(other.cells.get(method, {}), lambda cell: _figures_and_gaps(page, cell))
             for method in analysis.methods
         ]
-        others.append({"title": f"{other.name} ({other.n:,} images)", "cells": cells})
+        others.append({"title": f"{other.name} ({other.n:,} {basis.counted})", "cells": cells})
     return {
-        "first": f"{wording.data_name(analysis)} ({analysis.results.basis.n:,} images)",
+        "first": f"{wording.data_name(analysis)} ({basis.n:,} {basis.counted})",
         "others": others,
         "caveats": [caveat for other in analysis.external for caveat in other.caveats],
     }

@@ -53,6 +53,7 @@ def _shared_data(about: Page) -> Json:
     analysis, methods = about.analysis, about.analysis.methods
     return {
         "methods": methods,
+        "counted": analysis.results.basis.counted,
         "seeds": [len(models) for models in analysis.results.methods.values()],
         "references": about.references,
         "metrics": _metrics(about),

@@ -42,7 +42,7 @@ class Captioned:
 
 def _basis(analysis: Analysis, entries: Sequence[Entry]) -> list[str]:
     results = analysis.results
-    facts = [wording.data_name(analysis), f"{results.basis.n:,} images"]
+    facts = [wording.data_name(analysis), f"{results.basis.n:,} {results.basis.counted}"]
     if results.basis.bins != DEFAULT_BINS:
         facts.append(f"ECE with {results.basis.bins} bins")
     counts = sorted({len(models) for models in results.methods.values()})

@@ -40,7 +40,7 @@ section("classes", ["model", "against", "scope"], ({ names, matrices, left_out: 
   const confusion = html("div", { id: "confusion", style: isLarge ? "grid-column:1/-1" : null },
     html("figure", {}, html("figcaption", {}, "Confusion matrix"), picture,
       note("Stronger colour is a larger share of the label's images." + (data.seeds[view.model] > 1 ? " Counts are means over seeds." : ""))),
-    ...(mistakes.length && names.length > 2 ? [html("h3", {}, "The most frequent mistakes"), table(["Label → prediction", "Images", "Of the class"], mistakes, "")] : []),
+    ...(mistakes.length && names.length > 2 ? [html("h3", {}, "The most frequent mistakes"), table(["Label → prediction", data.counted.replace(/^./, (letter) => letter.toUpperCase()), "Of the class"], mistakes, "")] : []),
   );
   return [recall, confusion];
 });

@@ -23,6 +23,6 @@ section("subgroups", ["metric", "model", "scope"], ({ sizes, n, cells }) => {
   const rows = sizes.map(([name, size], index) => ({
     name, cells: [size.toLocaleString("en"), drawn(found[index][0]), describe(found[index][0]), describeGap(found[index][1]), remark(found[index], own[index])],
   }));
-  const all = { name: "All images", role: "chosen", cells: [n.toLocaleString("en"), drawn(whole), describe(whole), "", ""] };
-  return [table(["Subgroup", "Images", "", "Value", "Gap to the rest", ""], [all, ...rows])];
+  const all = { name: `All ${data.counted}`, role: "chosen", cells: [n.toLocaleString("en"), drawn(whole), describe(whole), "", ""] };
+  return [table(["Subgroup", data.counted.replace(/^./, (letter) => letter.toUpperCase()), "", "Value", "Gap to the rest", ""], [all, ...rows])];
 });
