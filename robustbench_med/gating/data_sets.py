@@ -19,7 +19,6 @@ from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import RunSource, on_the_same_images, open_runs
 from robustbench_med.views import Views
 from robustbench_med.views.columns import with_columns
-from robustbench_med.views.patients import with_patients_of
 from robustbench_med.views.subgroups import Subgroups
 
 
@@ -78,7 +77,7 @@ def read_data_sets(
         for data in stored
     ]
     # The views see all the runs together, since a model has one set of validation predictions.
-    viewed = iter(views.replace(metadata=None)([run for runs in prepared for run in runs]))
+    viewed = (run for test_set in views.of_test_sets(prepared) for run in test_set)
     data_sets, records = [], []
     for data in stored:
         runs, baselines = [next(viewed) for _ in data.runs], [next(viewed) for _ in data.baselines]
@@ -147,7 +146,7 @@ def _prepared(
     for criterion in criteria:
         with within(plan.place_of(criterion)):
             runs = with_columns(runs, criterion.columns, metadata)
-    return [with_patients_of(metadata, run) for run in runs] if metadata else runs
+    return runs
 
 
 def _measured(

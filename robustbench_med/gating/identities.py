@@ -46,12 +46,12 @@ def gated_data(
 
 def _decision(results: Results) -> list[str]:
     """How predictions became decisions, in sentences."""
-    thresholds = [
-        f"The threshold of {with_seed(model.name, model.seed)} is {model.threshold:.6g}."
+    of_models = [
+        f"The decision of {with_seed(model.name, model.seed)}: {model.decision}."
         for model in results.models
-        if model.threshold is not None
+        if model.decision
     ]
-    return [*results.notes, *thresholds]
+    return [*results.notes, *of_models]
 
 
 def _sha256_of_data(run: Run, fingerprint: str | None) -> str:

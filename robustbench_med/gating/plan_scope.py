@@ -123,7 +123,8 @@ def _metrics(criterion: Criterion, data: DataSet) -> list[MetricInfo]:
 
 
 def _thresholds(data: DataSet) -> set[object]:
-    return {model.threshold for side in (data.results, data.baseline) if side for model in side.models}
+    models = [model for side in (data.results, data.baseline) if side for model in side.models]
+    return {(model.threshold, *sorted(model.thresholds.items())) for model in models}
 
 
 def _check_number(criterion: Criterion, metric: MetricInfo) -> None:

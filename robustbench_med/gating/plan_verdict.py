@@ -98,8 +98,8 @@ def _notes(data_sets: Sequence[DataSet]) -> Iterator[str]:
         yield "Imported predictions do not show that one model made those of every data set."
     elif len(weights) > 1:
         yield "The digests of the model's weights and options differ between the data sets."
-    if len({frozenset(model.threshold for model in data.results.models) for data in data_sets}) > 1:
-        yield "The model's threshold differs between the data sets."
+    if len({frozenset(str(model.decision) for model in data.results.models) for data in data_sets}) > 1:
+        yield "The model's decision differs between the data sets."
 
 
 def _collapses(data: DataSet) -> Iterator[str]:

@@ -11,6 +11,7 @@ Start with `registry`, which says how a metric is declared, and `classification`
 | `multi_label`    | some of the above, for each finding and as means over the findings       |
 | `ranking`        | of scores that are no probabilities: AUROC and average precision         |
 | `segmentation`   | Dice, IoU, HD95, surface Dice, lesions, and the calibration of pixels    |
+| `answers`        | the share of the cases that get an answer                                |
 
 Importing a module declares its metrics, and results list them in that order. `scoring` computes them.
 
@@ -19,6 +20,7 @@ set itself, and then one for each bootstrap resample.
 """
 
 from robustbench_med.metrics import (
+    answers,
     classification,
     confidence,
     decisions,
@@ -47,6 +49,7 @@ __all__ = [
     "MetricInfo",
     "Sample",
     "all_metrics",
+    "answers",
     "classification",
     "confidence",
     "decisions",

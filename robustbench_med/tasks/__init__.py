@@ -3,6 +3,7 @@
 from robustbench_med.core.errors import InputError
 from robustbench_med.tasks.classification import Classification
 from robustbench_med.tasks.features import Feature
+from robustbench_med.tasks.finding_thresholds import FindingThresholds
 from robustbench_med.tasks.multi_label import MultiLabel
 from robustbench_med.tasks.operating_point import OperatingPoint
 from robustbench_med.tasks.predicted_masks import PredictedMasks
@@ -30,7 +31,15 @@ RANKING: Task = Ranking()  # these two are of imported predictions alone
 PREDICTED_MASKS: Task = PredictedMasks()
 TASKS: dict[str, Task] = {
     task.name: task
-    for task in (DEFAULT_TASK, OperatingPoint(), MULTI_LABEL, SEGMENTATION, RANKING, PREDICTED_MASKS)
+    for task in (
+        DEFAULT_TASK,
+        OperatingPoint(),
+        MULTI_LABEL,
+        FindingThresholds(),
+        SEGMENTATION,
+        RANKING,
+        PREDICTED_MASKS,
+    )
 }
 
 
