@@ -165,3 +165,34 @@ def test_a_report_takes_a_predictions_file_as_it_takes_its_run(files):
     robustmed("report", "test.csv", "--ordinal", "--out", "of-file")
     robustmed("report", "run", "--out", "of-run")
     assert Path("of-file/tables/summary.tex").read_text() == Path("of-run/tables/summary.tex").read_text()
+
+
+def test_classes_in_alphabetical_order_are_not_taken_for_grades(checkpoint, files):
+    robustmed("evaluate", "--model", checkpoint, "--limit", 20, "--out", "swept")
+    assert "--grades" in refusal("score", "swept", "--ordinal")
+    robustmed("score", "test.csv", "--out", "run")
+    table = pd.read_csv("test.csv").assign(model="other")
+    table[["prob_b", *table.columns.drop("prob_b")]].to_csv("other.csv", index=False)
+    assert "has the grades b, a, mel" in refusal("compare", "run", "other.csv", "--ordinal")
+
+
+def test_the_group_column_shows_a_leak_into_validation(files):
+    for name in ("test.csv", "val.csv"):
+        table = pd.read_csv(name)
+        table.assign(who=table.index % 600 // 2).to_csv(name, index=False)
+    view = ["--calibrate", "temperature", "--fit-on", "val.csv", "--group-column", "who"]
+    assert "LEAK: 600 of the 600" in robustmed("score", "test.csv", *view).stderr
+
+
+def test_a_saved_report_refuses_what_it_could_not_apply(files):
+    robustmed("report", "test.csv", "--out", "saved")
+    for options in (["--metadata", "test.csv"], ["--ordinal"]):
+        assert "holds no predictions" in refusal("report", "saved", *options, "--out", "again")
+
+
+def test_runs_that_disagree_on_a_column_make_no_subgroups(files):
+    other = pd.read_csv("test.csv").assign(model="other")
+    other.assign(sex=other.sex.str.title()).to_csv("spelled.csv", index=False)
+    other.assign(sex="male").to_csv("wrong.csv", index=False)
+    robustmed("compare", "test.csv", "spelled.csv", "--by", "sex")
+    assert "disagree on the sex" in refusal("compare", "test.csv", "wrong.csv", "--by", "sex")

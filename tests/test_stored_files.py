@@ -59,7 +59,8 @@ def test_a_segmentation_run_gives_its_figures():
 
 
 def test_a_run_keeps_its_attributes_and_validation_predictions():
-    assert_gives_the_pinned_figures("attributes", *OPERATING_POINT)
+    """That release's interval of net benefit took the true and the false positives for independent."""
+    assert_gives_the_pinned_figures("attributes", *OPERATING_POINT, corrected=("benefit_low", "benefit_high"))
 
 
 @pytest.mark.parametrize(

@@ -183,3 +183,17 @@ def test_failures_carry_their_text_and_a_step_summary_is_appended_to(screen, mon
 @pytest.mark.parametrize("rule", [["--max", "ece=5"], ["--tolerance", "accuracy=2", "--baseline", "run"]])
 def test_a_rule_in_percent_that_could_never_fail_is_refused(screen, rule):
     assert "can never fail" in refusal("gate", screen, *rule)
+
+
+def test_a_strict_gate_allows_for_a_run_on_the_other_side_of_the_ideal():
+    """The run seems nearer to the ideal, but both may lie below it, where it would be the further one."""
+    rng = np.random.default_rng(0)
+    risk = rng.uniform(0.1, 0.6, 300)
+    ill = rng.random(300) < risk
+    risk *= ill.sum() / risk.sum()
+    risks_run("new", ill, risk * 0.99)
+    risks_run("old", ill, risk * 0.9)
+    watched = ["--positive", "mel", "--tolerance", "observed_expected=0.02", "--strict", "--json"]
+    verdict = json.loads(robustmed("gate", "new", "--baseline", "old", *watched, code=1).stdout)
+    (check,) = [check for check in verdict["checks"] if check["metric"] == "observed_expected"]
+    assert check["undecided"]

@@ -107,7 +107,7 @@ def read_analysis(sources: Sequence[RunSource], views: Views, options: ReportOpt
     if file is None:
         runs = on_the_same_images(open_runs(sources, views.files, external=True), external=True)
         analysis = analyse_runs(runs, views, options)
-    elif views.steps:
+    elif views.steps or views.metadata or views.files.ordinal:
         raise InputError(f"{file} holds no predictions, so no view can be applied. Give the run folders.")
     else:
         if file.suffix.lower() == ".json":

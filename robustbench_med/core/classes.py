@@ -47,3 +47,10 @@ def _words_and_numbers(name: str) -> list[str | int]:
     if re.fullmatch(r"-\d+", name):
         return ["", int(name), ""]
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.casefold())]
+
+
+def are_consecutive_integers(classes: Sequence[str]) -> bool:
+    """Whether classes such as 0, 1, 2 show their order as grades by their names alone."""
+    if not all(re.fullmatch(r"-?\d+", name) for name in classes):
+        return False
+    return [int(name) - int(classes[0]) for name in classes] == list(range(len(classes)))

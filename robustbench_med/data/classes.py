@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from robustbench_med.core.classes import MAX_CLASSES, same_classes, sorted_classes
+from robustbench_med.core.classes import MAX_CLASSES, are_consecutive_integers, same_classes, sorted_classes
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.tables import lookalikes
 from robustbench_med.data.source import Source
@@ -59,7 +59,7 @@ def settle_classes(
             classes, ordered = sorted_classes(of_model.classes), False
         if of_model.ordinal and not spec.grades:
             classes, ordered = of_model.classes, True
-    if (spec.ordinal or source.ordinal) and not (ordered or _consecutive(classes)):
+    if (spec.ordinal or source.ordinal) and not (ordered or are_consecutive_integers(classes)):
         raise InputError(
             f"The grades of {source.name} ({listing(classes)}) are not consecutive integers, so their order "
             "is not known. List every grade, lowest first: --grades A,B,C"
@@ -96,9 +96,3 @@ def _check_covers(source: Source, labels: Sequence[str], classes: Sequence[str])
             f"Class mismatch: {source.name} has the labels {listing(strangers)}, which are not among "
             f"the classes {listing(classes)}. Check the data, or rename its labels: --map-labels OLD=NEW,..."
         )
-
-
-def _consecutive(labels: Sequence[str]) -> bool:
-    if not all(re.fullmatch(r"-?\d+", label) for label in labels):
-        return False
-    return [int(label) - int(labels[0]) for label in labels] == list(range(len(labels)))

@@ -51,6 +51,21 @@ class Change:
         of_shift = replace(test, difference=self.shift, family=f"{family} gap")
         return Worsening(test, shifts=[replace(of_shift, sign=1), replace(of_shift, sign=-1)])
 
+    def largest_worsening(self) -> float | None:
+        """The 97.5% upper bound of the worsening; None where there is no interval.
+
+        For a metric with an ideal value, the paired bound holds on the side of the ideal that the run seems to
+        be on. If the run may be on the other side, its distance there counts too.
+        """
+        bound = self.difference.largest(self.metric.worse_sign)
+        if bound is None or self.metric.ideal is None:
+            return bound
+        of_run, of_baseline = (side.interval() for side in self.difference.sides)
+        if of_run is None or of_baseline is None:
+            return None
+        distance_on_the_other_side, least_of_baseline = -of_run[0], max(0.0, of_baseline[0])
+        return max(bound, distance_on_the_other_side - least_of_baseline)
+
     def is_clearly_worse(self, looks: int) -> bool:
         """Whether a change that has no interval passes its tolerance even by the most cautious bounds.
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from robustbench_med.analysis.results import CellResult, Results, in_reading_order
+from robustbench_med.analysis.unmeasured import require_measured
 from robustbench_med.core.conditions import Condition, match_corruption
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.tables import column_key
@@ -55,6 +56,9 @@ def targets_of(criterion: Criterion, data_sets: Sequence[DataSet]) -> list[Targe
     for data in data_sets:
         conditions = _conditions(criterion, data, data_sets)
         metrics = _metrics(criterion, data)
+        for side in (data.results, data.baseline if criterion.kind == "margin" else None):
+            if side:
+                require_measured(side, [metric.name for metric in metrics], conditions)
         for subgroup in (None, *_subgroups(criterion, data, excluded)):
             results = data.results.parts[subgroup]
             methods: dict[str, MethodPair | None] = dict.fromkeys(results.methods)

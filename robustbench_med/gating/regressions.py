@@ -84,7 +84,7 @@ class _Judgement:
             size=evidence.size if evidence else change.worsening,
             p=evidence.p if evidence else None,
             detectable=evidence.detectable if evidence else None,
-            bound=0.0 if change.is_same_model else change.difference.largest(change.metric.worse_sign),
+            bound=0.0 if change.is_same_model else change.largest_worsening(),
             is_clear=change.is_clearly_worse(looks),
         )
 

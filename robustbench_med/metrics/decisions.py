@@ -282,15 +282,34 @@ def _flagging_at_a_price(outcomes: Floats, prevalence: float | None, threshold: 
 
 
 def _bounds_of_benefit(figure: Resampled) -> Interval | None:
-    """The confidence interval of net benefit: the exact bounds of its gain and its harm, joined by MOVER."""
+    """The confidence interval of net benefit: the exact bounds of its gain and its harm, joined by MOVER.
+
+    A test set with more positives has fewer negatives, so its gain and its harm move in opposite directions.
+    That correlation widens the interval (Newcombe, 1998).
+    """
     parts = _right_and_wrong(figure)
     if parts is None:
         return None
     gain, harm = parts
-    low, high = bounds_of_difference(gain, harm)
-    # Over seeds with different thresholds, the mean harm is not quite the mean rate times the mean price.
-    shift = figure.value - (gain.value - harm.value)
-    return float(low + shift), float(high + shift)
+    correlation = _opposite_movement(figure)
+
+    def joined(of_gain: float, of_harm: float) -> float:
+        return float(np.sqrt(of_gain**2 + of_harm**2 - 2 * correlation * of_gain * of_harm))
+
+    below = joined(gain.value - gain.bounds[0], harm.bounds[1] - harm.value)
+    above = joined(gain.bounds[1] - gain.value, harm.value - harm.bounds[0])
+    return figure.value - below, figure.value + above
+
+
+def _opposite_movement(figure: Resampled) -> float:
+    """The correlation of the true and the false positives over the resamples if it is negative, or else 0."""
+    decisions = figure.details
+    assert isinstance(decisions, Decisions)
+    rates = np.stack([decisions.right_rate[1:], decisions.wrong_rate[1:]])
+    rates = rates[:, np.isfinite(rates).all(axis=0)]
+    if decisions.is_restated or rates.shape[1] < 2 or not np.ptp(rates, axis=1).all():
+        return 0.0  # restated rates are of different patients
+    return min(0.0, float(np.corrcoef(rates)[0, 1]))
 
 
 @operating_metric(

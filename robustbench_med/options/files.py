@@ -68,6 +68,5 @@ class FileOptions(Options):
             raise InputError(f"{because} Leave out {listing(flags)}.")
 
     def for_validation(self) -> Self:
-        """The options for the files of --fit-on. No interval is made of those, so they need no patients."""
-        names_repeated_ids = (self.group_column or "").casefold() == (self.id_column or "id").casefold()
-        return self.replace(ordinal=False, group_column=self.group_column if names_repeated_ids else None)
+        """The options for the files of --fit-on. Their patients show a leak, so they are read alike."""
+        return self.replace(ordinal=False)

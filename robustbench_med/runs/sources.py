@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
+from robustbench_med.core.classes import are_consecutive_integers
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.options.files import FileOptions
@@ -48,7 +49,18 @@ def open_runs(
     if not runs:
         raise InputError("Give at least one run.")
     opened = [run for of_source in runs.values() for run in of_source]
-    return [run.with_protocol(ordinal=True) for run in opened] if files and files.ordinal else opened
+    return list(map(_with_grades, opened)) if files and files.ordinal else opened
+
+
+def _with_grades(run: Run) -> Run:
+    """The run with its classes taken for grades. A sweep sorts classes by name, which is no order of grades."""
+    protocol = run.manifest.protocol
+    if protocol.origin == "sweep" and not (protocol.ordinal or are_consecutive_integers(protocol.classes)):
+        raise InputError(
+            f"The classes of {run.path} ({listing(protocol.classes)}) are not consecutive integers, so their "
+            "order as grades is not known. Give it to `evaluate`, lowest first: --grades A,B,C"
+        )
+    return run.with_protocol(ordinal=True)
 
 
 def is_predictions(path: Path) -> bool:

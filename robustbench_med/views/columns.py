@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
+from robustbench_med.core import tables
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import listing
+from robustbench_med.core.errors import InputError, listing
 from robustbench_med.runs import attributes
 from robustbench_med.runs.run import Run
 
@@ -33,11 +35,35 @@ def _with_columns(run: Run, all_runs: Sequence[Run], columns: Sequence[str], met
     known = {
         name: values for source in (*reversed(same_images), run) for name, values in source.attributes.items()
     }
+    of_table = attributes.from_metadata(metadata, ids) if metadata else {}
+    for column in columns:
+        if column not in of_table:
+            _check_runs_agree(same_images, column)
     if metadata:
-        of_table = attributes.from_metadata(metadata, ids)
         replaced = [column for column in columns if column in of_table and column in known]
         if replaced:
             note(f"{listing(replaced)} is taken from {metadata}, not from {run.path}.")
         known |= of_table
     chosen = attributes.chosen(known, columns, metadata or run.path, _ADVICE)
     return replace(run, attributes={**run.attributes, **chosen})
+
+
+def _check_runs_agree(runs: Sequence[Run], column: str) -> None:
+    """Refuse runs of the same images that hold other values in a column. Their order would decide which count."""
+    holders = [run for run in runs if column in run.attributes]
+    for first, second in pairwise(holders):
+        ours, theirs = first.attributes[column], second.attributes[column]
+        differing = [image for image in ours.keys() & theirs.keys() if _differ(ours[image], theirs[image])]
+        if differing:
+            raise InputError(
+                f"{first.path} and {second.path} disagree on the {column} of {len(differing):,} images, such "
+                f"as {min(differing)}. Give the table that is right: --metadata TABLE"
+            )
+
+
+def _differ(first: str, second: str) -> bool:
+    """Whether two values differ by more than their spelling, as `Female` and `female` or 60 and 60.0 do."""
+    plain = [
+        "" if tables.is_missing(text) else tables.gist(tables.plain_integer(text)) for text in (first, second)
+    ]
+    return first != second and plain[0] != plain[1]

@@ -72,6 +72,12 @@ def on_images_of(run: Run, imported: Run) -> Run:
         raise InputError(
             f"{path} is of {task}, but {run.path} of {ours.task.name}, so they cannot be compared."
         )
+    grades = imported.manifest.protocol.classes
+    if imported.manifest.protocol.ordinal and not _is_same_scale(grades, ours.classes):
+        raise InputError(
+            f"{path} has the grades {listing(grades)}, but {run.path} has {listing(ours.classes)}. Put the "
+            "file's columns in that order, or leave out --ordinal."
+        )
     for theirs in imported.cells():
         rows = matched_rows(ours.ids, theirs, ours.classes, path)
         missing = [name for position, name in enumerate(ours.ids) if position not in rows]
@@ -95,6 +101,12 @@ def on_images_of(run: Run, imported: Run) -> Run:
     caveats = [caveat for caveat in dict.fromkeys(stored) if caveat not in (NO_PATIENTS, ONLY_LESIONS)]
     matched = run_of_cells(path, cells, caveats, ordinal=False)
     return matched.with_protocol(images=run.manifest.protocol.images)
+
+
+def _is_same_scale(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether two lists have the same grades in the same order, from either end."""
+    grades = [name.casefold() for name in first]
+    return [name.casefold() for name in second] in (grades, grades[::-1])
 
 
 def differing_rows(first: Targets, second: Targets) -> list[int]:
