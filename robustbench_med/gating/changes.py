@@ -54,8 +54,8 @@ class Change:
     def largest_worsening(self) -> float | None:
         """The 97.5% upper bound of the worsening; None where there is no interval.
 
-        For a metric with an ideal value, the paired bound holds on the side of the ideal that the run seems to
-        be on. If the run may be on the other side, its distance there counts too.
+        For a metric with an ideal value, the paired bound holds on the side of the ideal that the run seems
+        to be on. If the run may be on the other side, its distance there counts too.
         """
         bound = self.difference.largest(self.metric.worse_sign)
         if bound is None or self.metric.ideal is None:

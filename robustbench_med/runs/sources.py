@@ -53,7 +53,7 @@ def open_runs(
 
 
 def _with_grades(run: Run) -> Run:
-    """The run with its classes taken for grades. A sweep sorts classes by name, which is no order of grades."""
+    """The run with its classes taken for grades. A sweep sorts them by name, which says nothing."""
     protocol = run.manifest.protocol
     if protocol.origin == "sweep" and not (protocol.ordinal or are_consecutive_integers(protocol.classes)):
         raise InputError(

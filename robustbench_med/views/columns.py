@@ -49,7 +49,7 @@ def _with_columns(run: Run, all_runs: Sequence[Run], columns: Sequence[str], met
 
 
 def _check_runs_agree(runs: Sequence[Run], column: str) -> None:
-    """Refuse runs of the same images that hold other values in a column. Their order would decide which count."""
+    """Refuse runs of the same images that disagree on a column, since their order would then decide."""
     holders = [run for run in runs if column in run.attributes]
     for first, second in pairwise(holders):
         ours, theirs = first.attributes[column], second.attributes[column]
