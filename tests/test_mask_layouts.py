@@ -93,7 +93,8 @@ def make_public(name):
 @pytest.mark.parametrize("name", PUBLIC)
 def test_each_public_set_is_read_with_the_options_that_the_docs_give(name):
     make_public(name)
-    words = shlex.split(re.search(rf"\| `--data {name} (.*)` \|", PAGE)[1])
+    table = (ROOT / "docs/public.md").read_text(encoding="utf-8")
+    words = shlex.split(re.search(rf"--data {name} (.*?)`", table)[1])
     options = {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
     assert_array_equal(read_masks(name, **options)[1], TRUTH)
 
