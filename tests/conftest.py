@@ -118,7 +118,7 @@ def sites(folders, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(shared, folders):
+def train_once(shared, folders):
     """A function that trains a named model on those images, once."""
 
     def train(name, *options):
@@ -128,15 +128,15 @@ def trained(shared, folders):
 
 
 @pytest.fixture(scope="session")
-def checkpoint(trained):
-    return trained("tiny", *TINY, "--epochs", 6)
+def checkpoint(train_once):
+    return train_once("tiny", *TINY, "--epochs", 6)
 
 
 @pytest.fixture(scope="session")
-def simplex(trained):
-    return trained("simplex", "simplex", *TINY_HEAD, "--epochs", 6)
+def simplex(train_once):
+    return train_once("simplex", "simplex", *TINY_HEAD, "--epochs", 6)
 
 
 @pytest.fixture(scope="session")
-def diffmic(trained, simplex):
-    return trained("diffmic", "diffmic", *TINY_HEAD, "--encoder", simplex)
+def diffmic(train_once, simplex):
+    return train_once("diffmic", "diffmic", *TINY_HEAD, "--encoder", simplex)

@@ -133,7 +133,10 @@ def test_onnx_runtime_gets_the_device_and_no_tf32_or_says_that_it_is_on_the_cpu(
     asked, entry = [], SimpleNamespace(name="x", type="tensor(float)", shape=[None, 3, 8, 8])
     present = ["CUDAExecutionProvider", "CPUExecutionProvider"][not has_cuda :]
     session = SimpleNamespace(
-        get_inputs=lambda: [entry], get_outputs=lambda: [0], get_providers=lambda: present
+        get_inputs=lambda: [entry],
+        get_outputs=lambda: [entry],
+        get_providers=lambda: present,
+        get_modelmeta=lambda: SimpleNamespace(custom_metadata_map={}),
     )
     runtime = SimpleNamespace(
         get_available_providers=lambda: present,

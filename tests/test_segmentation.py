@@ -15,6 +15,7 @@ from scipy.special import softmax
 from sklearn import metrics as sk
 from task_intervals import coverage
 from torch import nn
+from trainings import needs_torchscript
 
 import robustbench_med as rm
 from robustbench_med.metrics.mask_sums import pixel_sums
@@ -87,6 +88,7 @@ def test_a_miss_and_a_false_alarm_count_and_two_empty_masks_are_right(truth, pre
     assert [found[key] for key in ("dice", "iou", "hd95")] == [(dice + 1) / 2, (dice + 1) / 2, hd95 / 2]
 
 
+@needs_torchscript  # MONAI does
 def test_ignored_pixels_count_in_no_measure_and_no_loss():
     rng = np.random.default_rng(0)
     masks, logits = rng.integers(3, size=(2, 8, 8), dtype=np.uint8), rng.normal(size=(2, 3, 8, 8))
@@ -232,6 +234,7 @@ def test_a_sigmoid_for_each_channel_and_a_forgotten_task_are_refused(discs, fold
         rm.evaluate(Brightness("logit"), folders, size=64)
 
 
+@needs_torchscript  # MONAI does
 def test_monais_unet_loads_from_its_weights(discs):
     pytest.importorskip("monai")
     Path("net.py").write_text(
