@@ -102,6 +102,7 @@ class GatedModel:
     predictions_sha256: str  # of its stored predictions under all the conditions, before any view
     predictions_file_sha256: str | None  # if the gate was given a predictions file, and not a run folder
     versions: dict[str, str]  # of what made its run
+    run_with: str = ""  # how a model from elsewhere was given its images, which its file does not say
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,7 @@ class GatedData:
     decision: list[str]  # how the models' predictions became decisions, in sentences
     baseline_decision: list[str]
     subjects: list[Subject]
+    counted: str = "images"  # what the cases are: images or, if those are pooled, lesions or the like
 
 
 @dataclass(frozen=True)

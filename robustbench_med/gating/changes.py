@@ -28,6 +28,7 @@ class Change:
     is_mean: bool
     lost_from: float  # if the run has lost the metric's class: in how many groups the baseline finds it
     is_same_model: bool  # the run has the baseline's very models, so no other test set could tell them apart
+    counted: str  # what the cases are: images, lesions or the like
 
     @property
     def family(self) -> str:
@@ -54,8 +55,8 @@ class Change:
     def largest_worsening(self) -> float | None:
         """The 97.5% upper bound of the worsening; None where there is no interval.
 
-        For a metric with an ideal value, the paired bound holds on the side of the ideal that the run seems to
-        be on. If the run may be on the other side, its distance there counts too.
+        For a metric with an ideal value, the paired bound holds on the side of the ideal that the run seems
+        to be on. If the run may be on the other side, its distance there counts too.
         """
         bound = self.difference.largest(self.metric.worse_sign)
         if bound is None or self.metric.ideal is None:
@@ -93,7 +94,7 @@ class MethodPair:
 
     @property
     def is_same_model(self) -> bool:
-        """Whether the run has the baseline's very models, each at the same threshold."""
+        """Whether the run has the baseline's very models, each with the same decision."""
         new, old = _identities(self.run, self.method), _identities(self.baseline, self.baseline_method)
         return new == old != {None}
 
@@ -156,11 +157,11 @@ class MethodPair:
                         is_mean=isinstance(scope, Mean),
                         lost_from=_lost_from(key, *self._cells(where)) if can_lose_class else 0,
                         is_same_model=self.is_same_model and abs(found.value) < NEGLIGIBLE,
+                        counted=self.run.basis.counted,
                     )
                 elif found and found.sides[0].groups < FEWEST_GROUPS:
-                    yield replace(
-                        check, message=f"cannot be tested on fewer than {FEWEST_GROUPS} groups of images"
-                    )
+                    groups = f"{FEWEST_GROUPS} groups of {self.run.basis.counted}"
+                    yield replace(check, message=f"cannot be tested on fewer than {groups}")
                 else:
                     yield check
 

@@ -176,10 +176,12 @@ def notes_on_inputs(run: Results, baseline: Results | None) -> list[str]:
 def _class_notes(run: Results) -> list[str]:
     absent, rare, notes = run.basis.absent_classes, run.basis.rare_classes, []
     if absent:
-        notes.append(f"The test set has no image of {listing(absent)}, so the gate cannot watch that class.")
+        case = run.basis.per or "image"
+        notes.append(f"The test set has no {case} of {listing(absent)}, so the gate cannot watch that class.")
     if rare:
         notes.append(
-            f"The test set has too few lesions, patients or images of {listing(rare)} to test a change there."
+            f"The test set has too few independent {run.basis.counted} of {listing(rare)} to test a change "
+            "there."
         )
     return notes
 

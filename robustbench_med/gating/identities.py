@@ -9,7 +9,7 @@ from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.verdict import GatedData, GatedModel, subjects_of
 from robustbench_med.core.storage import sha256_of
 from robustbench_med.core.version import versions
-from robustbench_med.formats.run import ModelKey, with_seed
+from robustbench_med.formats.run import ModelKey, ModelRecord, with_seed
 from robustbench_med.runs.run import Run
 
 
@@ -41,6 +41,7 @@ def gated_data(
         decision=_decision(results),
         baseline_decision=_decision(of_baseline) if of_baseline else [],
         subjects=subjects_of(results),
+        counted=results.basis.counted,
     )
 
 
@@ -79,4 +80,15 @@ def _gated_models(run: Run) -> Iterator[GatedModel]:
             predictions_sha256=hashlib.sha256(by_condition.encode()).hexdigest(),
             predictions_file_sha256=sha256_of(run.path) if run.path.is_file() else None,
             versions=run.manifest.versions,
+            run_with=_run_with(model),
         )
+
+
+def _run_with(model: ModelRecord) -> str:
+    """As in "input_size 224; mean 0.5, 0.5, 0.5". It is empty for a checkpoint, whose file has all that."""
+    settings, _ = model.description()
+    return "; ".join(
+        f"{key} {', '.join(map(str, value)) if isinstance(value, list | tuple) else value}"
+        for key, value in settings.items()
+        if value is not None
+    )

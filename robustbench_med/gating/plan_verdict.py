@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from robustbench_med.analysis.marks import collapse_in
-from robustbench_med.analysis.results import in_reading_order
+from robustbench_med.analysis.results import Results, in_reading_order
 from robustbench_med.analysis.verdict import PlanRecord, StatedCriterion, Verdict, subjects_of
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import listing, within
@@ -47,7 +47,7 @@ def plan_verdict(plan: Plan, data_sets: Sequence[DataSet]) -> Verdict:
 def _requirement(targets: Sequence[Target]) -> str:
     """What one criterion's checks test, in full sentences."""
     criterion, sign = targets[0].criterion, targets[0].worse_sign
-    metrics = listing(dict.fromkeys(target.metric.words for target in targets), _ALL)
+    metrics = listing(dict.fromkeys(map(_metric_in_words, targets)), _ALL)
     end, at_worst = ("upper", "at most") if sign > 0 else ("lower", "at least")
     if criterion.kind == "margin":
         sentences = [
@@ -62,14 +62,22 @@ def _requirement(targets: Sequence[Target]) -> str:
     for data, grouped in groupby(targets, lambda target: target.data):
         on_data = list(grouped)
         subgroups = dict.fromkeys(target.subgroup for target in on_data if target.subgroup)
-        cases = f"all cases, and each of {listing(subgroups, _ALL)}" if subgroups else "all cases"
+        cases = f"all {on_data[0].results.basis.counted}"
+        if subgroups:
+            cases += f", and each of {listing(subgroups, _ALL)}"
         conditions = _conditions_in_words(target.condition for target in on_data)
-        sentences.append(f"On {data}: {cases}; under {conditions}.")
+        sentences.append(f"On {data}: {cases}; conditions: {conditions}.")
     if criterion.exclude:
         sentences.append(
             f"Counted among all cases, but not tested apart: {listing(criterion.exclude, _ALL)}."
         )
     return " ".join(sentences)
+
+
+def _metric_in_words(target: Target) -> str:
+    """A mean says that it is one, lest it be read as a claim for each class or finding."""
+    is_mean = target.results.is_mean_of_classes(target.metric.name)
+    return f"the mean over classes of {target.metric.words}" if is_mean else target.metric.words
 
 
 def _conditions_in_words(conditions: Iterable[Condition]) -> str:
@@ -90,7 +98,8 @@ def _notes(data_sets: Sequence[DataSet]) -> Iterator[str]:
     }
     for name, notes in by_data.items():
         for note in notes:
-            yield note if all(note in others for others in by_data.values()) else f"{name}: {note}"
+            is_clear = note.startswith(f"{name} ") or all(note in others for others in by_data.values())
+            yield note if is_clear else f"{name}: {note}"
     if len(data_sets) < 2:
         return
     weights = {frozenset(model.weights for model in data.results.models) for data in data_sets}
@@ -130,15 +139,11 @@ def _not_checked(data_sets: Sequence[DataSet], targets: Sequence[Target]) -> Ite
 
 
 def _gaps(data: DataSet, targets: Sequence[Target]) -> Iterator[str]:
-    tested_metrics = {target.metric.name for target in targets}
-    tested_families = {target.metric.family for target in targets}
-    metrics = [
-        f"{metric.family} of each class" if metric.family not in (None, *tested_families) else metric.words
-        for key, metric in data.results.metrics.items()
-        if key not in tested_metrics
-    ]
-    if metrics:
-        yield f"no criterion tests {listing(dict.fromkeys(metrics), _ALL)}."
+    """What no criterion tests on one data set. The long list of lesser metrics comes last."""
+    main_metrics, other_metrics = _untested_metrics(data.results, targets)
+    if main_metrics:
+        yield f"no criterion tests {listing(main_metrics, _ALL)}."
+    yield from _gaps_of_tested_metrics(targets)
     tested_conditions = {target.condition for target in targets}
     conditions = [condition for condition in conditions_of(data) if condition not in tested_conditions]
     if conditions:
@@ -147,7 +152,7 @@ def _gaps(data: DataSet, targets: Sequence[Target]) -> Iterator[str]:
         yield "no image fault or corruption was tested."
     tested_subgroups = {target.subgroup for target in targets}
     subgroups = [
-        f"{name} ({part.basis.n:,} cases)"
+        f"{name} ({part.basis.n:,} {part.basis.counted})"
         for name, part in data.results.subgroups.items()
         if name not in tested_subgroups
     ]
@@ -159,3 +164,38 @@ def _gaps(data: DataSet, targets: Sequence[Target]) -> Iterator[str]:
         yield "nothing was compared with a baseline."
     if data.results.basis.absent_classes:
         yield f"there is no case of {listing(data.results.basis.absent_classes, _ALL)}."
+    if other_metrics:
+        yield f"the other metrics without a criterion are {listing(other_metrics, _ALL)}."
+
+
+def _untested_metrics(results: Results, targets: Sequence[Target]) -> tuple[list[str], list[str]]:
+    """The metrics without a criterion, in words: those that the results lead with, and the others."""
+    tested = {target.metric.name for target in targets}
+    tested_families = {target.metric.family for target in targets}
+    main_keys = (*results.headlines.leading, "answered")
+    main, others = [], []
+    for key, metric in results.metrics.items():
+        # At a threshold, the two recalls are sensitivity and specificity under other names.
+        if key in tested or (metric.family == "recall" and results.has_thresholds):
+            continue
+        is_whole_family = metric.family not in (None, *tested_families)
+        words = f"{metric.family} of each class" if is_whole_family else metric.words
+        if key in main_keys:
+            main.append(words)
+        else:
+            others.append(words)
+    return main, list(dict.fromkeys(others))
+
+
+def _gaps_of_tested_metrics(targets: Sequence[Target]) -> Iterator[str]:
+    """The conditions and subgroups in which one metric is tested, and so another might be thought to be."""
+    for words in dict.fromkeys(target.metric.words for target in targets):
+        of_metric = [target for target in targets if target.metric.words == words]
+        tested = {target.condition for target in of_metric}
+        conditions = [target.condition for target in targets if target.condition not in tested]
+        if conditions:
+            yield f"{words} is not tested under {_conditions_in_words(conditions)}."
+        covered = {target.subgroup for target in of_metric}
+        subgroups = dict.fromkeys(target.subgroup for target in targets if target.subgroup not in covered)
+        if subgroups:
+            yield f"{words} is not tested apart in {listing(subgroups, _ALL)}."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from robustbench_med.analysis.results import Results
+from robustbench_med.analysis.results import Basis, Results
 from robustbench_med.analysis.verdict import Check, Verdict
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import listing
@@ -60,7 +60,7 @@ def regressions(
             not_caught.append((change, evidence))
     checks += [judged(change, None) for change in untestable]
     of_whole = [(change, evidence) for change, evidence in not_caught if not change.check.subgroup]
-    notes = [*_small_test_set_notes(of_whole, run.basis.n), *_small_subgroup_notes(not_caught)]
+    notes = [*_small_test_set_notes(of_whole, run.basis), *_small_subgroup_notes(not_caught)]
     return Verdict(checks, [*notes, *_seed_notes(not_caught)])
 
 
@@ -153,7 +153,7 @@ class _Judgement:
         if len(baseline_seeds) > 1 and lowest <= self.change.difference.first <= highest:
             words += f"; the baseline's own seeds range from {lowest:.4f} to {highest:.4f}"
         if self.p is None or self.change.lost_from:
-            words += ", but too few images tell"
+            words += f", but too few {self.change.counted} tell"
         elif self.lacks_proof:
             words += (
                 "; it has no interval" if self.bound is None else f"; it may be worse by {self.bound:.4f}"
@@ -161,7 +161,7 @@ class _Judgement:
         return words
 
 
-def _small_test_set_notes(tested: Sequence[tuple[Change, Evidence]], cases: int) -> Iterator[str]:
+def _small_test_set_notes(tested: Sequence[tuple[Change, Evidence]], basis: Basis) -> Iterator[str]:
     """For each metric, in how many cells the test set would miss a worsening of the tolerance's size."""
     for family in dict.fromkeys(change.family for change, _ in tested):
         weak = [
@@ -175,8 +175,8 @@ def _small_test_set_notes(tested: Sequence[tuple[Change, Evidence]], cases: int)
             weakest, detectable = max(weak, key=lambda pair: pair[1])
             detectable = min(detectable, widest_difference(weakest.metric.range))
             yield (
-                f"The test set ({cases:,} cases) is too small to detect the {family} tolerance of "
-                f"{weakest.tolerance:g} in {len(weak)} check(s). There a worsening must reach "
+                f"The test set ({basis.n:,} {basis.counted}) is too small to detect the {family} tolerance "
+                f"of {weakest.tolerance:g} in {len(weak)} check(s). There a worsening must reach "
                 f"up to {detectable:.3f} to be caught 4 times in 5."
             )
 

@@ -1,5 +1,6 @@
 """The sentences that the tables and the page share: what figures rest on, and what means are over."""
 
+import re
 from collections.abc import Sequence
 
 from robustbench_med.analysis.analysis import Analysis
@@ -81,7 +82,15 @@ def basis(analysis: Analysis) -> str:
     split = {"": "split not given", "all": "all images"}.get(facts.split, f"{facts.split} split")
     seeds = _seeds(analysis.results)
     bins = f"; ECE with {facts.bins} bins" if analysis.results.headlines.calibration else ""
-    return f"{data_name(analysis)}, {split}; n = {facts.n:,}; {seeds}{bins}."
+    units = f" {facts.counted}" if facts.per else ""
+    return f"{data_name(analysis)}, {split}; n = {facts.n:,}{units}; {seeds}{bins}."
+
+
+def in_counted_units(text: str, results: Results) -> str:
+    """A general sentence about images, such as a metric's meaning, for results that may count lesions."""
+    if not results.basis.per:
+        return text
+    return re.sub(r"\bimages\b", lambda _: results.basis.counted, re.sub(r"\bimage\b", "case", text))
 
 
 def cautions(results: Results) -> list[str]:

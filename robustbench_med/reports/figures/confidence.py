@@ -32,9 +32,8 @@ def reliability(analysis: Analysis, condition: Condition, methods: Sequence[str]
     headlines = analysis.results.headlines
     stated, observed = ("Risk", "Share of positives") if headlines.risk_of else ("Confidence", "Accuracy")
     figure.supylabel(observed)
-    label_below(
-        figure, analysis, f"{stated} {wording.where(condition)}; bars are the shares of {headlines.unit}"
-    )
+    counted = wording.in_counted_units(headlines.unit, analysis.results)
+    label_below(figure, analysis, f"{stated} {wording.where(condition)}; bars are the shares of {counted}")
     return figure
 
 

@@ -7,6 +7,7 @@ import seaborn as sns
 from robustbench_med.analysis.results import ModelResults
 from robustbench_med.core.conditions import SWEEP
 from robustbench_med.metrics.curves import COVERAGES, MOST_CLASSES_DRAWN, RATES
+from robustbench_med.reports import wording
 from robustbench_med.reports.html.page_content import Json, Page
 
 
@@ -26,7 +27,11 @@ def confidence(page: Page) -> Json | None:
     if not page.analysis.results.headlines.calibration:
         return None
     curves = page.curves(lambda curves: curves.model_dump(exclude={"confusion", "of_risk", "spread"}))
-    about = page.analysis.results.headlines.model_dump(include={"risk_of", "unit"})
+    results = page.analysis.results
+    about = {
+        "risk_of": results.headlines.risk_of,
+        "unit": wording.in_counted_units(results.headlines.unit, results),
+    }
     return {"curves": curves, "coverages": COVERAGES, "stored": any(map(any, curves)), **about}
 
 

@@ -1,10 +1,13 @@
 """The gate's section of the page. For a plan it is the record that a quality reviewer files."""
 
+import re
 from collections.abc import Sequence
 
 from robustbench_med.analysis.verdict import PlanCheck, StatedCriterion, Verdict, outcome_of
 from robustbench_med.gating.files import headline
 from robustbench_med.reports.html.page_content import Json, Page
+
+_MOST_ROWS_KEPT_TOGETHER = 10  # on paper, a criterion with more checks may go on over a page's end
 
 
 def gate(page: Page) -> Json | None:
@@ -14,7 +17,9 @@ def gate(page: Page) -> Json | None:
     parts = verdict.parts or [verdict]
     has_plan = any(part.plan for part in parts)
     gates = [_gate(part) for part in (parts if has_plan else [verdict])]
-    return {"headline": headline(verdict), "has_plan": has_plan, "gates": gates}
+    # These go into the style sheet, for the foot of each sheet, so nothing but hex digits may pass.
+    plan_tags = [re.sub("[^0-9a-f]", "", part.plan.sha256)[:12] for part in parts if part.plan]
+    return {"headline": headline(verdict), "has_plan": has_plan, "plan_tags": plan_tags, "gates": gates}
 
 
 def _gate(verdict: Verdict) -> Json:
@@ -23,6 +28,7 @@ def _gate(verdict: Verdict) -> Json:
     return {
         "verdict": verdict,
         "headline": headline(verdict),
+        "counted": verdict.data[0].counted if verdict.data else "cases",
         "criteria": [_criterion(criterion, verdict.checks_of(criterion)) for criterion in stated],
         "caveats": [note for note in verdict.notes if not note.endswith(tuple(decisions))],
     }
@@ -42,6 +48,7 @@ def _criterion(criterion: StatedCriterion, checks: Sequence[PlanCheck]) -> Json:
         "outcome": outcome_of(checks),
         "place_head": ", ".join([*varying, "condition"]).capitalize(),
         "checks_passed": f"{len(checks) - len(failed)} of {len(checks)}",
+        "is_short": len(checks) <= _MOST_ROWS_KEPT_TOGETHER,
         "rows": [_row(check, varying) for check in checks],
     }
 
@@ -49,12 +56,12 @@ def _criterion(criterion: StatedCriterion, checks: Sequence[PlanCheck]) -> Json:
 def _row(check: PlanCheck, varying: Sequence[str]) -> Json:
     """One check's figures as text. A difference has its sign."""
     is_margin = check.kind == "margin"
-    spec = "+.4f" if is_margin else ".4f"
+    spec = "+z.4f" if is_margin else ".4f"
     threshold = (check.limit or 0) * (check.worse_sign if is_margin else 1) + 0
     has_difference = check.value is not None and check.baseline is not None
     return {
         "place": ", ".join([*(getattr(check, key) for key in varying), check.condition]),
-        "subgroup": check.subgroup or "all cases",
+        "subgroup": check.subgroup or "all",
         "cases": f"{check.cases:,}",
         "groups": _number(check.groups, ","),
         "value": _number(check.value),

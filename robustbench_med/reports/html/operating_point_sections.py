@@ -6,14 +6,15 @@ from robustbench_med.reports.html.page_content import Json, Page
 
 
 def threshold(page: Page) -> Json | None:
-    """Each method's threshold, and how its sensitivity and specificity hold."""
+    """Each method's threshold, and how its sensitivity, its specificity and any share answered hold."""
     analysis, results = page.analysis, page.analysis.results
     if not results.has_thresholds:
         return None
+    keys = [key for key in (*results.headlines.leading, "answered") if key in results.metrics]
     return {
         "sentences": {
             f"{method}, at {wording.thresholds(results, method)}": [
-                wording.how_it_holds(analysis, method, key) for key in results.headlines.leading
+                wording.how_it_holds(analysis, method, key) for key in keys
             ]
             for method in analysis.methods
         }

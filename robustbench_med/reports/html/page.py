@@ -70,7 +70,7 @@ def _metrics(about: Page) -> Json:
         key: {
             "title": metric.title,
             "words": wording.spelled_out(metric),
-            "meaning": meaning_of(results.basis.task, metric),
+            "meaning": wording.in_counted_units(meaning_of(results.basis.task, metric), results),
             "higher": metric.higher_is_better,
             "ideal": metric.ideal,
             "arrow": metric.arrow,

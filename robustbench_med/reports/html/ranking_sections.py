@@ -41,7 +41,7 @@ def ranking(page: Page) -> Json | None:
 
 def _notes(page: Page) -> list[str]:
     results = page.analysis.results
-    over = "test images and seeds" if results.runs and results.has_several_seeds else "test images"
+    over = f"test {results.basis.counted}{' and seeds' if results.runs and results.has_several_seeds else ''}"
     deviation = "; ± is the standard deviation over seeds" if results.has_several_seeds else ""
     return [
         f"Intervals are 95%, over {over}{deviation}.",

@@ -3,7 +3,7 @@ section("classes", ["model", "against", "scope"], ({ names, matrices, left_out: 
   const MOST_WITH_COUNTS = 12;
   const count = (value) => Number(value.toFixed(1)).toString();
   const recall = html("div", { id: "recall" },
-    html("h3", {}, "Recall: the share of a class's images that are found"),
+    html("h3", {}, `Recall: the share of a class's ${data.counted} that are found`),
     table(["Class", ...highlighted().map((method) => data.methods[method])],
       names.map((name) => ({ name, cells: highlighted().map((method) => describe(figureOf(method, view.scope, `recall_${name}`))) }))),
   );
@@ -32,14 +32,14 @@ section("classes", ["model", "against", "scope"], ({ names, matrices, left_out: 
       yaxis: axis("Label", { ...ticks, autorange: "reversed" }),
       hovermode: "closest",
     },
-    onHover: ([{ x, y, z }]) => [`${names[y]} taken for ${names[x]}: ${count(matrix[y][x])} image(s), ${percent(z)} of the class`],
+    onHover: ([{ x, y, z }]) => [`${names[y]} taken for ${names[x]}: ${count(matrix[y][x])} of its ${data.counted}, ${percent(z)}`],
   });
   const mistakes = places.flatMap((label) => places.map((taken) => [label, taken, matrix[label][taken]]))
     .filter(([label, taken, images]) => label !== taken && images).sort((a, b) => b[2] - a[2]).slice(0, MOST_MISTAKES)
     .map(([label, taken, images]) => ({ name: `${names[label]} → ${names[taken]}`, cells: [count(images), percent(images / totals[label])] }));
   const confusion = html("div", { id: "confusion", style: isLarge ? "grid-column:1/-1" : null },
     html("figure", {}, html("figcaption", {}, "Confusion matrix"), picture,
-      note("Stronger colour is a larger share of the label's images." + (data.seeds[view.model] > 1 ? " Counts are means over seeds." : ""))),
+      note(`Stronger colour is a larger share of the label's ${data.counted}.` + (data.seeds[view.model] > 1 ? " Counts are means over seeds." : ""))),
     ...(mistakes.length && names.length > 2 ? [html("h3", {}, "The most frequent mistakes"), table(["Label → prediction", data.counted.replace(/^./, (letter) => letter.toUpperCase()), "Of the class"], mistakes, "")] : []),
   );
   return [recall, confusion];

@@ -37,7 +37,7 @@ section("confidence", ["model", "against", "scope", "hidden"], ({ curves, covera
     label: "Risk and coverage",
     height: 290,
     traces: methods.map((method) => line(roleOf(method), coverages, curvesOf(method).risks, { markers: false })),
-    layout: { xaxis: axis("Share of images kept", unit), yaxis: axis("Error", { rangemode: "tozero" }) },
+    layout: { xaxis: axis(`Share of ${data.counted} kept`, unit), yaxis: axis("Error", { rangemode: "tozero" }) },
     onHover: ([{ pointIndex }]) => [
       html("div", {}, `Error with ${percent(coverages[pointIndex])} kept`),
       table([], methods.slice(-16).reverse().map((method) => ({ name: named(method), cells: [format(curvesOf(method).risks[pointIndex])] })), ""),
@@ -46,6 +46,6 @@ section("confidence", ["model", "against", "scope", "hidden"], ({ curves, covera
   return [
     diagram,
     html("figure", {}, html("figcaption", {}, "Risk and coverage"), key(pair), risk, note(
-      "The error if the least confident images are passed to a person. The lower the curve, the better the model knows when it is wrong.")),
+      `The error if the least confident ${data.counted} are passed to a person. The lower the curve, the better the model knows when it is wrong.`)),
   ];
 });

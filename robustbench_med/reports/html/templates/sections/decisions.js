@@ -34,7 +34,7 @@ section("decisions", ["model", "against", "scope"], ({ curves, stored, rates, gr
 
   const shapes = thresholds[view.model].map((x) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: colourOf("other"), width: 1.5, dash: "dot" } }));
   const top = 1.1 * Math.max(0.01, own.benefit_of_all[0], ...pair.flatMap((method) => curves[method][view.scope].benefit));
-  const decision = figure("Decision curve", key(), "Net benefit is the true positives per image, less the false ones at the price that a threshold implies. A model is of use where it is above both grey lines: flagging all, and flagging none. The dotted line is its threshold.", {
+  const decision = figure("Decision curve", key(), "Net benefit is the true positives per case, less the false ones at the price that a threshold implies. A model is of use where it is above both grey lines: flagging all, and flagging none. The dotted line is its threshold.", {
     traces: [
       line("other", grid, own.benefit_of_all, { markers: false }), line("other", grid, grid.map(() => 0), { markers: false }),
       ...pair.map((method) => curveOf(method, grid, "benefit")),
@@ -52,7 +52,7 @@ section("decisions", ["model", "against", "scope"], ({ curves, stored, rates, gr
   const width = 1 / own.positives.length;
   const sides = [["other", own.negatives], ["chosen", own.positives]];
   const names = html("div", { class: "legend" }, ...sides.map(([role], label) => html("span", {}, html("span", { class: `swatch ${role}` }), classes[label])));
-  const risks = figure("Risks by outcome", names, "Each class's bars sum to 1. Images at or to the right of the dotted threshold are flagged.", {
+  const risks = figure("Risks by outcome", names, "Each class's bars sum to 1. Cases at or to the right of the dotted threshold are flagged.", {
     traces: sides.map(([role, y]) => ({ type: "bar", x: y.map((_, bin) => (bin + 0.5) * width), y, opacity: 0.6, marker: { color: colourOf(role) } })),
     layout: { xaxis: axis("Risk", unit), yaxis: axis("Share of the class"), shapes, barmode: "overlay", bargap: 0.05 },
     onHover: ([{ pointIndex: bin }]) => [

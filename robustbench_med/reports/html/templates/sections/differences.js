@@ -1,5 +1,5 @@
 section("differences", ["metric", "scope", "model", "against"], ({ pairs, disagreements }) => {
-  const WORDS = { unclear: "no clear difference", seeds: "too few seeds to tell", untested: "too few images to test" };
+  const WORDS = { unclear: "no clear difference", seeds: "too few seeds to tell", untested: `too few ${data.counted} to test` };
   // A pair is stored one way round.
   const keysOf = (method) => [`${method},${view.against},${view.scope}`, `${view.against},${method},${view.scope}`];
 
@@ -22,7 +22,7 @@ section("differences", ["metric", "scope", "model", "against"], ({ pairs, disagr
   const disagreement = keysOf(view.model).map((key) => disagreements[key]).find((share) => share != null);
   const ofChosen = view.model === view.against ? [note("Choose another method, to see it against this one.")] : [
     table(["Metric", "Difference", "Verdict"], Object.keys(pairs).map((metric) => ({ name: headingOf(metric), cells: cells(view.model, metric) }))),
-    disagreement != null ? note(`The two decide differently on ${percent(disagreement)} of the images.`) : null,
+    disagreement != null ? note(`The two decide differently on ${percent(disagreement)} of the ${data.counted}.`) : null,
   ];
   const ofAll = !pairs[view.metric] ? note("This metric has no interval, and so no test. Choose another.") : table(
     ["Method", "Difference", "Verdict"],

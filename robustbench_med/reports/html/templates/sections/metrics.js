@@ -1,7 +1,7 @@
 section("metrics", ["model", "scope"], () => {
   const rows = Object.entries(data.metrics).map(([key, { meaning, floor }]) => {
     const lowest = floor && figureOf(view.model, view.scope, floor);
-    const words = meaning + (lowest ? ` On so few images, even an honest model would show ${format(lowest[0])}.` : "");
+    const words = meaning + (lowest ? ` On so few ${data.counted}, even an honest model would show ${format(lowest[0])}.` : "");
     return { name: headingOf(key), cells: [describe(figureOf(view.model, view.scope, key)), html("span", { class: "note" }, words)] };
   });
   const marks = data.marks[view.model][view.scope];
