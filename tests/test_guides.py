@@ -1,18 +1,25 @@
 """Runs the guides in docs/ as they are written."""
 
+import contextlib
+import hashlib
 import json
 import re
 import runpy
 import shlex
-import shutil
+import subprocess
 from pathlib import Path
+from string import Template
+from types import SimpleNamespace
 
+import melanoma_screen as screen
 import numpy as np
+import onnx
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
 import torchvision
-from helpers import ROOT, TINY, altered, results, robustmed, save_image, stored
+from helpers import ROOT, TINY, altered, program, results, robustmed, save_image, stored
 from PIL import Image
 
 pytestmark = pytest.mark.slow
@@ -76,20 +83,176 @@ def test_from_ones_own_checkpoint_to_a_gate():
     assert len(pd.read_csv("report/results.csv")) == 2 * 7
 
 
-@pytest.mark.parametrize("is_worse", [False, True])
-def test_a_release_is_gated_and_the_verdict_is_kept(folders, checkpoint, is_worse):
-    shutil.copytree(folders, "data")
-    shutil.copy(checkpoint, "released")
-    altered(checkpoint, "candidate", lambda weights: -weights if is_worse else weights * 1.01)
-    Path("suite.toml").write_text(blocks("your-release.md", "toml")[0])
-    *evaluations, gate, (*as_json, _, file), report = commands("your-release.md")
-    for each in evaluations:
-        robustmed(*each)
-    assert ("FAIL" in robustmed(*gate, code=int(is_worse)).stdout) == is_worse
-    Path(file).write_text(robustmed(*as_json, code=int(is_worse)).stdout)
-    robustmed(*report)
-    assert ("<failure" in Path("gate.xml").read_text()) == is_worse
-    assert json.loads(Path(file).read_text())["criteria"][0][:20] in Path("report/report.html").read_text()
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    """Follows your-release.md with a sound int8 copy. Gives its folder, its data and all that was printed."""
+    folder = tmp_path_factory.mktemp("release")
+    with contextlib.chdir(folder):
+        data = {
+            "clinic": screen.photograph("clinic", {"val": 400, "test": 1000}, seed=0),
+            "hospital": screen.photograph("hospital", {"test": 500}, seed=1, redder=0.15),
+        }
+        table, inputs = data["clinic"]
+        screen.export("released.onnx")
+        screen.quantise("released.onnx", "candidate.onnx", inputs[table.split == "val"])
+        Path("plan.toml").write_text(blocks("your-release.md", "toml")[0])
+        printed = "".join(run_line(arguments) for arguments in commands("your-release.md"))
+    return SimpleNamespace(folder=folder, data=data, printed=printed)
+
+
+def run_line(arguments, code=0):
+    """Run a command that may end in `> FILE`, and give what it shows on the console."""
+    if ">" not in arguments:
+        return robustmed(*arguments, code=code).output
+    *arguments, _, file = arguments
+    result = robustmed(*arguments, code=code)
+    Path(file).write_text(result.stdout, encoding="utf-8")
+    return result.stderr
+
+
+def assert_is_printed(block, printed):
+    """Each line of the page's output is printed. Its figures may differ, as int8 kernels do between CPUs."""
+
+    def shape(text):
+        return " ".join(re.sub(r"\d[\d.,]*\d|\d", "0", text).split())
+
+    assert [line for line in block.splitlines() if shape(line) not in shape(printed)] == []
+
+
+def assert_has_the_plain_figures(verdict, data):
+    """The thresholds and the clean counts of the model files in this folder are those of pandas."""
+    lesions = {}
+    for model in ("released", "candidate"):
+        risks = {name: screen.lesion_risks(f"{model}.onnx", *images) for name, images in data.items()}
+        melanomas = risks["clinic"].query("split == 'val' and label == 'melanoma'").risk
+        threshold = max(risk for risk in melanomas if (melanomas >= risk).mean() >= 0.9)
+        side = "decision" if model == "candidate" else "baseline_decision"
+        for record in verdict["data"]:
+            stated = re.search(r"threshold ([\d.]+\d)", record[side][-1])[1]
+            assert float(stated) == pytest.approx(threshold, rel=1e-4)
+            table = risks[record["name"]].query("split == 'test'")
+            lesions[model, record["name"]] = table.assign(flagged=table.risk >= threshold)
+            assert (record["cases"], record["counted"]) == (len(table), "lesions")
+            (gated,) = record["models" if model == "candidate" else "baselines"]
+            digest = hashlib.sha256(Path(f"{model}.onnx").read_bytes()).hexdigest()
+            assert gated["files"] == {f"{model}.onnx": digest}
+
+    clean_checks = [check for check in verdict["checks"] if check["corruption"] == "clean"]
+    assert len(clean_checks) == 7
+    for check in clean_checks:
+        is_of_ill = check["metric"] == "sensitivity"
+        for model, counts in (("candidate", "counts"), ("released", "baseline_counts")):
+            cases = lesions[model, check["data"]]
+            cases = cases[(cases.label == "melanoma") == is_of_ill]
+            if check["subgroup"]:
+                cases = cases[cases.sex == check["subgroup"].removeprefix("sex=")]
+            assert check["groups"] == cases.patient.nunique()
+            if model == "candidate" or check["kind"] == "margin":
+                assert check[counts] == [(cases.flagged == is_of_ill).sum(), len(cases)]
+        assert check["value"] == pytest.approx(check["counts"][0] / check["counts"][1])
+
+
+def test_a_sound_quantised_copy_passes_its_plan(release, monkeypatch):
+    monkeypatch.chdir(release.folder)
+    weights = onnx.load("candidate.onnx").graph.initializer
+    assert any(tensor.data_type == onnx.TensorProto.INT8 and len(tensor.dims) == 4 for tensor in weights)
+    verdict = json.loads(Path("verdict.json").read_text(encoding="utf-8"))
+    assert (verdict["passed"], len(verdict["checks"])) == (True, 9)
+    assert verdict["plan"]["sha256"] == hashlib.sha256(Path("plan.toml").read_bytes()).hexdigest()
+    assert_has_the_plain_figures(verdict, release.data)
+    for block in blocks("your-release.md", "text")[:-1]:
+        assert_is_printed(block, release.printed)
+
+
+def test_a_damaged_copy_fails_the_ci_job_on_its_specificity(release, monkeypatch):
+    for name in ("clinic", "hospital", "baseline", "baseline-external", "released.onnx", "plan.toml"):
+        Path(name).symlink_to(release.folder / name)
+    table, inputs = release.data["clinic"]
+    screen.quantise("released.onnx", "candidate.onnx", inputs[table.split == "val"] * 0.25 + 0.5)
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
+    (job,) = blocks("your-release.md", "yaml")
+    variables = dict(re.findall(r"^ +([A-Z]+): (.*)", job, re.MULTILINE)) | {
+        "GITHUB_STEP_SUMMARY": "summary.md"
+    }
+    for line in re.findall(r"run: robustmed (.*)", job):
+        arguments = shlex.split(Template(line).substitute(variables))
+        run_line(arguments, code=int(arguments[0] == "gate"))
+
+    verdict = json.loads(Path("verdict.json").read_text(encoding="utf-8"))
+    assert_has_the_plain_figures(verdict, release.data)
+    outcomes = {(check["metric"], check["passed"], check["undecided"]) for check in verdict["checks"]}
+    assert outcomes == {("sensitivity", True, False), ("specificity", False, False)}
+    for file in ("summary.md", "report/report.html"):
+        assert "The gate failed: 2 of the plan" in Path(file).read_text(encoding="utf-8")
+    gate = [arguments for arguments in commands("your-release.md") if arguments[0] == "gate"][1]
+    assert_is_printed(blocks("your-release.md", "text")[-1], run_line(gate, code=1))
+
+
+def write_findings(path):
+    rng = np.random.default_rng(0)
+    findings = pd.DataFrame({"id": [f"x{number}" for number in range(200)], "sex": ["female", "male"] * 100})
+    for name in ("Edema", "Mass"):
+        findings[f"label_{name}"] = rng.integers(0, 2, 200)
+        findings[f"prob_{name}"] = 0.3 * findings[f"label_{name}"] + 0.7 * rng.random(200)
+    findings.to_csv(path, index=False)
+
+
+def test_the_record_is_printed_and_no_decision_breaks_the_page(release):
+    from playwright.sync_api import expect, sync_playwright
+
+    runs = [release.folder / "run", release.folder / "baseline"]
+    write_findings("findings.csv")
+    robustmed("report", *runs, "--abstain", "0.1,0.3", "--by", "sex", "--out", "abstaining")
+    robustmed(
+        "report", "findings.csv", "--threshold", "Edema=0.4,Mass=0.55", "--by", "sex", "--out", "findings"
+    )
+
+    errors, texts = [], {}
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium", "google-chrome"), args=quiet)
+        page = browser.new_page()
+        page.on("console", lambda message: errors.append(message.text))
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        for folder in (Path("abstaining"), Path("findings"), release.folder / "report"):
+            page.goto((folder / "report.html").resolve().as_uri())
+            expect(page.locator(".chart:not(:has(.main-svg[viewBox]))")).to_have_count(0, timeout=30_000)
+            texts[folder.name] = page.locator("body").inner_text()
+        page.pdf(path="record.pdf", format="A4")
+    assert errors == []
+    assert [name for name, text in texts.items() if re.search(r"\bNaN\b|\bnull\b|\[object", text)] == []
+    assert "All lesions" in texts["abstaining"]
+    assert "Share answered is 0." in texts["abstaining"]
+    assert "Its decision: thresholds Edema=0.4, Mass=0.55." in texts["findings"]
+
+    verdict = json.loads((release.folder / "verdict.json").read_text(encoding="utf-8"))
+    printed = subprocess.check_output([program("pdftotext"), "-layout", "record.pdf", "-"], text=True)
+    sheets = printed.split("\f")[: printed.partition("End of the record")[0].count("\f") + 1]
+    assert all(verdict["plan"]["sha256"][:12] in sheet for sheet in sheets)
+    record = " ".join(" ".join(sheets).split())
+    expected = [
+        "1,000 lesions",
+        "mean 0.5, 0.5, 0.5",
+        f"onnxruntime {onnxruntime.__version__}",
+        "clinic: sensitivity is not tested under defocus_blur (1), jpeg_compression (1).",
+        "clinic: specificity is not tested apart in sex=female, sex=male.",
+        "Reviewed by",
+        *("{} of {}".format(*check["counts"]) for check in verdict["checks"]),
+    ]
+    assert [words for words in expected if words not in record] == []
+
+
+def test_a_criterion_on_a_mean_over_findings_says_so():
+    write_findings("findings.csv")
+    Path("plan.toml").write_text('[[criterion]]\nmetric = "sensitivity"\nmin = 0.5')
+    verdict = results("gate", "findings.csv", "--threshold", 0.4, "--plan", "plan.toml")
+    assert "of the mean over classes of sensitivity must be at least 0.5" in verdict["criteria"][0]
+
+
+def test_a_gate_without_a_plan_counts_lesions_too(release):
+    runs = (release.folder / "run", "--baseline", release.folder / "baseline")
+    printed = robustmed("gate", *runs, "--tolerance", "ppv=0.001", "--corruption", "clean").stdout
+    assert "The test set (1,000 lesions) is too small" in printed
 
 
 def test_ones_own_loss_against_three_baselines_and_an_ensemble(folders):
