@@ -108,7 +108,7 @@ def test_a_margin_holds_in_each_subgroup_that_is_not_excluded():
     assert "rests on 4" in checks["sex=unknown"].message
     verdict = gate("copy", "old", margin | {"exclude": ["Sex=Unknown"]})
     assert verdict.passed
-    assert "copy: no criterion is tested apart in sex=unknown (4 cases)." in verdict.plan.not_checked
+    assert "copy: no criterion is tested apart in sex=unknown (4 images)." in verdict.plan.not_checked
 
 
 @pytest.mark.parametrize(

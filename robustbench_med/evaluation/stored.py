@@ -211,9 +211,19 @@ def _manifest(sweep: Sweep) -> Manifest:
         conditions=sweep.condition_digests,
         sources=sweep.source_digests,
         versions=versions("torch", "timm", "numpy", "pillow")
+        | _onnx_runtime_version(sweep)
         | {name: version for each in sweep.corruptors for name, version in each.versions},
         device=device_name(sweep.options.device),
     )
+
+
+def _onnx_runtime_version(sweep: Sweep) -> dict[str, str]:
+    """The version of ONNX Runtime if it runs a model, since a quantised one's outputs depend on it."""
+    if not any(name.lower().endswith(".onnx") for model in sweep.models for name in model.record.files):
+        return {}
+    import onnxruntime  # here, because it is an extra
+
+    return {"onnxruntime": onnxruntime.__version__}
 
 
 def _cells(sweep: Sweep, writers: Mapping[int | None, RunWriter]) -> Iterator[Cell]:
