@@ -7,6 +7,7 @@ from pathlib import Path
 from robustbench_med.analysis.over_seeds import Estimate, cell_estimates
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.subgroups import Gap
+from robustbench_med.analysis.subjects import Subject, subjects_of
 from robustbench_med.core.caveats import caveat, collected_caveats
 from robustbench_med.core.conditions import Condition, StoredCondition
 from robustbench_med.core.errors import InputError, listing, warn
@@ -31,6 +32,7 @@ class External(Record):
     absent: tuple[str, ...]  # the classes that it has no image of
     cells: dict[str, dict[StoredCondition, ExternalCell]]  # by method
     caveats: tuple[str, ...] = ()
+    subjects: tuple[Subject, ...] = ()  # by which a verdict knows the predictions on it
 
 
 def by_test_set(runs: Sequence[Run]) -> list[list[Run]]:
@@ -94,7 +96,12 @@ def external_of(name: str, other: Results, first: Results) -> External:
     said_of_other = (*other.reading_notes, *other.input_caveats)
     caveats += [f"{name}: {sentence}" for sentence in said_of_other if sentence not in said_of_first]
     return External(
-        name=name, n=other.basis.n, absent=absent, cells=cells, caveats=(*caveats, *matching_caveats)
+        name=name,
+        n=other.basis.n,
+        absent=absent,
+        cells=cells,
+        caveats=(*caveats, *matching_caveats),
+        subjects=tuple(subjects_of(other)),
     )
 
 

@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 from robustbench_med.analysis.external import External
 from robustbench_med.analysis.means import mean_of_all
 from robustbench_med.analysis.results import Results
+from robustbench_med.analysis.subjects import Subject, subjects_of
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.core.keywords import given
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,6 @@ def outcome_of(checks: Iterable[PlanCheck]) -> str:
 
 
 # By which a report knows what was gated: a model's loss by condition, and its `threshold` if it has one.
-Subject = dict[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,7 @@ class GatedData:
     cases: int
     groups_by_class: dict[str, int]
     split: str
-    sha256: str  # of its ids, labels and groups, and of the fingerprint
+    sha256: str  # of its ids, labels, lesions, patients and attributes, and of the fingerprint
     fingerprint: str | None  # of the images' files; imported predictions have none
     models: list[GatedModel]
     baselines: list[GatedModel]
@@ -139,16 +138,6 @@ class PlanRecord:
     sha256: str
     criteria: list[StatedCriterion]
     not_checked: list[str]  # in sentences
-
-
-def subjects_of(results: Results) -> list[Subject]:
-    """What tells each model's predictions from any others."""
-    loss = results.headlines.loss
-    return [
-        {condition.key: cell.values[loss] for condition, cell in model.cells.items()}
-        | given(threshold=model.threshold)
-        for model in results.models
-    ]
 
 
 def in_order_of_concern(checks: Iterable[Check]) -> list[Check]:
@@ -246,21 +235,27 @@ class Verdict:
     def check_is_about(self, results: Results) -> None:
         """Refuse to be shown beside other predictions, or at another threshold, than were gated."""
         for verdict in self.parts or [self]:
-            data = verdict._data_shown_by(results)
+            data = verdict._data_shown_by(subjects_of(results))
             _check_subjects(data.subjects if data else verdict.subjects, subjects_of(results))
 
-    def _data_shown_by(self, results: Results) -> GatedData | None:
-        """The verdict's data set that some results are of, if any is."""
-        shown = subjects_of(results)
+    def _data_shown_by(self, shown: Sequence[Subject]) -> GatedData | None:
+        """The verdict's data set that some models' predictions are of, if any is."""
         for data in self.data:
             if any(_has_same_predictions(gated, subject) for gated in data.subjects for subject in shown):
                 return data
         return None
 
     def check_agrees_with(self, external: External) -> None:
-        """Refuse to be shown beside other figures of a further data set than were gated."""
+        """Refuse to be shown beside other figures of a further data set than were gated.
+
+        The data set is known by its predictions or, failing that, by its name.
+        """
+        data = self._data_shown_by(external.subjects)
+        if data:
+            _check_subjects(data.subjects, external.subjects)
+        name = data.name if data else external.name
         for check in self.checks:
-            if not isinstance(check, PlanCheck) or check.data != external.name or check.subgroup:
+            if not isinstance(check, PlanCheck) or check.data != name or check.subgroup:
                 continue
             condition = Condition(check.corruption, check.severity)
             cells = [
@@ -278,17 +273,18 @@ class Verdict:
 
     def check_has_the_figures_of(self, results: Results) -> None:
         """Refuse figures that the results do not give, as after another prevalence or number of bins."""
-        data = self._data_shown_by(results)
+        data = self._data_shown_by(subjects_of(results))
         for check in self.checks:
             if isinstance(check, PlanCheck) and data and check.data != data.name:
                 continue
             metric = results.metrics.get(check.metric or "")
-            if check.value is None or check.subgroup or not metric or metric.ideal is not None:
+            part = results.parts.get(check.subgroup or None)
+            if check.value is None or part is None or not metric or metric.ideal is not None:
                 continue  # the results have no such figure
             condition = Condition(check.corruption, check.severity)
             shown: list[float | None] = []  # each model's value, and each method's mean
-            for method in results.methods:
-                of_seeds = [cell.values[metric.name] for cell in results.cells(method, condition)]
+            for method in part.methods:
+                of_seeds = [cell.values[metric.name] for cell in part.cells(method, condition)]
                 if of_seeds:
                     shown += [*of_seeds, mean_of_all(of_seeds)]
             if shown and not any(_are_close(check.value, value) for value in shown):

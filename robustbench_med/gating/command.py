@@ -37,7 +37,7 @@ def gate_runs(
         new, old = open_against_baseline(run, baseline, views)
         results, of_baseline = read_against_baseline(new, old, views, rules.corruptions)
         verdict = gate(results, of_baseline, rules)
-        records = [gated_data(name_of(new), new, old, results, of_baseline)]
+        records = [gated_data(name_of(new), new, old, results, of_baseline, views.metadata)]
     return replace(verdict, data=records, versions=gate_versions())
 
 

@@ -7,8 +7,9 @@ from numbers import Real
 
 from robustbench_med.analysis.marks import collapse_in
 from robustbench_med.analysis.results import ADAPTED_NOTE, Results
+from robustbench_med.analysis.subjects import subjects_of
 from robustbench_med.analysis.unmeasured import require_measured
-from robustbench_med.analysis.verdict import Check, Verdict, in_order_of_concern, subjects_of
+from robustbench_med.analysis.verdict import Check, Verdict, in_order_of_concern
 from robustbench_med.core.conditions import CLEAN, Condition, match_corruption
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.gating.limits import Limit, limit_checks

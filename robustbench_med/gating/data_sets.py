@@ -83,7 +83,10 @@ def read_data_sets(
         runs, baselines = [next(viewed) for _ in data.runs], [next(viewed) for _ in data.baselines]
         data_set = _measured(data.name, criteria[data.name], runs, baselines)
         data_sets.append(data_set)
-        records.append(gated_data(data.name, data.runs, data.baselines, data_set.results, data_set.baseline))
+        metadata = views.metadata if data is stored[0] else None
+        records.append(
+            gated_data(data.name, data.runs, data.baselines, data_set.results, data_set.baseline, metadata)
+        )
     _check_same_models(records)
     return data_sets, records
 

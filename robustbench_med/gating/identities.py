@@ -4,9 +4,11 @@ import hashlib
 import json
 import platform
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from robustbench_med.analysis.results import Results
-from robustbench_med.analysis.verdict import GatedData, GatedModel, subjects_of
+from robustbench_med.analysis.subjects import subjects_of
+from robustbench_med.analysis.verdict import GatedData, GatedModel
 from robustbench_med.core.storage import sha256_of
 from robustbench_med.core.version import versions
 from robustbench_med.formats.run import ModelKey, ModelRecord, with_seed
@@ -19,13 +21,19 @@ def gate_versions() -> dict[str, str]:
 
 
 def gated_data(
-    name: str, runs: Sequence[Run], baselines: Sequence[Run], results: Results, of_baseline: Results | None
+    name: str,
+    runs: Sequence[Run],
+    baselines: Sequence[Run],
+    results: Results,
+    of_baseline: Results | None,
+    metadata: Path | None,
 ) -> GatedData:
     """The record of one data set, and of the models that were tested on it.
 
     Args:
         runs, baselines: as they are stored, before any view.
         results, of_baseline: their results, under the views.
+        metadata: the table that gave the images further attributes, if any did.
     """
     dataset = next((run.manifest.dataset for run in (*runs, *baselines) if run.manifest.dataset), None)
     fingerprint = dataset.fingerprint if dataset else None
@@ -34,7 +42,7 @@ def gated_data(
         cases=results.basis.n,
         groups_by_class=results.basis.groups_by_class,
         split=results.basis.split,
-        sha256=_sha256_of_data(runs[0], fingerprint),
+        sha256=_sha256_of_data([*runs, *baselines], fingerprint, metadata),
         fingerprint=fingerprint,
         models=[model for run in runs for model in _gated_models(run)],
         baselines=[model for run in baselines for model in _gated_models(run)],
@@ -55,14 +63,15 @@ def _decision(results: Results) -> list[str]:
     return [*results.notes, *of_models]
 
 
-def _sha256_of_data(run: Run, fingerprint: str | None) -> str:
-    """A digest of the images' ids, labels and groups, and of the fingerprint of their files, if known."""
-    cell = next(run.cells(), None)
-    content: list[object] = [fingerprint]
+def _sha256_of_data(runs: Sequence[Run], fingerprint: str | None, metadata: Path | None) -> str:
+    """A digest of all that is known of the images: their files, labels, lesions, patients and attributes."""
+    attributes = {name: dict(values) for run in reversed(runs) for name, values in run.attributes.items()}
+    content: list[object] = [fingerprint, attributes, sha256_of(metadata) if metadata else None]
+    cell = next(runs[0].cells(), None)
     if cell is not None:
         cell = cell.sorted_by_id()
-        content += [cell.classes, cell.ids, cell.labels.tolist(), cell.groups]
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+        content += [cell.classes, cell.ids, cell.labels.tolist(), cell.groups, dict(cell.units)]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def _gated_models(run: Run) -> Iterator[GatedModel]:

@@ -5,7 +5,8 @@ from itertools import groupby
 
 from robustbench_med.analysis.marks import collapse_in
 from robustbench_med.analysis.results import Results, in_reading_order
-from robustbench_med.analysis.verdict import PlanRecord, StatedCriterion, Verdict, subjects_of
+from robustbench_med.analysis.subjects import subjects_of
+from robustbench_med.analysis.verdict import PlanRecord, StatedCriterion, Verdict
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import listing, within
 from robustbench_med.gating.criteria import notes_on_inputs

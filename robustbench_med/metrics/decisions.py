@@ -307,9 +307,9 @@ def _opposite_movement(figure: Resampled) -> float:
     assert isinstance(decisions, Decisions)
     rates = np.stack([decisions.right_rate[1:], decisions.wrong_rate[1:]])
     rates = rates[:, np.isfinite(rates).all(axis=0)]
-    if decisions.is_restated or rates.shape[1] < 2 or not np.ptp(rates, axis=1).all():
+    if decisions.is_restated or rates.shape[1] < 2 or np.ptp(rates, axis=1).min() == 0:
         return 0.0  # restated rates are of different patients
-    return min(0.0, float(np.corrcoef(rates)[0, 1]))
+    return min(0.0, float(np.asarray(np.corrcoef(rates))[0, 1]))
 
 
 @operating_metric(
