@@ -82,6 +82,11 @@ class Dataset:
         """1 if every image is grey, and else 3."""
         return int(self.pixels.shape[1])
 
+    @property
+    def has_colour_arrays(self) -> bool:
+        """Whether the images came as arrays of three channels, whose order no file states."""
+        return self.files is None and self.channels == 3
+
     def check_square(self, user: str) -> None:
         """Refuse oblong images for something that would crop or distort them."""
         height, width = self.pixels.shape[-2:]

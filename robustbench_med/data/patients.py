@@ -28,7 +28,8 @@ from robustbench_med.data.spec import Reading
 from robustbench_med.data.tables.metadata import Metadata
 
 _ANONYMISED = ("anon", "anonymous", "anonymized", "anonymised", "removed", "redacted")
-_PATIENTS_FOLDER = re.compile(r"(?:^|/)(patient\d+)/study\d+/")  # as CheXpert has them
+_PATIENTS_FOLDER = re.compile(r"(?:^|/)(patient\d+)/study\d+(?:_[a-z]+)?/")  # as in CheXpert and MURA
+_LIKE_A_PATIENT = r"(?i)(?<![a-z])((?:patient|subject)[-_ ]?\d+)"
 
 
 def with_groups(source: Source, spec: Reading) -> Source:
@@ -131,7 +132,20 @@ def _unnamed_patients(source: Source, in_headers: Callable[[], list[str]]) -> Gr
             "patients, their images must stay in one split. Say whether they do: --group-column "
             f"{shlex.quote(doubtful[0])}, or --group-column {NO_GROUPS}"
         )
+    _ask_about_paths(source)
     return {}
+
+
+def _ask_about_paths(source: Source) -> None:
+    """Stop where the paths of several images name one patient, as `patient07/a.png` and `patient07_b.png`."""
+    matches = (re.search(_LIKE_A_PATIENT, path) for path in source.paths or ())
+    counts = Counter(match[1].casefold() for match in matches if match)
+    if len(counts) > 1 and max(counts.values()) > 1:
+        raise InputError(
+            f"The paths in {source.name} seem to name patients: {listing(sorted(counts), 3)}. If they do, a "
+            "patient's images must stay in one split. Say whether they do: --group-pattern "
+            f"{shlex.quote(_LIKE_A_PATIENT)}, or --group-column {NO_GROUPS}"
+        )
 
 
 def _patients_in_headers(source: Source) -> list[str]:

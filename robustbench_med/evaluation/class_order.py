@@ -15,12 +15,15 @@ def may_be_misnamed(model: LoadedModel) -> bool:
     return isinstance(model.source.model, Foreign)
 
 
-def check_class_order(model: LoadedModel, better_names: Mapping[str, str]) -> list[str]:
+def check_class_order(
+    model: LoadedModel, better_names: Mapping[str, str], *, of_arrays: bool = False
+) -> list[str]:
     """Refuse a model whose outputs fit the labels far better in another order, unless its user accepts that.
 
     Args:
         model: one that `may_be_misnamed`.
         better_names: the classes whose outputs fit another class far better, each with that class.
+        of_arrays: the images came as colour arrays, whose channels may be what is in the wrong order.
 
     Returns:
         The caveat of an order that was accepted, which has been shown too; none if the order is right.
@@ -35,6 +38,8 @@ def check_class_order(model: LoadedModel, better_names: Mapping[str, str]) -> li
     renamed = {name.casefold(): better for name, better in better_names.items()}
     names = model.source.model.facts.classes or model.classifier.classes  # as given, with any blanks
     order = comma_joined(renamed.get(name.casefold(), name) for name in names)
+    if of_arrays:
+        finding += " A likely cause is BGR arrays, as OpenCV reads them: arrays must be RGB."
     raise InputError(
         f"{finding} Look up the order that it was trained with. If its order is right as it is, "
         f"pass --accept-class-order. If it is this one: --classes {order}"

@@ -1,6 +1,7 @@
 """Chooses a folder's label table. A table that names the images is never passed over in silence."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,9 +15,10 @@ from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.faults import FaultyFileError
 from robustbench_med.data.images.files import find_files, find_images, is_hidden
 from robustbench_med.data.names import NameIndex, as_path
-from robustbench_med.data.source import split_named_in
+from robustbench_med.data.source import SPLIT_NAMES, split_named_in
 from robustbench_med.data.spec import Reading
 from robustbench_med.data.tables.columns import LABEL_TIERS, id_column, read_keyed
+from robustbench_med.data.tables.header import NoHeaderError
 from robustbench_med.data.targets.registry import reader_of_task
 
 
@@ -35,7 +37,8 @@ class _Table:
 def choose_tables(folder: Path, spec: Reading) -> list[Path]:
     """The folder's one label table, or its table for each split; none if class folders are to be read."""
     files = [file for file in sorted(folder.glob("*")) if _may_be_label_table(file, spec)]
-    index = NameIndex(find_images(Path(spec.images) if spec.images else folder) if files else ())
+    images = list(find_images(Path(spec.images) if spec.images else folder)) if files else []
+    index = NameIndex(images)
     with quietly(), collected_caveats():  # the table that is chosen is read again
         found = [_look_at(file, index, spec) for file in files]
     clear = [table for table in found if not table.problem]
@@ -49,6 +52,8 @@ def choose_tables(folder: Path, spec: Reading) -> list[Path]:
     chosen = replace(clear[0], images=set().union(*(table.images for table in clear))) if clear else None
     unclear = [table for table in found if table.problem]
     for table in sorted(unclear, key=lambda table: not table.may_have_labels):
+        if not table.images and (not chosen or isinstance(table.problem, NoHeaderError)):
+            table.images = _in_named_studies(table.path, images)
         _pass_over(table, chosen, spec)
     if chosen:
         return [table.path for table in clear]
@@ -140,6 +145,25 @@ def _images_by_column(table: pd.DataFrame, index: NameIndex) -> dict[str, set[st
             names = [name for name in names if len(name) > 3 or not name.isdecimal()]
         images[key] = index.like_any(map(as_path, names))
     return images
+
+
+def _in_named_studies(path: Path, images: Sequence[str]) -> set[str]:
+    """The images in the folders that a table names, of those that lie deeper than class folders would."""
+    images_by_folder = defaultdict(list)
+    for image in images:
+        *folders, _ = image.split("/")
+        class_depth = 2 if folders and folders[0].lower() in SPLIT_NAMES else 1
+        for depth in range(class_depth + 1, len(folders) + 1):
+            images_by_folder["/".join(folders[:depth])].append(image)
+    if not images_by_folder:
+        return set()
+    try:
+        cells = set(tables.read_table(path, lambda _: False).to_numpy().ravel())
+    except InputError:
+        return set()
+    names = (as_path(cell).rstrip("/") for cell in cells if len(cell) > 3 or not cell.isdecimal())
+    named = NameIndex(images_by_folder).like_any(names)
+    return {image for folder in named for image in images_by_folder[folder]}
 
 
 def _named_despite_a_fault(path: Path, index: NameIndex, spec: Reading) -> set[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cache
 from itertools import chain, takewhile
 from pathlib import Path
@@ -81,8 +81,8 @@ class MaskPattern:
         names_by_row = [names_of(image) for image in images]
         masks_by_name = self._masks_by_name(set(chain.from_iterable(names_by_row)), but_not=set(images))
         rows_by_name = defaultdict(list)
-        for row, names in enumerate(names_by_row):
-            rows_by_name[next(filter(masks_by_name.__contains__, names), "")].append(row)
+        for row, name in _names_in_use(names_by_row, masks_by_name).items():
+            rows_by_name[name].append(row)
         names_by_mask = defaultdict(list)
         for name in sorted(masks_by_name):
             for mask in masks_by_name[name]:
@@ -127,6 +127,30 @@ class MaskPattern:
                 if len(name) == max(map(len, fitting)):
                     masks_by_name[name].append(mask)
         return masks_by_name
+
+
+def _names_in_use(names_by_row: Sequence[Sequence[str]], with_masks: Container[str]) -> dict[int, str]:
+    """Each image's longest name that has masks, unless that is cut shorter than the other images' names are.
+
+    Example:
+        >>> _names_in_use([["c_1", "c"], ["d_1", "d"]], with_masks={"c_1", "d"})
+        {0: 'c_1'}
+        >>> _names_in_use([["1_left", "1"], ["2_left_old", "2_left", "2"]], with_masks={"1", "2"})
+        {0: '1', 1: '2'}
+    """
+    words_cut = {}
+    for row, names in enumerate(names_by_row):
+        fitting = [position for position, name in enumerate(names) if name in with_masks]
+        if fitting:
+            words_cut[row] = fitting[0]
+    words_kept = {row: len(names_by_row[row]) - cut for row, cut in words_cut.items()}
+    fewest_cut = min(words_cut.values(), default=0)
+    usually_kept = max((words_kept[row] for row, cut in words_cut.items() if cut == fewest_cut), default=0)
+    return {
+        row: names_by_row[row][cut]
+        for row, cut in words_cut.items()
+        if cut == fewest_cut or (fewest_cut > 0 and words_kept[row] >= usually_kept)
+    }
 
 
 def patterns_for(masks: Iterable[Path], images: Sequence[Path]) -> list[Path]:

@@ -88,7 +88,7 @@ def is_black_and_white(file: Path) -> bool:
     return values is not None and bool(((values == values.min()) | (values == values.max())).all())
 
 
-def _is_drawn(file: Path) -> bool:
+def is_drawn(file: Path) -> bool:
     """Whether a picture is made of flat areas, as a mask of any number of classes is."""
     values = _exact_values(file)
     return values is not None and bool((values[:, 1:] == values[:, :-1]).mean() > 0.8)
@@ -132,7 +132,7 @@ def no_masks_error(source: Source, problems: Sequence[str]) -> InputError:
                 f"{start} To read the COCO file, give any table as --metadata: --data {root / path}"
             )
     pictures = [root / path for path in find_pictures(root)]
-    patterns = patterns_for(filter(_is_drawn, _sample(pictures)), _images_among(source.files))
+    patterns = patterns_for(filter(is_drawn, _sample(pictures)), _images_among(source.files))
     if patterns:
         return InputError(
             f"{start} Other files look like masks. Say which are the truth: {_as_options(patterns)}"

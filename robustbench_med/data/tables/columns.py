@@ -18,6 +18,7 @@ from robustbench_med.core.tables import ID_NAMES, ID_TIERS, NO_GROUPS
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.source import SPLIT_NAMES
 from robustbench_med.data.spec import Reading
+from robustbench_med.data.tables.header import check_has_header
 
 ColumnOption = Literal["id_column", "label_column", "group_column"]
 
@@ -61,6 +62,7 @@ def read_as_written(path: Path, spec: Reading) -> pd.DataFrame:
         return is_told or len(known.intersection(cells)) > 1
 
     table = tables.read_table(path, is_header)
+    check_has_header(table, path, has_known_names=is_header(list(map(tables.column_key, table.columns))))
     check_count(len(table), path)
     return table
 

@@ -16,8 +16,11 @@ from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.data.tables.marks import marks_in, settled_blank
-from robustbench_med.metrics.multi_label import UNKNOWN
+from robustbench_med.formats.run import Cell
+from robustbench_med.metrics.multi_label import UNKNOWN, FindingsSample
+from robustbench_med.metrics.naming import better_naming, misnaming
 from robustbench_med.metrics.probabilities import improper_rows, softmax
+from robustbench_med.metrics.sample import DEFAULT_BINS
 from robustbench_med.options.data import Blank
 from robustbench_med.options.files import FileOptions
 from robustbench_med.runs.predictions.label_columns import Labels
@@ -100,9 +103,12 @@ def _with_the_other_class(scores: Scores, labels: Labels, path: Path) -> tuple[s
     positive = "1" if named == UNNAMED and by_lower_case.keys() <= {"-1", "0", "1"} else named
     negative = _other_class(positive, by_lower_case) if positive else None
     if negative is None:
+        candidates = sorted(by_lower_case.values()) if len(by_lower_case) == 2 else ["CLASS"]
+        choices = (f"--score-column {shlex.quote(f'{name}={column}')}" for name in candidates)
         raise InputError(
             f"{path} has the one column {column}, but the labels {listing(written)}. Give two classes, and "
-            f"say which the column is for, as in: --score-column {shlex.quote(f'{max(written)}={column}')}"
+            "name the column after the one that a higher value speaks for, or say which that is: "
+            + ", or ".join(choices)
         )
     by_number = ", which the label 1 means," if "1" in by_lower_case and not positive.isdecimal() else ""
     note(f"{column} is taken for the class '{positive}'{by_number} against '{negative}'.")
@@ -183,6 +189,31 @@ def _say_if_ruled_out(of_true_labels: Floats, path: Path) -> None:
             f"{path.name} gives {count:,} true labels a probability of exactly 0, which NLL counts as 36 "
             "each.",
             "If that is rounding, save the logits, or more digits.",
+        )
+
+
+def say_if_inverted(cell: Cell) -> None:
+    """Give a caveat on scores, or findings' outputs, that rank their own positives clearly below chance.
+
+    Outputs that fit another of the file's classes get theirs when the run is measured.
+    """
+    if cell.task not in (RANKING, MULTI_LABEL) or not cell.slot.condition.is_clean:
+        return
+    sample = cell.task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, DEFAULT_BINS)
+    assert isinstance(sample, FindingsSample)
+    inverted = {}
+    for index, name in enumerate(cell.classes):
+        is_known = sample.labels[:, index] != UNKNOWN
+        if not is_known.any():
+            continue
+        outputs, has_it = sample.probabilities[is_known, index], sample.labels[is_known, index] == 1
+        _, groups = np.unique(sample.groups[is_known], return_inverse=True)
+        both_ways = np.column_stack([outputs, 1 - outputs]), np.column_stack([has_it, ~has_it])
+        if better_naming(*both_ways, [name, f"not {name}"], groups):
+            inverted[name] = f"not {name}"
+    if inverted and not cell.task.better_naming(sample):
+        caveat(
+            misnaming(cell.slot.model, inverted), "Check the labels, and which class a higher value means."
         )
 
 

@@ -1,8 +1,10 @@
 """Finds the labels of predictions, in their own file or in a label table, and gives them the usual names."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,14 @@ from robustbench_med.metrics.probabilities import improper_rows
 from robustbench_med.runs.predictions.score_columns import Scores, class_names, column_named
 
 LABEL_COLUMN = re.compile(r"label[_ ](?P<name>.+)", re.IGNORECASE)  # of one finding
+# The words of a column's name that do not say what its 1 means.
+_NEUTRAL_WORDS = {
+    *chain(*LABEL_TIERS),
+    *("y", "gt", "true", "truth", "ground", "groundtruth", "actual", "reference", "ref", "gold", "standard"),
+    *("outcome", "result", "status", "final", "binary", "targets", "id", "idx", "index", "finding"),
+}
+_NEGATIONS = {"no", "not", "non", "without", "free", "negative", "absent"}
+_PROBABILITY_OF = re.compile(r"(p|proba|probability)_(?P<name>\D.*)")
 
 
 @dataclass(frozen=True)
@@ -121,7 +131,33 @@ class LabelSource:
                 f"A 1 in '{column}' of {self._path} may mean '{first_class}', or the class of that index, "
                 f"'{scores.classes[1]}'. Say which outputs are for which label: --score-column 0=NAME,1=NAME"
             )
-        return Labels(self._path, (column,), single=self._without_truth_values(texts, scores.classes))
+        labels = self._without_truth_values(texts, scores.classes)
+        self._check_meaning_of_one(column, labels, scores)
+        return Labels(self._path, (column,), single=labels)
+
+    def _check_meaning_of_one(self, column: str, labels: "pd.Series[str]", scores: Scores) -> None:
+        """Refuse to take a 1 under `malignant` for a class of another name, such as that of `prob_benign`."""
+        values = {tables.plain_integer(label) for label in labels.unique()}
+        if len(scores.classes) > 2 or not values <= {"-1", "0", "1"}:
+            return
+        in_name = _PROBABILITY_OF.fullmatch(tables.column_key(scores.columns[-1]))
+        taken_for = scores.classes[-1] or (in_name["name"] if in_name else "")
+        if not taken_for or any(name.lstrip("-").isdecimal() for name in scores.classes):
+            return
+        of_column, of_class = (set(tables.column_key(name).split("_")) for name in (column, taken_for))
+        agree = of_class <= of_column and _NEGATIONS.isdisjoint(of_column - of_class)
+        if agree or of_column <= _NEUTRAL_WORDS:
+            return
+        negative = "-1" if "-1" in values else "0"
+        choices = [
+            ",".join(f"{label}={name}" for label, name in zip(order, scores.columns, strict=False))
+            for order in ((negative, "1"), ("1", negative))
+        ]
+        raise InputError(
+            f"A 1 in '{column}' of {self._path} need not mean '{taken_for}', the class of "
+            f"{scores.columns[-1]}. Say which label a higher value speaks for: "
+            + ", or ".join(f"--score-column {shlex.quote(choice)}" for choice in choices)
+        )
 
     def _without_truth_values(self, texts: "pd.Series[str]", classes: Sequence[str]) -> "pd.Series[str]":
         """True is the label 1 and False is 0, unless classes have those very names."""

@@ -1,7 +1,9 @@
 """--labels TABLE: a second table with the labels, whose rows are joined to the predictions by their ids."""
 
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +13,8 @@ import pandas as pd
 from robustbench_med.core import tables
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.data.names import NameIndex, as_path
+from robustbench_med.data.names import NameIndex, as_path, without_suffix
+from robustbench_med.data.tables.header import check_has_header
 from robustbench_med.data.tables.marks import marks_in
 from robustbench_med.options.files import FileOptions
 from robustbench_med.runs.predictions.score_columns import column_named
@@ -35,6 +38,9 @@ def join_label_table(predictions: pd.DataFrame, path: Path, options: FileOptions
     telling = {*tables.ID_NAMES, "label", *map(tables.column_key, predictions.columns)}
     telling |= {tables.column_key(name) for name in (options.label_column or "").split(",")}
     table = tables.read_table(source, lambda cells: not telling.isdisjoint(cells))
+    check_has_header(
+        table, source, has_known_names=not telling.isdisjoint(map(tables.column_key, table.columns))
+    )
     ours, theirs = _id_columns(predictions, table, path, source, options.id_column)
     tables.check_filled(predictions, ours, path)
     table = table.assign(**{theirs: table[theirs].map(tables.plain_integer)}).drop_duplicates()
@@ -51,7 +57,20 @@ def join_label_table(predictions: pd.DataFrame, path: Path, options: FileOptions
     if len(used) < len(table):
         note(f"{len(table) - len(used):,} rows of {source} have no prediction in {path}, and are left out.")
     positions = pd.Index(used[theirs]).get_indexer(pd.Index(ids.map(id_in_table)))
-    return Joined(used.iloc[positions].drop(columns=theirs), ours)
+    rows = used.iloc[positions]
+    joined_by = f"'{ours}'" if ours == theirs else f"'{ours}' and '{theirs}'"
+    naming_columns = [] if options.id_column else _other_naming_columns(predictions, table, (ours, theirs))
+    for our_column, their_column in naming_columns:
+        wrong = _contradicted_rows(predictions[our_column], rows[their_column], table[their_column])
+        if wrong:
+            raise InputError(
+                f"Joined by {joined_by}, {len(wrong):,} of the {len(rows):,} rows of {path} get the label of "
+                f"another {our_column}: '{predictions[our_column].iloc[wrong[0]]}' gets that of "
+                f"'{rows[their_column].iloc[wrong[0]]}' in {source}. Say which column names the same "
+                f"images in both: --id-column {shlex.quote(our_column)}, or --id-column {shlex.quote(ours)}"
+            )
+    note(f"{path} and {source} are joined by {joined_by}.")
+    return Joined(rows.drop(columns=theirs), ours)
 
 
 def findings_in_both(predictions: pd.DataFrame, labels: pd.DataFrame) -> list[str]:
@@ -83,7 +102,8 @@ def _id_columns(
         column_named(predictions, named, path, "--id-column")  # one of the two must have it
     usual = ("id", *tables.ID_NAMES)
     in_both = [key for key in usual if key in our_names and key in their_names]
-    wanted = (stated, *usual) if named else (*in_both, *usual)
+    alike = tables.ID_NAMES if stated in tables.ID_TIERS[0] else usual  # `filename` suits `image` best
+    wanted = (stated, *alike) if named else (*in_both, *usual)
     ours, theirs = (
         next((names[key] for key in wanted if key in names), None) for names in (our_names, their_names)
     )
@@ -101,8 +121,46 @@ def _id_columns(
             f"Cannot tell which column names the images in both {path} ({listing(predictions.columns)}) and "
             f"{source} ({listing(labels.columns)}). Give it one name in both, and name it: --id-column NAME"
         )
-    note(f"{path} and {source} are joined by '{keys[0][0]}'.")
     return keys[0]
+
+
+def _other_naming_columns(
+    predictions: pd.DataFrame, labels: pd.DataFrame, joined_by: tuple[str, str]
+) -> list[tuple[str, str]]:
+    """The further pairs of columns, one of each table, that name images or patients, and so must agree."""
+    ours, theirs = (
+        {tables.column_key(name): name for name in table.columns} for table in (predictions, labels)
+    )
+    pairs = []
+    for key in ours:
+        if key not in theirs or _ROW_NUMBERS.fullmatch(key):
+            continue
+        is_finding = marks_in(labels[theirs[key]]).notna().all()
+        has_usual_name = key in tables.ID_NAMES or tables.is_group_column(key)
+        if has_usual_name or (not is_finding and _could_be_ids(predictions[ours[key]], labels[theirs[key]])):
+            pairs.append((ours[key], theirs[key]))
+    # Such as `image` in one table, and `filename` in the other. An `id` there may well count the rows.
+    only_ours = [ours[key] for key in tables.ID_NAMES if key in ours and key not in (*theirs, "id")]
+    only_theirs = [theirs[key] for key in tables.ID_NAMES if key in theirs and key not in (*ours, "id")]
+    return [pair for pair in (*product(only_ours, only_theirs), *pairs) if pair != joined_by]
+
+
+def _contradicted_rows(ours: Iterable[str], joined: Iterable[str], all_theirs: Iterable[str]) -> list[int]:
+    """The positions at which our name is one of the label table's, but not that of the row it is joined to.
+
+    Suffixes and letter case do not count, nor do more folders than the label table's names need to differ.
+    """
+
+    def parts(name: str) -> tuple[str, ...]:
+        return tuple(without_suffix(as_path(tables.plain_integer(name))).casefold().split("/"))
+
+    whole = {parts(name) for name in all_theirs if not tables.is_missing(name)}
+    depth = 1
+    while len({name[-depth:] for name in whole}) < len(whole):
+        depth += 1
+    known = {name[-depth:] for name in whole}
+    ends = ((parts(our)[-depth:], parts(their)[-depth:]) for our, their in zip(ours, joined, strict=True))
+    return [position for position, (our, their) in enumerate(ends) if our != their and {our, their} <= known]
 
 
 def _could_be_ids(ours: "pd.Series[str]", theirs: "pd.Series[str]") -> bool:

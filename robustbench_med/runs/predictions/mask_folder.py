@@ -1,6 +1,5 @@
 """Reads a folder of predicted masks, and scores it against a folder of true ones."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -13,18 +12,15 @@ from robustbench_med.core.console import note, progress
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.groups import say_if_patients_are_unknown
 from robustbench_med.data.images.files import find_images
-from robustbench_med.data.masks.files import MaskError, MaskFiles, is_mask
+from robustbench_med.data.masks.files import MaskError, MaskFiles
 from robustbench_med.data.masks.values import IGNORE, MOST_CLASSES, describe_values, name_values, spelled
-from robustbench_med.data.names import NameIndex, without_suffix
+from robustbench_med.data.names import NameIndex
 from robustbench_med.data.targets.label_map import LabelMap
 from robustbench_med.formats.run import Cell, ModelRecord
 from robustbench_med.metrics.mask_sums import BACKGROUND, IGNORED, predicted_mask_sums
 from robustbench_med.options.files import FileOptions
+from robustbench_med.runs.predictions.mask_names import masks_by_id
 from robustbench_med.tasks import PREDICTED_MASKS
-
-# What a mask's name may have after its image's.
-_ENDING = re.compile(r"([-_ .](pred|predicted|prediction|output|mask|segmentation|seg|gt))+$", re.IGNORECASE)
-_NUMBERED_ENDING = re.compile(r"[-_ ](mask|segmentation|seg|gt)[-_ ]?\d+$", re.IGNORECASE)
 
 
 def holds_masks(path: Path) -> bool:
@@ -32,29 +28,6 @@ def holds_masks(path: Path) -> bool:
     if not path.is_dir() or (path / "manifest.json").exists() or any(path.glob("seed-*/*/manifest.json")):
         return False
     return next(find_images(path), None) is not None
-
-
-def masks_by_id(folder: Path, apart_from: Path | None = None) -> dict[str, Path]:
-    """A folder's masks, by the ids of their images: their paths without a suffix or an ending like `_pred`.
-
-    Args:
-        folder: if only some of its files are named as masks, the others are taken for images.
-        apart_from: a folder within it to leave out.
-    """
-    paths = sorted(find_images(folder))
-    if apart_from and apart_from.resolve().is_relative_to(folder.resolve()):
-        inner = apart_from.resolve().relative_to(folder.resolve())
-        paths = [path for path in paths if not Path(path).is_relative_to(inner)]
-    named_as_masks = [path for path in paths if is_mask(path) or _ENDING.search(without_suffix(path))]
-    files: dict[str, Path] = {}
-    for path in named_as_masks or paths:
-        image_id = _ENDING.sub("", without_suffix(path))
-        if image_id in files:
-            raise InputError(f"{files[image_id]} and {folder / path} are masks of one image. Keep one.")
-        files[image_id] = folder / path
-    if not files:
-        raise InputError(f"{folder} holds no masks. Save each as a PNG, under the name of its image.")
-    return files
 
 
 def paired_ids(ours: Sequence[str], theirs: Sequence[str], folder: Path) -> dict[str, str]:
@@ -122,7 +95,7 @@ def read_mask_folder(folder: Path, options: FileOptions) -> Cell:
         )
     note(f"True masks: {describe_values(true_names)}. Predicted: {describe_values(predicted_names)}.")
 
-    pixels, sums = [], []
+    pixels, sums, are_all_equal = [], [], True
     with progress("Scoring masks", len(pairs)) as advance:
         for predicted_file, true_file in pairs.values():
             mask = _as_classes(_read(true_file), true_names, classes)
@@ -132,7 +105,10 @@ def read_mask_folder(folder: Path, options: FileOptions) -> Cell:
                 _check_same_size(predicted, mask, predicted_file)
             pixels.append(np.bincount(mask[mask != IGNORED], minlength=len(classes)))
             sums.append(predicted_mask_sums(predicted, mask, len(classes)))
+            are_all_equal &= np.array_equal(predicted, mask)
             advance(1)
+    if are_all_equal:
+        _refuse_copies([file for file, _ in pairs.values() if file], folder)
     say_if_patients_are_unknown({}, "Give a table with a `patient` column: --metadata TABLE")
     slot, ids = ModelRecord(name=folder.resolve().name).slot(CLEAN), list(pairs)
     return Cell(slot, classes, ids, ids, np.stack(pixels), np.stack(sums), task=PREDICTED_MASKS)
@@ -155,7 +131,7 @@ def _true_folder(folder: Path, options: FileOptions) -> Path:
 
 def _pairs(folder: Path, true_folder: Path, options: FileOptions) -> dict[str, tuple[Path | None, Path]]:
     """By the true mask's id, the predicted mask's file and the true one's. None is an empty prediction."""
-    predicted, true = masks_by_id(folder), masks_by_id(true_folder, apart_from=folder)
+    predicted, true = masks_by_id(folder), masks_by_id(true_folder, apart_from=folder, are_true=True)
     true_id_of = paired_ids(list(predicted), list(true), true_folder)
     orphans = [predicted[name].name for name in predicted if name not in true_id_of]
     if orphans:
@@ -165,9 +141,6 @@ def _pairs(folder: Path, true_folder: Path, options: FileOptions) -> dict[str, t
         )
     file_of = {true_id: predicted[name] for name, true_id in true_id_of.items()}
     unpredicted = [name for name in true if name not in file_of]
-    further = [true[name] for name in unpredicted if _NUMBERED_ENDING.sub("", name) in file_of]
-    if further:
-        raise InputError(f"{listing(further, 3)} is a further mask of one image. Unite each image's masks.")
     if unpredicted and options.unpredicted is None:
         raise InputError(
             f"{folder} has no prediction for {len(unpredicted):,} of the {len(true):,} masks in "
@@ -179,6 +152,16 @@ def _pairs(folder: Path, true_folder: Path, options: FileOptions) -> dict[str, t
         caveat(f"{len(unpredicted):,} of {len(true):,} true masks have no predicted mask, and {fate}.")
     tested = file_of if options.unpredicted == "skip" else true
     return {name: (file_of.get(name), true[name]) for name in sorted(tested)}
+
+
+def _refuse_copies(flawless: Sequence[Path], folder: Path) -> None:
+    """Refuse predictions that all equal the truth, if other files of their folder may be the real ones."""
+    others = sorted({folder / path for path in find_images(folder)} - set(flawless))
+    if others:
+        raise InputError(
+            f"The files of {folder} such as {flawless[0].name} all equal the true masks, so they may be "
+            f"copies of those. Keep only the predictions there. It also has {listing(others, 3)}."
+        )
 
 
 def _read(file: Path) -> NDArray[np.int32]:

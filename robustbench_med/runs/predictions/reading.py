@@ -18,7 +18,7 @@ from robustbench_med.core.groups import lesions_and_patients
 from robustbench_med.core.places import without_shared_folders
 from robustbench_med.formats.run import Cell, Slot, known_units
 from robustbench_med.options.files import FileOptions
-from robustbench_med.runs.predictions.forms import encode
+from robustbench_med.runs.predictions.forms import encode, say_if_inverted
 from robustbench_med.runs.predictions.identities import (
     check_same_order,
     group_columns,
@@ -85,6 +85,7 @@ def read_predictions(
         groups = groups_of(part[of_groups], ids)
         targets, outputs = encoded.targets[rows], encoded.outputs[rows]
         cell = Cell(slot, encoded.classes, ids, groups, targets, outputs, task=encoded.task)
+        say_if_inverted(cell)
         attributes = {key: dict(zip(ids, part[key], strict=True)) for key in further}
         units = known_units(*lesions_and_patients({key: part[key].tolist() for key in of_groups}, len(ids)))
         cells.append(replace(cell, attributes=attributes, units=units))
