@@ -20,7 +20,8 @@ from robustbench_med.data.targets.label_map import LabelMap
 from robustbench_med.formats.run import Cell
 from robustbench_med.metrics.edges import edge_pixels
 from robustbench_med.metrics.mask_sums import IGNORED, PixelSample, predicted_mask_sums
-from robustbench_med.runs.predictions.mask_folder import masks_by_id, names_of_predicted_values, paired_ids
+from robustbench_med.runs.predictions.mask_folder import names_of_predicted_values, paired_ids
+from robustbench_med.runs.predictions.mask_names import masks_by_id
 
 MOST_DICE = 0.01  # by which the mean Dice may differ. It is the gate's tolerance
 _SPECK = 10  # pixels that resizing may make or lose away from any edge

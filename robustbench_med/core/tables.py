@@ -200,7 +200,8 @@ def _tidied(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     table = table.loc[:, table.columns != ""]
     repeated = [key for key, count in Counter(map(column_key, table.columns)).items() if count > 1]
     if repeated:
-        raise FaultyFileError(f"{path} has more than one column named {listing(repeated)}. Keep one.")
+        fix = "It seems that it has no header: add one." if repeated[0].isdecimal() else "Keep one."
+        raise FaultyFileError(f"{path} has more than one column named {listing(repeated)}. {fix}")
     table = table.apply(lambda column: column.str.strip())
     filled: pd.DataFrame = table[(table != "").any(axis=1)]
     if filled.empty:

@@ -58,7 +58,7 @@ def checked_segmenter(model: LoadedModel, sweep: Sweep) -> LoadedModel:
     upright, class_numbers = list(predicted((2, 3))), np.arange(len(data.classes))
     one_hot = (mask == class_numbers[:, None, None] for mask in upright)
     better_names = data.task.better_naming_of_pixels(zip(one_hot, masks, strict=True), data.classes)
-    caveats = check_class_order(model, better_names)
+    caveats = check_class_order(model, better_names, of_arrays=data.has_colour_arrays)
     if base.may_want_transposing and masks.shape[1] == masks.shape[2]:
         check_not_transposed(model.record.name, upright, predicted((3, 2)), masks)
     return model.with_caveats(caveats)

@@ -199,7 +199,9 @@ class Sweep:
                 sample = cell.task.sample(
                     cell.labels, cell.probabilities, cell.classes, cell.groups, DEFAULT_BINS
                 )
-                check_class_order(model, cell.task.better_naming(sample))
+                check_class_order(
+                    model, cell.task.better_naming(sample), of_arrays=self.data.has_colour_arrays
+                )
         except InputError as error:
             faults.append(str(error))
         if faults:
