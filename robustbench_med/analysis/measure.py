@@ -25,16 +25,16 @@ from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import digest
 from robustbench_med.formats.run import Cell, Cost, Manifest, ModelRecord, Slot
-from robustbench_med.metrics.answers import Answers
+from robustbench_med.metrics.answers import Answers, metrics_of_answers
 from robustbench_med.metrics.naming import misnaming
-from robustbench_med.metrics.registry import Metric, declared_for
+from robustbench_med.metrics.registry import declared_for
 from robustbench_med.metrics.sample import DEFAULT_BINS, checked_bins
 from robustbench_med.metrics.scoring import TaskSample, compute, defined
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.seen import is_seen
 from robustbench_med.stats.intervals import Resampled
-from robustbench_med.tasks import Task, task_named
+from robustbench_med.tasks import task_named
 
 _NO_ANSWER = -1  # among a cell's decisions
 
@@ -107,7 +107,7 @@ def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods
     task = task_named(basis.task)
     of_answers = {
         key: metric
-        for key, metric in _metrics_of_answers(task).items()
+        for key, metric in metrics_of_answers(task.name, basis.classes).items()
         if any_cell and key in any_cell.values
     }
     return Results(
@@ -154,7 +154,7 @@ def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
     else:
         decisions[~cell.answered] = _NO_ANSWER
         sample, computed = _among_the_answered(cell, whole, bins)
-        metrics |= _metrics_of_answers(task)
+        metrics |= metrics_of_answers(task.name, cell.classes)
     values = {key: defined(resampled.values[0]) for key, resampled in computed.items()}
     for metric in metrics.values():
         if metric.floor and metric.floor_key:
@@ -179,8 +179,10 @@ def _among_the_answered(
 ) -> tuple[TaskSample | None, dict[str, Resampled]]:
     """The sample of a cell's answered cases, if it has any, and the figures: theirs, and their share."""
     assert cell.answered is not None
-    task, answers = cell.task, Answers(cell.answered, whole.groups)
-    of_answers = compute(answers, list(_metrics_of_answers(task).values()))
+    task = cell.task
+    has_class = task.classes_in(cell.labels, cell.classes)
+    answers = Answers(cell.answered, whole.groups, whole.classes, has_class, whole.groups_by_class)
+    of_answers = compute(answers, declared_for(task.name, of_answers=True))
     if not cell.answered.any():
         undefined = {
             key: replace(figure, values=np.full_like(figure.values, np.nan), groups=0, by_group=None)
@@ -190,10 +192,6 @@ def _among_the_answered(
     part = cell.take(np.flatnonzero(cell.answered).tolist())
     sample = task.sample(part.labels, part.probabilities, part.classes, part.groups, bins)
     return sample, compute(sample, task.declared_metrics(), among=answers) | of_answers
-
-
-def _metrics_of_answers(task: Task) -> dict[str, Metric]:
-    return {metric.name: metric for metric in declared_for(task.name, of_answers=True)}
 
 
 def settled_bins(runs: Sequence[Run], asked: int | None) -> int:

@@ -65,7 +65,7 @@ def lesions_and_patients(columns: GroupColumns, count: int) -> LesionsAndPatient
     }
     patients = _as_one_column(named or wider, count)
     lesions = {
-        name: _told_apart_by_patient(values, patients) if named else values
+        name: told_apart_by_patient(values, patients) if named else values
         for name, values in known.items()
         if _holds_lesions(name)
     }
@@ -116,15 +116,38 @@ def with_lesions_of_patients(columns: GroupColumns) -> dict[str, Sequence[str]]:
         return dict(columns)
     patients = [next(filter(None, values), "") for values in zip(*of_patients, strict=True)]
     return {
-        name: _told_apart_by_patient(values, patients) if _holds_lesions(name) else values
+        name: told_apart_by_patient(values, patients) if _holds_lesions(name) else values
         for name, values in columns.items()
     }
 
 
-def _told_apart_by_patient(lesions: Sequence[str], patients: Sequence[str]) -> list[str]:
-    pairs = list(zip(lesions, patients, strict=True))
-    patients_with = Counter(lesion for lesion, patient in set(pairs) if lesion and patient)
-    return [f"{lesion} of {patient}" if patients_with[lesion] > 1 else lesion for lesion, patient in pairs]
+def told_apart_by_patient(units: Sequence[str], patients: Sequence[str]) -> list[str]:
+    """Each image's unit, such as its lesion, where a name that several patients have is another for each.
+
+    Such a name says nothing of an image whose patient is unknown, so its unit is unknown too. Where most
+    names are such, the units are numbered for each patient, and no name joins that image to another.
+
+    Args:
+        units: each image's, with "" for an unknown one.
+        patients: likewise.
+
+    Example:
+        >>> told_apart_by_patient(["1", "1", "1", "2"], ["a", "b", "", "b"])
+        ['1 of a', '1 of b', '', '2']
+    """
+    pairs = list(zip(units, patients, strict=True))
+    patients_with = Counter(unit for unit, patient in set(pairs) if unit and patient)
+    shared = {unit for unit, count in patients_with.items() if count > 1}
+    are_numbered_by_patient = 2 * sum(patients_with[unit] for unit in shared) > patients_with.total()
+    images_with = Counter(units)
+
+    def name_of(unit: str, patient: str) -> str:
+        if patient:
+            return f"{unit} of {patient}" if unit in shared else unit
+        is_ambiguous = unit in shared or (are_numbered_by_patient and images_with[unit] > 1)
+        return "" if is_ambiguous else unit
+
+    return [name_of(unit, patient) for unit, patient in pairs]
 
 
 def _holds_lesions(name: str) -> bool:

@@ -21,6 +21,7 @@ class Decision(Record):
         threshold: the least risk that is flagged. None is `DEFAULT_THRESHOLD`.
         thresholds: in place of those two, a threshold for each finding.
         fitted_for: what the thresholds were fitted to reach, in words. It is empty if they were given.
+        not_fitted: the findings whose thresholds were given, beside others that were fitted.
         abstain: a risk from the first number up to, but without, the second gets no answer.
         caveats: what is doubtful about the fits.
 
@@ -37,6 +38,7 @@ class Decision(Record):
     threshold: float | None = None
     thresholds: dict[str, float] = {}  # noqa: RUF012
     fitted_for: str = ""
+    not_fitted: tuple[str, ...] = ()
     abstain: tuple[float, float] | None = None
     caveats: tuple[str, ...] = ()
 
@@ -59,6 +61,19 @@ class Decision(Record):
     def applied_threshold(self) -> float:
         """The threshold on the risk of `positives`."""
         return DEFAULT_THRESHOLD if self.threshold is None else self.threshold
+
+    def with_given(self, thresholds: dict[str, float]) -> "Decision":
+        """A copy with these findings' thresholds. What is known of the fit of the others' stays.
+
+        Example:
+            >>> fitted = Decision(thresholds={"Edema": 0.2, "Mass": 0.1}, fitted_for="90% sensitivity")
+            >>> fitted.with_given({"Edema": 0.3}).fitted_for
+            '90% sensitivity'
+        """
+        merged, given = self.thresholds | thresholds, {*self.not_fitted, *thresholds}
+        if not self.fitted_for or given >= merged.keys():
+            return self.replace(thresholds=merged, fitted_for="", not_fitted=())
+        return self.replace(thresholds=merged, not_fitted=tuple(sorted(given)))
 
     def replace(self, **changes: object) -> "Decision":
         """A copy in which some fields have other values."""

@@ -4,13 +4,14 @@ Two such models answer different cases. To keep them paired, the bootstrap resam
 unanswered case adds nothing to any sum.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from robustbench_med.core.arrays import Flags, Floats, Indices
-from robustbench_med.metrics.classification import images
-from robustbench_med.metrics.registry import metric
+from robustbench_med.metrics.classification import groups_by_class, images
+from robustbench_med.metrics.registry import Metric, declared_for, metric
 from robustbench_med.stats.intervals import SHARE
 
 
@@ -21,19 +22,16 @@ class Answers:
     Attributes:
         is_answered: N flags.
         groups: N, each case's lesion or patient, numbered from 0.
+        classes: the names of the C classes.
+        has_class: N×C flags, of each case's label.
+        groups_by_class: C, the number of groups that have a case of each class.
     """
 
     is_answered: Flags
     groups: Indices
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        """None: the share that is answered is of all the classes together."""
-        return ()
-
-    @property
-    def groups_by_class(self) -> Indices:
-        return np.zeros(0, np.int64)
+    classes: tuple[str, ...]
+    has_class: Flags
+    groups_by_class: Indices
 
     def of_all_cases(self, of_answered: Floats) -> Floats:
         """Make a statistic of the answered cases one of all N, which is 0 for the others."""
@@ -59,3 +57,41 @@ def _is_answered(answers: Answers) -> Flags:
 def answered(n_answered: Floats, n_cases: Floats) -> Floats:
     """The share of the cases that get an answer. The other measures are of those cases alone."""
     return n_answered / n_cases
+
+
+def _has_class(answers: Answers) -> Flags:
+    return answers.has_class
+
+
+def _is_answered_and_has_class(answers: Answers) -> Flags:
+    return answers.is_answered[:, None] & answers.has_class
+
+
+@metric(
+    "Answered",
+    "share answered",
+    name="answered",
+    higher_is_better=True,
+    tasks=["operating-point"],
+    tolerance=0.02,
+    sums=[_is_answered_and_has_class, _has_class],
+    per_class=True,
+    interval=SHARE,
+    rests_on=groups_by_class,
+    of_answers=True,
+)
+def answered_by_class(n_answered: Floats, n_cases: Floats) -> Floats:
+    """For each class, the share of its cases that get an answer.
+
+    A rare class can go half unanswered while the share of all the cases hardly moves.
+    """
+    return n_answered / n_cases
+
+
+def metrics_of_answers(task: str, classes: Sequence[str]) -> dict[str, Metric]:
+    """A task's metrics of which cases were answered, by key, with one for each class where they are such."""
+    return {
+        of_class.name: of_class
+        for declared in declared_for(task, of_answers=True)
+        for of_class in declared.for_classes(classes)
+    }

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from robustbench_med.core.errors import InputError
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.multi_label import FindingsSample
 from robustbench_med.tasks.features import Feature
@@ -34,6 +35,14 @@ class Ranking(MultiLabel):
     def from_columns(self, table: pa.Table, classes: Sequence[str]) -> tuple[Targets, Outputs]:
         labels = np.stack([table[f"label_{name}"].to_numpy() for name in classes], axis=1)
         return labels, np.stack([table[f"score_{name}"].to_numpy() for name in classes], axis=1)
+
+    def check_pooling(self, unit: str, pooling: str) -> None:
+        """The largest score is the same image's on any scale, but the order of means depends on the scale."""
+        if pooling != "max":
+            raise InputError(
+                f"These scores are no probabilities, so their mean says nothing. Take the largest: "
+                f"--per {unit}:max. {_IF_LOGITS}"
+            )
 
     def sample(
         self, targets: Targets, outputs: Outputs, classes: Sequence[str], groups: Sequence[str], bins: int

@@ -207,6 +207,10 @@ class Task(ABC):
 
     # Pooling
 
+    def check_pooling(self, unit: str, pooling: str) -> None:
+        """Refuse to pool each unit's images by their `mean` or their `max`, unless the outputs allow it."""
+        self.require(Feature.PROBABILITY_VIEWS)
+
     def pooled_by_mean(
         self, targets: Targets, outputs: Outputs, units: Indices, positives: Sequence[int]
     ) -> Pooled:

@@ -157,9 +157,8 @@ def stored_in(runs: Sequence[Run]) -> list[Stored]:
     decided = [run for run in runs if _has_decisions(run)]
     stored = []
     for run in runs:
-        is_external = not _has_decisions(run) and not any(_have_same_images(run, other) for other in decided)
         for model in run.manifest.models:
-            decision = _elsewhere(model, decided) if is_external else model.decision
+            decision = model.decision if _has_decisions(run) else _elsewhere(model, run, decided)
             stored.append(Stored(f"{with_seed(*model.key)} in {run.path}", decision, run.manifest.protocol))
     return stored
 
@@ -173,16 +172,22 @@ def _have_same_images(first: Run, second: Run) -> bool:
     return set(first.image_ids()) == set(second.image_ids())
 
 
-def _elsewhere(model: ModelRecord, runs: Sequence[Run]) -> Decision | None:
-    """The one decision that the runs have for a model, which is known by its weights or else by its name."""
+def _elsewhere(model: ModelRecord, run: Run, decided: Sequence[Run]) -> Decision | None:
+    """The one decision that other test sets have for a model, known by its weights or else by its name.
+
+    If that fits a model on the run's own images too, it does not tell the two apart, and so there is none.
+    """
     found = [
-        other.decision
-        for run in runs
-        for other in run.manifest.models
+        (other_run, other.decision)
+        for other_run in decided
+        for other in other_run.manifest.models
         if other.decision
         and (other.weights == model.weights if other.weights and model.weights else other.key == model.key)
     ]
-    return found[0] if found and all(decision == found[0] for decision in found) else None
+    if not found or any(_have_same_images(run, other_run) for other_run, _ in found):
+        return None
+    first, *others = (decision for _, decision in found)
+    return first if all(decision == first for decision in others) else None
 
 
 def say_what_is_stored(stored: Sequence[Stored], settled: Settled, asked: Sequence[View]) -> None:
@@ -257,7 +262,8 @@ def sentences_on(decisions: Sequence[Decision]) -> list[str]:
 
 def _where_flagged(decision: Decision) -> str:
     if decision.fitted_for:
-        return f"each model's threshold for {decision.fitted_for}"
+        but_for = f", but for {listing(decision.not_fitted)}" if decision.not_fitted else ""
+        return f"each model's threshold for {decision.fitted_for}{but_for}"
     if decision.thresholds:
         return f"its own threshold: {listed_thresholds(decision.thresholds)}"
     return f"a risk of {decision.applied_threshold:g} or more"

@@ -177,7 +177,7 @@ class AtThreshold(View):
             return decision
         if decision.positives:
             return decision.replace(threshold=self._given_for(decision.positives, protocol), fitted_for="")
-        return decision.replace(thresholds=self._given_for_findings(decision, protocol), fitted_for="")
+        return self._for_findings(decision, protocol)
 
     def _given_for(self, positives: Sequence[str], protocol: Protocol) -> float | None:
         """The threshold that the options give for the positive classes; None if it is to be fitted."""
@@ -191,14 +191,16 @@ class AtThreshold(View):
             )
         return named[positives[0]]
 
-    def _given_for_findings(self, decision: Decision, protocol: Protocol) -> dict[str, float]:
-        """Each finding's threshold, which is NaN if it is to be fitted. Those not named keep their own."""
+    def _for_findings(self, decision: Decision, protocol: Protocol) -> Decision:
+        """With each finding's threshold, which is NaN if it is to be fitted. Those not named keep theirs."""
         task_named(protocol.task).at_thresholds({}, self.option_needing_validation or "--threshold")
         if isinstance(self.threshold, float):
-            return dict.fromkeys(protocol.classes, self.threshold)
+            return decision.with_given(dict.fromkeys(protocol.classes, self.threshold))
+        given = _by_class(self.threshold or {}, protocol.classes)
+        if not self.option_needing_validation:
+            return decision.with_given(given)
         to_fit = dict.fromkeys(protocol.classes, math.nan)
-        others = to_fit if self.option_needing_validation else decision.thresholds
-        return others | _by_class(self.threshold or {}, protocol.classes)
+        return decision.replace(thresholds=to_fit | given, fitted_for="", not_fitted=tuple(sorted(given)))
 
     def fit(self, run: Run) -> Fit:
         decisions = {model.key: model.decision or Decision() for model in run.manifest.models}
@@ -233,8 +235,7 @@ class AtThreshold(View):
         )
         target = self.at_sensitivity or self.at_specificity or 0
         measure = "sensitivity" if self.at_sensitivity else "specificity"
-        but_for = f", but for {listing(self.threshold)}" if isinstance(self.threshold, dict) else ""
-        fitted_for = f"{100 * target:g}% {measure} on {fitted_on}{but_for}"
+        fitted_for = f"{100 * target:g}% {measure} on {fitted_on}"
         return decision.replace(thresholds=thresholds, fitted_for=fitted_for)
 
     def _fitted_threshold(self, validation: Cell, model: str, unit: str | None, finding: str = "") -> float:
@@ -269,11 +270,13 @@ def _with_positives(decision: Decision, positives: Sequence[str]) -> Decision:
     if tuple(positives) == decision.positives:
         return decision
     of_finding = decision.thresholds.get(positives[0])
+    is_fitted = of_finding is not None and positives[0] not in decision.not_fitted
     return decision.replace(
         positives=tuple(positives),
         threshold=of_finding,
         thresholds={},
-        fitted_for="" if of_finding is None else decision.fitted_for,
+        fitted_for=decision.fitted_for if is_fitted else "",
+        not_fitted=(),
         abstain=None,
     )
 

@@ -1,5 +1,6 @@
 """Gives a run the lesions or patients of a table, so that its intervals are over those."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from robustbench_med.core import tables
 from robustbench_med.core.caveats import NO_PATIENTS, ONLY_LESIONS
 from robustbench_med.core.console import note, quietly
-from robustbench_med.core.errors import listing
+from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.groups import (
     GroupColumns,
     has_patients,
@@ -15,11 +16,14 @@ from robustbench_med.core.groups import (
     lesions_and_patients,
     merge_groups,
     say_if_patients_are_unknown,
+    told_apart_by_patient,
     with_lesions_of_patients,
 )
 from robustbench_med.formats.run import Cell, known_units
 from robustbench_med.runs import attributes
 from robustbench_med.runs.run import Run
+from robustbench_med.stats.intervals import FEWEST_GROUPS
+from robustbench_med.views.units import unit_named
 
 
 def with_patients_of(table: Path, run: Run) -> Run:
@@ -28,9 +32,15 @@ def with_patients_of(table: Path, run: Run) -> Run:
     if first is None:
         return run
     columns = group_columns_of(table, first.ids)
-    run = _with_units(run, first.ids, columns)
-    groups = merge_groups(first.ids, [first.groups, *with_lesions_of_patients(columns).values()])
-    if len(set(groups)) == len(set(first.groups)):
+    # The lesions may be numbered for each patient, with the patients in the run and the lesions in the table.
+    known = {("patient" if is_record_number(key) else key): values for key, values in columns.items()}
+    if "patient" in first.units and not has_patients(columns):
+        known["patient"] = first.units["patient"]
+    run = _with_units(run, first.ids, known)
+    groups = merge_groups(first.ids, [*_own_groups(first, known), *with_lesions_of_patients(known).values()])
+    if not (first.units or has_patients(known)):
+        _check_lesions_are_within_groups(first.groups, groups, table, run.path)
+    if groups == merge_groups(first.ids, [first.groups]):
         return run
     note(f"The intervals of {run.path} are over the {listing(columns)} of {table}.")
     if has_patients(columns) and all(NO_PATIENTS in model.caveats for model in run.manifest.models):
@@ -42,6 +52,30 @@ def with_patients_of(table: Path, run: Run) -> Run:
         f"Patients are known only from {table.name}, so a leak of them between the splits is unknown."
     )
     return _with_caveats_replaced(run, settled, unknown_leak)
+
+
+def _own_groups(cell: Cell, columns: GroupColumns) -> list[Sequence[str]]:
+    """What joins a cell's images, but for a lesion number that a table shows several patients to have."""
+    of_patients = {key: values for key, values in columns.items() if unit_named(key) == "patient"}
+    if "patient" in cell.units or "lesion" not in cell.units:
+        return [cell.groups]
+    lesions = cell.units["lesion"]
+    apart = told_apart_by_patient(lesions, lesions_and_patients(of_patients, len(lesions)).patients)
+    rows = zip(cell.groups, lesions, apart, strict=True)
+    return [[group if before == after else "" for group, before, after in rows], apart]
+
+
+def _check_lesions_are_within_groups(
+    own: Sequence[str], joined: Sequence[str], table: Path, run: Path
+) -> None:
+    """Refuse lesions that join most of the groups of a run which does not say whether those are patients."""
+    of_several_images = {group for group, count in Counter(own).items() if count > 1}
+    left = {after for before, after in zip(own, joined, strict=True) if before in of_several_images}
+    if len(of_several_images) >= max(FEWEST_GROUPS, 2 * len(left)):
+        raise InputError(
+            f"The lesions of {table} would join {len(of_several_images):,} groups of images in {run} into "
+            f"{len(left):,}, so they seem to be numbered for each patient. Give the table a `patient` column."
+        )
 
 
 def _with_units(run: Run, ids: Sequence[str], columns: GroupColumns) -> Run:

@@ -16,7 +16,7 @@ from robustbench_med.formats.run import Cell, ModelKey, Protocol
 from robustbench_med.metrics.sample import group_numbers
 from robustbench_med.options.declaration import option
 from robustbench_med.runs.run import Run
-from robustbench_med.tasks import Feature, task_named
+from robustbench_med.tasks import task_named
 from robustbench_med.tasks.task import means_by_unit
 from robustbench_med.views.units import unit_named
 from robustbench_med.views.view import Fit, View, view
@@ -58,8 +58,9 @@ class PerUnit(View):
     def amended(self, decision: Decision, protocol: Protocol) -> Decision:
         if self.unit is None:
             return decision.replace(per=None, pooling="mean")
-        task_named(protocol.task).require(Feature.PROBABILITY_VIEWS)
-        return decision.replace(per=self.unit, pooling=(self.per or "").partition(":")[2] or "mean")
+        pooling = (self.per or "").partition(":")[2] or "mean"
+        task_named(protocol.task).check_pooling(self.unit, pooling)
+        return decision.replace(per=self.unit, pooling=pooling)
 
     def fit(self, run: Run) -> Fit:
         decisions = {model.key: model.decision for model in run.manifest.models if model.decision}

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from robustbench_med.core import tables
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.core.groups import is_record_number, lesions_and_patients
+from robustbench_med.core.groups import is_record_number, lesions_and_patients, told_apart_by_patient
 from robustbench_med.formats.run import UNITS, Cell, known_units
 from robustbench_med.runs import attributes
 from robustbench_med.runs.attributes import Attributes
@@ -34,7 +35,7 @@ def columns_of_unit(unit: str, known: Attributes) -> Attributes:
     """Those of the attributes that tell this unit. Lesions may be numbered for each patient."""
     needed = UNITS if unit in UNITS else (unit,)
     columns = {key: values for key, values in known.items() if unit_named(key) in needed}
-    return columns if unit in map(unit_named, columns) else {}
+    return columns if unit == "lesion" or unit in map(unit_named, columns) else {}
 
 
 def with_units(runs: Sequence[Run], unit: str, metadata: Path | None, *, table_first: bool) -> list[Run]:
@@ -62,7 +63,8 @@ def with_units(runs: Sequence[Run], unit: str, metadata: Path | None, *, table_f
                 units = of_other
         if not units:
             raise _no_units(run, first, unit, metadata)
-        found.append(_with_units(run, unit, _checked(units, unit, first, run.path)))
+        patients = _patients(run, first, metadata)
+        found.append(_with_units(run, unit, _checked(units, unit, first, patients, run.path)))
     return found
 
 
@@ -100,25 +102,49 @@ def _no_units(run: Run, first: Cell, unit: str, metadata: Path | None) -> InputE
     )
 
 
-def _checked(units: Mapping[str, str], unit: str, cell: Cell, path: Path) -> Mapping[str, str]:
+def _patients(run: Run, cell: Cell, metadata: Path | None) -> list[str]:
+    """Each of a cell's images' patient, from the run or else from the table, with "" for an unknown one."""
+    if "patient" in cell.units:
+        return cell.units["patient"]
+    patients = _units_in(run.attributes, "patient", cell.ids)
+    if metadata and not patients:
+        with quietly(), suppress(InputError):  # the table need not be of the validation images
+            patients = _units_in(attributes.from_metadata(metadata, cell.ids), "patient", cell.ids)
+    return [patients.get(image, "") for image in cell.ids]
+
+
+def _checked(
+    units: Mapping[str, str], unit: str, cell: Cell, patients: Sequence[str], path: Path
+) -> Mapping[str, str]:
     """The units, in which a name that several patients have, such as `study1`, is another unit for each."""
-    n_unknown = sum(not name for name in units.values())
-    if n_unknown:
-        caveat(f"{n_unknown:,} of {len(units):,} images have no known {unit}, and each counts as one.")
-    if unit in UNITS or "patient" not in cell.units:
-        return units
-    patient_of = dict(zip(cell.ids, cell.units["patient"], strict=True))
-    pairs = {(name, patient_of[image]) for image, name in units.items() if name and patient_of[image]}
-    shared = {name for name, count in Counter(name for name, _ in pairs).items() if count > 1}
+    given = [units[image] for image in cell.ids]
+    names = given if unit == "patient" else told_apart_by_patient(given, patients)
+    shared = {before for before, after in zip(given, names, strict=True) if after not in ("", before)}
     if shared:
         note(
             f"In {path}, several patients have the {unit} {listing(sorted(shared), 3)}. "
             "Each patient's images are pooled apart."
         )
-    return {
-        image: f"{name} of {patient_of[image] or image}" if name in shared else name
-        for image, name in units.items()
+    if "" in names:
+        caveat(f"{names.count(''):,} of {len(names):,} images have no known {unit}, and each counts as one.")
+    if not any(patients):
+        _say_if_groups_are_joined(names, unit, cell.groups)
+    return dict(zip(cell.ids, names, strict=True))
+
+
+def _say_if_groups_are_joined(names: Sequence[str], unit: str, groups: Sequence[str]) -> None:
+    """Raise a caveat for units that span several groups of images, which may be several patients."""
+    images_in = Counter(groups)
+    pairs = {
+        (name, group) for name, group in zip(names, groups, strict=True) if name and images_in[group] > 1
     }
+    n_spanning = sum(count > 1 for count in Counter(name for name, _ in pairs).values())
+    if n_spanning:
+        caveat(
+            f"{n_spanning:,} value(s) of {unit} pool several lesions or other groups of images. No patient "
+            "is known, so they may pool several patients.",
+            "Give a table with a `patient` column: --metadata TABLE",
+        )
 
 
 def _with_units(run: Run, unit: str, names: Mapping[str, str]) -> Run:
