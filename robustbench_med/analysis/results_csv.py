@@ -24,6 +24,7 @@ from robustbench_med.core import tables
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.formats.migrations.analysis import upgraded_results_table
+from robustbench_med.metrics.answers import metrics_of_answers
 from robustbench_med.metrics.registry import MetricInfo, declared_for
 from robustbench_med.stats.differences import ALPHA
 from robustbench_med.tasks import DEFAULT_TASK, task_named
@@ -101,7 +102,8 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     table = tables.read_table(path, lambda cells: "corruption" in cells)
     task = task_named(table["task"].iloc[0]) if "task" in table else DEFAULT_TASK
     # A class's name is kept as it is spelled; other columns' names may have passed through a spreadsheet.
-    per_class = tuple(f"{metric.name}_" for metric in task.declared_metrics() if metric.per_class)
+    declared = [*task.declared_metrics(), *declared_for(task.name, of_answers=True)]
+    per_class = tuple(f"{metric.name}_" for metric in declared if metric.per_class)
     per_class += (_OF_FINDING,) if "sensitivity_" in per_class else ()
     table = table.rename(columns=lambda name: name if name.startswith(per_class) else tables.column_key(name))
     headlines = [*task.headlines(ordinal=False).compared, *task.headlines(ordinal=True).compared]
@@ -119,7 +121,7 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     # A column `answered` without its bounds is the user's own.
     of_answers = {
         metric.name: metric
-        for metric in declared_for(task.name, of_answers=True)
+        for metric in metrics_of_answers(task.name, classes).values()
         if all(key in table for key in (metric.name, *bound_keys(metric.name)))
     }
     metrics |= of_answers

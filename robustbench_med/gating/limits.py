@@ -53,7 +53,15 @@ def limit_checks(
             check = _judged(blank, cells, metric, limit, strict)
             if subgroup and cells and _is_too_small_to_tell(cells, metric, limit):
                 check = _left_undecided(check, part.basis.n, strict)
+            elif not subgroup and check.passed and _count_groups(cells) < FEWEST_GROUPS:
+                reason = f"it cannot be tested on fewer than {FEWEST_GROUPS} groups of images"
+                check = replace(check, passed=False, message=f"{check.message}, but {reason}")
             yield check
+
+
+def _count_groups(cells: Sequence[CellResult]) -> int:
+    """The lesions or patients of the whole test set."""
+    return max((figure.groups for figure in cells[0].resamples.values()), default=FEWEST_GROUPS)
 
 
 def _check_is_in_range(limit: Limit, metric: MetricInfo) -> None:

@@ -111,6 +111,8 @@ def _conditions_named(text: str, known: Sequence[Condition]) -> list[Condition]:
 def _metrics(criterion: Criterion, data: DataSet) -> list[MetricInfo]:
     """The criterion's metric or, for a name such as `recall`, that of every class."""
     metrics = metrics_named([criterion.metric], data.results.metrics, "metric")
+    if criterion.metric == "answered":  # the share of all the cases can hide that of a rare class
+        metrics += [metric for metric in data.results.metrics.values() if metric.family == "answered"]
     for metric in metrics:
         if not metric.has_interval:
             raise InputError(f"{metric.name} has no confidence interval, so a plan cannot judge it.")
