@@ -78,6 +78,7 @@ def test_a_calibrated_model_evaluates_like_any_other(checkpoint, method):
     assert "calibrated already" in refusal("calibrate", "--model", "fixed", "--out", "again")
 
 
+@pytest.mark.slow
 def test_conditions_add_corrupted_validation_images(simplex):
     robustmed("calibrate", "--model", simplex, "--out", "clean")
     robustmed("calibrate", "--model", simplex, "--sigma", "0.02,0.04", "--out", "noisy")

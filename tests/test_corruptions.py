@@ -236,6 +236,7 @@ def test_a_bad_suite_is_refused(text, message):
         Plan(suites=["suite.toml"])
 
 
+@pytest.mark.slow
 def test_a_users_corruption_is_one_function_and_its_edits_are_noticed(checkpoint):
     command = [
         "evaluate",

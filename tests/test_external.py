@@ -57,6 +57,7 @@ def test_another_clinic_with_fewer_classes_gets_the_threshold_from_home(checkpoi
     assert "no image of mild" in Path("plain/tables/external.tex").read_text()
 
 
+@pytest.mark.slow
 def test_a_study_takes_views_and_external_data(folders, sites, clinic):
     tables = f"""
         [views]
@@ -121,6 +122,7 @@ def test_errors_are_the_most_confident_mistakes_and_the_flips():
     assert set(at_threshold.id) == set(clean.index[(clean.prob_mel >= 0.2) != (clean.label == "mel")])
 
 
+@pytest.mark.slow
 def test_a_contact_sheet_has_the_pixels_that_the_model_saw(checkpoint, folders, monkeypatch):
     shutil.copytree(folders, "data")
     robustmed(

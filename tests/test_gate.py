@@ -280,6 +280,7 @@ def test_damage_that_differs_by_seed_is_not_noise_and_lost_seeds_are_missing():
     )
 
 
+@pytest.mark.slow
 def test_ten_groups_are_enough_to_fail_one_ruined_cell_of_many():
     conditions = [("clean", 0), *((f"k{kind}", 1) for kind in range(18))]
     for name, change in (

@@ -189,6 +189,7 @@ def test_an_ensemble_is_the_mean_of_its_members():
     assert "--overwrite" in refusal("ensemble", "a", "b", "--name", "of a", "--out", "a")
 
 
+@pytest.mark.slow
 def test_an_ensemble_of_calibrated_members_keeps_what_they_have_seen(checkpoint, with_dropout):
     robustmed("calibrate", "--model", checkpoint, *CONTRAST, "--out", "cooled")
     command = ["evaluate", "--model", "cooled", with_dropout]

@@ -309,6 +309,7 @@ def test_a_piece_that_cannot_work_is_refused(train, keys, cause):
     assert cause in refusal(*train("model", *keys))
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_an_own_backbone_runs_no_code_unasked(train):
     robustmed(
         *train(

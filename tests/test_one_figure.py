@@ -64,6 +64,7 @@ def by_hand(cells, metric):
     return cells.groupby(["model", "corruption"])[metric].mean().groupby("model").mean().to_dict()
 
 
+@pytest.mark.slow
 def test_the_mean_under_corruption_is_one_figure_everywhere(run, cells, report):
     summaries = pd.DataFrame(results("summary", run)), robustbench_med.summarise(run)
     comparisons = pd.DataFrame(results("compare", run)), robustbench_med.compare(run)

@@ -114,6 +114,7 @@ def test_seen_goes_by_kind_and_relatives_by_family():
     assert relatives("contrast", seen) == []
 
 
+@pytest.mark.slow
 def test_summary_and_compare_average_seen_and_unseen_apart(run):
     cells = pd.DataFrame(results("score", run))
     assert set(cells[cells.seen].corruption) == {"gaussian_noise", "gaussian_sweep"}

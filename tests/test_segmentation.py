@@ -178,6 +178,7 @@ def test_it_learns_and_goes_through_a_sweep_a_gate_and_a_report(segmenter, discs
     ] == pytest.approx(clean["dice"])
 
 
+@pytest.mark.slow
 def test_a_temperature_is_fitted_on_pixels_and_applied_before_the_sums(segmenter, discs):
     robustmed("calibrate", "--model", segmenter, "--out", "cooled")
     plain, cooled = results("evaluate", "--model", segmenter, "cooled", "--split", "val")

@@ -28,6 +28,7 @@ def whole(study):
     return out
 
 
+@pytest.mark.slow
 def test_all_heads_have_the_encoder_of_that_seed_and_differ(whole):
     heads = {path: Checkpoint.load(path) for path in whole.glob("seed-*/models/[sd]*.safetensors")}
     assert len({each.encoder_digest() for each in heads.values()}) == 1
@@ -77,6 +78,7 @@ def test_more_seeds_cost_the_encoder_no_more_images(study, monkeypatch):
     assert totals[0] == totals[1] > 0
 
 
+@pytest.mark.slow
 def test_seeds_with_their_own_encoders_are_not_passed_off_as_sharing(study):
     Path("own.toml").write_text("seeds = [1, 2]" + METHODS)
     said = robustmed("study", "own.toml", *study[2:], "--out", "out").stderr

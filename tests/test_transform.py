@@ -220,6 +220,7 @@ def test_an_edited_pipeline_reuses_no_cell(network, edit):
     assert "--overwrite" in refusal(*command)
 
 
+@pytest.mark.slow
 def test_runs_of_other_pixels_compare_on_clean_images_only(network):
     for name in ("crop", "other_mean", "squash", "custom", "custom_too"):
         robustmed(
