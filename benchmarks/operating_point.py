@@ -149,7 +149,13 @@ def _true_values(cell):
     """The figures of a huge test set, without resampling it."""
     part = cell if cell.answered is None else cell.take(np.flatnonzero(cell.answered).tolist())
     sample = cell.task.sample(part.labels, part.probabilities, part.classes, part.groups, DEFAULT_BINS)
-    return values_of(sample, cell.task.declared_metrics()) | {"answered": len(part.ids) / len(cell.ids)}
+    answered = {"answered": len(part.ids) / len(cell.ids)}
+    if cell.answered is not None:
+        answered |= {
+            f"answered_{name}": float(cell.answered[cell.labels == label].mean())
+            for label, name in enumerate(cell.classes)
+        }
+    return values_of(sample, cell.task.declared_metrics()) | answered
 
 
 def coverage_of_decision(name, count, trials):
