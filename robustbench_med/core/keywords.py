@@ -37,11 +37,6 @@ def many(value: Any) -> list[Any]:
     return list(value) if is_several else [value]
 
 
-def texts(names: Iterable[object] | None) -> tuple[str, ...] | None:
-    """Class names as text, which they may have been given as numbers, or as `a,b`."""
-    return None if names is None else tuple(comma_split(names) if isinstance(names, str) else map(str, names))
-
-
 def comma_split(text: str, keep_blanks: bool = False) -> list[str]:
     """The items of `a,b`. One that holds a comma stands in double quotes."""
     return [

@@ -85,7 +85,8 @@ def held_out_from(sources: Sequence[ModelSource], data: Dataset, split: str) -> 
                 data = data.with_caveat(
                     f"{source.name}'s epoch was chosen on some of these images, which flatters it."
                 )
-        if any(not np.isin(own, data.content).all() for own in hashes) and not _is_own_source(source, data):
+        has_met_other_images = any(not np.isin(met, data.content).all() for met in hashes)
+        if has_met_other_images and not _is_own_source(source, data):
             data = data.with_caveat(OTHER_DATA)
         if not (is_calibrated and split == "val"):
             learnt += hashes

@@ -220,21 +220,21 @@ def _own_calibration(
         ]
         for covers_all in {file.covers_all_files for file in source.calibrations.values()}
     }
-    own = [
+    matching = [
         file
         for file in source.calibrations.values()
         if file.fingerprint in fingerprints[file.covers_all_files]
     ]
-    own = own or _calibrations_by_name(source, base)
-    if len(own) > 1:
+    matching = matching or _calibrations_by_name(source, base)
+    if len(matching) > 1:
         raise InputError(f"Several of {listing(source.calibrations)} are for {name}. Give one --calibration.")
-    if not own:
+    if not matching:
         raise InputError(
             f"{listing(source.calibrations)} was fitted for other weights or options than {name} has. Give "
             "the model's options as they were then, such as --transform, --classes and --tta, or fit its "
             "own: robustmed calibrate"
         )
-    return own[0]
+    return matching[0]
 
 
 def _calibrations_by_name(source: ModelSource, base: OnNetwork) -> list[CalibrationFile]:

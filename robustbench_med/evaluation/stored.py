@@ -99,6 +99,10 @@ def evaluate_sweep(
 
 
 def attributes_to_keep(data: Dataset, names: Sequence[str]) -> attributes.Attributes:
+    """The named columns of a dataset, by image id, for a run to store.
+
+    Unless the data has a column of the name `LEAK`, that one is derived from the groups and the split.
+    """
     advice = "A second table can give it: --metadata TABLE"
     known = dict(data.attributes)
     if LEAK in map(column_key, names) and LEAK not in known:
@@ -149,7 +153,9 @@ def check_views(
             "test."
         )
     checkpoints = [model.source.model for model in sweep.models if isinstance(model.source.model, Checkpoint)]
-    if views.needs_own_validation and not all(is_own_data(own, sweep.data) for own in checkpoints):
+    if views.needs_own_validation and not all(
+        is_own_data(checkpoint, sweep.data) for checkpoint in checkpoints
+    ):
         raise InputError(
             f"{option} would be fitted anew on {sweep.data.record.name}, which is not the training "
             "data. To hold the fit from there, give --fit-on RUN/validation. To fit it here on purpose, "
@@ -174,10 +180,10 @@ def store_sweep(sweep: Sweep, folders: Mapping[int | None, Path], overwrite: boo
     with ExitStack() as stack:
         writers = {}
         for seed, out in folders.items():
-            own = Sweep(
-                [each for each in sweep.models if each.record.seed == seed], sweep.data, sweep.options
+            of_seed = Sweep(
+                [model for model in sweep.models if model.record.seed == seed], sweep.data, sweep.options
             )
-            writers[seed] = stack.enter_context(_open_folder(_manifest(own), own, out, overwrite))
+            writers[seed] = stack.enter_context(_open_folder(_manifest(of_seed), of_seed, out, overwrite))
         deque(_cells(sweep, writers), maxlen=0)
 
 
@@ -212,7 +218,7 @@ def _manifest(sweep: Sweep) -> Manifest:
         sources=sweep.source_digests,
         versions=versions("torch", "timm", "numpy", "pillow")
         | _onnx_runtime_version(sweep)
-        | {name: version for each in sweep.corruptors for name, version in each.versions},
+        | {name: version for corruptor in sweep.corruptors for name, version in corruptor.versions},
         device=device_name(sweep.options.device),
     )
 
@@ -234,7 +240,8 @@ def _cells(sweep: Sweep, writers: Mapping[int | None, RunWriter]) -> Iterator[Ce
         f"at {data.size} px, on {options.ranks.describe(device_name(options.device))}."
     )
     finished = set()
-    for writer in {each.folder.path: each for each in writers.values()}.values():
+    by_folder = {writer.folder.path: writer for writer in writers.values()}  # seeds may share a folder
+    for writer in by_folder.values():
         for cell in writer.reusable_cells():
             sweep.check_clean(cell)
             finished.add(cell.slot)
@@ -266,7 +273,10 @@ def _open_folder(manifest: Manifest, sweep: Sweep, out: Path | None, overwrite: 
 
 
 def _discard_cells_of_objects_in_memory(sweep: Sweep, writer: RunWriter) -> None:
-    """Remove those that the sweep will compute again, and warn of any others that the folder keeps."""
+    """Remove the stored cells that rest on objects in memory, if the sweep will compute them again.
+
+    Such an object may have been edited unseen, so any of its cells that the folder keeps get a warning.
+    """
     kept = []
     for slot in filter(sweep.is_of_objects_in_memory, writer.manifest.planned):
         if slot in writer.keys:

@@ -154,11 +154,8 @@ def _have_corrupted_cells(runs: Sequence[Run]) -> bool:
 
 def _on_clean_images(run: Run) -> Run:
     clean = run.only([slot for slot in run.manifest.planned if slot.condition.is_clean])
-    return replace(
-        clean,
-        manifest=clean.manifest.model_copy(update={"conditions": {}, "sources": {}}),
-        notes=[*run.notes, f"{_FITTED_OTHERWISE}, so only clean images are compared."],
-    )
+    notes = [*run.notes, f"{_FITTED_OTHERWISE}, so only clean images are compared."]
+    return replace(clean.with_manifest(conditions={}, sources={}), notes=notes)
 
 
 def _with_one_naming(runs: list[Run]) -> list[Run]:

@@ -39,12 +39,10 @@ def _with_columns(run: Run, all_runs: Sequence[Run], columns: Sequence[str], met
     for column in columns:
         if column not in of_table:
             _check_runs_agree(same_images, column)
-    if metadata:
-        replaced = [column for column in columns if column in of_table and column in known]
-        if replaced:
-            note(f"{listing(replaced)} is taken from {metadata}, not from {run.path}.")
-        known |= of_table
-    chosen = attributes.chosen(known, columns, metadata or run.path, _ADVICE)
+    replaced = [column for column in columns if column in of_table and column in known]
+    if replaced:
+        note(f"{listing(replaced)} is taken from {metadata}, not from {run.path}.")
+    chosen = attributes.chosen({**known, **of_table}, columns, metadata or run.path, _ADVICE)
     return replace(run, attributes={**run.attributes, **chosen})
 
 
@@ -63,7 +61,9 @@ def _check_runs_agree(runs: Sequence[Run], column: str) -> None:
 
 def _differ(first: str, second: str) -> bool:
     """Whether two values differ by more than their spelling, as `Female` and `female` or 60 and 60.0 do."""
-    plain = [
-        "" if tables.is_missing(text) else tables.gist(tables.plain_integer(text)) for text in (first, second)
-    ]
-    return first != second and plain[0] != plain[1]
+    return first != second and _without_spelling(first) != _without_spelling(second)
+
+
+def _without_spelling(value: str) -> object:
+    """A value in a form that all its spellings share. Every code for a missing value gives ""."""
+    return "" if tables.is_missing(value) else tables.gist(tables.plain_integer(value))

@@ -66,11 +66,11 @@ def _own_groups(cell: Cell, columns: GroupColumns) -> list[Sequence[str]]:
 
 
 def _check_lesions_are_within_groups(
-    own: Sequence[str], joined: Sequence[str], table: Path, run: Path
+    groups: Sequence[str], joined: Sequence[str], table: Path, run: Path
 ) -> None:
     """Refuse lesions that join most of the groups of a run which does not say whether those are patients."""
-    of_several_images = {group for group, count in Counter(own).items() if count > 1}
-    left = {after for before, after in zip(own, joined, strict=True) if before in of_several_images}
+    of_several_images = {group for group, count in Counter(groups).items() if count > 1}
+    left = {after for before, after in zip(groups, joined, strict=True) if before in of_several_images}
     if len(of_several_images) >= max(FEWEST_GROUPS, 2 * len(left)):
         raise InputError(
             f"The lesions of {table} would join {len(of_several_images):,} groups of images in {run} into "

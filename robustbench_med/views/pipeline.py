@@ -84,10 +84,9 @@ class Views(Options):
         """The attributes of the images that the views read, but for the units to pool."""
         return [column for view in self.steps for column in view.columns]
 
-    def only(self, is_kept: Callable[[View], bool], *, metadata: bool = True) -> Self:
-        """Just some of the views, with or without the table of --metadata."""
-        steps = tuple(filter(is_kept, self.steps))
-        return self.replace(steps=steps, metadata=self.metadata if metadata else None)
+    def only(self, is_kept: Callable[[View], bool]) -> Self:
+        """The same options, with just some of the views."""
+        return self.replace(steps=tuple(filter(is_kept, self.steps)))
 
     def check(self, protocol: Protocol, stored: Sequence[Stored] = ()) -> list[Decision]:
         """Refuse a test that any of the views cannot be applied to, and give the decisions that will hold.
