@@ -2,6 +2,7 @@
 
 What is done to the pixels:
     imagenet_c/, medmnist_c/   the two published benchmarks
+    acquisition/               the faults of real cameras and scanners
     gaussian_sweep             noise of any σ
     custom                     users' own corruptions
     reference                  the published packages themselves, as a second back end
@@ -11,6 +12,6 @@ How a corruption is chosen and run: `suites` turns a user's options into conditi
 corruption by name, and `corruptor` applies one condition to a batch.
 """
 
-from robustbench_med.corruptions import imagenet_c, medmnist_c
+from robustbench_med.corruptions import acquisition, imagenet_c, medmnist_c
 
-__all__ = ["imagenet_c", "medmnist_c"]
+__all__ = ["acquisition", "imagenet_c", "medmnist_c"]

@@ -15,6 +15,7 @@ from robustbench_med.core.caveats import say_caveat
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition, blur_caveat
 from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.corruptions import reference
+from robustbench_med.corruptions.acquisition.fault import FAULTS, Fault
 from robustbench_med.corruptions.custom import behaviour, draws_by_channel
 from robustbench_med.corruptions.extra import opencv_version, require
 from robustbench_med.corruptions.gaussian_sweep import gaussian_sweep
@@ -113,6 +114,9 @@ def create_corruptor(name: str, severity: float, backend: str = "torch") -> Corr
             raise InputError(f"σ must be above 0 and at most 1, on the 0–1 pixel scale, not {severity!r}.")
         return Corruptor(Condition(SWEEP, float(severity)), gaussian_sweep, float(severity))
 
+    if name in FAULTS:
+        return fault_at_level(FAULTS[name], FAULTS[name].levels[checked_severity(severity) - 1])
+
     corruption, severity = find(name), checked_severity(severity)
     condition = Condition(corruption.name, severity)
     if backend == "reference" and corruption.published:
@@ -130,6 +134,15 @@ def create_corruptor(name: str, severity: float, backend: str = "torch") -> Corr
         source=corruption.code,
         on_host=severity in corruption.on_host,
     )
+
+
+def fault_at_level(fault: Fault, level: float) -> Corruptor:
+    """The corruptor of an acquisition fault at a level in its unit, which is the condition's severity."""
+
+    def on_fitted_images(images: Tensor, level: float, draws: PerImageRandom) -> Tensor:
+        return fault.operation(images / 255, level, draws).mul(255).round().clamp(0, 255).byte()
+
+    return Corruptor(Condition.of(fault.name, level), on_fitted_images, float(level), source=fault.code)
 
 
 def checked_severity(severity: float) -> int:
