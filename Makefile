@@ -61,10 +61,11 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable . pytest
 	touch $@
 
-# dcurves would hold pandas back through lifelines, which only its survival outcomes need.
+# dcurves would hold pandas back through lifelines, which only its survival outcomes need, and usaugment
+# would replace the scikit-image that medmnistc needs.
 # The reference extra may replace our OpenCV by the one with windows, which does not load without libGL.
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable '.[dev,dicom,onnx,reference,transformers]'
 	$(BIN)/python -c 'import cv2' 2>/dev/null || $(BIN)/pip install --force-reinstall --no-deps opencv-python-headless
-	$(BIN)/pip install --no-deps 'dcurves>=1.1'
+	$(BIN)/pip install --no-deps 'dcurves>=1.1' 'usaugment>=1.0'
 	touch $(VENV)/.installed $@
