@@ -1,9 +1,8 @@
 """Real processes that are killed, run out of disk, or meet each other."""
 
-import multiprocessing
-import os
 import resource
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -14,13 +13,12 @@ import pytest
 import torch
 from helpers import TINY, refusal, results, robustmed, stored, typed
 
-from robustbench_med.cli import main
 from robustbench_med.core import tables
 from robustbench_med.data import limits
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.runs.folder import RunFolder
 
-ON_CPU = ["--device", "cpu"]  # CUDA does not survive a fork
+ON_CPU = ["--device", "cpu"]
 
 
 @pytest.fixture
@@ -40,39 +38,32 @@ def sweep(checkpoint, monkeypatch, tmp_path):
 
 
 class Command:
-    """A command in a process of its own. It is forked, which saves importing torch again."""
+    """A command in a new process. A fork could not train once the fake-CUDA tests have run in its parent."""
 
     def __init__(self, *args, file_limit=None):
-        pipes = [os.pipe() for _ in ("stdout", "stderr")]
-        self.process = multiprocessing.get_context("fork").Process(
-            target=self._run, args=(typed(args), pipes, file_limit), daemon=True
-        )
-        self.process.start()
-        for _, writing_end in pipes:
-            os.close(writing_end)
-        self._outputs = [os.fdopen(reading_end) for reading_end, _ in pipes]
+        def prepare():
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits it as ignored
+            if file_limit:  # past it a write fails, as on a full disk
+                resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
 
-    @staticmethod
-    def _run(args, pipes, file_limit):
-        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
-        sys.stdout, sys.stderr = (os.fdopen(writing_end, "w") for _, writing_end in pipes)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        if file_limit:  # past it a write fails, as on a full disk
-            resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
-        main(args)
+        self.process = subprocess.Popen(
+            [sys.executable, "-B", "-m", "robustbench_med", *typed(args)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=prepare,
+        )
 
     def finish(self):
         """Its exit code, stdout and stderr."""
-        with self._outputs[0] as stdout, self._outputs[1] as stderr:
-            printed = stdout.read(), stderr.read()
-        self.process.join()
-        return self.process.exitcode, *printed
+        stdout, stderr = self.process.communicate()
+        return self.process.returncode, stdout, stderr
 
     def stop_at(self, pattern, signal_number):
         while not any(Path().glob(pattern)):
-            assert self.process.is_alive(), self.finish()
+            assert self.process.poll() is None, self.finish()
             time.sleep(0.002)
-        os.kill(self.process.pid, signal_number)
+        self.process.send_signal(signal_number)
         return self.finish()
 
 
@@ -110,7 +101,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(sweep, folders, monkeypa
     def fails(*args, limit, naming):
         code, _, said = Command(*args, file_limit=limit).finish()
         last = said.splitlines()[-1]
-        assert (code, last.startswith("Error:"), naming in last) == (2, True, True), last
+        assert (code, last.startswith("Error:"), naming in last) == (2, True, True), said
 
     fails(*sweep, "--out", "run", limit=100_000, naming="pixels.u8")
     robustmed(*sweep[:3], "--size", 128, *ON_CPU, "--out", "run")
