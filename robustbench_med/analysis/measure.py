@@ -32,6 +32,7 @@ from robustbench_med.metrics.sample import DEFAULT_BINS, checked_bins
 from robustbench_med.metrics.scoring import TaskSample, compute, defined
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.run import Run
+from robustbench_med.runs.scales import only_searched, shared_scales
 from robustbench_med.runs.seen import is_seen
 from robustbench_med.stats.intervals import Resampled
 from robustbench_med.tasks import task_named
@@ -84,12 +85,14 @@ def measure(
 
 def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods: bool) -> Results:
     """The results on all the runs' images, without any subgroups."""
+    scales = shared_scales(runs)
     models, stored_slots = _score_models(runs, bins)
     planned_slots = [slot for run in runs for slot in run.manifest.planned]
     order = stored_slots if as_stored else [*planned_slots, *stored_slots]
     models = _in_order(models, order)
     scored_conditions = {slot.condition for slot in stored_slots}
     conditions = in_reading_order([slot.condition for slot in order if slot.condition in scored_conditions])
+    conditions = [condition.scaled(scales) for condition in conditions]
 
     records = [model.record for model in models]
     with collected_caveats() as seed_caveats:
@@ -115,6 +118,7 @@ def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods
         metrics={**task.metrics(basis.classes), **of_answers},
         headlines=task.headlines(basis.ordinal).with_first(list(of_answers)),
         conditions=tuple(conditions),
+        searched=only_searched([run.manifest for run in runs]),
         models=tuple(
             _model_results(model, method, conditions, costs.get(model.record.weights))
             for model, method in zip(models, methods, strict=True)

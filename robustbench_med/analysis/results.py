@@ -174,6 +174,7 @@ class Results(Record):
     headlines: Headlines
     conditions: tuple[StoredCondition, ...]  # all that any model has: clean first, severities rising
     models: tuple[ModelResults, ...]
+    searched: tuple[StoredCondition, ...] = ()  # see `Manifest`
     unfinished: tuple[Slot, ...] = ()  # asked for, but never computed
     runs: tuple[Provenance, ...] = ()  # none if the results were read from a results.csv
     views: tuple[str, ...] = ()  # the names of those that this command applied

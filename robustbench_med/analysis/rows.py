@@ -8,7 +8,7 @@ from robustbench_med.analysis.means import Mean, conditions_in
 from robustbench_med.analysis.results import Figures, ModelResults, Results, in_reading_order
 from robustbench_med.analysis.subgroups import Gap, SubgroupCell, subgroup_cells
 from robustbench_med.analysis.summaries import Summary
-from robustbench_med.core.conditions import SWEEP, Condition
+from robustbench_med.core.conditions import SWEEP, Condition, Scale, scales_of
 from robustbench_med.core.console import quietly
 from robustbench_med.core.errors import warn
 from robustbench_med.metrics.registry import MetricInfo
@@ -54,10 +54,26 @@ def unit_column(results: Results) -> Row:
     return {"per": results.basis.per} if results.basis.per else {}
 
 
+def level_unit_column(conditions: Iterable[Condition], corruption: str) -> Row:
+    """The `unit` of a corruption's levels, which is None unless it is an acquisition fault.
+
+    Args:
+        conditions: those of all the rows. If none is of a fault, no row has the key.
+    """
+    scales = scales_of(conditions)
+    return {"unit": scales[corruption].unit if corruption in scales else None} if scales else {}
+
+
+def condition_of(row: Row) -> Condition:
+    """The condition that a row is of, which words itself with any unit."""
+    return Condition.of(row["corruption"], row["severity"], Scale(row["unit"]) if row.get("unit") else None)
+
+
 def cell_row(results: Results, model: ModelResults, condition: Condition) -> Row:
     """The row of one model under one condition."""
     cell = model.cells[condition]
-    row = {**dict(model.slot(condition)), "n": results.basis.n, **figure_columns(cell, results.metrics)}
+    row = dict(model.slot(condition)) | level_unit_column(results.conditions, condition.corruption)
+    row |= {"n": results.basis.n, **figure_columns(cell, results.metrics)}
     if model.threshold is not None:
         row["threshold"] = model.threshold
     row |= {f"threshold_{finding}": threshold for finding, threshold in model.thresholds.items()}
@@ -139,6 +155,7 @@ def summary_rows(results: Results, summaries: Iterable[Summary]) -> list[Row]:
             "model": summary.model.name,
             "seed": summary.model.seed,
             "corruption": summary.name,
+            **level_unit_column(results.conditions, summary.name),
             "cells": len(summary.mean.conditions),
             **figure_columns(summary.figures, results.metrics),
             **summary.relative.model_dump(),
@@ -156,6 +173,9 @@ def comparison_rows(comparisons: Iterable[Comparison], means: Sequence[Mean]) ->
     means_by_name = {mean.name: mean for mean in means}
     has_one_benchmark = len({mean.benchmark for mean in means} - {SWEEP}) == 1
     outcome = {"p", "p_holm", "better", "counts_seeds", "too_few_seeds", "seen", "adapted", "disagreement"}
+    comparisons = list(comparisons)
+    compared = [comparison.condition for comparison in comparisons if comparison.condition]
+    faults = list({condition.corruption: condition for condition in compared if condition.scale}.values())
     rows = []
     for comparison in comparisons:
         scope = comparison.condition or means_by_name[comparison.mean or ""]
@@ -171,6 +191,7 @@ def comparison_rows(comparisons: Iterable[Comparison], means: Sequence[Mean]) ->
                 "metric": comparison.metric,
                 "corruption": shown.corruption,
                 "severity": shown.severity or 0,
+                **level_unit_column(faults, shown.corruption),
                 "value": comparison.value,
                 "against_value": comparison.against_value,
                 "difference": comparison.difference,

@@ -5,8 +5,16 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
-from robustbench_med.core.conditions import CLEAN, SWEEP, match_corruption, without_last_word
-from robustbench_med.core.errors import unknown
+from robustbench_med.core.conditions import (
+    CLEAN,
+    SWEEP,
+    THEN,
+    Scale,
+    match_corruption,
+    parts_of,
+    without_last_word,
+)
+from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.core.storage import is_toml, package_toml
 
 METHODS = ("baseline", "bgdb", "cl", "diffmic", "mtl", "simplex")
@@ -35,6 +43,9 @@ IMAGENET_C = (  # the 15 common corruptions, in the published order
     "jpeg_compression",
 )
 IMAGENET_C_EXTRA = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
+FAULT_SCALES = {  # of the acquisition faults. A test holds them to those of `corruptions/acquisition/`
+    "camera/underexposure": Scale("stops"),
+}
 
 
 @cache
@@ -51,6 +62,11 @@ def medmnist_c_lists() -> dict[str, list[str]]:
 
 
 def built_in_corruptions() -> list[str]:
+    """The names of all of ImageNet-C's and MedMNIST-C's corruptions, and of the acquisition faults."""
+    return [*benchmark_corruptions(), *FAULT_SCALES]
+
+
+def benchmark_corruptions() -> list[str]:
     """The names of all of ImageNet-C's and MedMNIST-C's corruptions."""
     return [*IMAGENET_C, *IMAGENET_C_EXTRA, *chain.from_iterable(medmnist_c_lists().values())]
 
@@ -61,9 +77,19 @@ def full_name(name: str, known: Collection[str]) -> str:
     Example:
         >>> full_name("jpeg", built_in_corruptions())
         'jpeg_compression'
+        >>> full_name("defocus+camera/underexposure", built_in_corruptions())
+        'defocus_blur+camera/underexposure'
     """
+    if THEN in name:
+        if not all(part.strip() for part in parts_of(name)):
+            raise InputError(f"'{name}' needs a corruption on each side of {THEN}, as in shot{THEN}jpeg.")
+        return THEN.join(full_name(part, known) for part in parts_of(name))
     if found := match_corruption(name, known):
         return found
+    faults = [fault for fault in FAULT_SCALES if fault in known]
+    namesakes = [fault for fault in faults if match_corruption(name, [fault.partition("/")[2]])]
+    if namesakes:
+        raise InputError(f"A fault's name starts with its modality: {' or '.join(namesakes)}, not '{name}'.")
     short_names = [without_last_word(full) for full in known if "_" in full]
     unambiguous = [short for short in short_names if short_names.count(short) == 1]
     raise unknown("corruption", name, [*known, *unambiguous], "`robustmed list corruptions` gives the names.")

@@ -49,5 +49,10 @@ def plan_of(conditions: ConditionOptions) -> Plan:
     """The plan of conditions that a user's options make. This runs any plugins."""
     load_plugins(conditions.plugin)
     return Plan(
-        conditions.corruption, conditions.severity, conditions.sigma, conditions.suite, conditions.backend
+        conditions.corruption,
+        conditions.severity,
+        conditions.sigma,
+        conditions.suite,
+        conditions.backend,
+        conditions.levels,
     )

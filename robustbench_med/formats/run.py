@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from robustbench_med.core.arrays import Flags, Floats
 from robustbench_med.core.classes import class_indices
-from robustbench_med.core.conditions import Condition, StoredCondition
+from robustbench_med.core.conditions import Condition, ConditionKey, Scale, scales_of
 from robustbench_med.core.groups import numbered
 from robustbench_med.core.keywords import given
 from robustbench_med.core.places import name_only
@@ -219,8 +219,10 @@ class Manifest(Record):
     data: DataRecord | ImportRecord
     models: tuple[ModelRecord, ...]
     planned: tuple[Slot, ...] = ()  # every slot ever asked for, so that an unfinished run shows
-    conditions: dict[StoredCondition, str] = {}  # noqa: RUF012 - a digest of how each was corrupted
-    sources: dict[StoredCondition, str] = {}  # noqa: RUF012 - and of the code of users' own corruptions
+    conditions: dict[ConditionKey, str] = {}  # noqa: RUF012 - a digest of how each was corrupted
+    sources: dict[ConditionKey, str] = {}  # noqa: RUF012 - and of the code of users' own corruptions
+    faults: dict[str, Scale] = {}  # noqa: RUF012 - what each one's levels mean; by default as `conditions` know
+    searched: tuple[ConditionKey, ...] = ()  # the levels that only a search asked for; no mean includes them
     fit_is_checkable: bool = True  # whether `fit_pixels` of its fit's key can be compared with another's
     versions: dict[str, str]
     device: str | None = None
@@ -231,6 +233,13 @@ class Manifest(Record):
     def _up_to_date(cls, fields: Any) -> Any:
         is_from_a_file = isinstance(fields, dict) and "format_version" in fields
         return migrated_manifest(fields) if is_from_a_file else fields
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_scales_of_its_conditions(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or "format_version" in fields:
+            return fields
+        return {"faults": scales_of(fields.get("conditions", ()))} | fields
 
     @property
     def dataset(self) -> DataRecord | None:

@@ -20,6 +20,7 @@ from robustbench_med.runs.comparable import (
 )
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
+from robustbench_med.runs.scales import only_searched, rescaled_faults, scale_words
 
 
 class ConflictError(InputError):
@@ -195,11 +196,19 @@ def _reconcile(
             [s for s in planned if s.condition in changed],
             f"other predictions for {listing(changed, 3)}, {what}",
         )
+    for name in rescaled_faults(old, new):
+        discard(
+            [slot for slot in planned if slot.corruption == name],
+            f"levels of {name} in {scale_words(old, name)}, and not in {scale_words(new, name)}",
+        )
     discard(stale, f"other predictions for {listing(dict.fromkeys(stale), 3)}")
+    rewritten = {slot.corruption for slot in keys}
     merged = {
         "models": tuple(models.values()),
         "conditions": old.conditions | new.conditions,
         "sources": old.sources | new.sources,
+        "faults": {name: scale for name, scale in old.faults.items() if name not in rewritten} | new.faults,
+        "searched": only_searched([old, new]),
         "planned": tuple(planned | dict.fromkeys(keys)),
         "bins": new.bins or old.bins,
     }
