@@ -1,5 +1,8 @@
-"""The faults of real cameras and scanners, each with a level in a unit. Importing this registers them."""
+"""The faults of real cameras and scanners, each with a level in a unit. Importing this registers them.
 
-from robustbench_med.corruptions.acquisition import camera
+Each modality has a module, and `physics/` has what they share. docs/faults.md defines and shows every fault.
+"""
 
-__all__ = ["camera"]
+from robustbench_med.corruptions.acquisition import camera, ct, mri, pathology, ultrasound, xray
+
+__all__ = ["camera", "ct", "mri", "pathology", "ultrasound", "xray"]

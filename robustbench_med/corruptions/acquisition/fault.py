@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -52,6 +53,8 @@ FAULTS: dict[str, Fault] = {}
 def fault(name: str, unit: str, levels: Sequence[float], **attributes: Any) -> Callable[[Op], Op]:
     """Register a built-in fault. The first line of its docstring is what `robustmed list corruptions` shows.
 
+    At the harmless level the registered operation gives an exact copy, which no rounding has touched.
+
     Args:
         name: with its modality, as `camera/defocus`.
         unit: of its level.
@@ -60,7 +63,11 @@ def fault(name: str, unit: str, levels: Sequence[float], **attributes: Any) -> C
     """
 
     def register(operation: Op) -> Op:
-        FAULTS[name] = Fault(name, operation, unit, tuple(map(float, levels)), **attributes)
+        @wraps(operation)
+        def unless_harmless(images: Tensor, level: float, draws: PerImageRandom) -> Tensor:
+            return images.clone() if level == FAULTS[name].harmless else operation(images, level, draws)
+
+        FAULTS[name] = Fault(name, unless_harmless, unit, tuple(map(float, levels)), **attributes)
         return operation
 
     return register

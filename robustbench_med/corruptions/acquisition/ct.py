@@ -1,0 +1,64 @@
+"""Faults of a CT slice, in Hounsfield units.
+
+Each simulates a scan of the slice, and adds only what the fault changes in that scan. So the slice keeps the
+sharpness that its own scanner gave it. The scan is modelled on LoDoPaB's (Leuschner et al., 2021): parallel
+beams from 1,000 angles, through a slice that is taken to be 26 cm across, whatever its file says.
+"""
+
+import torch
+from torch import Tensor
+
+from robustbench_med.compute.randomness import PerImageRandom
+from robustbench_med.corruptions.acquisition.fault import fault
+from robustbench_med.corruptions.acquisition.physics.geometry import shorter_side
+from robustbench_med.corruptions.acquisition.physics.photons import measured_attenuation
+from robustbench_med.corruptions.acquisition.physics.tomography import scanner
+
+_VIEWS = 1000
+_SIDE_MM = 260
+_RAY_MM = 0.72  # the width of the ray whose photons the level counts
+_WATER_PER_MM = 0.02  # water's attenuation
+_AIR = -1000
+_PADDING = -1024  # scanners fill what lies outside their field of view with this value or a lower one
+
+
+@fault("ct/low_dose", "per mille in air", [1, 2, 4, 8, 16], highest=1000, in_hounsfield=True)
+def low_dose(images: Tensor, deviation: float, draws: PerImageRandom) -> Tensor:
+    """The noise of a low dose, with streaks along the densest paths.
+
+    Args:
+        deviation: 1,000 / √photons, for the photons of a ray through air. LoDoPaB's 4,096 are 15.6.
+    """
+    height, width = images.shape[2:]
+    scan = scanner(height, width, _VIEWS, images.device)
+    pixel_mm = _SIDE_MM / shorter_side(images)
+    attenuation_of_unit = _WATER_PER_MM * pixel_mm / -_AIR  # of one Hounsfield unit, over one pixel
+    attenuation = scan.project(_above_air(images)) * attenuation_of_unit
+    # Our rays are a pixel wide. A wider one catches more photons, so the dose is the same at every size.
+    photon = (deviation / 1000) ** 2 * _RAY_MM / pixel_mm
+    measured = measured_attenuation(attenuation, photon, draws.normal(1, *attenuation.shape[2:]))
+    return _add_inside_field(images, scan.reconstruct(measured - attenuation) / attenuation_of_unit)
+
+
+@fault("ct/sparse_views", "times fewer views", [3, 5, 8, 12, 20], harmless=1, highest=500, in_hounsfield=True)
+def sparse_views(images: Tensor, factor: float, draws: PerImageRandom) -> Tensor:
+    """The streaks of a scan from too few angles.
+
+    Args:
+        factor: the scan has 1,000 / factor views.
+    """
+    height, width = images.shape[2:]
+    densities = _above_air(images)
+    scans = (scanner(height, width, views, images.device) for views in (_VIEWS, _VIEWS / factor))
+    from_all, from_few = (scan.reconstruct(scan.project(densities)) for scan in scans)
+    return _add_inside_field(images, from_few - from_all)
+
+
+def _above_air(images: Tensor) -> Tensor:
+    """Hounsfield units above air's, which are proportional to attenuation. Padding counts as air."""
+    return (images - _AIR).clamp_(min=0)
+
+
+def _add_inside_field(images: Tensor, artefact: Tensor) -> Tensor:
+    """Add an artefact, but not to the padding."""
+    return torch.where(images > _PADDING, images + artefact, images)
