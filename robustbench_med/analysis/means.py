@@ -1,6 +1,8 @@
 """The one definition of a mean under corruption: over severities, then over a benchmark's corruptions.
 
 The Gaussian sweep is in no benchmark's mean. A mean is over conditions that all the models have.
+Acquisition faults count as one benchmark, whatever their modality, so a suite has one mean. Metrics are
+averaged, and never levels. A fault's harmless level, and those that a search chose, are left out.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,6 +18,8 @@ from robustbench_med.stats.intervals import Resampled
 
 Kind = Literal["mean", "mean-unseen", "mean-seen"]
 IMAGENET_C, OTHERS = "imagenet-c", "other"  # where they stand beside a list of MedMNIST-C
+FAULTS = "faults"  # the acquisition faults, where they stand beside other corruptions
+LEFT_OUT_LEVELS = "No mean includes a fault's harmless level, or a level that a search chose."
 
 
 class Mean(Record):
@@ -66,18 +70,31 @@ def tested_scope(scope: Scope) -> Scope:
 
 
 def benchmark_of(condition: Condition) -> str:
-    """The MedMNIST-C dataset whose list has the corruption, else `IMAGENET_C`, else `OTHERS`.
+    """The MedMNIST-C dataset whose list has the corruption, else `FAULTS`, `IMAGENET_C` or `OTHERS`.
 
     Example:
         >>> [benchmark_of(Condition(name, 1)) for name in ("dermamnist/pixelate", "fog", "my_artefact")]
         ['dermamnist', 'imagenet-c', 'other']
     """
     is_published = condition.corruption in (*names.IMAGENET_C, *names.IMAGENET_C_EXTRA)
-    return condition.benchmark or (IMAGENET_C if is_published else OTHERS)
+    return _own_list(condition) or (IMAGENET_C if is_published else OTHERS)
+
+
+def _own_list(condition: Condition) -> str:
+    """The list that gets a mean of its own as soon as there is anything else; empty if there is none."""
+    return FAULTS if condition.scale else condition.benchmark
+
+
+def has_weight(results: Results, condition: Condition) -> bool:
+    """Whether a condition may go into a mean over severities or levels.
+
+    A fault's harmless level would add clean images to the mean. Searched levels crowd where a model fails.
+    """
+    return not (condition.is_clean or condition.is_harmless or condition in results.searched)
 
 
 def benchmark_means(results: Results, among: Sequence[Condition] | None = None) -> list[Mean]:
-    """The mean of all corruptions and, if a list of MedMNIST-C is among others, each benchmark's too.
+    """The mean of all corruptions and, if faults or a MedMNIST-C list are among others, each benchmark's too.
 
     Where a model has seen some of a mean's corruptions, the unseen and the seen also get a mean each.
 
@@ -88,7 +105,7 @@ def benchmark_means(results: Results, among: Sequence[Condition] | None = None) 
     if not shared:
         return []
     by_benchmark = {shared[0].benchmark: shared}
-    if len({condition.benchmark for condition in shared}) > 1:
+    if len(set(map(_own_list, shared))) > 1:
         by_benchmark = {"": shared}
         for condition in shared:
             by_benchmark.setdefault(benchmark_of(condition), []).append(condition)
@@ -132,7 +149,7 @@ def warn_of_unshared(results: Results, among: Sequence[Condition] | None = None)
     gaps = []
     for condition in among or results.conditions:
         lacking = [model.method for model in results.models if condition not in model.cells]
-        if lacking:
+        if lacking and condition not in results.searched:
             gaps.append(f"{condition} (missing for {listing(dict.fromkeys(lacking), 3)})")
     if gaps:
         warn(f"Left out of the means, as not evaluated with every model and seed: {listing(gaps, 5)}.")
@@ -155,7 +172,7 @@ def _averageable(results: Results, among: Sequence[Condition] | None) -> list[Co
     return [
         condition
         for condition in results.shared_conditions
-        if not condition.is_clean
+        if has_weight(results, condition)
         and not results.is_misaligned(condition.corruption)
         and (among is None or condition in among)
     ]

@@ -80,7 +80,7 @@ class Yardsticks:
         return ratios
 
     def _to_alexnet(self, model: ModelResults, severities: Sequence[Condition]) -> dict[str, float | bool]:
-        dataset, _, corruption = severities[0].corruption.rpartition("/")
+        dataset, corruption = severities[0].benchmark, severities[0].corruption.rpartition("/")[2]
         has_all_severities = [condition.severity for condition in severities] == [1, 2, 3, 4, 5]
         if not (dataset and dataset == self._official and has_all_severities):
             return {}

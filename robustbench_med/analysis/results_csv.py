@@ -21,7 +21,7 @@ from robustbench_med.analysis.results import (
 )
 from robustbench_med.analysis.rows import Row, bound_keys, cell_row, interval_in
 from robustbench_med.core import tables
-from robustbench_med.core.conditions import Condition
+from robustbench_med.core.conditions import Condition, Scale, scales_of
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.formats.migrations.analysis import upgraded_results_table
 from robustbench_med.metrics.answers import metrics_of_answers
@@ -33,6 +33,8 @@ _COSTS = tuple(name for name in ModelCost.model_fields if name != "setup")
 _WHOLE_NUMBERS = ("seed", "n", "bins", "parameters")
 _OF_FINDING = "threshold_"  # begins the column of a finding's threshold
 _FLAGS = ("ordinal", "collapsed", "seen", "adapted")
+_HARMLESS = "harmless_level"  # with it, the columns `unit` and `searched` are ours, and not the user's
+_OF_FAULTS = ("unit", _HARMLESS, "searched")
 _OF_BASIS = ("dataset", "split", "split_by", "official")
 _TEXTS = (
     *_OF_BASIS,
@@ -62,11 +64,15 @@ def results_csv(analysis: Analysis) -> bytes:
     results = analysis.results
     of_report = _report_columns(analysis)
     tested = [metric.name for metric in metrics_with_leads(results)]
+    has_faults = bool(scales_of(results.conditions))
     rows = []
     for model in results.models:
         of_model = _model_columns(model)
         for condition, cell in analysis.method_cells[model.method].items():
             row = {"method": model.method, **cell_row(results, model, condition)}
+            if has_faults:
+                row[_HARMLESS] = condition.scale.harmless if condition.scale else None
+                row["searched"] = condition in results.searched
             for key in tested:
                 row[_lead_key(key)] = cell.estimates[key].lead_p if key in cell.estimates else None
             rows.append(row | of_report | of_model | model.cells[condition].other_columns)
@@ -126,7 +132,10 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     }
     metrics |= of_answers
     numeric = _numeric_columns(table, metrics)
-    users_columns = [name for name in table.columns if name not in (*numeric, *_FLAGS, *_TEXTS)]
+    of_faults = _OF_FAULTS if _HARMLESS in table else ()
+    if not all(name in table for name in of_faults):
+        raise InputError(f"{path} has acquisition faults, and so needs the columns {listing(of_faults)}.")
+    users_columns = [name for name in table.columns if name not in (*numeric, *_FLAGS, *_TEXTS, *of_faults)]
     rows = _typed_rows(table, numeric, path)
     rows_by_model: dict[tuple[str, int | None], list[Row]] = {}
     caveats = []
@@ -140,6 +149,7 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
         metrics=metrics,
         headlines=task.headlines(facts["ordinal"]).with_first(list(of_answers)),
         conditions=tuple(in_reading_order([row["condition"] for row in rows])),
+        searched=tuple(dict.fromkeys(row["condition"] for row in rows if of_faults and row["searched"])),
         models=tuple(
             _model(model_rows, metrics, users_columns, path) for model_rows in rows_by_model.values()
         ),
@@ -180,7 +190,7 @@ def _json(text: str, kind: type, what: str) -> Any:
 
 
 def _numeric_columns(table: pd.DataFrame, metrics: dict[str, MetricInfo]) -> list[str]:
-    numeric = {*_WHOLE_NUMBERS, *_COSTS, "severity"}
+    numeric = {*_WHOLE_NUMBERS, *_COSTS, "severity", _HARMLESS}
     for key, metric in metrics.items():
         numeric |= {key, *bound_keys(key), _lead_key(key), metric.floor_key or key}
     if _rests_on_a_threshold(metrics):
@@ -206,7 +216,7 @@ def _typed_rows(table: pd.DataFrame, numeric: Sequence[str], path: Path) -> list
     for name in numeric:
         required, is_count = name in ("severity", "n", "bins"), name in ("n", "parameters")
         typed[name] = tables.numbers(table[name], path, optional=not required, counts=is_count)
-    for name in _FLAGS:
+    for name in (*_FLAGS, *(["searched"] if _HARMLESS in table else [])):
         flags = table[name].str.lower()
         is_flag = flags.isin(["true", "false", "1", "0"])
         if not is_flag.all():
@@ -220,7 +230,8 @@ def _typed_rows(table: pd.DataFrame, numeric: Sequence[str], path: Path) -> list
             if not float(row.get(name) or 0).is_integer():
                 raise InputError(f"{path}, row {number}: {name} is not a whole number.")
         row["settings"] = _json(values["settings"], dict, f"{path}, row {number}: settings")
-        rows.append(row | {"condition": Condition.of(values["corruption"], values["severity"])})
+        scale = Scale(row["unit"], row[_HARMLESS] or 0.0) if _HARMLESS in row and row["unit"] else None
+        rows.append(row | {"condition": Condition.of(values["corruption"], values["severity"], scale)})
     return rows
 
 
@@ -230,6 +241,12 @@ def _check_one_test(table: pd.DataFrame, path: Path) -> None:
         raise InputError(
             f"{path} has the same method, seed and condition in rows {listing(table.index[repeats])}."
         )
+    for corruption, units in table["unit"].groupby(table["corruption"]) if _HARMLESS in table else ():
+        if units.nunique() > 1:
+            raise InputError(
+                f"{path} mixes results that cannot be compared: the unit of {corruption} is "
+                f"{listing(map(repr, units.unique()))}."
+            )
     for name in ("n", "dataset", "split", "bins", "per"):
         if name in table and table[name].nunique() > 1:
             raise InputError(

@@ -25,6 +25,18 @@ def _corruptions() -> dict[str, str]:
     return {name: _summary(CORRUPTIONS[name].operation) for name in by_benchmark}
 
 
+def _faults() -> dict[str, str]:
+    """Each acquisition fault, with its five default levels in their unit."""
+    from robustbench_med.corruptions.acquisition.fault import FAULTS
+    from robustbench_med.corruptions.suites import fault_scales
+
+    scales = fault_scales()
+    return {
+        name: f"{_summary(fault.operation)}\nLevels: {scales[name].with_unit(*fault.levels)}."
+        for name, fault in FAULTS.items()
+    }
+
+
 def _suites() -> dict[str, str]:
     from robustbench_med.corruptions.suites import SUITES
 
@@ -70,6 +82,7 @@ def _datasets() -> dict[str, str]:
 
 _KINDS: dict[str, Callable[[], dict[str, str]]] = {
     "corruptions": _corruptions,
+    "faults": _faults,
     "suites": _suites,
     "methods": _methods,
     "losses": _losses,

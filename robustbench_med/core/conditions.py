@@ -33,6 +33,11 @@ class Scale:
     unit: str
     harmless: float = 0.0
 
+    @property
+    def heading(self) -> str:
+        """The unit where no number stands before it, as on an axis: "stops", "share of the signal"."""
+        return f"share {self.unit}" if self.unit.startswith("of ") else self.unit
+
     def with_unit(self, *levels: float) -> str:
         """One or more levels in words.
 
@@ -162,7 +167,9 @@ def blur_caveat(conditions: Iterable[Condition], side: int) -> str | None:
 
     A blur's size is in pixels, whatever the image's `side`. Only zoom blur scales with the image.
     """
-    names = [condition.corruption for condition in conditions]
+    names = [
+        part for condition in conditions if not condition.scale for part in parts_of(condition.corruption)
+    ]
     has_blur = any(name.endswith("_blur") and "zoom" not in name for name in names)
     if side >= _SMALLEST_FOR_BLUR or not has_blur:
         return None

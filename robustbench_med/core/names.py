@@ -7,6 +7,7 @@ from typing import Any
 
 from robustbench_med.core.conditions import (
     CLEAN,
+    MODALITIES,
     SWEEP,
     THEN,
     Scale,
@@ -45,6 +46,28 @@ IMAGENET_C = (  # the 15 common corruptions, in the published order
 IMAGENET_C_EXTRA = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
 FAULT_SCALES = {  # of the acquisition faults. A test holds them to those of `corruptions/acquisition/`
     "camera/underexposure": Scale("stops"),
+    "camera/overexposure": Scale("stops"),
+    "camera/white_balance": Scale("stops between red and blue"),
+    "camera/defocus": Scale("% of the side"),
+    "camera/shake": Scale("% of the side"),
+    "camera/sensor_noise": Scale("% at white"),
+    "camera/vignetting": Scale("stops at the corner"),
+    "camera/haze": Scale("of the light"),
+    "camera/resolution": Scale("times coarser", harmless=1.0),
+    "camera/rotation": Scale("degrees"),
+    "pathology/stain": Scale("stain range"),
+    "xray/quantum_noise": Scale("% at mid-grey"),
+    "xray/scatter": Scale("of the signal"),
+    "xray/grid": Scale("of the signal"),
+    "xray/window": Scale("% of the window"),
+    "ct/low_dose": Scale("per mille in air"),
+    "ct/sparse_views": Scale("times fewer views", harmless=1.0),
+    "mri/rician_noise": Scale("image deviations"),
+    "mri/bias_field": Scale("coefficient range"),
+    "mri/ghosting": Scale("of the signal"),
+    "mri/motion": Scale("degrees"),
+    "ultrasound/attenuation": Scale("dB at the bottom"),
+    "ultrasound/shadow": Scale("dB in the shadow"),
 }
 
 
@@ -92,7 +115,8 @@ def full_name(name: str, known: Collection[str]) -> str:
         raise InputError(f"A fault's name starts with its modality: {' or '.join(namesakes)}, not '{name}'.")
     short_names = [without_last_word(full) for full in known if "_" in full]
     unambiguous = [short for short in short_names if short_names.count(short) == 1]
-    raise unknown("corruption", name, [*known, *unambiguous], "`robustmed list corruptions` gives the names.")
+    kind = "faults" if name.lower().partition("/")[0] in MODALITIES else "corruptions"
+    raise unknown("corruption", name, [*known, *unambiguous], f"`robustmed list {kind}` gives the names.")
 
 
 def check_corruptions(names: Iterable[str]) -> None:

@@ -74,9 +74,13 @@ class Slot(Record):
     def condition(self) -> Condition:
         return Condition(self.corruption, self.severity)
 
+    def title(self, faults: Mapping[str, Scale]) -> str:
+        """The slot in words, with its level's unit if it is of one of these faults."""
+        model, condition = with_seed(self.model, self.seed), self.condition.scaled(faults)
+        return f"{model} on clean images" if condition.is_clean else f"{model} under {condition}"
+
     def __str__(self) -> str:
-        model = with_seed(self.model, self.seed)
-        return f"{model} on clean images" if self.condition.is_clean else f"{model} under {self.condition}"
+        return self.title({})
 
 
 class TrainedModel(Header):
@@ -302,6 +306,7 @@ class Cell:
     task: Task = DEFAULT_TASK
     attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # of a predictions file, by id
     units: Mapping[str, list[str]] = field(default_factory=dict)  # see `known_units`
+    scale: Scale | None = None  # of a fault's level, as a predictions file states it; a manifest stores it
     answered: Flags | None = None  # of a view that leaves some cases unanswered; never stored
 
     def sorted_by_id(self) -> "Cell":

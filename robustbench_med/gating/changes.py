@@ -120,7 +120,15 @@ class MethodPair:
             # On clean images any collapse fails, with or without a baseline.
             if _share_collapsed(new) > _share_collapsed(old) and not condition.is_clean:
                 message = f"{collapse_in(new)}, unlike the baseline"
-                yield Check("collapse", self.method, *condition, metric=None, passed=False, message=message)
+                yield Check(
+                    "collapse",
+                    self.method,
+                    *condition,
+                    metric=None,
+                    passed=False,
+                    message=message,
+                    unit=condition.unit,
+                )
 
     def changes(
         self, conditions: Sequence[Condition], tolerances: Mapping[str, float]
@@ -143,6 +151,7 @@ class MethodPair:
                     message="is undefined",
                     limit=tolerance,
                     subgroup=self.subgroup,
+                    unit=where.unit,
                 )
                 found = _watched_difference(new, old, metric)
                 if found and (found.uncertainty or metric.class_name):  # even a rare class can be lost

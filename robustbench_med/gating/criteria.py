@@ -10,7 +10,7 @@ from robustbench_med.analysis.results import ADAPTED_NOTE, Results
 from robustbench_med.analysis.subjects import subjects_of
 from robustbench_med.analysis.unmeasured import require_measured
 from robustbench_med.analysis.verdict import Check, Verdict, in_order_of_concern
-from robustbench_med.core.conditions import CLEAN, Condition, match_corruption
+from robustbench_med.core.conditions import CLEAN, Condition, match_corruption, scales_of
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.gating.limits import Limit, limit_checks
 from robustbench_med.gating.regressions import regressions
@@ -90,7 +90,9 @@ def _conditions_and_gaps(
         unfinished = [(side, slot) for side, slot in unfinished if slot.corruption in asked]
     gaps = [
         Check.incomplete(
-            slot.model, slot.condition, f"was never computed in the {side}; finish the evaluation"
+            slot.model,
+            slot.condition.scaled(scales_of(conditions)),
+            f"was never computed in the {side}; finish the evaluation",
         )
         for side, slot in unfinished
     ]

@@ -49,6 +49,7 @@ def limit_checks(
                 message="",
                 limit=limit.number,
                 subgroup=subgroup,
+                unit=condition.unit,
             )
             check = _judged(blank, cells, metric, limit, strict)
             if subgroup and cells and _is_too_small_to_tell(cells, metric, limit):

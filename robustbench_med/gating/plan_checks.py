@@ -24,6 +24,7 @@ def judge(target: Target) -> PlanCheck:
         message="",
         limit=criterion.number,
         subgroup=target.subgroup,
+        unit=target.condition.unit,
         criterion=criterion.name,
         data=target.data,
         cases=target.results.basis.n,

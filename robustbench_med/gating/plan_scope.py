@@ -17,7 +17,7 @@ from robustbench_med.metrics.registry import MetricInfo, metrics_named
 from robustbench_med.stats.intervals import widest_difference
 from robustbench_med.views.subgroups import UNKNOWN
 
-_WITH_SEVERITY = re.compile(r"(?P<corruption>.+?)\s+(?P<severity>\d*\.?\d+)")
+_WITH_SEVERITY = re.compile(r"(?P<corruption>.+?)\s+(?P<severity>\d*\.?\d+(e-?\d+)?)")
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,13 @@ def _conditions(criterion: Criterion, data: DataSet, data_sets: Sequence[DataSet
 
 
 def _conditions_named(text: str, known: Sequence[Condition]) -> list[Condition]:
-    """`fog` is every severity of that corruption, and `fog 3` is one."""
+    """`fog` is every severity of that corruption, and `fog 3` is one.
+
+    A fault's number is its level. Its unit may follow, as results word it: `camera/underexposure 1.5 stops`.
+    """
+    as_worded = [condition for condition in known if condition.scale and str(condition) == text.strip()]
+    if as_worded:
+        return as_worded
     parts = _WITH_SEVERITY.fullmatch(text.strip())
     name = parts["corruption"] if parts else text
     corruptions = list(dict.fromkeys(condition.corruption for condition in known))

@@ -7,7 +7,7 @@ from robustbench_med.analysis.marks import collapse_in
 from robustbench_med.analysis.results import Results, in_reading_order
 from robustbench_med.analysis.subjects import subjects_of
 from robustbench_med.analysis.verdict import PlanRecord, StatedCriterion, Verdict
-from robustbench_med.core.conditions import Condition
+from robustbench_med.core.conditions import Condition, amounts
 from robustbench_med.core.errors import listing, within
 from robustbench_med.gating.criteria import notes_on_inputs
 from robustbench_med.gating.data_sets import DataSet
@@ -82,13 +82,13 @@ def _metric_in_words(target: Target) -> str:
 
 
 def _conditions_in_words(conditions: Iterable[Condition]) -> str:
-    """As in "clean, fog (1, 3)"."""
+    """As in "clean, fog (1, 3), camera/underexposure (0.5, 1 stops)"."""
     words = []
     for corruption, grouped in groupby(
         in_reading_order(list(conditions)), lambda condition: condition.corruption
     ):
-        severities = [f"{condition.severity:g}" for condition in grouped if not condition.is_clean]
-        words.append(f"{corruption} ({listing(severities, _ALL)})" if severities else corruption)
+        corrupted = [condition for condition in grouped if not condition.is_clean]
+        words.append(f"{corruption} ({amounts(corrupted)})" if corrupted else corruption)
     return listing(words, _ALL)
 
 

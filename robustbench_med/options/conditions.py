@@ -21,7 +21,7 @@ class ConditionOptions(Options):
 
     corruption: tuple[str, ...] = option(
         "The corruptions and acquisition faults to apply; A+B applies one after the other. "
-        "`robustmed list corruptions` has their names.",
+        "`robustmed list corruptions` and `robustmed list faults` have their names.",
         (),
         metavar="A,B",
         commas=True,

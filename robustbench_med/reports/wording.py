@@ -4,11 +4,20 @@ import re
 from collections.abc import Sequence
 
 from robustbench_med.analysis.analysis import Analysis
-from robustbench_med.analysis.means import IMAGENET_C, OTHERS, Mean, Scope
+from robustbench_med.analysis.means import (
+    FAULTS,
+    IMAGENET_C,
+    LEFT_OUT_LEVELS,
+    OTHERS,
+    Mean,
+    Scope,
+    has_weight,
+)
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.weaknesses import holding
-from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
+from robustbench_med.core.conditions import CLEAN, SWEEP, Condition, amounts, parts_of
 from robustbench_med.core.errors import listing
+from robustbench_med.core.names import medmnist_c_levels
 from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.runs.seen import is_seen, relatives
 
@@ -28,7 +37,12 @@ _SHORT_NAMES = {  # for the heads of columns; most are those of ImageNet-C's own
     "elastic_transform": "Elastic",
     "pixelate": "Pixel.",
     "jpeg_compression": "JPEG",
+    "camera/underexposure": "Underexp.",
+    "camera/overexposure": "Overexp.",
+    "ultrasound/attenuation": "Ultrasound atten.",
 }
+# A camera's faults befall other modalities too, so their titles name none.
+_MODALITY_TITLES = {"camera": "", "xray": "X-ray", "ct": "CT", "mri": "MRI"}
 
 
 def capitalised(words: str) -> str:
@@ -41,9 +55,18 @@ def corruption_title(name: str, *, short: bool = False) -> str:
     Example:
         >>> corruption_title("dermamnist/jpeg_compression"), corruption_title("shot_noise", short=True)
         ('JPEG compression of dermamnist-C', 'Shot')
+        >>> corruption_title("ct/low_dose"), corruption_title("camera/shake+fog")
+        ('CT low dose', 'Shake + Fog')
     """
+    if len(parts_of(name)) > 1:
+        return " + ".join(corruption_title(part, short=short) for part in parts_of(name))
+    if short and name in _SHORT_NAMES:
+        return _SHORT_NAMES[name]
     benchmark, _, corruption = name.rpartition("/")
-    plain = capitalised(corruption.replace("_", " ").replace("jpeg", "JPEG"))
+    words = corruption.replace("_", " ").replace("jpeg", "JPEG").replace("rician", "Rician")
+    if benchmark and benchmark not in medmnist_c_levels():  # it is a fault's modality
+        return capitalised(f"{_MODALITY_TITLES.get(benchmark, benchmark)} {words}".strip())
+    plain = capitalised(words)
     if short:
         return _SHORT_NAMES.get(corruption, plain)
     return f"{plain} of {benchmark}-C" if benchmark else plain
@@ -54,7 +77,14 @@ def condition_title(condition: Condition) -> str:
         return "Clean images"
     if condition.is_sweep:
         return condition.title
-    return f"{corruption_title(condition.corruption)} {condition.severity:g}"
+    return f"{corruption_title(condition.corruption)} {'at ' if condition.scale else ''}{condition.amount}"
+
+
+def steps_of(results: Results) -> str:
+    """What the results' corruptions vary by: "severity", a fault's "level", or either."""
+    if not any(condition.scale for condition in results.conditions):
+        return "severity"
+    return "severity or level" if results.with_severities else "level"
 
 
 def where(scope: Scope) -> str:
@@ -142,7 +172,8 @@ def seen_notes(results: Results) -> list[str]:
 
 def benchmark_title(benchmark: str) -> str:
     """What a group of columns is headed, as in `dermamnist-C`."""
-    return {"": "", IMAGENET_C: "ImageNet-C", OTHERS: "Others"}.get(benchmark, f"{benchmark}-C")
+    titles = {"": "", IMAGENET_C: "ImageNet-C", FAULTS: "Acquisition faults", OTHERS: "Others"}
+    return titles.get(benchmark, f"{benchmark}-C")
 
 
 def under(mean: Mean) -> str:
@@ -150,6 +181,8 @@ def under(mean: Mean) -> str:
     if mean.benchmark == SWEEP:
         return "under the Gaussian sweep"
     kind = mean.kind.partition("-")[2]
+    if mean.benchmark == FAULTS or all(condition.scale for condition in mean.conditions):
+        return f"under {kind or 'the'} acquisition faults"
     if not (kind or mean.benchmark):
         return "under corruption"
     sources = {"": "", IMAGENET_C: " of ImageNet-C", OTHERS: " outside the published lists"}
@@ -163,17 +196,19 @@ def what_means_are_over(results: Results, means: Sequence[Mean]) -> list[str]:
     for mean in means:
         by_severities: dict[str, list[str]] = {}
         for name, conditions in mean.by_corruption.items():
-            severities = listing((f"{condition.severity:g}" for condition in conditions), 20)
+            severities = amounts(conditions)
             by_severities.setdefault(severities, []).append(name.removeprefix(f"{mean.benchmark}/"))
         parts = [f"{listing(names, 25)} at {severities}" for severities, names in by_severities.items()]
         sentences.append(f"The mean {under(mean)} is over {'; '.join(parts)}.")
     unshared = [
         condition
         for condition in results.conditions
-        if condition not in results.shared_conditions and not condition.is_clean
+        if condition not in results.shared_conditions and has_weight(results, condition)
     ]
     if unshared:
         sentences.append(f"Not every model has {listing(unshared, 6)}, so no mean includes that.")
+    if any(condition.scale and not has_weight(results, condition) for condition in results.conditions):
+        sentences.append(LEFT_OUT_LEVELS)
     if SWEEP in results.corruptions and all(mean.benchmark != SWEEP for mean in means):
         sentences.append("The Gaussian sweep is in no mean.")
     return sentences
@@ -189,7 +224,11 @@ def how_it_holds(analysis: Analysis, method: str, key: str) -> str:
     """As in "Sensitivity is 0.91 on clean images, and stays at 0.85 or more up to defocus blur 2"."""
 
     def lower(title: str) -> str:
-        return title if title.startswith(("JPEG", "Gauss")) else title[:1].lower() + title[1:]
+        return (
+            title
+            if title.startswith(("JPEG", "Gauss", "X-ray", "CT ", "MRI "))
+            else title[:1].lower() + title[1:]
+        )
 
     words = capitalised(analysis.results.metrics[key].words)
     clean = analysis.estimate(method, CLEAN, key)

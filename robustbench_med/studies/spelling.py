@@ -6,10 +6,11 @@ from typing import Any
 from robustbench_med.core.errors import within
 from robustbench_med.core.names import check_corruptions, check_method
 from robustbench_med.core.storage import read_toml
+from robustbench_med.options.conditions import ConditionOptions
 
 
 def check_spelling(path: Path, *, corruptions: bool) -> None:
-    """Check the names of the methods and, unless a plugin may add some, of the corruptions."""
+    """Check the names of the methods and, unless a plugin may add some, of the corruptions and levels."""
     file = read_toml(path)
     with within(str(path)):
         for name in _table(file, "methods"):
@@ -24,8 +25,12 @@ def check_spelling(path: Path, *, corruptions: bool) -> None:
             ):
                 with within(f"method '{name}'"):
                     check_method(str(own.get("recipe", name)))
-        if corruptions and isinstance(names := _table(file, "evaluate").get("corruptions"), list):
+        evaluate = _table(file, "evaluate")
+        if corruptions and isinstance(names := evaluate.get("corruptions"), list):
             check_corruptions(map(str, names))
+        if corruptions and "levels" in evaluate:
+            values = {option.name: evaluate.get(option.study_key) for option in ConditionOptions.declared()}
+            ConditionOptions.of(values).check_spelling()
 
 
 def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:

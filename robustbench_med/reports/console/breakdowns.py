@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from robustbench_med.analysis.results import Results
-from robustbench_med.analysis.rows import Row, interval_in
+from robustbench_med.analysis.rows import Row, condition_of, interval_in
 from robustbench_med.analysis.subgroups import clearly_lags
-from robustbench_med.core.conditions import Condition
 from robustbench_med.core.console import format_value
 from robustbench_med.formats.run import with_seed
 from robustbench_med.reports.console.printing import print_table
@@ -21,6 +20,12 @@ def format_interval(row: Row, key: str) -> str:
 def title_of_n(results: Results) -> str:
     """The head of the column that counts the cases: `n` for images, or else as in `Lesions`."""
     return results.basis.counted.capitalize() if results.basis.per else "n"
+
+
+def title_of_severity(rows: Sequence[Row]) -> str:
+    """The head of the column of severities, in which an acquisition fault has its level."""
+    has_level = {bool(row.get("unit")) for row in rows if row["corruption"] != "clean"}
+    return "Sev" if True not in has_level else "Sev or level" if False in has_level else "Level"
 
 
 def _per_unit(results: Results) -> str:
@@ -95,4 +100,4 @@ def _value_and_interval(row: Row, key: str) -> list[str]:
 
 
 def _condition(row: Row) -> str:
-    return str(Condition(row["corruption"], row["severity"]))
+    return str(condition_of(row))

@@ -5,14 +5,16 @@ from itertools import groupby
 
 from robustbench_med.analysis.marks import COLLAPSED
 from robustbench_med.analysis.results import Results
-from robustbench_med.analysis.rows import Row
+from robustbench_med.analysis.rows import Row, condition_of
+from robustbench_med.core.conditions import Condition
 from robustbench_med.core.console import format_value
 from robustbench_med.formats.run import with_seed
+from robustbench_med.reports.console.breakdowns import title_of_severity
 from robustbench_med.reports.console.printing import print_table
 from robustbench_med.reports.console.results import print_decision
 from robustbench_med.reports.console.streams import echo
 
-_Column = tuple[str, float, str]  # a corruption or a mean's name, its severity, and a metric's key
+_Column = tuple[Condition, str]  # a condition or, at severity 0, a mean's name; and a metric's key
 _PAIR_TITLES = {
     "value": "First",
     "against_value": "Second",
@@ -48,7 +50,7 @@ def _print_overview(results: Results, rows: Sequence[Row], against: str | None) 
     columns = _overview_columns(results, rows)
     texts: dict[tuple[str, _Column], str] = {}
     for row in rows:
-        column = row["corruption"], row["severity"], row["metric"]
+        column = condition_of(row), row["metric"]
         if row["value"] is None or column not in columns:
             continue
         values = {row["model"]: row["value"], row["against"]: row["against_value"]}
@@ -60,8 +62,8 @@ def _print_overview(results: Results, rows: Sequence[Row], against: str | None) 
         )
 
     header = ["Method"]
-    for name, severity, key in columns:
-        header.append(f"{results.metrics[key].heading}\n{name}" + (f" {severity:g}" if severity else ""))
+    for scope, key in columns:
+        header.append(f"{results.metrics[key].heading}\n{scope.corruption if _is_overall(scope) else scope}")
     collapsed, lines = results.collapsed_methods, []
     for method in results.methods:
         name = f"{method} {COLLAPSED}" if method in collapsed else method
@@ -80,22 +82,27 @@ def _overview_columns(results: Results, rows: Sequence[Row]) -> list[_Column]:
     metrics = list(dict.fromkeys(row["metric"] for row in rows))
     leading = [key for key in results.headlines.leading if key in metrics]
     metrics = leading if len(metrics) > 2 and len(leading) == 2 else metrics[:2]
-    scopes = list(dict.fromkeys((row["corruption"], row["severity"]) for row in rows))
+    scopes = list(dict.fromkeys(map(condition_of, rows)))
     if len(scopes) > 2:
-        overall = [name for name, severity in scopes if not severity]  # clean images, and the means
-        scopes = [(name, 0) for name in overall if f"{name}-seen" not in overall] or scopes[:1]
-    return [(name, severity, key) for name, severity in scopes for key in metrics]
+        overall = [scope.corruption for scope in scopes if _is_overall(scope)]
+        scopes = [Condition(name, 0) for name in overall if f"{name}-seen" not in overall] or scopes[:1]
+    return [(scope, key) for scope in scopes for key in metrics]
+
+
+def _is_overall(scope: Condition) -> bool:
+    """Whether a row is of clean images or of a mean. A fault at level 0 is neither."""
+    return not (scope.severity or scope.unit)
 
 
 def _print_pairs(results: Results, rows: Sequence[Row]) -> None:
-    header = ["Corruption", "Sev", *_PAIR_TITLES.values(), "Better"]
+    header = ["Corruption", title_of_severity(rows), *_PAIR_TITLES.values(), "Better"]
     for (first, second, key), group in groupby(
         rows, lambda row: (row["model"], row["against"], row["metric"])
     ):
         lines = [
             [
                 row["corruption"] + (" (seen)" if row["seen"] else ""),
-                f"{row['severity']:g}",
+                condition_of(row).amount,
                 *(format_value(row[figure]) for figure in _PAIR_TITLES),
                 row["better"] or ("too few seeds to tell" if row["too_few_seeds"] else ""),
             ]

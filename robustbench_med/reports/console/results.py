@@ -66,9 +66,15 @@ def print_by_model(
         with_intervals: the figures that have their confidence intervals on a line below.
     """
     from robustbench_med.analysis.results import marked_adapted
+    from robustbench_med.analysis.rows import condition_of
     from robustbench_med.core.console import format_value
-    from robustbench_med.reports.console.breakdowns import format_interval
+    from robustbench_med.reports.console.breakdowns import format_interval, title_of_severity
 
+    def count_text(row: "Row", key: str) -> str:
+        return condition_of(row).amount if key == "severity" else f"{row[key]:.10g}"
+
+    if "severity" in counts:
+        counts = counts | {"severity": title_of_severity(rows)}
     header = ["Corruption", *counts.values(), *figures.values(), ""]
     by_model = groupby(rows, lambda row: (row["model"], row["seed"], row.get("method")))
     tables = [(*key, list(model_rows)) for key, model_rows in by_model]
@@ -77,7 +83,7 @@ def print_by_model(
         lines = []
         for row in model_rows:
             marks = "".join(f" ({mark})" for mark in ("seen", "misaligned") if row.get(mark))
-            values = [*(f"{row[key]:.10g}" for key in counts), *(format_value(row[key]) for key in figures)]
+            values = [*(count_text(row, key) for key in counts), *(format_value(row[key]) for key in figures)]
             lines.append([row["corruption"] + marks, *values, flag if row.get(flag) else ""])
             intervals = [format_interval(row, key) if key in with_intervals else "" for key in figures]
             if any(intervals):

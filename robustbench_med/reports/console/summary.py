@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from robustbench_med.analysis.means import compared_means
+from robustbench_med.analysis.means import LEFT_OUT_LEVELS, compared_means, has_weight
 from robustbench_med.analysis.over_seeds import Estimate, mean_estimates
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.rows import Row
-from robustbench_med.core.conditions import SWEEP
+from robustbench_med.core.conditions import SWEEP, amounts
 from robustbench_med.core.console import format_value
 from robustbench_med.reports.console.printing import print_table
 from robustbench_med.reports.console.results import print_by_model, printed_titles
@@ -27,6 +27,7 @@ def print_summary(results: Results, rows: Sequence[Row]) -> None:
     print_by_model(
         of_all_images, ", mean over severities", {"cells": "Cells"}, titles | ratios, "rbe_unstable"
     )
+    _print_levels(results, of_all_images)
 
     of_subgroups = [
         row | {"corruption": f"{row['subgroup']}: {row['corruption']}"}
@@ -41,6 +42,20 @@ def print_summary(results: Results, rows: Sequence[Row]) -> None:
         echo(f"No mean over corruptions includes {SWEEP}.\n")
     if results.has_several_seeds:
         _print_method_means(results, titles)
+
+
+def _print_levels(results: Results, rows: Sequence[Row]) -> None:
+    """Print the levels that each acquisition fault's mean is over, and say if any are in no mean."""
+    by_key = {condition.key: condition for condition in results.conditions}
+    lines = dict.fromkeys(
+        (row["corruption"], amounts([by_key[key] for key in row["conditions"]]))
+        for row in rows
+        if row.get("unit")
+    )
+    if lines:
+        print_table("The faults' means are over these levels", ["Fault", "Levels"], list(lines), left=2)
+    if any(condition.scale and not has_weight(results, condition) for condition in results.conditions):
+        echo(f"{LEFT_OUT_LEVELS}\n")
 
 
 def _print_method_means(results: Results, titles: dict[str, str]) -> None:

@@ -17,6 +17,7 @@ def styled(analysis: Analysis, *, with_tables: bool) -> Iterator[None]:
     """Set matplotlib's style for these results, and warn of names that the figures or tables cannot print."""
     results = analysis.results
     everywhere = [*analysis.methods, *results.corruptions, *analysis.subgroup_sizes]
+    everywhere += dict.fromkeys(condition.unit for condition in results.conditions if condition.unit)
     in_figures = [*everywhere, *results.basis.classes]
     in_tables = []
     if with_tables:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import seaborn as sns
 
 from robustbench_med.analysis.results import ModelResults
-from robustbench_med.core.conditions import SWEEP
 from robustbench_med.metrics.curves import COVERAGES, MOST_CLASSES_DRAWN, RATES
 from robustbench_med.reports import wording
+from robustbench_med.reports.grid import strips
 from robustbench_med.reports.html.page_content import Json, Page
 
 
@@ -17,9 +17,16 @@ def degradation(page: Page) -> Json | None:
 
 
 def heatmap(page: Page) -> Json | None:
-    """The chosen metric by corruption and severity."""
-    has_severities = any(name != SWEEP for name in page.analysis.results.corruptions)
-    return {"ramp": sns.color_palette("viridis", 24).as_hex()} if has_severities else None
+    """The chosen metric by corruption and severity, and by acquisition fault and level."""
+    places = {scope: place for place, scope in enumerate(page.scopes)}
+    tables = [
+        {
+            "heads": [strip.stub, *strip.heads],
+            "rows": [{"name": title, "scopes": list(map(places.get, row))} for title, row in strip.rows],
+        }
+        for strip in strips(page.analysis.results)
+    ]
+    return {"ramp": sns.color_palette("viridis", 24).as_hex(), "strips": tables} if tables else None
 
 
 def confidence(page: Page) -> Json | None:

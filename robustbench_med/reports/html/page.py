@@ -90,6 +90,7 @@ def _scope(scope: Scope) -> Json:
         "group": group,
         "severity": scope.severity,
         "sweep": scope.is_sweep,
+        **({"unit": scope.scale.heading, "harmless": scope.scale.harmless} if scope.scale else {}),
     }
     return {"key": "clean" if scope.is_clean else scope.key, "title": wording.condition_title(scope), **about}
 

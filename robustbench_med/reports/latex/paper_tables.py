@@ -13,6 +13,7 @@ _TABLES: dict[str, Callable[[Analysis], Captioned | None]] = {
     "clean": result_tables.clean,
     "summary": result_tables.summary,
     "robustness": result_tables.robustness,
+    "levels": result_tables.levels,
     "sweep": result_tables.sweep,
     "operating-point": operating_point,
     "subgroups": gap_tables.subgroups,

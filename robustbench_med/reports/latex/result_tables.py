@@ -8,7 +8,7 @@ from robustbench_med.analysis.analysis import Analysis, MethodMean
 from robustbench_med.analysis.marks import LEADS
 from robustbench_med.analysis.means import Mean, Scope, kept_apart, without_overall
 from robustbench_med.analysis.rankings import standings, standings_over_severities
-from robustbench_med.core.conditions import CLEAN, SWEEP, Condition
+from robustbench_med.core.conditions import CLEAN, SWEEP, Condition, scales_of
 from robustbench_med.core.errors import listing
 from robustbench_med.reports import wording
 from robustbench_med.reports.latex.captions import Captioned
@@ -82,6 +82,9 @@ def _corruption_columns(means: Sequence[Mean]) -> Iterator[tuple[Column, Scope |
 def _over_severities(conditions: Sequence[Condition]) -> str:
     """As in "at severity 3". The severities are named if every corruption has the same."""
     by_corruption = Mean(conditions=tuple(conditions)).by_corruption.values()
+    if scales_of(conditions):
+        what = "levels" if all(condition.scale for condition in conditions) else "severities or levels"
+        return f"averaged over the {what} evaluated"
     distinct = {tuple(f"{condition.severity:g}" for condition in severities) for severities in by_corruption}
     if len(distinct) > 1:
         return "averaged over the severities evaluated"
@@ -92,7 +95,7 @@ def _over_severities(conditions: Sequence[Condition]) -> str:
 def robustness(analysis: Analysis) -> Captioned | None:
     """Each condition's figures: a block for each corruption, and the severities side by side."""
     methods, results = analysis.methods, analysis.results
-    names = [name for name in results.corruptions if name != SWEEP]
+    names = results.with_severities
     if not names:
         return None
     severities = sorted({condition.severity for name in names for condition in results.conditions_of(name)})
@@ -108,6 +111,28 @@ def robustness(analysis: Analysis) -> Captioned | None:
     heads = [Column(f"{severity:g}", results.metrics[key].heading) for key, severity in columns]
     subject = f"Results{_of_whom(analysis)} by corruption and severity."
     table = Table("robustness", "Severity", heads, blocks)
+    return Captioned(table, subject, wording.seen_notes(results), may_drop_deviations=True)
+
+
+def levels(analysis: Analysis) -> Captioned | None:
+    """A block for each acquisition fault, with a row for each level and the methods side by side."""
+    methods, results, keys = analysis.methods, analysis.results, analysis.shown_metrics()
+    faults = scales_of(results.conditions)
+    if not faults:
+        return None
+
+    def row(name: str, condition: Condition) -> tuple[str, list[Entry]]:
+        return name, [entry for key in keys for entry in ranked_column(analysis, methods, condition, key)]
+
+    blocks = [Block("", [row("Clean", CLEAN)])] if CLEAN in results.conditions else []
+    for fault in faults:
+        rows = [row(condition.amount, condition) for condition in results.conditions_of(fault)]
+        blocks.append(Block(wording.corruption_title(fault), rows))
+    heads = metric_columns(analysis, keys)
+    if len(methods) > 1:
+        heads = [Column(method, metric.title) for metric in heads for method in methods]
+    subject = f"Results{_of_whom(analysis)} by acquisition fault and level."
+    table = Table("levels", "Level", heads, blocks)
     return Captioned(table, subject, wording.seen_notes(results), may_drop_deviations=True)
 
 

@@ -15,21 +15,21 @@ section("degradation", ["metric", "model", "against", "hidden"], () => {
     const rows = known.slice(-MOST_IN_TOOLTIP).sort((a, b) => value(b) - value(a)).map((method) => ({
       name: named(method), role: roleOf(method), cells: [described(method, scope, view.metric)],
     }));
-    const { title, severity, sweep } = data.scopes[scope];
-    const where = sweep || scope === cleanScope ? title : `${data.scopes[scope].group}, severity ${severity}`;
+    const { title, severity, sweep, unit } = data.scopes[scope];
+    const where = sweep || unit || scope === cleanScope ? title : `${data.scopes[scope].group}, severity ${severity}`;
     const more = known.length - rows.length;
     return [html("div", {}, `${where}: ${data.metrics[view.metric].title}`), table([], rows, ""), more ? note(`and ${more} more`) : ""];
   }
 
   function panel(scopes) {
-    const x = scopes.map((scope) => data.scopes[scope].severity);
-    const { group, sweep } = data.scopes[scopes.at(-1)];
+    const { group, sweep, unit, harmless } = data.scopes[scopes.at(-1)];
+    const x = scopes.map((scope) => (unit && scope === cleanScope ? harmless : data.scopes[scope].severity));
     const seers = everyMethod.filter((method) => data.marks[method][scopes.at(-1)].includes("‡")).map((method) => data.methods[method]);
     const traces = [
       ...banded.map((method) => band(roleOf(method), x, figuresOf(method, scopes))),
-      ...methods.map((method) => line(roleOf(method), x, figuresOf(method, scopes).map((figure) => figure?.[0] ?? null), { meta: method })),
+      ...methods.map((method) => line(roleOf(method), x, figuresOf(method, scopes).map((figure) => figure?.[0] ?? null), { meta: method, connectgaps: Boolean(unit) })),
     ];
-    const layout = { xaxis: axis(sweep ? "σ" : "Severity", { range: spanning(x), ...(sweep ? {} : { tickvals: x }) }), yaxis: axis("", { range }) };
+    const layout = { xaxis: axis(unit ? asLabel(unit) : sweep ? "σ" : "Severity", { range: spanning(x), ...(sweep || unit ? {} : { tickvals: x }) }), yaxis: axis("", { range }) };
     const onHover = (points) => hover(scopes[points[0].pointIndex]);
     const caption = html("figcaption", {}, group, seers.length ? html("span", { class: "note" }, ` ‡ seen by ${seers.join(", ")}`) : null);
     return html("figure", {}, caption, chart({ label: `${headingOf(view.metric)} under ${group}`, traces, layout, onHover }));

@@ -1,7 +1,5 @@
-section("heatmap", ["metric", "model", "scope"], ({ ramp }) => {
-  const scopes = data.scopes.flatMap((scope, index) => (scope.mean || scope.sweep || index === cleanScope ? [] : [index]));
-  const distinct = (key) => [...new Set(scopes.map((scope) => data.scopes[scope][key]))];
-  const steps = distinct("severity").sort((a, b) => a - b);
+section("heatmap", ["metric", "model", "scope"], ({ ramp, strips }) => {
+  const scopes = strips.flatMap(({ rows }) => rows.flatMap((row) => row.scopes)).filter((scope) => scope != null);
   const values = everyMethod.flatMap((method) => scopes.map((scope) => figureOf(method, scope, view.metric)?.[0])).filter((value) => value != null);
   const badness = (value) => badnessOf(data.metrics[view.metric], value);
   const [best, worst] = [Math.min(...values.map(badness)), Math.max(...values.map(badness))];
@@ -17,9 +15,10 @@ section("heatmap", ["metric", "model", "scope"], ({ ramp }) => {
     return html("button", { style, ...about, "data-key": `cell ${scope}`, onclick: () => choose({ scope }) }, text);
   }
 
-  const rows = distinct("corruption").map((name) => {
-    const own = scopes.filter((scope) => data.scopes[scope].corruption === name);
-    return { name: data.scopes[own[0]].group, cells: steps.map((step) => cell(own.find((scope) => data.scopes[scope].severity === step))) };
-  });
-  return [table(["Severity", ...steps.map(String)], rows, "heat")];
+  // Each fault has a table of its own, since its levels are in its own unit. All have as many columns.
+  const columns = Math.max(...strips.map(({ heads }) => heads.length - 1));
+  const filled = (cells) => [...cells, ...Array(columns - cells.length).fill("")];
+  return strips.map(({ heads: [stub, ...steps], rows }) =>
+    table([stub, ...filled(steps)], rows.map((row) => ({ name: row.name, cells: filled(row.scopes.map(cell)) })), "heat"),
+  );
 });
