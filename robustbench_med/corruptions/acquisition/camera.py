@@ -22,13 +22,13 @@ _MOST_STOPS = 16  # the whole range of a 16-bit sensor
 _VEIL_SIGMA = 0.25  # of the shorter side
 
 
-@fault("camera/underexposure", "stops", [0.5, 1, 2, 3, 4], highest=_MOST_STOPS)
+@fault("camera/underexposure", "stops", [0.5, 1, 1.5, 2, 3], highest=_MOST_STOPS)
 def underexposure(images: Tensor, stops: float, draws: PerImageRandom) -> Tensor:
     """Too little light: each stop halves it."""
     return to_srgb(to_linear_light(images) * 2**-stops)
 
 
-@fault("camera/overexposure", "stops", [0.25, 0.5, 1, 1.5, 2], highest=_MOST_STOPS)
+@fault("camera/overexposure", "stops", [0.25, 0.5, 0.75, 1, 1.5], highest=_MOST_STOPS)
 def overexposure(images: Tensor, stops: float, draws: PerImageRandom) -> Tensor:
     """Too much light: each stop doubles it, and the highlights burn out."""
     return to_srgb(to_linear_light(images) * 2**stops)
@@ -37,7 +37,7 @@ def overexposure(images: Tensor, stops: float, draws: PerImageRandom) -> Tensor:
 @fault(
     "camera/white_balance",
     "stops between red and blue",
-    [0.2, 0.4, 0.8, 1.2, 2],
+    [0.2, 0.4, 0.7, 1, 1.5],
     highest=_MOST_STOPS,
     needs_colour=True,
 )
@@ -72,7 +72,7 @@ def shake(images: Tensor, length: float, draws: PerImageRandom) -> Tensor:
     return line_blur(images, length / 100 * shorter_side(images), draw_between(0, math.pi, draws))
 
 
-@fault("camera/sensor_noise", "% at white", [2, 4, 8, 14, 22], highest=100)
+@fault("camera/sensor_noise", "% at white", [3, 6, 10, 16, 25], highest=100)
 def sensor_noise(images: Tensor, deviation: float, draws: PerImageRandom) -> Tensor:
     """Photon noise, as from a small sensor or a high ISO.
 
@@ -96,7 +96,7 @@ def vignetting(images: Tensor, stops: float, draws: PerImageRandom) -> Tensor:
     return to_srgb(to_linear_light(images) * torch.exp(stops_lost * -math.log(2)))
 
 
-@fault("camera/haze", "of the light", [0.05, 0.15, 0.3, 0.5, 0.75], highest=1)
+@fault("camera/haze", "of the light", [0.05, 0.1, 0.2, 0.35, 0.5], highest=1)
 def haze(images: Tensor, share: float, draws: PerImageRandom) -> Tensor:
     """A milky veil, as from a cataract or a dirty lens.
 
@@ -109,7 +109,7 @@ def haze(images: Tensor, share: float, draws: PerImageRandom) -> Tensor:
     return to_srgb(light * (1 - share) + veil * share)
 
 
-@fault("camera/resolution", "times coarser", [2, 3, 5, 8, 12], harmless=1, highest=1000)
+@fault("camera/resolution", "times coarser", [2, 3, 4, 6, 10], harmless=1, highest=1000)
 def resolution(images: Tensor, factor: float, draws: PerImageRandom) -> Tensor:
     """Larger pixels: the image is averaged down, and enlarged again.
 

@@ -18,11 +18,12 @@ _VIEWS = 1000
 _SIDE_MM = 260
 _RAY_MM = 0.72  # the width of the ray whose photons the level counts
 _WATER_PER_MM = 0.02  # water's attenuation
+_AT_ONCE = 8  # slices, as the spectra of one take some 50 times its own memory
 _AIR = -1000
 _PADDING = -1024  # scanners fill what lies outside their field of view with this value or a lower one
 
 
-@fault("ct/low_dose", "per mille in air", [1, 2, 4, 8, 16], highest=1000, in_hounsfield=True)
+@fault("ct/low_dose", "per mille in air", [0.5, 1, 2, 4, 8], highest=1000, in_hounsfield=True)
 def low_dose(images: Tensor, deviation: float, draws: PerImageRandom) -> Tensor:
     """The noise of a low dose, with streaks along the densest paths.
 
@@ -33,14 +34,20 @@ def low_dose(images: Tensor, deviation: float, draws: PerImageRandom) -> Tensor:
     scan = scanner(height, width, _VIEWS, images.device)
     pixel_mm = _SIDE_MM / shorter_side(images)
     attenuation_of_unit = _WATER_PER_MM * pixel_mm / -_AIR  # of one Hounsfield unit, over one pixel
-    attenuation = scan.project(_above_air(images)) * attenuation_of_unit
     # Our rays are a pixel wide. A wider one catches more photons, so the dose is the same at every size.
     photon = (deviation / 1000) ** 2 * _RAY_MM / pixel_mm
-    measured = measured_attenuation(attenuation, photon, draws.normal(1, *attenuation.shape[2:]))
-    return _add_inside_field(images, scan.reconstruct(measured - attenuation) / attenuation_of_unit)
+
+    def noise_of(slices: Tensor, normal: Tensor) -> Tensor:
+        attenuation = scan.project(_above_air(slices)) * attenuation_of_unit
+        measured = measured_attenuation(attenuation, photon, normal)
+        return scan.reconstruct(measured - attenuation) / attenuation_of_unit
+
+    normals = draws.normal(1, _VIEWS, scan.detectors)
+    noise = torch.cat(list(map(noise_of, images.split(_AT_ONCE), normals.split(_AT_ONCE))))
+    return _add_inside_field(images, noise)
 
 
-@fault("ct/sparse_views", "times fewer views", [3, 5, 8, 12, 20], harmless=1, highest=500, in_hounsfield=True)
+@fault("ct/sparse_views", "times fewer views", [4, 6, 8, 12, 20], harmless=1, highest=500, in_hounsfield=True)
 def sparse_views(images: Tensor, factor: float, draws: PerImageRandom) -> Tensor:
     """The streaks of a scan from too few angles.
 
@@ -48,10 +55,14 @@ def sparse_views(images: Tensor, factor: float, draws: PerImageRandom) -> Tensor
         factor: the scan has 1,000 / factor views.
     """
     height, width = images.shape[2:]
-    densities = _above_air(images)
-    scans = (scanner(height, width, views, images.device) for views in (_VIEWS, _VIEWS / factor))
-    from_all, from_few = (scan.reconstruct(scan.project(densities)) for scan in scans)
-    return _add_inside_field(images, from_few - from_all)
+    scans = [scanner(height, width, views, images.device) for views in (_VIEWS, _VIEWS / factor)]
+
+    def streaks_of(densities: Tensor) -> Tensor:
+        from_all, from_few = (scan.reconstruct(scan.project(densities)) for scan in scans)
+        return from_few - from_all
+
+    streaks = torch.cat([streaks_of(densities) for densities in _above_air(images).split(_AT_ONCE)])
+    return _add_inside_field(images, streaks)
 
 
 def _above_air(images: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Faults of a slice of a magnitude MR image."""
 
 import math
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -13,8 +12,8 @@ from robustbench_med.corruptions.acquisition.physics.geometry import move, short
 from robustbench_med.corruptions.processing.arithmetic import widen
 
 _CUBIC_POWERS = [(down, right) for down in range(4) for right in range(4 - down)]
-_MOVEMENT_TIMES = (0.3, 0.45, 0.55)  # as shares of the scan, which crosses the centre of k-space at 0.5
-_SHIFT_PER_DEGREE = 0.008  # of the shorter side: ROOD-MRI's 2 mm a degree, in a field of 25 cm
+_STILL_TIME = 0.06  # the share of the scan, around its middle, that is read in the image's own position
+_SHIFT_PER_DEGREE = 0.004  # of the shorter side: 1 mm in a field of 25 cm, the mean of ROOD-MRI's draws
 
 
 @fault("mri/rician_noise", "image deviations", [0.16, 0.32, 0.48, 0.64, 0.8], highest=100)
@@ -66,25 +65,24 @@ def ghosting(images: Tensor, share: float, draws: PerImageRandom) -> Tensor:
 
 @fault("mri/motion", "degrees", [1, 2, 3, 4, 5], highest=45)
 def motion(images: Tensor, degrees: float, draws: PerImageRandom) -> Tensor:
-    """The ringing and blur of a patient who moves three times during the scan.
+    """The ringing and blur of a patient who moves twice during the scan.
 
-    The centre of k-space, which places the anatomy, is read in the image's own position. So a mask stays.
+    The centre of k-space is read in the image's own position, and the lines before and after it in positions
+    on opposite sides of that. So the anatomy does not drift, and its mask stays right.
 
     Args:
-        degrees: by which each other position is turned, one way or the other. It is also shifted by 0.8% of
-            the shorter side for each degree, in a drawn direction.
+        degrees: by which the other two positions are turned. They are also shifted by 0.4% of the shorter
+            side for each degree, in a drawn direction.
     """
     lines, line_count = _draw_phase_encoding(images, draws)
-    times = lines / line_count + 0.5
+    times = lines / line_count  # from −0.5 at the start of the scan to 0.5 at its end
+    turn, direction = degrees * draw_sign(draws), draw_between(0, 2 * math.pi, draws)
     distance = degrees * _SHIFT_PER_DEGREE * shorter_side(images)
     signal, zero = _signal_and_zero(images)
     k_space = torch.fft.fft2(widen(signal))
-    for start, end in pairwise((0, *_MOVEMENT_TIMES, 1)):
-        if start <= 0.5 < end:
-            continue
-        turn, direction = degrees * draw_sign(draws), draw_between(0, 2 * math.pi, draws)
-        moved = move(signal, turn, distance * direction.sin(), distance * direction.cos())
-        k_space = torch.where((start <= times) & (times < end), torch.fft.fft2(widen(moved)), k_space)
+    for way in (-1, 1):  # before the middle of the scan, and after it
+        moved = move(signal, way * turn, way * distance * direction.sin(), way * distance * direction.cos())
+        k_space = torch.where(way * times > _STILL_TIME / 2, torch.fft.fft2(widen(moved)), k_space)
     return _magnitude_image(k_space) + zero
 
 

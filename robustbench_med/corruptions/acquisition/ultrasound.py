@@ -19,7 +19,7 @@ _SHADOW_SIGMA = 0.1  # of the shorter side
 _SHADOW_ONSET = 0.1  # of the shorter side: the depth over which a shadow reaches its full darkness
 
 
-@fault("ultrasound/attenuation", "dB at the bottom", [2, 5, 10, 18, 30], highest=_MOST_DECIBELS)
+@fault("ultrasound/attenuation", "dB at the bottom", [2, 4, 8, 14, 24], highest=_MOST_DECIBELS)
 def attenuation(images: Tensor, decibels: float, draws: PerImageRandom) -> Tensor:
     """Echoes that fade with depth, as in fat or with too little depth gain.
 

@@ -22,7 +22,7 @@ _GRID_PERIOD = 0.02  # of the shorter side
 _LEAST_GRID_PERIOD = 3  # pixels, so that a small image can hold the lines
 
 
-@fault("xray/quantum_noise", "% at mid-grey", [3, 6, 10, 16, 25], highest=100)
+@fault("xray/quantum_noise", "% at mid-grey", [2, 4, 8, 14, 22], highest=100)
 def quantum_noise(images: Tensor, deviation: float, draws: PerImageRandom) -> Tensor:
     """The mottle of a low dose, which is worst in dense areas.
 
@@ -34,7 +34,7 @@ def quantum_noise(images: Tensor, deviation: float, draws: PerImageRandom) -> Te
     return images + (measured - attenuation) / _LATITUDE
 
 
-@fault("xray/scatter", "of the signal", [0.05, 0.15, 0.3, 0.5, 0.7], highest=1)
+@fault("xray/scatter", "of the signal", [0.03, 0.08, 0.15, 0.3, 0.5], highest=1)
 def scatter(images: Tensor, share: float, draws: PerImageRandom) -> Tensor:
     """Scattered radiation, as without a grid, which washes out the contrast of dense areas.
 
@@ -62,7 +62,7 @@ def grid(images: Tensor, share: float, draws: PerImageRandom) -> Tensor:
     return _with_gain(images, (1 - lost) / (1 - share / 2))
 
 
-@fault("xray/window", "% of the window", [4, 8, 16, 28, 40], highest=100)
+@fault("xray/window", "% of the window", [4, 8, 12, 20, 30], highest=100)
 def window(images: Tensor, shift: float, draws: PerImageRandom) -> Tensor:
     """A window whose centre is too high or too low.
 

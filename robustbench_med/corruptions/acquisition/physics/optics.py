@@ -13,7 +13,7 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from robustbench_med.compute.devices import to_device
+from robustbench_med.compute.devices import to_device, widest_float
 from robustbench_med.core.arrays import Indices
 from robustbench_med.corruptions.processing.arithmetic import widen
 from robustbench_med.corruptions.processing.separable import Taps
@@ -78,14 +78,21 @@ def _filter(images: Tensor, transfer: Callable[[Tensor, Tensor], Tensor], reach:
     height, width = images.shape[2:]
     margin = math.ceil(reach) + _RINGING
     size = [next_fast_len(side + 2 * margin, real=True) for side in (height, width)]
-    for axis, padded_side in ((3, size[1]), (2, size[0])):
-        sources = _mirrored(np.arange(padded_side) - margin, images.shape[axis])
-        images = images.index_select(axis, to_device(sources, images.device))
-    images = widen(images)
-    down = torch.fft.fftfreq(size[0], dtype=images.dtype, device=images.device)
-    right = torch.fft.rfftfreq(size[1], dtype=images.dtype, device=images.device)
-    filtered: Tensor = torch.fft.irfft2(torch.fft.rfft2(images).mul_(transfer(down[:, None], right)), s=size)
-    return filtered[:, :, margin : margin + height, margin : margin + width].float().contiguous()
+    rows, columns = (
+        to_device(_mirrored(np.arange(padded_side) - margin, side), images.device)
+        for padded_side, side in zip(size, (height, width), strict=True)
+    )
+    down = torch.fft.fftfreq(size[0], dtype=widest_float(images.device), device=images.device)
+    right = torch.fft.rfftfreq(size[1], dtype=down.dtype, device=images.device)
+    gains = transfer(down[:, None], right)
+
+    def filtered(channel: Tensor) -> Tensor:
+        padded = widen(channel.index_select(3, columns).index_select(2, rows))
+        blurred: Tensor = torch.fft.irfft2(torch.fft.rfft2(padded).mul_(gains), s=size)
+        return blurred[:, :, margin : margin + height, margin : margin + width].float()
+
+    # A channel at a time, as the transforms of a large photograph take gigabytes.
+    return torch.cat([filtered(channel) for channel in images.split(1, dim=1)], dim=1)
 
 
 def _mirrored(places: Indices, side: int) -> Indices:

@@ -94,7 +94,7 @@ def scanner(height: int, width: int, views: float, device: torch.device) -> Scan
         views: in half a turn, evenly spaced. If it is not whole, the last gap is shorter than the others.
     """
     detectors = 2 * next_fast_len(max(height, width))
-    angles = np.arange(math.ceil(views)) * (math.pi / views)
+    angles: Floats = np.arange(math.ceil(views), dtype=np.float64) * (math.pi / views)
     gaps = np.diff(angles, append=math.pi)
     shares = (gaps + np.roll(gaps, 1)) / 2
     correction = 1 / np.outer(_shading(height, detectors), _shading(width, detectors))
@@ -123,7 +123,7 @@ def _hann_ramp(detectors: int) -> Floats:
 
 def _gridding_matrix(angles: Floats, detectors: int) -> sparse.csr_matrix:
     """The weight of each point of the image's spectrum (columns) in each sample of each view's (rows)."""
-    frequencies = np.arange(detectors // 2 + 1)
+    frequencies = np.arange(detectors // 2 + 1, dtype=np.float64)
     rows, row_weights = _kernel_taps(np.outer(-np.sin(angles), frequencies).ravel(), detectors)
     columns, column_weights = _kernel_taps(np.outer(np.cos(angles), frequencies).ravel(), detectors)
     points = (rows * detectors).astype(np.int32)[:, :, None] + columns.astype(np.int32)[:, None]
