@@ -137,7 +137,8 @@ def test_a_saved_analysis_gives_its_report_with_its_verdict():
 def test_a_verdict_is_shown_beside_its_run():
     robustmed("report", "attributes", *OPERATING_POINT, "--gate", "verdict.json", "--out", "report")
     shown = json.loads(Path("report/analysis.json").read_bytes())["gate"]
-    assert shown["checks"] == json.loads(Path("verdict.json").read_bytes())["checks"]
+    stored = json.loads(Path("verdict.json").read_bytes())["checks"]
+    assert shown["checks"] == [check | {"unit": None} for check in stored]
 
 
 def test_a_study_is_done_and_gives_its_results_again():

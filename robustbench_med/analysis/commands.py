@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from robustbench_med.analysis.comparisons import compare, conditions_named, means_to_test
-from robustbench_med.analysis.means import warn_of_unshared
+from robustbench_med.analysis.means import has_weight, warn_of_unshared
 from robustbench_med.analysis.measure import check_has_cells, measure
 from robustbench_med.analysis.methods import method_names
 from robustbench_med.analysis.remarks import say_caveats, say_input_caveats
@@ -147,6 +147,11 @@ def summarise_runs(
     results = read_results(sources, views, as_stored=True)
     if not results.corruptions:
         raise InputError("There are clean results only. Evaluate with --corruption or --suite first.")
+    if not any(has_weight(results, condition) for condition in results.conditions):
+        raise InputError(
+            "No mean includes a searched or a harmless level, and there are no others. Evaluate with "
+            "--corruption or --suite first."
+        )
     say_caveats([results])
     warn_of_unshared(results)
     return results, rows_of_means(results, against)

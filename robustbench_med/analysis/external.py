@@ -129,7 +129,12 @@ def _counterpart(method: str, first: Results, other: Results) -> str | None:
 
 def _cells(first: Results, method: str, other: Results, counterpart: str) -> dict[Condition, ExternalCell]:
     cells = {}
+    units = {condition.corruption: condition.unit for condition in first.conditions}
     for condition in other.conditions:
+        if units.get(condition.corruption, condition.unit) != condition.unit:
+            raise InputError(
+                f"The test sets have {condition.corruption} in different units. Give both in one."
+            )
         seeds = other.cells(counterpart, condition)
         if not seeds:
             continue

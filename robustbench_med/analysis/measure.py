@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from robustbench_med.analysis.benchmark_size import size_caveats
 from robustbench_med.analysis.methods import method_names, shared_encoder_notes
 from robustbench_med.analysis.results import (
     Basis,
@@ -20,7 +21,7 @@ from robustbench_med.analysis.results import (
 )
 from robustbench_med.analysis.unmeasured import say_if_unmeasured
 from robustbench_med.core.caveats import caveat, collected_caveats
-from robustbench_med.core.conditions import Condition, blur_caveat
+from robustbench_med.core.conditions import Condition
 from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import digest
@@ -137,7 +138,7 @@ def _input_caveats(
     """The caveats that the runs have stored or that views have raised, and those that their figures show."""
     caveats = [sentence for model in models for sentence in (*model.record.caveats, *model.found_caveats)]
     sizes = {run.manifest.protocol.size for run in runs}
-    caveats += filter(None, (blur_caveat(conditions, size) for size in sizes if size))
+    caveats += [sentence for size in sizes if size for sentence in size_caveats(conditions, size)]
     return tuple(dict.fromkeys(caveats))
 
 

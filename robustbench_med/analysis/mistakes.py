@@ -30,6 +30,8 @@ def list_errors(runs: Sequence[Run], top: int) -> list[Row]:
         }
         for cell in cells:
             for row in _rows_of(cell, clean_cells.get((cell.slot.model, cell.slot.seed)), top):
+                if run.manifest.faults:
+                    row["unit"] = cell.slot.condition.scaled(run.manifest.faults).unit
                 if run.unit:
                     row |= {"per": run.unit, "images": "|".join(run.images_by_unit[row["id"]])}
                 for name, by_id in run.attributes.items():

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from robustbench_med.analysis.results import Results, misalignment_note
 from robustbench_med.core.caveats import say_caveat
+from robustbench_med.core.conditions import scales_of
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import listing, warn
 
@@ -29,7 +30,7 @@ def say_caveats(all_results: Sequence[Results]) -> None:
 def warn_of_collapse(all_results: Iterable[Results]) -> None:
     """Name the cells in which nearly every prediction is the same."""
     collapses = [
-        f"{model.slot(condition)} ({cell.collapse})"
+        f"{model.slot(condition).title(scales_of([condition]))} ({cell.collapse})"
         for results in all_results
         for model in results.models
         for condition, cell in model.cells.items()

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import Field, InstanceOf
 
-from robustbench_med.core.conditions import Condition, StoredCondition
+from robustbench_med.core.conditions import SWEEP, Condition, StoredCondition, parts_of, scales_of
 from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import Record
 from robustbench_med.formats.decision import Decision, plural
@@ -209,6 +209,12 @@ class Results(Record):
         corrupted = [condition for condition in self.conditions if not condition.is_clean]
         return list(dict.fromkeys(condition.corruption for condition in corrupted))
 
+    @property
+    def with_severities(self) -> list[str]:
+        """The corruptions whose severities can share an axis: all but the faults and the Gaussian sweep."""
+        faults = scales_of(self.conditions)
+        return [name for name in self.corruptions if name != SWEEP and name not in faults]
+
     def conditions_of(self, corruption: str) -> list[Condition]:
         """One corruption at each of its severities."""
         return [condition for condition in self.conditions if condition.corruption == corruption]
@@ -271,7 +277,7 @@ class Results(Record):
 
     def is_misaligned(self, corruption: str) -> bool:
         """Whether a corruption moves the images, while their masks stay."""
-        return corruption.rpartition("/")[2] in self.headlines.misaligned
+        return any(part.rpartition("/")[2] in self.headlines.misaligned for part in parts_of(corruption))
 
     @property
     def misaligned_corruptions(self) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from robustbench_med.analysis.means import Mean, benchmark_means
+from robustbench_med.analysis.means import Mean, benchmark_means, has_weight
 from robustbench_med.analysis.relative_errors import RelativeErrors, Yardsticks
 from robustbench_med.analysis.results import Figures, ModelResults, Results
 
@@ -36,6 +36,7 @@ def _corruption_means(results: Results, model: ModelResults) -> Iterator[tuple[s
     """Each corruption over the severities that all models have or, if they share none, over the model's."""
     for name in results.corruptions:
         evaluated = [condition for condition in results.conditions_of(name) if condition in model.cells]
+        evaluated = [condition for condition in evaluated if has_weight(results, condition)]
         shared = [condition for condition in evaluated if condition in results.shared_conditions]
         if evaluated:
             yield name, Mean(conditions=tuple(shared or evaluated))

@@ -13,7 +13,7 @@ from robustbench_med.analysis.external import External
 from robustbench_med.analysis.means import mean_of_all
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.subjects import Subject, subjects_of
-from robustbench_med.core.conditions import Condition
+from robustbench_med.core.conditions import Condition, Scale
 from robustbench_med.core.errors import InputError, listing
 
 
@@ -36,14 +36,17 @@ class Check:
     bound: float | None = None  # the worse end of the 95% interval of the value, or of the worsening
     undecided: bool = False  # the data cannot tell. Such a check passes, unless the gate is strict
     subgroup: str | None = None
+    unit: str | None = None  # of an acquisition fault, whose `severity` is its level
 
     @classmethod
     def incomplete(cls, model: str, condition: Condition, message: str) -> "Check":
         """The failure for something that is missing."""
-        return cls("complete", model, *condition, None, False, message)
+        return cls("complete", model, *condition, None, False, message, unit=condition.unit)
 
     @property
     def condition(self) -> str:
+        if self.unit:
+            return str(Condition.of(self.corruption, self.severity, Scale(self.unit)))
         return str(Condition(self.corruption, self.severity)) if self.severity else self.corruption
 
     @property
@@ -288,7 +291,7 @@ class Verdict:
                 if of_seeds:
                     shown += [*of_seeds, mean_of_all(of_seeds)]
             if shown and not any(_are_close(check.value, value) for value in shown):
-                raise _mismatch(f"another {metric.name} under {condition} ({check.value:.4f})")
+                raise _mismatch(f"another {metric.name} under {check.condition} ({check.value:.4f})")
 
     @property
     def passed(self) -> bool:

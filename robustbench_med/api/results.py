@@ -47,6 +47,10 @@ class LoadedRun(Run):
             raise InputError(f"The run {self.path} has no finished cell. Repeat the command that started it.")
         run.warn_if_unfinished()
         table: pd.DataFrame = pd.concat([cell_table(cell).to_pandas() for cell in cells], ignore_index=True)
+        if run.manifest.faults:
+            table["unit"] = table["corruption"].map(
+                {name: scale.unit for name, scale in run.manifest.faults.items()}
+            )
         return table
 
     @with_option_keywords

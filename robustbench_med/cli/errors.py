@@ -8,8 +8,9 @@ import click
 import pandas as pd
 
 from robustbench_med.analysis.mistakes import DEFAULT_TOP, list_errors
-from robustbench_med.analysis.rows import Row
+from robustbench_med.analysis.rows import Row, condition_of
 from robustbench_med.cli import flags
+from robustbench_med.core.conditions import scales_of
 from robustbench_med.core.console import format_value, note
 from robustbench_med.core.storage import check_free
 from robustbench_med.core.tables import csv_bytes
@@ -76,7 +77,7 @@ def _print_worst(rows: Sequence[Row]) -> None:
     shown = [key for key in (*_WORDS, "confidence", "dice", "dice_clean") if rows and key in rows[0]]
     lines = [
         [
-            str(Slot.model_validate(row)),
+            Slot.model_validate(row).title(scales_of([condition_of(row)])),
             f"{row['kind']} {row['rank']} of {row['of']:,}",
             row["id"],
             *(row[key] if key in _WORDS else format_value(row[key]) for key in shown),

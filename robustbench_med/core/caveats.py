@@ -17,7 +17,8 @@ NO_PATIENTS = (
 ONLY_LESIONS = "Lesions are known but patients are not, so a leak of patients between the splits is unknown."
 OTHER_DATA = "A model has learnt from other data, so a leak of its patients into this data is unknown."
 TRAINING_IMAGES = "These are training images, so the figures say little of new ones."
-_SHOWN_AS_NOTES = (NO_PATIENTS, ONLY_LESIONS, OTHER_DATA)  # too common to be warnings
+OTHER_SIZE = "The benchmarks' corruptions are made for 224 px."  # a sentence on the run's own size follows
+_SHOWN_AS_NOTES = (NO_PATIENTS, ONLY_LESIONS, OTHER_DATA, OTHER_SIZE)  # too common to be warnings
 
 # Stacks, with an entry for each `with` block that is open. Only the innermost counts.
 _collecting: list[list[str]] = []
@@ -70,5 +71,5 @@ def say_caveat(sentence: str, details: str = "") -> None:
         if sentence in _said[-1]:
             return
         _said[-1].add(sentence)
-    show = note if sentence in _SHOWN_AS_NOTES else warn
+    show = note if sentence.startswith(_SHOWN_AS_NOTES) else warn
     show(f"{sentence} {details}".strip())

@@ -13,6 +13,7 @@ from robustbench_med.data.spec import fit_pixels
 from robustbench_med.formats.run import GENERATOR, Cell, Manifest, Protocol, images_digest
 from robustbench_med.runs.predictions.identities import check_same_order
 from robustbench_med.runs.run import Run
+from robustbench_med.runs.scales import shared_scales
 
 _DIGESTS = {"fingerprint": "the datasets differ", "images": "the images, labels or groups differ"}
 _GENERATORS = {"rng": "its noise is that of another generator"}
@@ -105,6 +106,7 @@ def comparable(runs: Sequence[Run]) -> list[Run]:
     check_same_order(
         (run.manifest.row_orders for run in runs), listing(dict.fromkeys(run.path for run in runs))
     )
+    shared_scales(runs)  # refuses a fault in two units
     if clean := _differ_in_fit(runs):
         if _have_corrupted_cells(runs):
             warn(f"{_FITTED_OTHERWISE}. They are compared on clean images only.")

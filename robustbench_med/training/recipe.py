@@ -130,7 +130,11 @@ class Recipe(BaseModel):
         if self.balanced_sampling:
             task.require(Feature.CLASS_BALANCING, "balanced_sampling")
         misaligning = task.headlines(ordinal=False).misaligned
-        moving = [name for name in self.robust if name.rpartition("/")[2] in misaligning]
+        moving = [
+            name
+            for name in self.robust
+            if any(part.rpartition("/")[2] in misaligning for part in name.split("+"))
+        ]
         if self.augmix:
             moving.append("augmix")
         if moving:

@@ -14,6 +14,7 @@ from robustbench_med.core.version import versions
 from robustbench_med.formats.run import Cell, ModelRecord, with_seed
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.run import Run
+from robustbench_med.runs.scales import only_searched, shared_scales
 from robustbench_med.tasks import Feature, task_named
 from robustbench_med.tasks.task import Outputs
 
@@ -70,6 +71,8 @@ def ensemble_of(runs: Sequence[Run], name: str) -> Run:
                 c: key for run in runs for c, key in run.manifest.conditions.items() if c in shared
             },
             "sources": {c: key for run in runs for c, key in run.manifest.sources.items() if c in shared},
+            "faults": shared_scales(runs),
+            "searched": only_searched([run.manifest for run in runs]),
             "versions": leading.manifest.versions | versions(),
         }
     )

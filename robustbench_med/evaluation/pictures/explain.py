@@ -33,6 +33,7 @@ class Attention(Record):
     seed: int | None
     corruption: str
     severity: int | float
+    unit: str | None = None  # of an acquisition fault's level
     n: int
     accuracy: float
     in_lesion: float | None
@@ -102,11 +103,12 @@ def explain(sweep: Sweep, masks: LesionMasks | None, shown: int, out: Path) -> l
                     is_right = look.predicted == labels[index]
                     measures.append(_Measure(share_inside(look.heat, mask), mask.mean(), is_right))
                 advance(1)
-            figure = f"{condition.corruption.replace('/', '-')}-{condition.severity:g}.png"
+            figure = f"{condition.corruption.replace('/', '-')}-{condition.severity:.10g}.png"
             _draw(sweep, condition, drawn, labels, masks).savefig(out / figure, dpi=130)
             for number, model in enumerate(sweep.models):
                 about = {
                     **dict(model.record.slot(condition)),
+                    "unit": condition.unit,
                     "score": model.base.explained_score,
                     "layer": drawn[0].looks[number].layer,
                     "figure": figure,

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from robustbench_med.compute.devices import inference
+from robustbench_med.core.conditions import scales_of
 from robustbench_med.evaluation.pixel_outputs import predicted_masks
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.formats.cell_file import file_name
@@ -57,7 +58,8 @@ def sheet(sweep: Sweep, cell: Cell, shown: int) -> Figure:
             _outline(axis, mask == label, colors="white", linestyles="dashed")
         axis.set_title(f"{cell.ids[place][-28:]}\nDice {dice[place]:.2f}", fontsize=8, parse_math=False)
     figure.suptitle(
-        f"{cell.slot}: the lowest Dice. White dashes are the truth, and colours the prediction",
+        f"{cell.slot.title(scales_of(sweep.conditions))}: the lowest Dice. "
+        "White dashes are the truth, and colours the prediction",
         parse_math=False,
     )
     return figure

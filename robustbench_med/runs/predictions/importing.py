@@ -20,6 +20,7 @@ from robustbench_med.runs.predictions.identities import check_same_order, row_or
 from robustbench_med.runs.predictions.mask_folder import read_mask_folder
 from robustbench_med.runs.predictions.reading import read_predictions
 from robustbench_med.runs.run import Run
+from robustbench_med.runs.scales import shared_scales
 from robustbench_med.runs.writer import open_writer
 
 
@@ -49,6 +50,7 @@ def run_of_cells(path: Path, cells: Sequence[Cell], caveats: Sequence[str], *, o
         data=ImportRecord(files=(path.name,), row_orders=row_orders(first)),
         models=tuple(ModelRecord(name=name, seed=seed, caveats=tuple(caveats)) for name, seed in models),
         planned=tuple(cell.slot for cell in cells),
+        faults={cell.slot.corruption: cell.scale for cell in cells if cell.scale},
         versions=versions(),
     )
     agreed = {
@@ -79,6 +81,7 @@ def store_imported(runs: Sequence[Run], out: Path, *, bins: int | None, overwrit
         files=tuple(dict.fromkeys(run.path.name for run in runs)), row_orders=dict(ChainMap(*orders))
     )
     manifest = first.model_copy(update={"models": tuple(models.values()), "data": files, "bins": bins})
+    manifest = manifest.model_copy(update={"faults": shared_scales(runs)})
     cells = [_as_stored(cell.sorted_by_id(), folder) for run in runs for cell in run.cells()]
     keys = {cell.slot: imported_key(first.protocol, cell) for cell in cells}
     with open_writer(out, manifest, keys, overwrite=overwrite) as writer:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from robustbench_med.core import tables
 from robustbench_med.core.caveats import TRAINING_IMAGES, caveat
-from robustbench_med.core.conditions import Condition
+from robustbench_med.core.conditions import Condition, Scale
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.groups import lesions_and_patients
 from robustbench_med.core.places import without_shared_folders
@@ -29,6 +29,7 @@ from robustbench_med.runs.predictions.identities import (
 )
 from robustbench_med.runs.predictions.label_columns import LABEL_COLUMN, Labels, LabelSource
 from robustbench_med.runs.predictions.label_table import findings_in_both, join_label_table
+from robustbench_med.runs.predictions.level_units import scale_in_file, stated_units
 from robustbench_med.runs.predictions.score_columns import (
     Scores,
     column_named,
@@ -73,13 +74,13 @@ def read_predictions(
 
     further = [key for key in table.columns if key not in (*_SLOT_COLUMNS, "id", "label")]
     rows_by_slot = list(_slots(table, path))
-    _, first_rows = rows_by_slot[0]
+    _, _, first_rows = rows_by_slot[0]
     one_cell = table.iloc[first_rows][further]
     if labels.single is not None:
         one_cell = one_cell.assign(label=labels.single.iloc[first_rows].tolist())
     of_groups = group_columns(table, one_cell, group_column, path)
     cells = []
-    for slot, rows in rows_by_slot:
+    for slot, scale, rows in rows_by_slot:
         part = table.iloc[rows]
         ids = _ids_of_cell(part, slot, id_column, path)
         groups = groups_of(part[of_groups], ids)
@@ -88,7 +89,7 @@ def read_predictions(
         say_if_inverted(cell)
         attributes = {key: dict(zip(ids, part[key], strict=True)) for key in further}
         units = known_units(*lesions_and_patients({key: part[key].tolist() for key in of_groups}, len(ids)))
-        cells.append(replace(cell, attributes=attributes, units=units))
+        cells.append(replace(cell, attributes=attributes, units=units, scale=scale))
     check_same_order(map(row_orders, cells), str(path))
     return cells
 
@@ -183,8 +184,8 @@ def _ids_of_cell(part: pd.DataFrame, slot: Slot, id_column: str | None, path: Pa
     return part["id"].tolist()
 
 
-def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, NDArray[np.intp]]]:
-    """Each slot with the positions of its rows."""
+def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, Scale | None, NDArray[np.intp]]]:
+    """Each slot, with its level's scale if it is of an acquisition fault, and the positions of its rows."""
     defaults = {"model": path.stem, "seed": "", "corruption": "clean", "severity": ""}
     frame = pd.DataFrame({name: table.get(name, defaults[name]) for name in defaults}, table.index)
     frame["model"] = without_shared_folders(frame["model"].tolist())
@@ -193,6 +194,7 @@ def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, NDArray[np.i
         twins = tables.lookalikes(frame[name].unique())
         if twins:
             raise InputError(f"{path} spells one {name} in several ways: {listing(twins)}. Keep one.")
+    level_units = stated_units(frame["corruption"], table, path)
     states_severity = frame["severity"] != ""
     frame["seed"] = tables.numbers(frame["seed"].replace("", str(_NO_SEED)), path)
     frame["severity"] = tables.numbers(frame["severity"].replace("", "0"), path)
@@ -203,7 +205,13 @@ def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, NDArray[np.i
             raise InputError(f"{path}, row {row}: a seed is an integer, and a severity is 0 or more.")
         if corruption == "clean" and severity:
             raise InputError(f"{path}, row {row}: severity {severity:g} needs a `corruption`.")
-        if corruption != "clean" and not severity and states_severity[row]:
+        scale = scale_in_file(corruption, level_units.get(corruption))
+        if scale and not (states_severity[row] and severity >= scale.harmless):
+            lowest = scale.with_unit(scale.harmless)
+            raise InputError(
+                f"{path}, row {row}: {corruption} needs its level as `severity`: {lowest} or more."
+            )
+        if corruption != "clean" and not severity and states_severity[row] and not scale:
             raise InputError(f"{path}, row {row}: at severity 0, call it `clean`, not '{corruption}'.")
         slot = Slot(
             model=model,
@@ -211,4 +219,4 @@ def _slots(table: pd.DataFrame, path: Path) -> Iterator[tuple[Slot, NDArray[np.i
             corruption=corruption,
             severity=Condition.of(corruption, severity).severity,
         )
-        yield slot, table.index.get_indexer(part.index)
+        yield slot, scale, table.index.get_indexer(part.index)
