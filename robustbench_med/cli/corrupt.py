@@ -1,5 +1,6 @@
 """`robustmed corrupt`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,8 +11,9 @@ from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import check_free
 from robustbench_med.data.dataset import open_dataset
-from robustbench_med.data.images.files import decode_file
-from robustbench_med.data.images.fit import create_fit
+from robustbench_med.data.images.files import ImageFiles, open_file
+from robustbench_med.data.images.fit import UsersFit, create_fit
+from robustbench_med.data.images.originals import Originals
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.options.conditions import ConditionOptions
 from robustbench_med.options.data import DataOptions, SplitOptions
@@ -52,6 +54,7 @@ def command(
     """\b
     Example:
       robustmed corrupt lesion.jpg --corruption shot,jpeg --out sheet.png
+      robustmed corrupt lesion.jpg --corruption camera/defocus --level 0.5,1,2 --out sheet.png
     """
     conditions.check_spelling()
     if (image is None) == (location is None):
@@ -70,15 +73,22 @@ def command(
 
 def _draw_sheet(image: Path, conditions: ConditionOptions, reading: DataOptions, out: Path) -> None:
     from robustbench_med.corruptions.corruptor import check_size  # these load torch
+    from robustbench_med.corruptions.on_data import check_faults
     from robustbench_med.evaluation.options import plan_of
     from robustbench_med.evaluation.pictures.corrupted import contact_sheet
 
     if out.suffix.lower() != ".png" or out.resolve() == image.resolve():
         raise InputError(f"The sheet must be a new .png file, not {out}.")
     corruptors = plan_of(conditions).corruptors("a single image")
-    pixels = decode_file(image, create_fit(reading.fit, reading.size), reading.bit_depth)
+    fit = create_fit(reading.fit, reading.size)
+    decoded = open_file(image, fit, reading.bit_depth)
+    pixels, file = decoded.pixels, ImageFiles(image.parent, [image.name])
+    if isinstance(fit, UsersFit):
+        fit = replace(fit, shape=(pixels.shape[1], pixels.shape[2]))
+    original = Originals(file, reading.bit_depth, [image.stem], [decoded.stored], fit, len(pixels))
     check_size(corruptors, min(pixels.shape[1:]))
-    sheet = contact_sheet(pixels, image.stem, corruptors, conditions.seed)
+    check_faults(corruptors, original, [0])
+    sheet = contact_sheet(pixels, original, corruptors, conditions.seed)
     out.parent.mkdir(parents=True, exist_ok=True)
     sheet.save(out)
 
@@ -88,6 +98,7 @@ def _export(
 ) -> None:
     from robustbench_med.compute.devices import pick_device  # these load torch
     from robustbench_med.corruptions.corruptor import check_size
+    from robustbench_med.corruptions.on_data import check_faults
     from robustbench_med.evaluation.options import plan_of
     from robustbench_med.evaluation.pictures.corrupted import export_split
 
@@ -95,4 +106,6 @@ def _export(
     data = open_dataset(spec)
     corruptors = plan.corruptors(data.record.name)
     check_size(corruptors, data.size)
-    export_split(data, data.rows(split, limit), corruptors, conditions.seed, target, out)
+    rows = data.rows(split, limit)
+    check_faults(corruptors, data.originals, rows.tolist())
+    export_split(data, rows, corruptors, conditions.seed, target, out)

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
+from robustbench_med.compute.full_depth import FullDepthStep
 from robustbench_med.compute.monai_pipelines import LoadImage, steps_after_a_loader
 from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.errors import InputError, warn
@@ -104,6 +105,8 @@ class Pipeline:
         steps = tuple(steps_after_a_loader(function) or _flattened(function))
         if steps and type(steps[0]).__name__ == "ToPILImage":  # what it gets is one already
             steps = steps[1:]
+        if any(isinstance(step, FullDepthStep) for step in steps[1:]):
+            raise InputError(f"Only the first step of {label} can take the full depth. Move it to the front.")
         pipeline = cls(label, steps, source)._in_a_mode_that_runs()
         pipeline._check_not_random()
         return pipeline
@@ -132,6 +135,11 @@ class Pipeline:
         """Whether its owner gives it files, which it decodes itself. Here it gets copies in 8 bits."""
         return any(isinstance(step, LoadImage) for step in self.steps)
 
+    @property
+    def takes_full_depth(self) -> bool:
+        """Whether its first step takes a file's own values; see `full_depth`."""
+        return any(isinstance(step, FullDepthStep) for step in self.steps)
+
     def steps_digest(self) -> str | None:
         """The `source`, if these steps run any of the user's code; otherwise None."""
         return None if self.is_torchvisions else self.source
@@ -157,6 +165,7 @@ class Pipeline:
             The steps before the cut and those after it. None if the image is no longer in 8 bits there.
         """
         cut = max(self._last_step_that_resizes(picture) for picture in trial_pictures())
+        cut = max(cut, 1) if self.takes_full_depth else cut  # the user's window is before it in any case
         before, after = replace(self, steps=self.steps[:cut]), replace(self, steps=self.steps[cut:])
         return None if as_pixels(before.trials[0]) is None else (before, after)
 

@@ -9,7 +9,8 @@ What is done to the pixels:
     processing/                the filters and arithmetic that corruptions share
 
 How a corruption is chosen and run: `suites` turns a user's options into conditions, `registry` knows each
-corruption by name, and `corruptor` applies one condition to a batch.
+corruption by name, and `corruptor` applies one condition to a batch. On a dataset, `before_resizing` takes
+the decoded images through each `fault_step`, and `on_data` checks that they suit it and moves their masks.
 """
 
 from robustbench_med.corruptions import acquisition, imagenet_c, medmnist_c

@@ -8,14 +8,17 @@ from torch import Tensor
 from robustbench_med.compute.allocator import settle_allocator
 from robustbench_med.compute.pixels import check_images, content_ids
 from robustbench_med.core.errors import InputError
-from robustbench_med.corruptions.corruptor import check_size, create_corruptor
+from robustbench_med.corruptions.acquisition.fault import FAULTS
+from robustbench_med.corruptions.corruptor import Corruptor, check_size, create_corruptor, fault_at_level
+from robustbench_med.corruptions.registry import full_names
 
 
 def corrupt(
     images: Tensor,
     name: str,
-    severity: float,
+    severity: float | None,
     *,
+    level: float | None = None,
     seed: int = 0,
     ids: Sequence[str] | None = None,
     backend: str = "torch",
@@ -24,9 +27,12 @@ def corrupt(
 
     Args:
         images: uint8 N×C×H×W. They are left as they are.
-        name: one of `robustmed list corruptions`; `shot` is short for `shot_noise`.
+        name: one of `robustmed list corruptions`; `shot` is short for `shot_noise`, and `A+B` is one
+            after the other. An acquisition fault takes the images as they are given, as the decoded ones.
         severity: 1 to 5, or σ for `gaussian_sweep`.
-        seed: with the name, the severity and an image's id, it fixes that image's random draws.
+        level: of an acquisition fault, in its unit, with None for the severity.
+        seed: with the name, the severity and an image's id, it fixes that image's random draws. A fault's
+            draws are the same at every level.
         ids: one per image. A sweep's ids give a sweep's pixels. Without them an image's pixels are its id,
             which costs a copy from the GPU; copies of one image in a batch still get different draws.
         backend: `reference` runs the published packages, one image at a time on the CPU.
@@ -38,13 +44,24 @@ def corrupt(
         tensor([51], dtype=torch.uint8)
     """
     check_images(images)
-    corruptor = create_corruptor(name, severity, backend)
+    corruptor = _corruptor(name, severity, level, backend)
     check_size([corruptor], min(images.shape[2:]))
     if ids is not None and len(ids) != len(images):
         raise InputError(f"There are {len(images)} images but {len(ids)} ids.")
     settle_allocator()
     names = _distinct_ids(images) if ids is None else list(map(str, ids))
     return corruptor.apply(images, names, int(seed))
+
+
+def _corruptor(name: str, severity: float | None, level: float | None, backend: str) -> Corruptor:
+    if severity is not None and level is None:
+        return create_corruptor(name, severity, backend)
+    if severity is not None or level is None:
+        raise InputError("Give either a severity or, for an acquisition fault, severity=None and a level.")
+    name = "+".join(full_names(name))
+    if name not in FAULTS:
+        raise InputError(f"Only a single acquisition fault has a level. Give {name} a severity, 1 to 5.")
+    return fault_at_level(FAULTS[name], level)
 
 
 def _distinct_ids(images: Tensor) -> list[str]:

@@ -1,8 +1,10 @@
 """Binds a condition to the code that puts images into it."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from numbers import Real
 from typing import Any
 
@@ -12,31 +14,45 @@ from torch import Tensor
 from robustbench_med.compute.pixels import luminance
 from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.core.caveats import say_caveat
-from robustbench_med.core.conditions import CLEAN, SWEEP, Condition, blur_caveat
+from robustbench_med.core.code_digests import IN_MEMORY
+from robustbench_med.core.conditions import CLEAN, SWEEP, Condition, Scale, blur_caveat
 from robustbench_med.core.errors import InputError, unknown
+from robustbench_med.core.storage import digest
 from robustbench_med.corruptions import reference
 from robustbench_med.corruptions.acquisition.fault import FAULTS, Fault
-from robustbench_med.corruptions.custom import behaviour, draws_by_channel
+from robustbench_med.corruptions.custom import behaviour, behaviour_of_fault, draws_by_channel
 from robustbench_med.corruptions.extra import opencv_version, require
+from robustbench_med.corruptions.fault_step import FaultStep, to_eight_bits
 from robustbench_med.corruptions.gaussian_sweep import gaussian_sweep
-from robustbench_med.corruptions.registry import REVISION, SEVERITIES, Operation, find
+from robustbench_med.corruptions.registry import REVISION, SEVERITIES, Operation, find, full_names
 
 BACKENDS = ("torch", "reference")
 _CPU_CHUNK = 4 * 224 * 224  # pixels at a time, so that intermediate results stay in the processor's cache
 _GPU_CHUNK = 128 * 224 * 224
 
 
+def chunk_pixels(device: torch.device) -> int:
+    """How many pixels are corrupted at a time on a device."""
+    return _CPU_CHUNK if device.type == "cpu" else _GPU_CHUNK
+
+
 @dataclass(frozen=True)
 class Corruptor:
-    """A condition, with the operation and parameters that make its images.
+    """A condition, with what makes its images: an `operation`, a `fault`, or several that are `composed`.
+
+    A dataset's images go through `before_resizing` as they are decoded, and then through
+    `apply_after_resizing`; `CorruptedBatches` does both. `apply` is for images that are in memory.
 
     Attributes:
         condition: the corruption and its severity.
-        operation: None for clean images.
+        operation: that of a benchmark's corruption, or of a user's like it.
         level: the operation's parameters at this severity.
         versions: the name and version of each other package that has a hand in the pixels.
         source: for a user's own corruption, the digest of its plugin or `IN_MEMORY`.
         on_host: whether its work is on the CPU, wherever the images are.
+        fault: for an acquisition fault, that and its level.
+        composed: for `A+B`, the corruptors of A and of B.
+        repeat: how often the same operation comes before this one in an `A+B`.
     """
 
     condition: Condition
@@ -45,6 +61,36 @@ class Corruptor:
     versions: tuple[tuple[str, str], ...] = ()
     source: str | None = None
     on_host: bool = False
+    fault: FaultStep | None = None
+    composed: tuple["Corruptor", ...] = ()
+    repeat: int = 0
+
+    @property
+    def parts(self) -> tuple["Corruptor", ...]:
+        """The single corruptions that it applies in turn."""
+        return self.composed or (self,)
+
+    @property
+    def before_resizing(self) -> list[FaultStep]:
+        """The faults that change the image as it is decoded: those that nothing else comes before."""
+        leading = takewhile(lambda part: part.fault, self.parts)
+        return [part.fault for part in leading if part.fault and not part.fault.is_harmless]
+
+    @property
+    def after_resizing(self) -> tuple["Corruptor", ...]:
+        """The parts that act at the protocol size: the first that is no fault, and all that follow it."""
+        leading = list(takewhile(lambda part: part.fault, self.parts))
+        return self.parts[len(leading) :]
+
+    @property
+    def moves_masks(self) -> bool:
+        return any(part.fault and part.fault.moves_masks for part in self.parts)
+
+    @property
+    def key_of_models_draws(self) -> list[object]:
+        """What a model that samples is seeded by. It has no fault, so a harmless one changes nothing."""
+        conditions = [part.condition for part in self.parts if not part.fault] or [CLEAN]
+        return [word for condition in conditions for word in condition]
 
     @cached_property
     def keeps_one_channel(self) -> bool:
@@ -57,6 +103,11 @@ class Corruptor:
 
     def identity(self, channels: int) -> list[object]:
         """With `source`, all that determines the pixels, beside the images, their ids and the protocol."""
+        if self.composed:
+            return [part.identity(channels) for part in self.composed]
+        if self.fault:
+            of_users = [behaviour_of_fault(self.fault)] if self.source else []
+            return [REVISION, *self.condition, self.fault.fault.unit, *of_users]
         if self.operation is None:
             return []
         level = behaviour(self.operation, self.level) if self.source else repr(self.level)
@@ -64,22 +115,40 @@ class Corruptor:
         return [REVISION, *self.condition, level, *self.versions, *of_grey]
 
     def apply(self, images: Tensor, ids: Sequence[str], seed: int) -> Tensor:
-        """Corrupt a batch. Grey images are corrupted as RGB and converted back.
+        """Corrupt a batch. A fault takes these images as the decoded ones, and no resizing follows it.
 
         Args:
             images: uint8 N×C×H×W, with 1 or 3 channels. The result has the same shape and device.
             ids: one for each image.
             seed: with the condition and an image's id, it fixes that image's random numbers.
         """
+        return self.apply_after_resizing(_with_faults(images, self.before_resizing, ids, seed), ids, seed)
+
+    def apply_after_resizing(self, images: Tensor, ids: Sequence[str], seed: int) -> Tensor:
+        """As `apply`, for images that have been through the faults `before_resizing` already."""
+        for part in self.after_resizing:
+            images = (
+                _with_faults(images, [part.fault], ids, seed)
+                if part.fault
+                else part._operate(images, ids, seed)
+            )
+        return images
+
+    def move_after_resizing(self, masks: Tensor, ids: Sequence[str], seed: int) -> Tensor:
+        """Move uint8 N×H×W masks as `apply_after_resizing` moves their images."""
+        for part in self.after_resizing:
+            if part.fault:
+                masks = part.fault.move(masks[:, None], ids, seed)[:, 0]
+        return masks
+
+    def _operate(self, images: Tensor, ids: Sequence[str], seed: int) -> Tensor:
+        """Apply the `operation`. Grey images are corrupted as RGB and converted back."""
         if self.operation is None or not images.numel():
             return images
-        count, channels, height, width = images.shape
-        chunk_pixels = _CPU_CHUNK if images.device.type == "cpu" else _GPU_CHUNK
-        chunk_size = max(1, chunk_pixels // (height * width))
+        channels, key = images.shape[1], (seed, *self.condition, *["again"] * self.repeat)
         result = torch.empty(images.shape, dtype=torch.uint8, device=images.device)
-        for start in range(0, count, chunk_size):
-            chunk = slice(start, start + chunk_size)
-            randomness = PerImageRandom((seed, *self.condition), ids[chunk], images.device)
+        for chunk in _chunks(images):
+            randomness = PerImageRandom(key, ids[chunk], images.device)
             as_rgb = images[chunk].expand(-1, 3, -1, -1).contiguous()
             corrupted = self.operation(as_rgb, self.level, randomness)
             if channels == 3:
@@ -94,12 +163,37 @@ class Corruptor:
 NO_CORRUPTION = Corruptor(CLEAN)
 
 
+def _chunks(images: Tensor) -> list[slice]:
+    """The parts of an N×C×H×W batch that are corrupted at a time."""
+    count, _, height, width = images.shape
+    size = max(1, chunk_pixels(images.device) // (height * width))
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _with_faults(images: Tensor, faults: Sequence[FaultStep], ids: Sequence[str], seed: int) -> Tensor:
+    """Faults on uint8 N×C×H×W images, which are rounded to 8 bits again only after the last."""
+    if not faults or not images.numel():
+        return images
+    for step in faults:
+        step.refuse_other_units("an 8-bit image")
+        if images.shape[1] == 1:
+            step.refuse_grey("the images are")
+    result = torch.empty(images.shape, dtype=torch.uint8, device=images.device)
+    for chunk in _chunks(images):
+        brightness = images[chunk] / 255
+        for step in faults:
+            brightness = step.apply(brightness, ids[chunk], seed)
+        result[chunk] = to_eight_bits(brightness)
+    return result
+
+
 def create_corruptor(name: str, severity: float, backend: str = "torch") -> Corruptor:
     """The corruptor of a corruption at a severity.
 
     Args:
-        name: a registered corruption, whose last word may be left out, or `gaussian_sweep`.
-        severity: 1 to 5, or σ for `gaussian_sweep`.
+        name: a registered corruption or fault, whose last word may be left out; several of those joined by
+            `+`; or `gaussian_sweep`.
+        severity: 1 to 5, or σ for `gaussian_sweep`. A fault's condition has its default level in place of it.
         backend: "torch", or "reference" for the published packages. Only their corruptions differ by it.
 
     Example:
@@ -114,6 +208,12 @@ def create_corruptor(name: str, severity: float, backend: str = "torch") -> Corr
             raise InputError(f"σ must be above 0 and at most 1, on the 0–1 pixel scale, not {severity!r}.")
         return Corruptor(Condition(SWEEP, float(severity)), gaussian_sweep, float(severity))
 
+    names = full_names(name)
+    if len(names) > 1:
+        return compose(
+            [create_corruptor(part, severity, backend) for part in names], checked_severity(severity)
+        )
+    (name,) = names
     if name in FAULTS:
         return fault_at_level(FAULTS[name], FAULTS[name].levels[checked_severity(severity) - 1])
 
@@ -138,11 +238,56 @@ def create_corruptor(name: str, severity: float, backend: str = "torch") -> Corr
 
 def fault_at_level(fault: Fault, level: float) -> Corruptor:
     """The corruptor of an acquisition fault at a level in its unit, which is the condition's severity."""
+    highest = math.inf if fault.highest is None else fault.highest
+    if not (isinstance(level, Real) and math.isfinite(level) and fault.harmless <= float(level) <= highest):
+        allowed = f"from {fault.harmless:g}" + ("" if fault.highest is None else f" to {highest:g}")
+        raise InputError(f"The levels of {fault.name} go {allowed} ({fault.unit}), and so not {level!r}.")
+    condition = Condition.of(fault.name, level, Scale(fault.unit, fault.harmless))
+    return Corruptor(condition, fault=FaultStep(fault, float(level)), source=fault.code)
 
-    def on_fitted_images(images: Tensor, level: float, draws: PerImageRandom) -> Tensor:
-        return fault.operation(images / 255, level, draws).mul(255).round().clamp(0, 255).byte()
 
-    return Corruptor(Condition.of(fault.name, level), on_fitted_images, float(level), source=fault.code)
+def compose(parts: Sequence[Corruptor], severity: int) -> Corruptor:
+    """The corruptor of `A+B`: one corruption after another, each with the random numbers that it has alone.
+
+    A corruption that comes a second time gets new ones.
+
+    Args:
+        parts: single corruptions, in their order.
+        severity: that of the condition.
+
+    Example:
+        >>> str(create_corruptor("camera/underexposure+shot", 2).condition)
+        'camera/underexposure+shot_noise 2'
+    """
+    names = [part.condition.corruption for part in parts]
+    numbered = []
+    for place, part in enumerate(parts):
+        repeat = names[:place].count(names[place])
+        numbered.append(replace(part, repeat=repeat, fault=part.fault and replace(part.fault, repeat=repeat)))
+    condition, sources = Condition("+".join(names), severity), [part.source for part in parts if part.source]
+    corruptor = Corruptor(
+        condition,
+        versions=tuple(dict.fromkeys(version for part in parts for version in part.versions)),
+        source=IN_MEMORY if IN_MEMORY in sources else digest(sources) if sources else None,
+        on_host=any(part.on_host for part in parts),
+        composed=tuple(numbered),
+    )
+    for part in corruptor.after_resizing:
+        if part.fault and part.fault.fault.in_hounsfield:
+            raise InputError(
+                f"{part.condition.corruption} needs Hounsfield units, but in {condition.corruption} it would "
+                "get an 8-bit image. Name it first."
+            )
+    return corruptor
+
+
+def corruptor_of(condition: Condition, backend: str = "torch") -> Corruptor:
+    """The corruptor of a condition as a run stores it, in which a fault's severity is its level."""
+    if condition.is_clean:
+        return NO_CORRUPTION
+    if condition.corruption in FAULTS:
+        return fault_at_level(FAULTS[condition.corruption], condition.severity)
+    return create_corruptor(*condition, backend)
 
 
 def checked_severity(severity: float) -> int:

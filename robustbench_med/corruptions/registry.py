@@ -7,7 +7,10 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from robustbench_med.compute.randomness import PerImageRandom
+from robustbench_med.core.conditions import SWEEP
+from robustbench_med.core.errors import InputError
 from robustbench_med.core.names import full_name
+from robustbench_med.corruptions.acquisition.fault import FAULTS
 
 # An operation takes (images, level, randomness), and returns new images without changing its input:
 #   images       uint8 N×3×H×W, on any device
@@ -77,3 +80,18 @@ def find(name: str) -> Corruption:
         (60, 25, 12, 5, 3)
     """
     return CORRUPTIONS[full_name(name, CORRUPTIONS)]
+
+
+def full_names(name: str) -> list[str]:
+    """The registered corruption or fault that a user means, or each of those in an `A+B`.
+
+    Example:
+        >>> full_names("camera/underexposure + jpeg")
+        ['camera/underexposure', 'jpeg_compression']
+    """
+    parts = [part.strip() for part in name.split("+")]
+    if len(parts) > 1 and not all(parts):
+        raise InputError(f"'{name}' lacks a corruption on one side of a +. Write it as in: fog+jpeg")
+    if len(parts) > 1 and SWEEP in parts:
+        raise InputError(f"{SWEEP} has no severities, so it cannot be a part of {name}. Take gaussian_noise.")
+    return [full_name(part, [*CORRUPTIONS, *FAULTS]) for part in parts]

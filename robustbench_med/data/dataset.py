@@ -20,6 +20,7 @@ from robustbench_med.core.storage import digest
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.images.fit import BuiltInFit, Fit, UsersFit, users_fit
 from robustbench_med.data.images.fitted import fitted_images
+from robustbench_med.data.images.originals import Originals
 from robustbench_med.data.layouts.registry import read_source
 from robustbench_med.data.limits import check_count
 from robustbench_med.data.masks.fitted import Masks
@@ -62,6 +63,7 @@ class Dataset:
     content: NDArray[np.uint64]  # a hash of the decoded pixels, which is equal for identical images
     pixels: NDArray[np.uint8]  # N×C×H×W, mapped from the cache. Only a user's fit may leave them oblong
     fit: Fit
+    originals: Originals  # the images before the fit, for acquisition faults
     decoder: int  # the first revision of the decoding that gave these pixels
     digests: Sequence[str]  # of the ids, labels, groups, own split, files and masks; see `fingerprint_of`
     files: Sequence[Path] | None = None  # None for arrays
@@ -230,6 +232,9 @@ def _open(spec: Reading, of_model: ModelClasses | None, given_fit: UsersFit | No
         content=images.content,
         pixels=images.pixels,
         fit=fit,
+        originals=Originals(
+            source.images, spec.bit_depth, source.ids, images.stored, fit, images.pixels.shape[1]
+        ),
         decoder=images.revision,
         digests=digests,
         files=source.files,

@@ -11,11 +11,15 @@ from typing import TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from robustbench_med.compute.devices import to_device
+from robustbench_med.corruptions.before_resizing import faulty_images
 from robustbench_med.corruptions.corruptor import Corruptor
+from robustbench_med.corruptions.on_data import moved_masks
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.models.classifier import Batch
+from robustbench_med.tasks.task import Targets
 
 Rows = NDArray[np.int64]
 T = TypeVar("T")
@@ -33,25 +37,68 @@ class CorruptedBatches:
 
     def of(self, parts: Sequence[Rows]) -> Iterator[Batch]:
         """A batch for each part. For a GPU, threads read the next ones, and do what the CPU must to them."""
-        for rows, pixels in zip(parts, ahead(self._on_host, parts, threads_for(self.device)), strict=True):
-            images, named = to_device(pixels, self.device), self.named(rows)
-            if not self.corruptor.on_host:
-                images = self.corruptor.apply(images, self._ids(rows), self.seed)
+        for rows, images in zip(parts, self._images(parts), strict=True):
+            named = self.named(rows)
             yield Batch(images, named.ids, named.key)
+
+    def moved_masks(self, rows: Rows) -> NDArray[np.uint8] | None:
+        """These rows' masks, rows×H×W, if the data has masks and the condition moves them."""
+        if self.data.masks is None or not self.corruptor.moves_masks:
+            return None
+        return moved_masks(
+            self.data.masks, rows.tolist(), self._ids(rows), self.data.fit, self.corruptor, self.seed
+        )
+
+    def labels(self, rows: Rows) -> Targets:
+        """These rows' targets. A mask that has moved has other counts of its classes' pixels."""
+        labels = self.data.labels[rows]
+        for place in range(len(rows)):
+            masks = self.moved_masks(rows[place : place + 1])
+            if masks is None:
+                break
+            labels[place] = np.bincount(masks.ravel(), minlength=256)[: len(self.data.classes)]
+        return labels
 
     def named(self, rows: Rows) -> Batch:
         """A batch without its pixels."""
-        key = (self.seed, *self.corruptor.condition)
+        key = (self.seed, *self.corruptor.key_of_models_draws)
         return Batch(torch.empty(0, dtype=torch.uint8, device=self.device), self._ids(rows), key)
 
     def _ids(self, rows: Rows) -> list[str]:
         return [self.data.ids[row] for row in rows]
 
-    def _on_host(self, rows: Rows) -> NDArray[np.uint8]:
-        pixels = self.data.images(rows)
-        if not self.corruptor.on_host:
-            return pixels
-        return self.corruptor.apply(torch.from_numpy(pixels), self._ids(rows), self.seed).numpy()
+    def _images(self, parts: Sequence[Rows]) -> Iterator[Tensor]:
+        """Each part's images under the condition.
+
+        Full-size images are not read ahead by the batch, since a few batches of them would fill the memory.
+        """
+        threads = threads_for(self.device)
+        if self.corruptor.on_host:
+            for pixels in ahead(self._corrupted_on_host, parts, threads):
+                yield to_device(pixels, self.device)
+        elif self.corruptor.before_resizing:
+            for rows in parts:
+                yield self._after_resizing(self._faulty(rows, self.device), rows)
+        else:
+            for rows, pixels in zip(parts, ahead(self.data.images, parts, threads), strict=True):
+                yield self._after_resizing(to_device(pixels, self.device), rows)
+
+    def _corrupted_on_host(self, rows: Rows) -> NDArray[np.uint8]:
+        has_faults = bool(self.corruptor.before_resizing)
+        images = (
+            self._faulty(rows, torch.device("cpu"))
+            if has_faults
+            else torch.from_numpy(self.data.images(rows))
+        )
+        return self._after_resizing(images, rows).numpy()
+
+    def _faulty(self, rows: Rows, device: torch.device) -> Tensor:
+        return faulty_images(
+            self.data.originals, rows.tolist(), self.corruptor.before_resizing, self.seed, device
+        )
+
+    def _after_resizing(self, images: Tensor, rows: Rows) -> Tensor:
+        return self.corruptor.apply_after_resizing(images, self._ids(rows), self.seed)
 
 
 def threads_for(device: torch.device) -> int:

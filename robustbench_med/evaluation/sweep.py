@@ -23,6 +23,7 @@ from robustbench_med.core.console import note, progress
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.corruptor import NO_CORRUPTION, Corruptor, check_size
+from robustbench_med.corruptions.on_data import check_faults
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.adaptation import adapted
@@ -43,6 +44,7 @@ from robustbench_med.formats.run import (
 )
 from robustbench_med.metrics import DEFAULT_BINS
 from robustbench_med.models.classifier import Batch, Model, Output
+from robustbench_med.tasks.task import Targets
 
 _TELLING_IMAGES = 24  # enough to check a model by, at little cost
 
@@ -68,6 +70,9 @@ class Sweep:
         self.own_predictions: OwnPredictions | None = None  # those of --check-against
         self.agreements: dict[Slot, Agreement] = {}  # of each clean cell with those
         check_size(self.corruptors, data.size)
+        if any(part.fault for corruptor in self.corruptors for part in corruptor.parts):
+            caveats = check_faults(self.corruptors, data.originals, self.rows.tolist())
+            self.models = [model.with_caveats(caveats) for model in models]
 
     @property
     def conditions(self) -> list[Condition]:
@@ -172,9 +177,13 @@ class Sweep:
             for corruptor, models in work:
                 with self.adapted_to(corruptor, models):
                     by_rank = self.options.ranks.gather(self._predict(corruptor, models, share, advance))
+                    labels = self.batches(corruptor).labels(self.rows)
                     cells = [
                         self._cell(
-                            model, corruptor.condition, [outputs[index] for outputs in by_rank if outputs]
+                            model,
+                            corruptor.condition,
+                            [outputs[index] for outputs in by_rank if outputs],
+                            labels,
                         )
                         for index, model in enumerate(models)
                     ]
@@ -223,7 +232,7 @@ class Sweep:
         part.rows, part.batch_size = self.rows[list(places)], self.batch_size
         with self.adapted_to(NO_CORRUPTION, [model]):
             outputs = part._predict(NO_CORRUPTION, [model], range(len(places)), advance=lambda _: None)
-            return part._cell(model, CLEAN, outputs)
+            return part._cell(model, CLEAN, outputs, self.data.labels[part.rows])
 
     @contextmanager
     def adapted_to(self, corruptor: Corruptor, models: Sequence[LoadedModel]) -> Iterator[None]:
@@ -283,21 +292,23 @@ class Sweep:
                 with inference(device, precision):
                     for model, parts in zip(models, started, strict=True):
                         parts.append(model.start(batch))
-            without_pixels, outputs = batches.named(pool), []
+            without_pixels, masks, outputs = batches.named(pool), batches.moved_masks(pool), []
             for model, parts in zip(models, started, strict=True):
                 with inference(device, precision):
                     output = model.finish(parts, without_pixels)
-                outputs.append(Output(kept_of(output.probabilities, model, self.data, pool), output.extras))
+                kept = kept_of(output.probabilities, model, self.data, pool, masks)
+                outputs.append(Output(kept, output.extras))
             yield len(pool), outputs
 
-    def _cell(self, model: LoadedModel, condition: Condition, shares: Sequence[_HostOutput]) -> Cell:
+    def _cell(
+        self, model: LoadedModel, condition: Condition, shares: Sequence[_HostOutput], labels: Targets
+    ) -> Cell:
         """Join the ranks' shares of one model's output."""
         data, slot = self.data, model.record.slot(condition)
         kept = np.concatenate([share.kept for share in shares])
         extras = {name: np.concatenate([share.extras[name] for share in shares]) for name in shares[0].extras}
         check_finite(kept, slot, self.ids)
         outputs = data.task.output_rules().finish_cell(kept, partial(stated_by, model.classifier, data))
-        labels = data.labels[self.rows]
         return Cell(
             slot, data.classes, self.ids, self._groups, labels, outputs, extras, data.task, units=self._units
         )

@@ -1,4 +1,4 @@
-"""Turns an image file's bytes into an 8-bit RGB picture."""
+"""Turns an image file's bytes into an 8-bit RGB picture, and the deeper values that it is made of."""
 
 import io
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.errors import InputError, warn
 from robustbench_med.data.images.dicom import decode_dicom, is_dicom
+from robustbench_med.data.images.original import FileValues, Window
 from robustbench_med.data.limits import check_pixels
 from robustbench_med.data.volumes import NOT_SUPPORTED
 
@@ -25,11 +26,13 @@ class Picture(NamedTuple):
         peak: its largest value but for stray ones, if it is a 16-bit file that states no depth; else 0.
         revision: the `spec.REVISION` that brought the newest rule which this file needs. It enters the data's
             fingerprint, so that a new rule sets aside only the results on the files that it touches.
+        deep: the values of a DICOM or a 16-bit grey file, with the window that makes `image` of them.
     """
 
     image: Image.Image
     peak: int = 0
     revision: int = 1
+    deep: FileValues | None = None
 
 
 def open_picture(data: bytes, bit_depth: int | None = None) -> Picture:
@@ -40,8 +43,8 @@ def open_picture(data: bytes, bit_depth: int | None = None) -> Picture:
         bit_depth: how many bits the values in a 16-bit file have, if the file does not say. By default 16.
     """
     if is_dicom(data):
-        pixels, revision = decode_dicom(data)
-        return Picture(Image.fromarray(pixels).convert("RGB"), revision=revision)
+        pixels, revision, deep = decode_dicom(data)
+        return Picture(Image.fromarray(pixels).convert("RGB"), revision=revision, deep=deep)
     with Image.open(io.BytesIO(data)) as file:
         check_pixels(*file.size)
         if file.format == "TIFF" and getattr(file, "n_frames", 1) > 1:
@@ -70,6 +73,7 @@ def _from_16_bit_grey(values: NDArray[Any], tiff_tags: dict[int, Any], bit_depth
         Image.fromarray(greys).convert("RGB"),
         peak=_peak(values) if stated_depth == 16 else 0,
         revision=2 if depth != 16 or zero_is_white else 1,
+        deep=FileValues(values, Window(2**depth - 1, 0) if zero_is_white else Window(0, 2**depth - 1)),
     )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustbench_med.core.errors import needs_extra
+from robustbench_med.data.images.original import SIGMOID_REACH, FileValues, Window
 from robustbench_med.data.limits import check_pixels
 from robustbench_med.data.volumes import NOT_SUPPORTED
 
@@ -27,6 +28,7 @@ class _Display(NamedTuple):
     values: NDArray[Any]
     black: float
     white: float
+    before_window: FileValues
     revision: int = 1  # see `Picture`
 
 
@@ -55,18 +57,39 @@ def is_dicom(start: bytes) -> bool:
 
 def patient_id(path: Path) -> str:
     """The PatientID in a file's header; empty if there is none. Decoding reports an unreadable file."""
+    header = _header_of(path, ["PatientID"])
+    return str(header.get("PatientID") or "").strip() if header else ""
+
+
+def file_is_in_hounsfield(path: Path) -> bool:
+    """Whether a file is a DICOM whose values are Hounsfield units. Its pixels are not read."""
+    header = _header_of(path)
+    if header:
+        _lift_functional_groups(header)
+    return bool(header) and _is_in_hounsfield(header)
+
+
+def _is_in_hounsfield(header: Any) -> bool:
+    """A CT's rescaling gives Hounsfield units, unless it names another type or the image is a scout view."""
+    is_ct_slice = header.get("Modality") == "CT" and "LOCALIZER" not in (header.get("ImageType") or ())
+    unit = header.get("RescaleType") or ("HU" if is_ct_slice else "")
+    is_rescaled = header.get("RescaleSlope") is not None and header.get("RescaleIntercept") is not None
+    return is_rescaled and unit == "HU" and str(header.get("PhotometricInterpretation")).startswith("MONO")
+
+
+def _header_of(path: Path, tags: list[str] | None = None) -> Any:
+    """A file's header, or just some tags of it; None if it is no DICOM or cannot be read."""
     with suppress(OSError), path.open("rb") as file:
         if is_dicom(file.read(MAGIC_ENDS)):
             pydicom = _pydicom()
             file.seek(0)
             with suppress(pydicom.errors.InvalidDicomError, ValueError, *_FAULTS):
-                header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["PatientID"])
-                return str(header.get("PatientID") or "").strip()
-    return ""
+                return pydicom.dcmread(file, stop_before_pixels=True, specific_tags=tags)
+    return None
 
 
-def decode_dicom(data: bytes) -> tuple[NDArray[np.uint8], int]:
-    """A DICOM file's pixels, H×W or H×W×3, and the revision of the rules that they need; see `Picture`.
+def decode_dicom(data: bytes) -> tuple[NDArray[np.uint8], int, FileValues]:
+    """A DICOM file's pixels, H×W or H×W×3, the revision of the rules that they need, and its own values.
 
     The modality transform comes first, then the first VOI table or window or else the image's own range, and
     last the presentation shape. A ValueError says why a file cannot be read.
@@ -83,7 +106,9 @@ def decode_dicom(data: bytes) -> tuple[NDArray[np.uint8], int]:
         is_monochrome1 = header.PhotometricInterpretation == "MONOCHROME1"
         is_inverse = display.values.ndim == 2 and header.get("PresentationLUTShape") == "INVERSE"
         pixels = _eight_bits(display, is_monochrome1 or is_inverse)  # a file with both means it once
-        return pixels, 2 if is_enhanced or (is_inverse and not is_monochrome1) else display.revision
+        revision = 2 if is_enhanced or (is_inverse and not is_monochrome1) else display.revision
+        window = _from_dark_to_bright(display.before_window.window, is_monochrome1 or is_inverse)
+        return pixels, revision, FileValues(display.before_window.values, window, _is_in_hounsfield(header))
     except (pydicom.errors.InvalidDicomError, *_FAULTS) as error:
         raise ValueError(" ".join(str(error).split())) from error
 
@@ -134,18 +159,46 @@ def _display(stored: NDArray[Any], header: Any) -> _Display:
         colours = processing.apply_color_lut(stored, header)
         _, _, bits = header.RedPaletteColorLookupTableDescriptor
         if bits == 8 and colours.itemsize > 1 and colours.max() <= 255:  # in the lower half of 16 bits
-            return _Display(colours, 0, 255, revision=2)
-        return _Display(colours, 0, np.iinfo(colours.dtype).max)
+            return _without_window(colours, 0, 255)._replace(revision=2)
+        return _without_window(colours, 0, np.iinfo(colours.dtype).max)
     if stored.ndim == 3:
-        return _Display(stored, 0, 2**header.BitsStored - 1)
+        return _without_window(stored, 0, 2**header.BitsStored - 1)
     values = processing.apply_modality_lut(stored, header)
     if header.get("VOILUTSequence"):
         return _through_voi_table(np.rint(values).astype(np.int64), header)
     if _has_window(header):
         with np.errstate(over="ignore"):
             black, white = processing.apply_windowing(np.array([-1e12, 1e12]), header)
-            return _Display(processing.apply_windowing(values, header), black, white)
-    return _Display(values, values.min(), values.max())
+            windowed = processing.apply_windowing(values, header)
+        return _Display(windowed, black, white, FileValues(values, _stated_window(header)))
+    return _without_window(values, values.min(), values.max())
+
+
+def _without_window(values: NDArray[Any], black: float, white: float) -> _Display:
+    window = Window(float(black), float(white) if white != black else float(black) + 1)
+    return _Display(values, black, white, FileValues(values, window))
+
+
+def _stated_window(header: Any) -> Window:
+    """The first window in a header, by the formulas of DICOM PS3.3 C.11.2.1."""
+    centre, width = (float(np.ravel(header.get(name))[0]) for name in ("WindowCenter", "WindowWidth"))
+    function = str(header.get("VOILUTFunction", "LINEAR")).upper()
+    if function == "SIGMOID":
+        return Window(centre - SIGMOID_REACH * width, centre + SIGMOID_REACH * width, is_sigmoid=True)
+    if function == "LINEAR":
+        centre, width = centre - 0.5, (width - 1) or 1
+    return Window(centre - width / 2, centre + width / 2)
+
+
+def _from_dark_to_bright(window: Window, inverted: bool) -> Window:
+    """The window whose `black` is what a viewer shows as dark, in a file or a table that inverts too."""
+    table = window.table
+    if table is not None:
+        table = 255 - table if inverted else table
+        inverted = bool(table[0] > table[-1])
+        table = table[::-1] if inverted else table
+    black, white = (window.white, window.black) if inverted else (window.black, window.white)
+    return Window(black, white, window.is_sigmoid, table)
 
 
 def _through_voi_table(values: NDArray[np.int64], header: Any) -> _Display:
@@ -159,7 +212,10 @@ def _through_voi_table(values: NDArray[np.int64], header: Any) -> _Display:
         entries = np.frombuffer(entries, np.uint8 if is_packed else f"{order}u2")
     positions = values - first_value
     would_wrap = bits == 8 and not is_packed and positions.max() > 255
-    return _Display(np.take(entries, positions.clip(0, count - 1)), 0, 2**bits - 1, 2 if would_wrap else 1)
+    greys = np.rint(255 * (np.asarray(entries)[:count] / (2**bits - 1)).clip(0, 1)).astype(np.uint8)
+    before = FileValues(values, Window(first_value, first_value + max(len(greys) - 1, 1), table=greys))
+    looked_up = np.take(entries, positions.clip(0, count - 1))
+    return _Display(looked_up, 0, 2**bits - 1, before, 2 if would_wrap else 1)
 
 
 def _eight_bits(display: _Display, inverted: bool) -> NDArray[np.uint8]:

@@ -16,9 +16,10 @@ from PIL import Image, UnidentifiedImageError
 
 from robustbench_med.core.errors import InputError, within
 from robustbench_med.core.storage import digest
-from robustbench_med.data.images.decode import check_depth, open_picture
-from robustbench_med.data.images.dicom import MAGIC_ENDS, is_dicom
+from robustbench_med.data.images.decode import Picture, check_depth, open_picture
+from robustbench_med.data.images.dicom import MAGIC_ENDS, file_is_in_hounsfield, is_dicom
 from robustbench_med.data.images.fit import BuiltInFit, Fit
+from robustbench_med.data.images.original import Original, is_grey
 from robustbench_med.data.spec import MIN_SIZE
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
@@ -96,18 +97,18 @@ def decode_array(array: NDArray[np.uint8], fit: Fit) -> Decoded:
 
 def decode_file(path: Path, fit: Fit, bit_depth: int | None = None) -> NDArray[np.uint8]:
     """One image under the protocol, with one channel if it is grey."""
+    return open_file(path, fit, bit_depth).pixels
+
+
+def open_file(path: Path, fit: Fit, bit_depth: int | None = None) -> Decoded:
+    """As `decode_file`, with the image's hashes."""
     if not path.is_file():
         raise InputError(f"The image {path} is not a file. Check the path.")
     (image,) = ImageFiles(path.parent, [path.name]).decode(fit, bit_depth)
     if isinstance(image, str):
         raise InputError(f"Cannot read the image {image}.")
     check_depth([image.peak], bit_depth, str(path))
-    return image.pixels[:1] if is_grey(image.pixels) else image.pixels
-
-
-def is_grey(pixels: NDArray[np.uint8]) -> bool:
-    """Whether all the channels of a C×H×W image are equal."""
-    return bool((pixels == pixels[0]).all())
+    return image._replace(pixels=image.pixels[:1]) if is_grey(image.pixels) else image
 
 
 def _hash64(data: bytes) -> int:
@@ -122,6 +123,7 @@ class ImageFiles:
     paths: Sequence[str]
     stored_size = None
     channels = 3
+    bears_threads = True
 
     def stamp(self) -> str:
         return digest([file_stamp(self.root / path) for path in self.paths])
@@ -135,10 +137,30 @@ class ImageFiles:
             for start in range(0, len(self.paths), _IN_FLIGHT):
                 yield from pool.map(decode_one, self.paths[start : start + _IN_FLIGHT])
 
+    def original(self, row: int, bit_depth: int | None) -> Original:
+        opened = self._open(self.paths[row], bit_depth)
+        if isinstance(opened, str):
+            raise InputError(f"Cannot read the image {opened}.")
+        picture, stored = opened
+        return Original.of(picture.image, picture.deep, stored)
+
+    def in_hounsfield(self, row: int) -> bool:
+        return file_is_in_hounsfield(self.root / self.paths[row])
+
     def _decode_one(self, path: str, fit: Fit, bit_depth: int | None) -> Decoded | str:
+        opened = self._open(path, bit_depth)
+        if isinstance(opened, str):
+            return opened
+        (image, peak, revision, deep), stored = opened
+        with within(path):
+            pixels = fit(image, deep.values if deep else None)
+        return Decoded(pixels, _hash64(image.tobytes()), stored, peak, revision)
+
+    def _open(self, path: str, bit_depth: int | None) -> tuple[Picture, int] | str:
+        """A file's picture with the hash of its bytes, or the reason why it cannot be read."""
         try:
             data = (self.root / path).read_bytes()
-            image, peak, revision = open_picture(data, bit_depth)
+            return open_picture(data, bit_depth), _hash64(data)
         except InputError:
             raise
         except FileNotFoundError:
@@ -148,5 +170,3 @@ class ImageFiles:
             return f"{path} (not {kind})"
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             return f"{path} ({error})"
-        with within(path):
-            return Decoded(fit(image), _hash64(image.tobytes()), _hash64(data), peak, revision)

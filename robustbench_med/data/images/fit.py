@@ -2,7 +2,7 @@
 
 import threading
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from PIL import Image
 from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
+from robustbench_med.data.images.original import is_grey
 from robustbench_med.data.spec import DEFAULT_SIZE, checked_size
 from robustbench_med.options.data import DEFAULT_FIT, FITS, DataOptions
 
@@ -32,17 +33,24 @@ class BuiltInFit:
     size: int
     key: str = DEFAULT_FIT
     moves_masks = True  # a mask that passes through it stays on its image
+    takes_full_depth = False
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.size, self.size
 
-    def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
-        """The image as C×size×size."""
-        if self.key != "squash":  # a square that reaches beyond the image is filled with black
-            side = max(image.size) if self.key == "pad" else min(image.size)
-            left, top = (image.width - side) // 2, (image.height - side) // 2
-            image = image.crop((left, top, left + side, top + side))
+    def box(self, width: int, height: int) -> tuple[int, int, int, int]:
+        """The left, top, right and bottom of what is resized. Any of it beyond the image is black."""
+        if self.key == "squash":
+            return 0, 0, width, height
+        side = max(width, height) if self.key == "pad" else min(width, height)
+        left, top = (width - side) // 2, (height - side) // 2
+        return left, top, left + side, top + side
+
+    def __call__(self, image: Image.Image, values: NDArray[Any] | None = None) -> NDArray[np.uint8]:
+        """The image as C×size×size. Only a `UsersFit` has a use for `values`."""
+        if self.key != "squash":
+            image = image.crop(self.box(*image.size))
         resized = image.resize(self.shape, Image.Resampling.BICUBIC)
         return np.atleast_3d(np.asarray(resized, dtype=np.uint8)).transpose(2, 0, 1)
 
@@ -83,10 +91,28 @@ class UsersFit:
     def moves_masks(self) -> bool:
         return self.pipeline.is_torchvisions
 
-    def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
-        """The image as 3×H×W."""
+    @property
+    def takes_full_depth(self) -> bool:
+        return self.pipeline.takes_full_depth
+
+    def __call__(self, image: Image.Image, values: NDArray[Any] | None = None) -> NDArray[np.uint8]:
+        """The image as 3×H×W.
+
+        Args:
+            image: in 8 bits.
+            values: H×W, the same image in its file's own units, for a pipeline that takes the full depth.
+        """
+        given: object = image.convert("RGB")
+        if self.takes_full_depth:
+            channels = np.asarray(given).transpose(2, 0, 1)
+            if not is_grey(channels):
+                raise InputError(
+                    f"{self.pipeline.label} takes the full depth, which is for grey images, and this one is "
+                    "in colour. Leave out @full_depth."
+                )
+            given = channels[0] if values is None else np.atleast_3d(values)[..., 0]
         with _ONE_AT_A_TIME:
-            pixels = self._pixels(self.pipeline(image.convert("RGB")))
+            pixels = self._pixels(self.pipeline(given))
         if self.shape not in (None, pixels.shape[1:]):
             shapes = self.shape or (0, 0), pixels.shape[1:]
             sizes = " and ".join(f"{width}×{height}" for height, width in shapes)

@@ -12,8 +12,8 @@ from robustbench_med.core.code_digests import IN_MEMORY
 from robustbench_med.core.storage import digest
 from robustbench_med.data.cache import CacheEntry, cache_folder
 from robustbench_med.data.images.decode import check_depth
-from robustbench_med.data.images.files import is_grey
 from robustbench_med.data.images.fit import BuiltInFit, Fit
+from robustbench_med.data.images.original import is_grey
 from robustbench_med.data.source import Source
 from robustbench_med.data.spec import REVISION
 

@@ -4,45 +4,74 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from robustbench_med.compute.devices import to_device
 from robustbench_med.compute.pixels import as_picture
+from robustbench_med.core.conditions import number_text
 from robustbench_med.core.console import progress
 from robustbench_med.core.storage import atomic_write
 from robustbench_med.core.tables import csv_bytes
+from robustbench_med.corruptions.before_resizing import faulty_images
 from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.data.dataset import Dataset
+from robustbench_med.data.images.originals import Originals
+from robustbench_med.evaluation.batches import CorruptedBatches
 
 _TILE, _GAP, _CAPTION = 160, 8, 22  # pixels; smaller images are enlarged by a whole factor to reach the tile
 _BATCH = 64
 
 
 def contact_sheet(
-    pixels: NDArray[np.uint8], image_id: str, corruptors: Sequence[Corruptor], seed: int
+    pixels: NDArray[np.uint8], original: Originals, corruptors: Sequence[Corruptor], seed: int
 ) -> Image.Image:
-    """A row per corruption: the clean image, then each severity. `corruptors` starts with clean."""
+    """A row per corruption: the clean image, then each severity. `corruptors` starts with clean.
+
+    Args:
+        pixels: C×H×W, the clean image at the protocol size.
+        original: has the same image as decoded, and its id, at row 0.
+        corruptors: the conditions, with those of one corruption together.
+        seed: of their random numbers.
+    """
     clean, *others = corruptors
-    rows = [[clean, *group] for _, group in groupby(others, lambda each: each.condition.corruption)]
+    rows = [[clean, *group] for _, group in groupby(others, lambda corruptor: corruptor.condition.corruption)]
     height, width = (side * -(-_TILE // pixels.shape[-1]) for side in pixels.shape[1:])
     across, down = width + _GAP, height + _CAPTION + _GAP
     sheet = Image.new("RGB", (_GAP + across * max(map(len, rows)), _GAP + down * len(rows)), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    pen = ImageDraw.Draw(sheet)
     for row, entries in enumerate(rows):
-        for column, each in enumerate(entries):
-            corrupted = each.apply(torch.tensor(pixels)[None], [image_id], seed)[0].numpy()
+        for column, corruptor in enumerate(entries):
+            image = torch.tensor(pixels)[None]
+            if corruptor.before_resizing:
+                image = faulty_images(original, [0], corruptor.before_resizing, seed, image.device)
+            corrupted = corruptor.apply_after_resizing(image, original.ids, seed)[0].numpy()
             left, top = _GAP + column * across, _GAP + row * down
-            name = "sigma" if each.condition.is_sweep else each.condition.corruption
-            pen.text(
-                (left, top + 3), f"{name} {each.condition.severity:g}" if column else name, "black", font
-            )
+            _write(pen, (left, top + 3), _caption(corruptor), width)
             tile = as_picture(corrupted).resize((width, height), Image.Resampling.NEAREST)
             sheet.paste(tile, (left, top + _CAPTION))
     return sheet
+
+
+def _caption(corruptor: Corruptor) -> str:
+    """What stands above a tile: a corruption with its severity, or a fault with its level and unit."""
+    condition = corruptor.condition
+    return f"sigma {condition.severity:g}" if condition.is_sweep else str(condition)
+
+
+def _write(pen: ImageDraw.ImageDraw, corner: tuple[int, int], caption: str, width: int) -> None:
+    """Write a caption above a tile. One that is too wide takes two small lines, the name first."""
+    file = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")  # Pillow's own has no √ or σ
+    font = ImageFont.truetype(file, 13)
+    if pen.textlength(caption, font) > width:
+        lines = caption.split(" ", 1)
+        fonts = [ImageFont.truetype(file, size) for size in range(11, 5, -1)]
+        fitting = (font for font in fonts if max(pen.textlength(line, font) for line in lines) <= width)
+        font, caption, corner = next(fitting, fonts[-1]), "\n".join(lines), (corner[0], corner[1] - 6)
+    pen.multiline_text(corner, caption, "black", font, spacing=1)
 
 
 def export_split(
@@ -68,13 +97,14 @@ def export_split(
         }
     )
     with progress("Exporting", len(rows) * len(corruptors)) as advance:
-        for each in corruptors:
-            folder = out / each.condition.corruption / f"{each.condition.severity:g}"
+        for corruptor in corruptors:
+            folder = out / corruptor.condition.corruption / number_text(corruptor.condition.severity)
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "labels.csv").unlink(missing_ok=True)  # it comes last, and marks the folder as whole
             for start in range(0, len(rows), _BATCH):
                 part = slice(start, start + _BATCH)
-                images = each.apply(to_device(data.images(rows[part]), device), ids[part], seed)
+                (batch,) = CorruptedBatches(data, corruptor, seed, device).of([rows[part]])
+                images = batch.images
                 for name, pixels in zip(table["image"][part], images.cpu().numpy(), strict=True):
                     as_picture(pixels).save(folder / name, compress_level=1)
                 advance(len(images))

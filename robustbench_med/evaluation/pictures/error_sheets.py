@@ -15,10 +15,11 @@ from robustbench_med.core.conditions import Condition
 from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
-from robustbench_med.corruptions.corruptor import NO_CORRUPTION, Corruptor, create_corruptor
+from robustbench_med.corruptions.corruptor import NO_CORRUPTION, Corruptor, corruptor_of
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
 from robustbench_med.data.spec import DataSpec
+from robustbench_med.evaluation.batches import CorruptedBatches
 from robustbench_med.formats.cell_file import file_name
 from robustbench_med.formats.run import GENERATOR, Manifest, Slot
 from robustbench_med.options.data import FITS
@@ -79,7 +80,7 @@ def _corruptor(manifest: Manifest, condition: Condition, channels: int) -> Corru
         return NO_CORRUPTION
     if protocol.rng == GENERATOR:
         with suppress(InputError):
-            corruptor = create_corruptor(*condition, protocol.backend or "torch")
+            corruptor = corruptor_of(condition, protocol.backend or "torch")
             if digest(corruptor.identity(channels)) == manifest.conditions.get(condition):
                 return corruptor
     return None
@@ -89,12 +90,14 @@ def _sheet(
     rows: Sequence[Row], slot: Slot, data: Dataset, corruptor: Corruptor, manifest: Manifest
 ) -> Figure:
     ids, data_row_of = [row["id"] for row in rows], {image: index for index, image in enumerate(data.ids)}
-    clean = data.images(np.array([data_row_of[image] for image in ids]))
+    data_rows = np.array([data_row_of[image] for image in ids])
+    clean = data.images(data_rows)
     pictures, is_clean = clean, slot.condition.is_clean
     if not is_clean:
-        corrupted = corruptor.apply(torch.from_numpy(clean), ids, manifest.protocol.seed or 0)
+        batches = CorruptedBatches(data, corruptor, manifest.protocol.seed or 0, torch.device("cpu"))
+        (corrupted,) = batches.of([data_rows])
         white_gap = np.full_like(clean[..., :2], 255)
-        pictures = np.concatenate([clean, white_gap, corrupted.numpy()], axis=3)
+        pictures = np.concatenate([clean, white_gap, corrupted.images.numpy()], axis=3)
     across = _ACROSS if is_clean else _ACROSS // 2
     down = math.ceil(len(rows) / across)
     figure = Figure(figsize=(11, 2.2 * down + 0.4), layout="constrained")

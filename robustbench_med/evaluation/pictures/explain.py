@@ -18,7 +18,9 @@ from robustbench_med.core.console import progress
 from robustbench_med.core.errors import warn
 from robustbench_med.core.storage import Record
 from robustbench_med.corruptions.corruptor import Corruptor
+from robustbench_med.corruptions.on_data import moved_masks
 from robustbench_med.data.masks.lesions import LesionMasks
+from robustbench_med.data.masks.values import FOREGROUND
 from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.pictures.grad_cam import grad_cam
 from robustbench_med.evaluation.sweep import Sweep, check_finite
@@ -71,13 +73,32 @@ class _Measure(NamedTuple):
     is_right: bool
 
 
+@dataclass(frozen=True)
+class _LesionsUnder:
+    """The lesions of a sweep's images under one condition, which may have moved them."""
+
+    corruptor: Corruptor
+    lesions: LesionMasks
+    sweep: Sweep
+
+    def load(self, index: int) -> NDArray[np.bool_]:
+        """As `LesionMasks.load`."""
+        if not self.corruptor.moves_masks:
+            return self.lesions.load(index)
+        masks, sweep = self.lesions.masks, self.sweep
+        (classes,) = moved_masks(
+            masks, [index], [sweep.ids[index]], sweep.data.fit, self.corruptor, sweep.options.seed
+        )
+        return np.asarray(classes == masks.classes.index(FOREGROUND))
+
+
 @freed_memory_kept()
-def explain(sweep: Sweep, masks: LesionMasks | None, shown: int, out: Path) -> list[Attention]:
+def explain(sweep: Sweep, lesions: LesionMasks | None, shown: int, out: Path) -> list[Attention]:
     """Write a figure per condition, and give a row per model and condition.
 
     Args:
         sweep: the models, images and conditions.
-        masks: of the sweep's images. Without them, no share is measured.
+        lesions: the masks of the sweep's images. Without them, no share is measured.
         shown: how many of the first images each figure has.
         out: the folder for the figures.
     """
@@ -93,6 +114,7 @@ def explain(sweep: Sweep, masks: LesionMasks | None, shown: int, out: Path) -> l
     with progress("Explaining", len(sweep.conditions) * len(sweep.rows)) as advance:
         for corruptor in sweep.corruptors:
             condition, drawn = corruptor.condition, []
+            masks = _LesionsUnder(corruptor, lesions, sweep) if lesions else None
             measures_by_model: list[list[_Measure]] = [[] for _ in sweep.models]
             for index, panel in enumerate(_panels(sweep, corruptor)):
                 if index < shown:
@@ -183,7 +205,7 @@ def _draw(
     condition: Condition,
     panels: Sequence[_Panel],
     labels: Sequence[str],
-    masks: LesionMasks | None,
+    masks: _LesionsUnder | None,
 ) -> Figure:
     """A row for each image: clean, corrupted, and then under each model's map, with the lesion outlined."""
     columns = 2 + len(sweep.models)

@@ -43,7 +43,8 @@ def sheet(sweep: Sweep, cell: Cell, shown: int) -> Figure:
     with sweep.adapted_to(corruptor, [model]), inference(sweep.options.device, sweep.options.precision):
         probabilities = model.classifier.infer(batch).probabilities.cpu().numpy()
     predicted = predicted_masks(model.classifier, data, probabilities)
-    masks, images = data.masks[sweep.rows[worst]], batch.images.cpu()
+    moved = sweep.batches(corruptor).moved_masks(sweep.rows[worst])
+    masks, images = data.masks[sweep.rows[worst]] if moved is None else moved, batch.images.cpu()
 
     rows = math.ceil(len(worst) / _COLUMNS)
     figure = Figure(figsize=(10, 2.7 * rows + 0.4), layout="constrained")
