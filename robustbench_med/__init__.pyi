@@ -13,10 +13,12 @@ from .api.results import plot as plot
 from .api.results import report as report
 from .api.results import summarise as summarise
 from .api.training import train as train
+from .compute.full_depth import full_depth as full_depth
 from .core.errors import InputError as InputError
 from .core.errors import RobustmedWarning as RobustmedWarning
 from .core.version import __version__ as __version__
 from .corruptions.apply import corrupt as corrupt
 from .corruptions.custom import register_corruption as register_corruption
+from .corruptions.custom import register_fault as register_fault
 from .metrics import score as score
 from .training.methods.bgdb import BGDBLoss as BGDBLoss

@@ -124,7 +124,7 @@ def _options_to_repeat(spec: DataSpec) -> list[str]:
 class _Unchanged(BuiltInFit):
     """Leaves an image at its own size."""
 
-    def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
+    def __call__(self, image: Image.Image, values: NDArray[Any] | None = None) -> NDArray[np.uint8]:
         return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 

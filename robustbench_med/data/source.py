@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from robustbench_med.data.images.files import Decoded
 from robustbench_med.data.images.fit import Fit
+from robustbench_med.data.images.original import Original
 from robustbench_med.tasks import DEFAULT_TASK, Task
 
 
@@ -25,6 +26,16 @@ class ImageStore(Protocol):
     def channels(self) -> int:
         """Of the pixels that `decode` yields with a built-in fit."""
 
+    @property
+    def bears_threads(self) -> bool:
+        """Whether several threads may call `original` at once."""
+
+    def original(self, row: int, bit_depth: int | None) -> Original:
+        """One image at its own size and depth."""
+
+    def in_hounsfield(self, row: int) -> bool:
+        """Whether that image's values are Hounsfield units. It is cheap to get."""
+
     def stamp(self) -> str:
         """Cheap to get, and different whenever an image has changed."""
 
@@ -33,6 +44,18 @@ class ImageStore(Protocol):
 
     def can_read(self, row: int, bit_depth: int | None) -> bool:
         """Whether an image that could not be read can be now, as after a decoder is installed."""
+
+
+class ArrayStore:
+    """What the `ImageStore`s of 8-bit arrays have in common."""
+
+    bears_threads = False
+
+    def in_hounsfield(self, row: int) -> bool:
+        return False
+
+    def can_read(self, row: int, bit_depth: int | None) -> bool:
+        return True
 
 
 class MaskStore(Protocol):

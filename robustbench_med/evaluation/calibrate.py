@@ -125,5 +125,6 @@ def _sampled_pixels(sweep: Sweep, corruptor: Corruptor, batch_size: int) -> list
     for rows, batch in zip(parts, sweep.batches(corruptor).of(parts), strict=True):
         with inference(sweep.options.device, sweep.options.precision):
             output = model.classifier.infer(batch).probabilities
-        samples.append(sampled_pixels(output, model.classifier, sweep.data, rows, images))
+        masks = sweep.batches(corruptor).moved_masks(rows)
+        samples.append(sampled_pixels(output, model.classifier, sweep.data, rows, images, masks))
     return samples

@@ -25,15 +25,30 @@ def predicted_masks(model: Model, data: Dataset, probabilities: Floats) -> Indic
     return np.stack([model.mask_rule(image, data.classes) for image in stated_by(model, data, probabilities)])
 
 
-def kept_of(probabilities: Tensor, model: Model, data: Dataset, rows: NDArray[np.int64]) -> Tensor:
-    """What the task keeps of the probabilities for the images at `rows`; see `OutputRules.reduce_batch`."""
-    masks = None if data.masks is None else data.masks[rows]
+def kept_of(
+    probabilities: Tensor,
+    model: Model,
+    data: Dataset,
+    rows: NDArray[np.int64],
+    masks: NDArray[np.uint8] | None = None,
+) -> Tensor:
+    """What the task keeps of the probabilities for the images at `rows`; see `OutputRules.reduce_batch`.
+
+    `masks` take the place of the data's own, where a fault has moved those.
+    """
+    if masks is None and data.masks is not None:
+        masks = data.masks[rows]
     state, decide = partial(stated_by, model, data), partial(model.mask_rule, classes=data.classes)
     return data.task.output_rules().reduce_batch(probabilities, state, decide, masks)
 
 
 def sampled_pixels(
-    probabilities: Tensor, model: Model, data: Dataset, rows: NDArray[np.int64], images: int
+    probabilities: Tensor,
+    model: Model,
+    data: Dataset,
+    rows: NDArray[np.int64],
+    images: int,
+    masks: NDArray[np.uint8] | None = None,
 ) -> tuple[Floats, Indices]:
     """A random sample of a batch's pixels, to fit a segmenter's temperature on.
 
@@ -43,12 +58,13 @@ def sampled_pixels(
         data: the dataset, with its masks.
         rows: the N images' rows in it. Each image's sample depends on its row alone.
         images: the number of images in all the batches, which give the same share of their pixels.
+        masks: N×H×W, in place of the data's own, where a fault has moved those.
 
     Returns:
         The M×C probabilities that the model states for the sampled pixels, and their M true classes.
     """
     assert data.masks is not None
-    masks = data.masks[rows]
+    masks = data.masks[rows] if masks is None else masks
     by_pixel = np.moveaxis(stated_by(model, data, probabilities.cpu().numpy()), 1, -1)
     share = _PIXELS_TO_FIT_ON / (images * masks[0].size)
     draws = np.stack([np.random.default_rng(row).random(masks.shape[1:]) for row in rows])

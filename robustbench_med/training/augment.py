@@ -68,11 +68,22 @@ def corrupt_some(
         share: each image's chance of being corrupted.
         rng: the source of every draw.
     """
-    is_corrupted = rng.random(len(images)) < share
-    picks = rng.integers(len(corruptors), size=len(images))
-    seed, result = int(rng.integers(2**63)), images.clone()
-    for pick in np.unique(picks[is_corrupted]):
-        chosen = np.flatnonzero(is_corrupted & (picks == pick))
+    drawn, seed = draw_corruptions(len(images), corruptors, share, rng)
+    result = images.clone()
+    for corruptor, chosen, ids in drawn:
         places = to_device(chosen, images.device)
-        result[places] = corruptors[pick].apply(images[places], [str(place) for place in chosen], seed)
+        result[places] = corruptor.apply(images[places], ids, seed)
     return result
+
+
+def draw_corruptions(
+    count: int, corruptors: Sequence[Corruptor], share: float, rng: np.random.Generator
+) -> tuple[list[tuple[Corruptor, NDArray[np.int64], list[str]]], int]:
+    """Each corruptor that is drawn for some of `count` images, with their places and ids; and a seed."""
+    is_corrupted = rng.random(count) < share
+    picks = rng.integers(len(corruptors), size=count)
+    drawn = []
+    for pick in np.unique(picks[is_corrupted]):
+        places = np.flatnonzero(is_corrupted & (picks == pick))
+        drawn.append((corruptors[pick], places, [str(place) for place in places]))
+    return drawn, int(rng.integers(2**63))

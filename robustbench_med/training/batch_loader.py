@@ -15,8 +15,9 @@ from robustbench_med.core.conditions import CLEAN
 from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.models.classifier import Batch
-from robustbench_med.training.augment import augment, augmix, corrupt_some
+from robustbench_med.training.augment import augment, augmix
 from robustbench_med.training.recipe import Recipe
+from robustbench_med.training.robust_batch import RobustBatch
 
 Rows = NDArray[np.int64]
 
@@ -57,21 +58,17 @@ class BatchLoader:
         return [self.data.record.identity(), conditions, self.seed, str(self.device), self.precision]
 
     def augmented(self, rows: Rows, rng: np.random.Generator) -> Tensor:
-        """Augment images. They are corrupted last and at the protocol size, as in an evaluation."""
-        pixels = augmix(self.data.images(rows), rng) if self.recipe.augmix else self.data.images(rows)
-        return self._corrupted(augment(to_device(pixels, self.device), self.recipe, rng), rng)
+        """Augment images. A fault comes first and any other corruption last, as in an evaluation."""
+        batch = RobustBatch(self.data, rows, self.corruptors, self.recipe.robust_share, rng)
+        pixels = augmix(batch.images(self.device), rng) if self.recipe.augmix else batch.images(self.device)
+        return batch.corrupted(augment(to_device(pixels, self.device), self.recipe, rng))
 
     def augmented_with_masks(self, rows: Rows, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """Augment images, with each one's mask as a further channel while it is flipped and turned."""
-        assert self.data.masks is not None
-        both = np.concatenate([self.data.images(rows), self.data.masks[rows][:, None]], axis=1)
+        batch = RobustBatch(self.data, rows, self.corruptors, self.recipe.robust_share, rng)
+        both = np.concatenate([batch.images(self.device), batch.masks()[:, None]], axis=1)
         turned = augment(to_device(both, self.device), self.recipe, rng)
-        return self._corrupted(turned[:, :-1], rng), turned[:, -1].long()
-
-    def _corrupted(self, images: Tensor, rng: np.random.Generator) -> Tensor:
-        if not self.corruptors:
-            return images
-        return corrupt_some(images, self.corruptors, self.recipe.robust_share, rng)
+        return batch.corrupted(turned[:, :-1]), batch.moved(turned[:, -1]).long()
 
     def in_batches(self, rows: Rows) -> list[Rows]:
         """The rows in nearly equal batches of at most the recipe's size."""

@@ -12,7 +12,7 @@ from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.references import Reference, from_folder
 from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.corruptor import Corruptor, checked_severity, create_corruptor
-from robustbench_med.corruptions.registry import SEVERITIES, find
+from robustbench_med.corruptions.registry import SEVERITIES, full_names
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.spec import MIN_SIZE
 from robustbench_med.formats.calibration import CalibrationMethod
@@ -50,7 +50,7 @@ MetricName = Annotated[str, AfterValidator(_known_metric)]
 _Corruptions = Annotated[
     list[str],
     BeforeValidator(_corruption_list),
-    AfterValidator(lambda names: sorted({find(name).name for name in names})),
+    AfterValidator(lambda names: sorted({"+".join(full_names(name)) for name in names})),
 ]
 _Severities = Annotated[
     list[int],

@@ -17,6 +17,7 @@ from robustbench_med.core.in_memory import is_in_memory
 from robustbench_med.core.storage import digest, exclusive_file
 from robustbench_med.core.version import versions
 from robustbench_med.corruptions.corruptor import check_size
+from robustbench_med.corruptions.on_data import check_faults
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.splits import check_validation_size
@@ -121,6 +122,7 @@ class Training:
             )
         check_validation_size(len(data.rows("val")))
         check_size(recipe.corruptors(), data.size)
+        check_faults(recipe.corruptors(), data.originals, rows.tolist())
         if recipe.calibrates:
             check_fittable(recipe.robust_calibration, data.task, data.classes, data.labels[data.rows("val")])
 

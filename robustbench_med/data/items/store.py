@@ -11,9 +11,11 @@ from robustbench_med.core.references import users_code
 from robustbench_med.core.storage import digest
 from robustbench_med.data.images.files import Decoded, decode_array
 from robustbench_med.data.images.fit import Fit
+from robustbench_med.data.images.original import Original
 from robustbench_med.data.items.forms import Part
 from robustbench_med.data.items.item import Item, read_item
 from robustbench_med.data.items.pixels import Pixels
+from robustbench_med.data.source import ArrayStore
 from robustbench_med.options.models import MAX_SIZE
 
 _READ_TWICE_AT_ONCE = 16  # items, so that a random dataset is refused before all of it is read
@@ -62,7 +64,7 @@ def read_items(places: Sequence[Place]) -> list[Item]:
 
 
 @dataclass(frozen=True)
-class ItemImages:
+class ItemImages(ArrayStore):
     """An `ImageStore` of the pixels that a dataset gives.
 
     Its stamp is of the pixels themselves, so the cache follows an edit of the code, a file or an array alike.
@@ -83,8 +85,10 @@ class ItemImages:
     def stamp(self) -> str:
         return digest([item.image for item in self.items])
 
-    def can_read(self, row: int, bit_depth: int | None) -> bool:
-        return True
+    def original(self, row: int, bit_depth: int | None) -> Original:
+        pixels = self.places[row].read_again(self.items[row])
+        assert pixels is not None
+        return Original.of(pixels.values)
 
     def decode(self, fit: Fit, bit_depth: int | None) -> Iterator[Decoded]:
         has_colour = self.channels == 3

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.faults import FaultyFileError
+from robustbench_med.data.cache import CacheEntry, cache_folder
 from robustbench_med.data.images.files import Decoded, decode_array, file_stamp
 from robustbench_med.data.images.fit import Fit
+from robustbench_med.data.images.original import Original
 from robustbench_med.data.layouts import medmnist_catalog
 from robustbench_med.data.limits import check_count
-from robustbench_med.data.source import Source
+from robustbench_med.data.source import ArrayStore, Source
 from robustbench_med.data.spec import DataSpec
 from robustbench_med.data.volumes import NOT_SUPPORTED
 from robustbench_med.options.models import MAX_SIZE
@@ -96,12 +98,13 @@ def _labels_and_shape(path: Path) -> tuple[dict[str, NDArray[np.int64]], tuple[i
 
 
 @dataclass(frozen=True)
-class _Arrays:
+class _Arrays(ArrayStore):
     """An `ImageStore` of the arrays in one file."""
 
     path: Path
     counts: dict[str, int]
     shape: tuple[int, ...]  # H×W or H×W×3
+    _unpacked: dict[str, NDArray[np.uint8]] = field(default_factory=dict, compare=False)  # by split
 
     @property
     def stored_size(self) -> int:
@@ -114,17 +117,35 @@ class _Arrays:
     def stamp(self) -> str:
         return file_stamp(self.path)
 
-    def can_read(self, row: int, bit_depth: int | None) -> bool:
-        return True
+    def original(self, row: int, bit_depth: int | None) -> Original:
+        for split, count in self.counts.items():
+            if row < count:
+                return Original.of(self._mapped(split)[row])
+            row -= count
+        raise IndexError(row)
 
     def decode(self, fit: Fit, bit_depth: int | None) -> Iterator[Decoded]:
-        with _archive(self.path) as archive:
-            for split, count in self.counts.items():
-                with archive.open(f"{split}_images.npy") as file:
-                    _image_shape(file, self.path)
-                    for _ in range(count):
-                        data = file.read(math.prod(self.shape))
-                        yield decode_array(np.frombuffer(data, np.uint8).reshape(self.shape), fit)
+        for split in self.counts:
+            yield from (decode_array(image, fit) for image in self._streamed(split))
+
+    def _streamed(self, split: str) -> Iterator[NDArray[np.uint8]]:
+        with _archive(self.path) as archive, archive.open(f"{split}_images.npy") as file:
+            _image_shape(file, self.path)
+            for _ in range(self.counts[split]):
+                yield np.frombuffer(file.read(math.prod(self.shape)), np.uint8).reshape(self.shape)
+
+    def _mapped(self, split: str) -> NDArray[np.uint8]:
+        """A split's images, unpacked into the cache: a compressed array can only be read from its start."""
+        if split not in self._unpacked:
+            folder, shape = (
+                cache_folder("arrays", str(self.path.resolve()), split),
+                (self.counts[split], *self.shape),
+            )
+            entry: CacheEntry[tuple[()]] = CacheEntry(folder, self.stamp(), shape, tuple)
+            self._unpacked[split], _ = entry.open(
+                f"Unpacking {self.path.name}", lambda: ((image, ()) for image in self._streamed(split))
+            )
+        return self._unpacked[split]
 
 
 @contextmanager

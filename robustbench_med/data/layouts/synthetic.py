@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from robustbench_med.data.images.files import Decoded, decode_array, file_stamp
 from robustbench_med.data.images.fit import Fit
-from robustbench_med.data.source import Source
+from robustbench_med.data.images.original import Original
+from robustbench_med.data.source import ArrayStore, Source
 from robustbench_med.data.spec import DataSpec
 
 NAME = "synthetic"
@@ -46,7 +47,7 @@ def read(spec: DataSpec) -> Source | None:
 
 
 @dataclass(frozen=True)
-class _Drawings:
+class _Drawings(ArrayStore):
     """An `ImageStore` that draws each image from its own seed."""
 
     grades: list[int]
@@ -56,8 +57,8 @@ class _Drawings:
     def stamp(self) -> str:
         return file_stamp(Path(__file__))
 
-    def can_read(self, row: int, bit_depth: int | None) -> bool:
-        return True
+    def original(self, row: int, bit_depth: int | None) -> Original:
+        return Original.of(draw_fundus(self.grades[row], np.random.default_rng([1, row])))
 
     def decode(self, fit: Fit, bit_depth: int | None) -> Iterator[Decoded]:
         for index, grade in enumerate(self.grades):

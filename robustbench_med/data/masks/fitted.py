@@ -55,6 +55,11 @@ class Masks:
         """These rows' class indices, rows×H×W, with `IGNORED` where a pixel counts nowhere."""
         return np.stack([self.class_of_code[row][self.codes[row]] for row in rows])
 
+    def at_own_size(self, row: int) -> NDArray[np.uint8]:
+        """One row's class indices before the fit, H×W."""
+        values = self.store.read(row)
+        return np.asarray(self.class_of_code[row][np.unique(values).searchsorted(values)])
+
 
 @dataclass(frozen=True)
 class FittedMasks:
@@ -156,13 +161,13 @@ def _fit_one(mask: NDArray[np.int32], fit: Fit) -> tuple[NDArray[np.uint8], Mask
     if len(values) > MOST_CLASSES + 2:
         raise MaskError(f"a mask has {len(values):,} {TOO_MANY_VALUES}")
     codes = values.searchsorted(mask).astype(np.uint8)
-    fitted = _fit_codes(codes, len(values), fit)
+    fitted = fit_codes(codes, len(values), fit)
     counts = np.bincount(fitted.ravel(), minlength=256)[: len(values)]
     of_codes = hashlib.sha256(codes.tobytes()).hexdigest()[:16]
     return fitted, MaskFacts(values.tolist(), counts.tolist(), of_codes, "", measure(codes, values.tolist()))
 
 
-def _fit_codes(codes: NDArray[np.uint8], count: int, fit: Fit) -> NDArray[np.uint8]:
+def fit_codes(codes: NDArray[np.uint8], count: int, fit: Fit) -> NDArray[np.uint8]:
     """Each code's area goes through the image's fit, and a pixel gets the code that covers it most.
 
     An area that is too small for that keeps one pixel, so that to miss it is a miss. Padding is ignored.

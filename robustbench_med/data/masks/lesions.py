@@ -53,9 +53,9 @@ class LesionMasks:
         check_background(fitted.shapes, names, mend)
         check_void(fitted.shapes, names, ids, mend)
         note(f"Mask values: {describe_values(names)}.")
-        self._masks = fitted.as_classes(names, _CLASSES)
+        self.masks = fitted.as_classes(names, _CLASSES)
 
     def load(self, index: int) -> NDArray[np.bool_]:
         """The H×W mask of `ids[index]`: True inside the lesion, and so False on a void rim."""
-        (classes,) = self._masks[np.array([index])]
+        (classes,) = self.masks[np.array([index])]
         return np.asarray(classes == _CLASSES.index(FOREGROUND))

@@ -58,6 +58,10 @@ def _by_transform(foreign: Foreign, fit: Fit) -> list[Inputs]:
     assert foreign.transform is not None
     assert fit.shape is not None
     transform = Transform.after(fit, foreign.transform)
+    if transform.steps.takes_full_depth:
+        raise InputError(
+            f"{transform.steps.label} takes the full depth, but --fit gives 8 bits. Leave out --fit."
+        )
     trial = torch.from_numpy(np.array(trial_pictures()[0].resize(fit.shape[::-1]))).permute(2, 0, 1)[None]
     output = transform(trial)
     details = {
