@@ -12,13 +12,16 @@ from torch import Tensor
 
 from robustbench_med.compute.devices import to_device
 from robustbench_med.core.conditions import CLEAN
+from robustbench_med.core.references import Reference
 from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.models.classifier import Batch
 from robustbench_med.training.augment import augment, augmix, corrupt_some
 from robustbench_med.training.recipe import Recipe
+from robustbench_med.training.users_augmentation import UsersAugmentation
 
 Rows = NDArray[np.int64]
+_TRIAL_IMAGES = 32  # enough for an augmentation that seldom acts to act
 
 
 def balanced_chances(labels: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -51,6 +54,18 @@ class BatchLoader:
     def corruptors(self) -> list[Corruptor]:
         return self.recipe.corruptors()
 
+    @cached_property
+    def _users_augmentation(self) -> UsersAugmentation | None:
+        reference = Reference.parse(self.recipe.augment)
+        return UsersAugmentation(reference) if reference else None
+
+    def check_augmentation(self) -> None:
+        """Try the user's own augmentation, if the recipe has one, before anything is trained."""
+        if self._users_augmentation:
+            rows, masks = self.data.rows("train", _TRIAL_IMAGES), self.data.masks
+            parts = [self.data.images(rows), *([] if masks is None else [masks[rows][:, None]])]
+            self._users_augmentation.check(np.concatenate(parts, axis=1), with_masks=masks is not None)
+
     def identity(self) -> list[object]:
         """All that determines the batches, beside the recipe's keys."""
         conditions = [corruptor.identity(self.data.channels) for corruptor in self.corruptors]
@@ -59,14 +74,22 @@ class BatchLoader:
     def augmented(self, rows: Rows, rng: np.random.Generator) -> Tensor:
         """Augment images. They are corrupted last and at the protocol size, as in an evaluation."""
         pixels = augmix(self.data.images(rows), rng) if self.recipe.augmix else self.data.images(rows)
-        return self._corrupted(augment(to_device(pixels, self.device), self.recipe, rng), rng)
+        return self._corrupted(self._transformed(pixels, rng, with_masks=False), rng)
 
     def augmented_with_masks(self, rows: Rows, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """Augment images, with each one's mask as a further channel while it is flipped and turned."""
         assert self.data.masks is not None
         both = np.concatenate([self.data.images(rows), self.data.masks[rows][:, None]], axis=1)
-        turned = augment(to_device(both, self.device), self.recipe, rng)
+        turned = self._transformed(both, rng, with_masks=True)
         return self._corrupted(turned[:, :-1], rng), turned[:, -1].long()
+
+    def _transformed(
+        self, pixels: NDArray[np.uint8], rng: np.random.Generator, *, with_masks: bool
+    ) -> Tensor:
+        """The images on the device, after the user's augmentation or else the flips and the rotation."""
+        if self._users_augmentation:
+            return to_device(self._users_augmentation(pixels, rng, with_masks=with_masks), self.device)
+        return augment(to_device(pixels, self.device), self.recipe, rng)
 
     def _corrupted(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         if not self.corruptors:

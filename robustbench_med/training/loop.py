@@ -9,7 +9,8 @@ Ranks split each batch and average their gradients. The leader alone validates a
 import math
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,15 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from robustbench_med.compute.devices import autocast, halved, inference, with_halving
-from robustbench_med.compute.ranks import Ranks
+from robustbench_med.compute.ranks import Ranks, is_lost_rank
 from robustbench_med.core.console import format_value, note, progress
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.references import Reference, users_code
 from robustbench_med.formats.header import Epoch
 from robustbench_med.metrics import DEFAULT_BINS, metric_named
 from robustbench_med.metrics.scoring import values_of
 from robustbench_med.training.batch_loader import BatchLoader, Rows, balanced_chances, epoch_order
+from robustbench_med.training.seeding import seed_globally
 from robustbench_med.training.stage import Stage
 from robustbench_med.training.state import State
 
@@ -85,7 +88,7 @@ class Loop:
         self.headlines = loader.data.task.headlines(loader.data.ordinal)
         self.task = loader.data.task.name
         self.select = stage.select or self.headlines.agreement
-        self.modules = nn.ModuleList([network, stage])  # a loss may have parameters that the network lacks
+        self.modules = nn.ModuleList([network, stage, *stage.earlier])  # a stage may have weights of its own
         self.modules.to(loader.device, memory_format=stage.classifier.layout(loader.device))  # type: ignore[call-overload]
         self.optimiser = torch.optim.AdamW(
             stage.parameters(), weight_decay=loader.recipe.weight_decay, fused=True
@@ -103,10 +106,13 @@ class Loop:
         """Train from `state` to the stage's end, saving it on the way. Leaves the best weights in place."""
         if state.step:
             note(f"Resuming at step {state.step:,} of {self.total_steps:,}.")
-            self.modules.load_state_dict(state.modules)
-            self._restore_optimiser(state.optimiser)
+            self._restore_modules(state, state_path, strict=False)  # `begin` may add buffers
         self.modules.eval()
+        seed_globally(self.loader.seed)
         self.stage.begin(self.loader)
+        if state.step:
+            self._restore_modules(state, state_path, strict=True)  # it may have reset what was trained
+            self._restore_optimiser(state.optimiser)
         saved_at = time.monotonic()
         with progress(f"Training the {self.stage.name}", self.total_steps, state.step) as advance:
             while state.step < self.total_steps:
@@ -125,6 +131,15 @@ class Loop:
         self.network.load_state_dict(self.ranks.broadcast(state.best_weights))
         title = metric_named(self.task, self.select).title
         note(f"Keeping epoch {state.best_epoch}, the best by validation {title}.")
+
+    def _restore_modules(self, state: State, state_path: Path, *, strict: bool) -> None:
+        try:
+            self.modules.load_state_dict(state.modules, strict=strict)
+        except RuntimeError as error:
+            raise InputError(
+                f"{state_path} does not fit the layers of this training. It may be of another version, or a "
+                "buffer of your own may change its shape. Delete it to start again."
+            ) from error
 
     def _restore_optimiser(self, saved: dict[str, Any]) -> None:
         """Load the optimiser's state. The fused step needs each moment laid out as its parameter is."""
@@ -154,7 +169,7 @@ class Loop:
         order = epoch_order(self.rows, self.chances, np.random.default_rng([*stream, 0, epoch]))
         rows = order[index * recipe.batch_size : (index + 1) * recipe.batch_size]
         rng = np.random.default_rng([*stream, 1 + self.ranks.rank, step])
-        torch.manual_seed(int(rng.integers(2**32)))  # dropout draws from torch's global generator
+        seed_globally(int(rng.integers(2**32)))  # for dropout, and for the user's code
         for group in self.optimiser.param_groups:
             group["lr"] = self.stage.learning_rate * rate_factor(step, self.total_steps, recipe.warmup)
         self.objective.train()
@@ -177,11 +192,26 @@ class Loop:
         losses, share = [], np.array_split(rows, ranks.size)[ranks.rank]
         for piece in np.array_split(share, math.ceil(len(share) / self.at_a_time)):
             inputs, labels = self.stage.batch(loader, piece, rng)
-            with autocast(loader.device, loader.precision):
-                loss = self.objective(inputs, labels).float() * (len(piece) / len(rows))
-            (loss * ranks.size).backward()  # the ranks' gradients are averaged, and their shares may differ
+            with self._users_faults_reported():
+                with autocast(loader.device, loader.precision):
+                    loss = self.objective(inputs, labels).float() * (len(piece) / len(rows))
+                (loss * ranks.size).backward()  # the ranks' gradients are averaged; their shares may differ
             losses.append(loss.detach())
         return torch.stack(losses).sum()
+
+    @contextmanager
+    def _users_faults_reported(self) -> Iterator[None]:
+        """If a pass through the user's code fails, forward or backward, name that code as the cause."""
+        try:
+            yield
+        except Exception as error:
+            recipe = self.loader.recipe
+            references = [Reference.parse(getattr(recipe, key)) for key in recipe.code if key != "augment"]
+            names = [reference.short for reference in references if reference]
+            if not names or is_lost_rank(error):
+                raise
+            with users_code(f"Training with {listing(names)}"):
+                raise
 
     def _validate(self) -> dict[str, float | None]:
         """The task's metrics on the validation split."""

@@ -22,6 +22,7 @@ from robustbench_med.models.networks.backbones import backbone_config
 from robustbench_med.options.inference import InferenceSettings
 from robustbench_med.options.models import MAX_SIZE
 from robustbench_med.tasks import Feature, Task
+from robustbench_med.training.users_augmentation import UsersAugmentation
 
 # Two of the four that ImageNet-C sets aside for validation, so that its 15 test corruptions stay unseen.
 ROBUST_DEFAULT = ["gaussian_blur", "speckle_noise"]
@@ -46,7 +47,14 @@ def _corruption_list(value: Any) -> Any:
     return (ROBUST_DEFAULT if value else []) if isinstance(value, bool) else _listed(value)
 
 
+def _code_reference(text: str) -> str:
+    if not Reference.parse(text):
+        raise ValueError(f"it takes FILE.py:NAME, and not '{text}'")
+    return text
+
+
 MetricName = Annotated[str, AfterValidator(_known_metric)]
+CodeReference = Annotated[str, AfterValidator(_code_reference)]
 _Corruptions = Annotated[
     list[str],
     BeforeValidator(_corruption_list),
@@ -66,9 +74,9 @@ class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
     inference_type: ClassVar[type[InferenceSettings]] = InferenceSettings  # what its models take
     needs: ClassVar[Feature | None] = Feature.CLASSIFIER_METHODS  # of a task; None if any task will do
-    code_keys: ClassVar[tuple[str, ...]] = ()  # those that may be FILE.py:NAME
+    code_keys: ClassVar[tuple[str, ...]] = ("augment",)  # those that may be FILE.py:NAME
     # Extras that are recorded only when they are set, so that adding one changes no other training's job.
-    optional_keys: ClassVar[tuple[str, ...]] = ("balanced_sampling", "augmix")
+    optional_keys: ClassVar[tuple[str, ...]] = ("balanced_sampling", "augmix", "augment")
 
     method: str
     backbone: str = "resnet18"
@@ -81,6 +89,7 @@ class Recipe(BaseModel):
     warmup: float = Field(default=0.1, ge=0, lt=1)  # share of the steps
     flips: Literal["both", "horizontal", "none"] = "both"
     rotation: float = Field(default=10.0, ge=0, le=180)  # degrees either way
+    augment: CodeReference | None = None  # the user's own, in place of the flips and the rotation
     augmix: bool = False
     balanced_sampling: bool = False  # every class is drawn equally often
     select: MetricName | None = None  # on validation, it picks the epoch; kappa or QWK if unset
@@ -111,10 +120,17 @@ class Recipe(BaseModel):
     def idle_keys(self) -> dict[str, str]:
         """The keys that do nothing in this recipe, each with what it needs."""
         needing = [key for key in type(self).model_fields if key.startswith("robust_")]
-        return {} if self.robust else dict.fromkeys(needing, "robust")
+        idle = {} if self.robust else dict.fromkeys(needing, "robust")
+        if self.augment:
+            idle |= dict.fromkeys(
+                ("flips", "rotation"), "the built-in augmentation, which `augment` replaces"
+            )
+        return idle
 
     def check_code(self) -> None:
-        """Refuse a backbone or a loss that cannot be had, before anything is trained."""
+        """Refuse a backbone or other code that cannot be had, before anything is trained."""
+        if augmentation := Reference.parse(self.augment):
+            UsersAugmentation(augmentation)
         if not Reference.parse(self.backbone):
             backbone_config(self.backbone)
         elif "backbone" not in self.code_keys:
@@ -176,7 +192,7 @@ class Recipe(BaseModel):
 
     @property
     def has_objects_in_memory(self) -> bool:
-        """Whether its backbone or its loss has no file, so that an edit would not show."""
+        """Whether any of the user's code that it names has no file, so that an edit would not show."""
         return any(code.digest == IN_MEMORY for code in self.code.values())
 
     def code_digests(self) -> list[str]:

@@ -14,6 +14,7 @@ from robustbench_med.formats.architecture import Architecture
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.training.batch_loader import BatchLoader, Rows
+from robustbench_med.training.losses import CrossEntropy
 from robustbench_med.training.recipe import Recipe
 
 
@@ -24,6 +25,7 @@ class Stage(nn.Module):
     """
 
     name = "model"
+    earlier: tuple[nn.Module, ...] = ()  # of the stages before it: not trained, but kept for a resumption
 
     def __init__(self, classifier: NetworkClassifier, recipe: Recipe) -> None:
         super().__init__()
@@ -36,6 +38,9 @@ class Stage(nn.Module):
 
     def advance(self, progress: float) -> None:
         """Called before each step, with the share of the stage's steps that are done."""
+        for part in self.modules():
+            if isinstance(part, CrossEntropy):
+                part.progress = progress
 
     def batch(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> tuple[Any, Tensor]:
         """The arguments of `forward` for the training images at `rows`. Every draw must come from `rng`."""

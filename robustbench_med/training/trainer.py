@@ -31,6 +31,7 @@ from robustbench_med.training.batch_loader import BatchLoader
 from robustbench_med.training.loop import Loop
 from robustbench_med.training.methods.registry import METHODS
 from robustbench_med.training.recipe import Recipe
+from robustbench_med.training.seeding import seed_globally
 from robustbench_med.training.stage import Method
 from robustbench_med.training.state import State
 from robustbench_med.views.calibration_fit import check_fittable
@@ -146,7 +147,8 @@ class Training:
     @freed_memory_kept()
     @full_float32()
     def _train(self, state: State, loader: BatchLoader, ranks: Ranks) -> None:
-        torch.manual_seed(self.seed)
+        loader.check_augmentation()
+        seed_globally(self.seed)
         method = METHODS[self.recipe.method](self.recipe, self.data)
         self._announce(method, where=ranks.describe(device_name(loader.device)))
         for index in range(state.stage, len(method.stages)):

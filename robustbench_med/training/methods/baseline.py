@@ -1,25 +1,32 @@
 """The methods that train a plain network with a loss on its logits: the baseline, and BGDB."""
 
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from robustbench_med.core.console import note
+from robustbench_med.core.errors import InputError
 from robustbench_med.core.references import Reference
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.models.classifier import NetworkClassifier, at_size_of
+from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.networks.build import create_classifier
 from robustbench_med.tasks import Feature
+from robustbench_med.training.attributes import Attributes
 from robustbench_med.training.batch_loader import BatchLoader, Rows
 from robustbench_med.training.losses import LOSSES, CrossEntropy
 from robustbench_med.training.methods.bgdb import BGDBLoss
 from robustbench_med.training.methods.plain_recipe import PlainRecipe
-from robustbench_med.training.recipe import Recipe
+from robustbench_med.training.outputs import loss_of_outputs
+from robustbench_med.training.recipe import CodeReference, Recipe
 from robustbench_med.training.stage import Method, Stage
+from robustbench_med.training.step import step_stages
 from robustbench_med.training.users_loss import UsersLoss
+from robustbench_med.training.users_step import STEP, Offers, users_stages
 
 
 class Mixed(NamedTuple):
@@ -28,9 +35,18 @@ class Mixed(NamedTuple):
     inputs: Tensor
     own_share: float = 1.0
 
-    def loss(self, loss: nn.Module, outputs: object, labels: Tensor) -> Tensor:
+    @classmethod
+    def of(cls, inputs: Tensor, mixup: float, rng: np.random.Generator) -> "Mixed":
+        """Blend inputs by a share that is drawn from Beta(`mixup`, `mixup`). With 0 they stay as they are."""
+        if not mixup:
+            return cls(inputs)
+        share = float(rng.beta(mixup, mixup))
+        # Batches are shuffled, so an image's neighbour is a random partner.
+        return cls(torch.lerp(inputs.roll(1, 0), inputs, share), share)
+
+    def loss(self, loss: Callable[[Any, Tensor], Tensor], outputs: object, labels: Tensor) -> Tensor:
         """The loss against both images' labels, each by its share."""
-        value: Tensor = loss(outputs, labels)
+        value = loss(outputs, labels)
         if self.own_share < 1:
             value = self.own_share * value + (1 - self.own_share) * loss(outputs, labels.roll(1, 0))
         return value
@@ -43,35 +59,47 @@ class LossOnLogits(Stage):
         super().__init__(classifier, recipe)
         self.network, self.loss, self.mixup = classifier.network, loss, recipe.mixup
 
-    def advance(self, progress: float) -> None:
-        for part in self.loss.modules():
-            if isinstance(part, CrossEntropy):
-                part.progress = progress
-
     def batch(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> tuple[Mixed, Tensor]:
         if loader.data.masks is None:
             return super().batch(loader, rows, rng)
         images, masks = loader.augmented_with_masks(rows, rng)
-        return self._mixed(self.classifier.inputs(images), rng), masks
+        return Mixed.of(self.classifier.inputs(images), self.mixup, rng), masks
 
     def inputs(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> Mixed:
-        return self._mixed(super().inputs(loader, rows, rng), rng)
-
-    def _mixed(self, inputs: Tensor, rng: np.random.Generator) -> Mixed:
-        if not self.mixup:
-            return Mixed(inputs)
-        share = float(rng.beta(self.mixup, self.mixup))
-        # Batches are shuffled, so an image's neighbour is a random partner.
-        return Mixed(torch.lerp(inputs.roll(1, 0), inputs, share), share)
+        return Mixed.of(super().inputs(loader, rows, rng), self.mixup, rng)
 
     def forward(self, batch: Mixed, labels: Tensor) -> Tensor:
-        return batch.loss(self.loss, at_size_of(self.network(batch.inputs), labels), labels)
+        loss = partial(loss_of_outputs, self.loss, len(self.classifier.classes))
+        return batch.loss(loss, self.network(batch.inputs), labels)
 
 
 class BaselineRecipe(PlainRecipe):
-    """The baseline learns every task."""
+    """The baseline learns every task, by a loss or by a training step of the user's own."""
 
     needs: ClassVar[Feature | None] = None
+    code_keys: ClassVar[tuple[str, ...]] = (*PlainRecipe.code_keys, "step")
+    optional_keys: ClassVar[tuple[str, ...]] = (*PlainRecipe.optional_keys, "step", "step_options")
+
+    step: CodeReference | None = None  # from the network and a batch to a loss
+    step_options: dict[str, Any] = Field(default={})  # its further keywords
+
+    @model_validator(mode="after")
+    def _a_step_mixes_for_itself(self) -> Self:
+        if self.step and self.mixup:
+            raise ValueError("mixup does not go with a step of your own. Blend the images in that step")
+        return self
+
+    def idle_keys(self) -> dict[str, str]:
+        return super().idle_keys() | ({} if self.step else {"step_options": "a step of your own"})
+
+    def check_code(self) -> None:
+        super().check_code()
+        if step := Reference.parse(self.step):
+            STEP.check(step, step.load().value, self.step_options)
+
+    def check_data(self, data: Dataset) -> list[str]:
+        """A step may read any attribute, so a change of one makes it another training."""
+        return super().check_data(data) + ([Attributes(data).digest()] if self.step else [])
 
 
 class Baseline(Method):
@@ -93,7 +121,26 @@ class Baseline(Method):
 
     def stages_for(self, recipe: PlainRecipe, data: Dataset) -> list[Stage]:
         """The stages that train the classifier. The methods that build on the baseline replace them."""
-        return [LossOnLogits(self.classifier, recipe, create_loss(recipe, data))]
+        loss = create_loss(recipe, data)
+        if isinstance(recipe, BaselineRecipe) and (step := Reference.parse(recipe.step)):
+            return self._stages_of_step(step, recipe, loss, data)
+        return [LossOnLogits(self.classifier, recipe, loss)]
+
+    def _stages_of_step(
+        self, step: Reference, recipe: BaselineRecipe, loss: nn.Module, data: Dataset
+    ) -> list[Stage]:
+        offers = Offers(self.classifier.network, loss, _class_counts(data), data)
+        plans = users_stages(step, recipe.step_options, offers, data)
+        if (recipe.loss or recipe.class_weights) and "loss" not in offers.asked_for:
+            raise InputError(
+                f"{step.short} does not use the recipe's loss, so `loss` and `class_weights` would do "
+                "nothing. Leave them out, or take that loss as in: def step(network, batch, loss)"
+            )
+        return step_stages(self.classifier, recipe, plans)
+
+
+def _class_counts(data: Dataset) -> Tensor:
+    return torch.tensor(data.task.class_counts(data.labels[data.rows("train")], data.classes)).float()
 
 
 def create_loss(recipe: PlainRecipe, data: Dataset) -> nn.Module:
@@ -101,7 +148,7 @@ def create_loss(recipe: PlainRecipe, data: Dataset) -> nn.Module:
     task = data.task
     if recipe.loss in (None, *task.loss_names) and not recipe.class_weights:
         return task.loss(recipe.loss)
-    class_counts = torch.tensor(task.class_counts(data.labels[data.rows("train")], data.classes)).float()
+    class_counts = _class_counts(data)
     if users_loss := Reference.parse(recipe.loss):
         return UsersLoss(users_loss, recipe.loss_options, class_counts)
     return (LOSSES[recipe.loss] if recipe.loss else CrossEntropy)(recipe, class_counts)
@@ -118,11 +165,6 @@ class BgdbRecipe(PlainRecipe):
     sigma_weight: float = Field(default=1.0, ge=0)  # λ₃, for L_σ
 
 
-class _Sum(nn.ModuleList):
-    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return torch.stack([loss(logits, labels) for loss in self]).sum()
-
-
 class Bgdb(Baseline):
     """The baseline's network, trained with the Bernoulli-Gaussian decision block (Sun et al., AAAI 2025)."""
 
@@ -136,4 +178,5 @@ class Bgdb(Baseline):
         if isinstance(task_loss, nn.CrossEntropyLoss):  # the block has that term itself
             block.weights["task"] = 1.0
             return [LossOnLogits(self.classifier, recipe, block)]
-        return [LossOnLogits(self.classifier, recipe, _Sum([data.task.on_single_cases(block), task_loss]))]
+        terms = nn.ModuleList([data.task.on_single_cases(block), task_loss])
+        return [LossOnLogits(self.classifier, recipe, terms)]

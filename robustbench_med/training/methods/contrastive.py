@@ -1,19 +1,17 @@
 """CL: supervised contrastive learning, then a classifier on the frozen encoder."""
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robustbench_med.compute.devices import inference
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.models.classifier import NetworkClassifier
-from robustbench_med.models.networks.last_layer import features_entering, last_layer
-from robustbench_med.training.batch_loader import BatchLoader, Rows
-from robustbench_med.training.methods.baseline import Baseline, LossOnLogits, Mixed, create_loss
+from robustbench_med.models.networks.last_layer import last_layer
+from robustbench_med.training.methods.baseline import Baseline, Mixed, create_loss
 from robustbench_med.training.methods.plain_recipe import PlainRecipe
 from robustbench_med.training.stage import Stage
+from robustbench_med.training.step import TrainingStage, step_stages
+from robustbench_med.training.training_batch import TrainingBatch
 
 
 class ContrastiveRecipe(PlainRecipe):
@@ -43,47 +41,35 @@ def supervised_contrastive_loss(projections: Tensor, labels: Tensor, temperature
         return -(log_shares.where(alike, 0).sum(1) / alike.sum(1)).mean()
 
 
-class _ContrastiveStage(Stage):
+class _ContrastiveStep(nn.Module):
     """Trains the encoder on two views. The last layer learns beside it, as a probe that picks the epoch."""
 
-    name = "encoder"
-
-    def __init__(self, classifier: NetworkClassifier, recipe: ContrastiveRecipe) -> None:
-        super().__init__(classifier, recipe)
-        self.network, self.temperature = classifier.network, recipe.contrastive_temperature
-        self.probe = last_layer(self.network, len(classifier.classes))[1]
-        width = self.probe.in_features
+    def __init__(self, feature_width: int, recipe: ContrastiveRecipe) -> None:
+        super().__init__()
+        self.temperature = recipe.contrastive_temperature
         self.projection = nn.Sequential(
-            nn.Linear(width, width), nn.ReLU(), nn.Linear(width, recipe.projection_width)
+            nn.Linear(feature_width, feature_width),
+            nn.ReLU(),
+            nn.Linear(feature_width, recipe.projection_width),
         )
 
-    def inputs(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> Tensor:
-        views: Tensor = super().inputs(loader, np.tile(rows, 2), rng)
-        return views
-
-    def forward(self, views: Tensor, labels: Tensor) -> Tensor:
-        labels = labels.repeat(2)
-        with features_entering(self.probe, detach=True) as features:
-            logits = self.network(views)
-        contrast = supervised_contrastive_loss(self.projection(features[0]), labels, self.temperature)
-        return contrast + functional.cross_entropy(logits, labels)
+    def forward(self, network: nn.Module, batch: TrainingBatch) -> Tensor:
+        views = batch.views(2)
+        logits, features = views.logits_and_features(network, detach=True)
+        contrast = supervised_contrastive_loss(self.projection(features), views.targets, self.temperature)
+        return contrast + functional.cross_entropy(logits, views.targets)
 
 
-class _ClassifierStage(LossOnLogits):
-    """Trains the last layer alone, with every class drawn equally often."""
+class _ClassifierStep(nn.Module):
+    """The recipe's loss, with its mixup."""
 
-    name = "head"
+    def __init__(self, loss: nn.Module, mixup: float) -> None:
+        super().__init__()
+        self.loss, self.mixup = loss, mixup
 
-    def __init__(self, classifier: NetworkClassifier, recipe: ContrastiveRecipe, loss: nn.Module) -> None:
-        super().__init__(classifier, recipe, loss)
-        self.network = self.head = last_layer(classifier.network, len(classifier.classes))[1]
-        self.epochs, self.learning_rate, self.balanced = recipe.head_epochs, recipe.head_learning_rate, True
-
-    def inputs(self, loader: BatchLoader, rows: Rows, rng: np.random.Generator) -> Mixed:
-        mixed = super().inputs(loader, rows, rng)
-        with inference(loader.device, loader.precision), features_entering(self.head) as features:
-            self.classifier.network(mixed.inputs)
-        return Mixed(features[0].float(), mixed.own_share)
+    def forward(self, network: nn.Module, batch: TrainingBatch) -> Tensor:
+        mixed = Mixed.of(batch.images, self.mixup, batch.rng)
+        return mixed.loss(self.loss, network(mixed.inputs), batch.targets)
 
 
 class Contrastive(Baseline):
@@ -93,7 +79,14 @@ class Contrastive(Baseline):
 
     def stages_for(self, recipe: PlainRecipe, data: Dataset) -> list[Stage]:
         assert isinstance(recipe, ContrastiveRecipe)
-        return [
-            _ContrastiveStage(self.classifier, recipe),
-            _ClassifierStage(self.classifier, recipe, create_loss(recipe, data)),
-        ]
+        head = last_layer(self.classifier.network, len(data.classes))[1]
+        encoder_stage = TrainingStage(_ContrastiveStep(head.in_features, recipe), name="encoder")
+        head_stage = TrainingStage(
+            _ClassifierStep(create_loss(recipe, data), recipe.mixup),
+            name="head",
+            epochs=recipe.head_epochs,
+            learning_rate=recipe.head_learning_rate,
+            balanced_sampling=True,
+            trains=head,
+        )
+        return step_stages(self.classifier, recipe, [encoder_stage, head_stage])

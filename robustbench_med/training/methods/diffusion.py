@@ -100,6 +100,7 @@ class _CachedHeadStage(_HeadStage):
         key = digest(
             weights_digest(self.classifier.network.encoder.state_dict()),
             self.recipe.encoder_keys(),
+            self.recipe.augment,  # it tells apart objects in memory, which have no digest
             self.recipe.cached_views,
             loader.identity(),
         )

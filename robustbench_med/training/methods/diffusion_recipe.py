@@ -59,7 +59,8 @@ class SimplexRecipe(Recipe):
     def encoder_keys(self) -> dict[str, Any]:
         """All that determines the encoder of stage 1, beside the seed and the data."""
         keys = {*Recipe.model_fields, *EncoderSpec.model_fields} - {"method", "robust_calibration"}
-        return {key: value for key, value in self.record().items() if key in keys}
+        of_code = {f"{key}_code": code.digest for key, code in self.code.items()}
+        return {key: value for key, value in self.record().items() if key in keys} | of_code
 
     def keeps_its_encoder(self) -> bool:
         return not self.finetune

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
@@ -12,17 +11,17 @@ from torch.nn import functional
 from robustbench_med.compute.devices import to_device
 from robustbench_med.core import tables
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing, unknown
+from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import digest
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.networks.last_layer import features_entering, last_layer
+from robustbench_med.training.attributes import UNKNOWN, Attributes
 from robustbench_med.training.batch_loader import BatchLoader, Rows
 from robustbench_med.training.methods.baseline import Baseline, LossOnLogits, create_loss
 from robustbench_med.training.methods.plain_recipe import PlainRecipe
 from robustbench_med.training.stage import Stage
 
-UNKNOWN = -1
 _MOST_VALUES = 100
 
 
@@ -38,19 +37,15 @@ class MultiTaskRecipe(PlainRecipe):
 
     def auxiliary_targets(self, data: Dataset) -> tuple[list[str], NDArray[np.int64]]:
         """The values that the column has in the training split, and each image's index among them."""
-        key = tables.column_key(self.auxiliary)
-        if key not in data.attributes:
-            has = f"has {listing(data.attributes, 20)}" if data.attributes else "has none; see --metadata"
-            see = f"{data.record.name} {has}. Name the one that mtl learns: --set auxiliary=COLUMN"
-            raise unknown("column", self.auxiliary, data.attributes, see)
-        values = tables.known_values(map(tables.plain_integer, data.attributes[key]), signed=True)
-        names = sorted({values[row] for row in data.rows("train")} - {""})
+        attributes = Attributes(data, advice="Name the one that mtl learns: --set auxiliary=COLUMN")
+        column = attributes.column(self.auxiliary)
+        key, names = tables.column_key(self.auxiliary), column.values
         if not 2 <= len(names) <= _MOST_VALUES:
             raise InputError(
                 f"The second head needs 2 to {_MOST_VALUES} classes, but '{key}' has {len(names):,} known "
                 "values in the training split. Name another: --set auxiliary=COLUMN"
             )
-        return names, pd.Index(names).get_indexer(pd.Index(values)).astype(np.int64)
+        return names, column.categories
 
 
 class MaskedCrossEntropy(nn.Module):

@@ -11,7 +11,7 @@ from robustbench_med.formats.architecture import Decoder, PlainArchitecture
 from robustbench_med.tasks import TASKS, Feature, Task
 from robustbench_med.training.losses import LOSSES
 from robustbench_med.training.recipe import Recipe
-from robustbench_med.training.users_loss import check_loss
+from robustbench_med.training.users_loss import LOSS
 
 
 def _known_loss(name: str) -> str:
@@ -24,7 +24,7 @@ def _known_loss(name: str) -> str:
 class PlainRecipe(Recipe):
     """How a network from images to logits is trained."""
 
-    code_keys: ClassVar[tuple[str, ...]] = ("backbone", "loss")
+    code_keys: ClassVar[tuple[str, ...]] = ("backbone", "loss", *Recipe.code_keys)
     optional_keys: ClassVar[tuple[str, ...]] = (
         *Recipe.optional_keys,
         *("loss", "loss_options", "class_weights", "mixup", "dropout", "decoder"),
@@ -65,7 +65,7 @@ class PlainRecipe(Recipe):
         super().check_code()
         loss, backbone = Reference.parse(self.loss), Reference.parse(self.backbone)
         if loss:
-            check_loss(loss, loss.load().value, self.loss_options)
+            LOSS.check(loss, loss.load().value, self.loss_options)
         if backbone and not callable(backbone.load().value):
             raise InputError(f"{backbone} must be a class or function that takes the number of classes.")
 
