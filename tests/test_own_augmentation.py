@@ -79,6 +79,7 @@ def test_masks_move_with_their_images(name, monkeypatch):
     assert torch.equal(under_masks, (images_before * masks_before[:, None]).sum((2, 3)))
 
 
+@pytest.mark.slow
 def test_it_is_resumed_and_an_edit_makes_another_training(folders):
     command = ["train", *SHORT, "--data", folders, "--set", "batch_size=48", "--set", "augment=own.py:noisy"]
     robustmed(*command, "--out", "whole")
@@ -92,6 +93,7 @@ def test_it_is_resumed_and_an_edit_makes_another_training(folders):
     assert load_recipe("simplex", {"augment": "own.py:noisy"}).encoder_keys() != encoder_before
 
 
+@pytest.mark.slow
 def test_an_object_takes_the_place_of_the_flips_and_the_rotation(folders):
     options = {"backbone": "test_resnet", **SMALL}
     rm.train("baseline", folders, "still", set=KEYS | {"flips": "none", "rotation": 0.0}, **options)

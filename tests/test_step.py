@@ -204,6 +204,7 @@ def test_a_plain_step_is_the_baseline_and_the_guides_second_stage_trains_the_las
     assert [(epoch.stage, epoch.epoch) for epoch in history] == [("model", 1), ("head", 1), ("head", 2)]
 
 
+@pytest.mark.slow
 def test_a_step_with_weights_and_random_numbers_resumes_in_either_stage(train):
     robustmed(*train("whole", "step=own.py:two_stages", epochs=2))
     command = train("resumed", "step=own.py:two_stages", epochs=2)

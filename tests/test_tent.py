@@ -88,6 +88,7 @@ def test_findings_have_an_entropy_each():
     assert torch.autograd.grad(entropy, probabilities)[0].isfinite().all()
 
 
+@pytest.mark.slow
 def test_a_segmenter_is_adapted():
     network = nn.Sequential(nn.BatchNorm2d(3), nn.Conv2d(3, 1, 1)).eval()
     nn.init.constant_(network[1].weight, 0.5)
