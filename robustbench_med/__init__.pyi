@@ -20,3 +20,5 @@ from .corruptions.apply import corrupt as corrupt
 from .corruptions.custom import register_corruption as register_corruption
 from .metrics import score as score
 from .training.methods.bgdb import BGDBLoss as BGDBLoss
+from .training.step import TrainingStage as TrainingStage
+from .training.training_batch import TrainingBatch as TrainingBatch

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -56,6 +57,25 @@ def loss_key(loss: object) -> str:
         return hold(loss, f"{_name_of(loss)}_{_look_of(loss)}")
     look = digest(_look_of(loss), weights_digest(loss.state_dict()))[:8]  # its classes' weights are settings
     return hold(_copied(loss), f"{_name_of(loss)}_{look}")
+
+
+def step_key(step: object) -> str:
+    """A recipe's `step` for FILE.py:NAME, a function, a module, or a class or function that builds one."""
+    if not (callable(step) or isinstance(step, str | os.PathLike)):
+        raise InputError(
+            f"A step is FILE.py:NAME, a function or an nn.Module, and not {type(step).__name__}."
+        )
+    return loss_key(step)
+
+
+def augment_key(augment: object) -> str:
+    """A recipe's `augment` for FILE.py:NAME, a function, or a transform such as a `Compose`."""
+    if isinstance(augment, str | os.PathLike):
+        return os.fspath(augment)
+    if not callable(augment):
+        raise InputError(f"augment is FILE.py:NAME or a function, and not {type(augment).__name__}.")
+    its_steps = re.sub(r" at 0x\w+", "", repr(augment))
+    return hold(augment, f"{_name_of(augment)}_{digest(_look_of(augment), its_steps)[:8]}")
 
 
 def _copied(module: nn.Module) -> nn.Module:

@@ -112,6 +112,11 @@ class Ranks:
 ALONE = Ranks()
 
 
+def is_lost_rank(error: Exception) -> bool:
+    """Whether an error says that another rank cannot be reached."""
+    return isinstance(error, distributed.DistError) or "gloo" in str(error)
+
+
 @contextmanager
 def joined() -> Iterator[Ranks]:
     """Meet the other ranks, if torchrun has started any."""
@@ -129,7 +134,7 @@ def joined() -> Iterator[Ranks]:
         with notes_prefixed("" if ranks.leads else None):
             yield ranks
     except RuntimeError as error:
-        if isinstance(error, distributed.DistError) or "gloo" in str(error):
+        if is_lost_rank(error):
             raise LostRankError(f"Rank {ranks.rank} has lost another rank: {first_line(error)}") from error
         raise
     distributed.destroy_process_group()

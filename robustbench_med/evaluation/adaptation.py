@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from robustbench_med.data.splits import check_validation_size
 from robustbench_med.evaluation.batches import CorruptedBatches, Rows
 from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.pixel_outputs import stated_by
+from robustbench_med.evaluation.tent import check_tent, entropy_minimised
 from robustbench_med.formats.calibration import Calibration
 from robustbench_med.views.calibration_fit import fit_temperature
 
@@ -37,6 +39,9 @@ def check_adaptable(models: Sequence[LoadedModel], data: Dataset, split: str) ->
             f"{without[0]} has no batch normalisation to adapt; a saved graph hides its layers. "
             "Give its weights with --arch, or leave out --adapt."
         )
+    for model in adapting:
+        if model.source.settings.uses_tent:
+            check_tent(model, _layers(model))
     if split == "all":
         raise InputError(
             "Adaptation needs validation images that are not scored. Give the data a `split` column with "
@@ -68,9 +73,11 @@ def adapted(model: LoadedModel, batches: CorruptedBatches, precision: str) -> It
             model.base.calibration = None
             model.base.calibration = _temperature(model, batches, parts, precision)
 
+    parts_of_size = partial(_validation_parts, batches.data)
     try:
-        with_halving(adapt, _AT_A_TIME)
-        yield
+        with entropy_minimised(model, layers, batches, parts_of_size, _AT_A_TIME, precision):
+            with_halving(adapt, _AT_A_TIME)
+            yield
     finally:
         model.base.calibration = calibration
         for layer, momentum, buffers in before:

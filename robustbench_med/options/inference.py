@@ -22,7 +22,7 @@ class InferenceSettings(Options):
     mc_dropout: int | None = option(
         "Monte Carlo dropout: average over N passes with dropout on.", metavar="N", least=1, most=1000
     )
-    adapt: Literal["batch-norm", "batch-norm+temperature"] | None = option(
+    adapt: Literal["batch-norm", "batch-norm+temperature", "tent", "tent+temperature"] | None = option(
         "Adapt the model to each condition, on validation images under that condition."
     )
     mask_threshold: float | None = option(
@@ -45,7 +45,12 @@ class InferenceSettings(Options):
     @property
     def fits_temperature(self) -> bool:
         """Whether the adaptation to each condition ends with a temperature of its own."""
-        return self.adapt == "batch-norm+temperature"
+        return self.adapt in ("batch-norm+temperature", "tent+temperature")
+
+    @property
+    def uses_tent(self) -> bool:
+        """Whether the adaptation also lowers the predictions' entropy, by the layers' scales and shifts."""
+        return self.adapt in ("tent", "tent+temperature")
 
     def record(self) -> dict[str, Any]:
         """The settings as a run stores them, with every default spelled out but for what is off."""

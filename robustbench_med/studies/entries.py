@@ -181,6 +181,8 @@ def _check_trainable(recipe: Recipe, calibrate: str | None, inference: Inference
         raise InputError(
             "Leave `encoder` out. In a study, each seed trains its own and its variants share it."
         )
+    if inference.uses_tent and recipe.inference_type is Sampling:
+        raise InputError(f'TENT cannot adapt {recipe.method}, which samples. Use: adapt = "batch-norm"')
     if calibrate and recipe.calibrates:
         raise InputError("A robust recipe calibrates itself. Choose how with robust_calibration.")
     if (changes := inference.own_changes()) and (calibrate or recipe.calibrates):

@@ -39,12 +39,12 @@ def last_layer(network: nn.Module, outputs: int) -> tuple[str, nn.Linear]:
 
 
 @contextmanager
-def features_entering(layer: nn.Linear, *, detach: bool = False) -> Iterator[list[Tensor]]:
+def features_entering(layer: nn.Module, *, detach: bool = False) -> Iterator[list[Tensor]]:
     """Collect the layer's inputs. With `detach`, no gradient of its outputs reaches the layers before it."""
     features: list[Tensor] = []
 
     def keep(_: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
-        features.append(inputs[0].flatten(1))
+        features.append(inputs[0].flatten(1) if isinstance(layer, nn.Linear) else inputs[0])
         return (inputs[0].detach(),) if detach else inputs
 
     with layer.register_forward_pre_hook(keep):
