@@ -22,3 +22,5 @@ from .corruptions.custom import register_corruption as register_corruption
 from .corruptions.custom import register_fault as register_fault
 from .metrics import score as score
 from .training.methods.bgdb import BGDBLoss as BGDBLoss
+from .training.step import TrainingStage as TrainingStage
+from .training.training_batch import TrainingBatch as TrainingBatch

@@ -12,14 +12,17 @@ from torch import Tensor
 
 from robustbench_med.compute.devices import to_device
 from robustbench_med.core.conditions import CLEAN
+from robustbench_med.core.references import Reference
 from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.models.classifier import Batch
 from robustbench_med.training.augment import augment, augmix
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.robust_batch import RobustBatch
+from robustbench_med.training.users_augmentation import UsersAugmentation
 
 Rows = NDArray[np.int64]
+_TRIAL_IMAGES = 32  # enough for an augmentation that seldom acts to act
 
 
 def balanced_chances(labels: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -52,6 +55,18 @@ class BatchLoader:
     def corruptors(self) -> list[Corruptor]:
         return self.recipe.corruptors()
 
+    @cached_property
+    def _users_augmentation(self) -> UsersAugmentation | None:
+        reference = Reference.parse(self.recipe.augment)
+        return UsersAugmentation(reference) if reference else None
+
+    def check_augmentation(self) -> None:
+        """Try the user's own augmentation, if the recipe has one, before anything is trained."""
+        if self._users_augmentation:
+            rows, masks = self.data.rows("train", _TRIAL_IMAGES), self.data.masks
+            parts = [self.data.images(rows), *([] if masks is None else [masks[rows][:, None]])]
+            self._users_augmentation.check(np.concatenate(parts, axis=1), with_masks=masks is not None)
+
     def identity(self) -> list[object]:
         """All that determines the batches, beside the recipe's keys."""
         conditions = [corruptor.identity(self.data.channels) for corruptor in self.corruptors]
@@ -61,14 +76,22 @@ class BatchLoader:
         """Augment images. A fault comes first and any other corruption last, as in an evaluation."""
         batch = RobustBatch(self.data, rows, self.corruptors, self.recipe.robust_share, rng)
         pixels = augmix(batch.images(self.device), rng) if self.recipe.augmix else batch.images(self.device)
-        return batch.corrupted(augment(to_device(pixels, self.device), self.recipe, rng))
+        return batch.corrupted(self._transformed(pixels, rng, with_masks=False))
 
     def augmented_with_masks(self, rows: Rows, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """Augment images, with each one's mask as a further channel while it is flipped and turned."""
         batch = RobustBatch(self.data, rows, self.corruptors, self.recipe.robust_share, rng)
         both = np.concatenate([batch.images(self.device), batch.masks()[:, None]], axis=1)
-        turned = augment(to_device(both, self.device), self.recipe, rng)
+        turned = self._transformed(both, rng, with_masks=True)
         return batch.corrupted(turned[:, :-1]), batch.moved(turned[:, -1]).long()
+
+    def _transformed(
+        self, pixels: NDArray[np.uint8], rng: np.random.Generator, *, with_masks: bool
+    ) -> Tensor:
+        """The images on the device, after the user's augmentation or else the flips and the rotation."""
+        if self._users_augmentation:
+            return to_device(self._users_augmentation(pixels, rng, with_masks=with_masks), self.device)
+        return augment(to_device(pixels, self.device), self.recipe, rng)
 
     def in_batches(self, rows: Rows) -> list[Rows]:
         """The rows in nearly equal batches of at most the recipe's size."""
