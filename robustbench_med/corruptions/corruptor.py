@@ -300,7 +300,8 @@ def checked_severity(severity: float) -> int:
 def check_size(corruptors: Sequence[Corruptor], side: int) -> None:
     """Refuse a size that the reference cannot take, and warn of one that makes blurs too strong."""
     for corruptor in corruptors:
-        if isinstance(corruptor.operation, reference.Published):
-            reference.check_size(corruptor.condition.corruption, side)
+        for part in corruptor.parts:
+            if isinstance(part.operation, reference.Published):
+                reference.check_size(part.condition.corruption, side)
     if too_strong := blur_caveat((corruptor.condition for corruptor in corruptors), side):
         say_caveat(too_strong, "Use larger images, or --size 224.")
