@@ -222,7 +222,7 @@ def _draw(
     for index, (image, looks) in enumerate(panels):
         clean_axis, corrupted_axis, *model_axes = grid[index]
         show(clean_axis, sweep.data.pixels[sweep.rows[index]], f"{sweep.ids[index]}\nlabel: {labels[index]}")
-        show(corrupted_axis, image, f"{condition.corruption} {condition.severity:g}")
+        show(corrupted_axis, image, str(condition))
         mask = masks.load(index) if masks else None
         for axis, model, look in zip(model_axes, sweep.models, looks, strict=True):
             show(
