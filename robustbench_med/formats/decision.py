@@ -9,6 +9,44 @@ DEFAULT_THRESHOLD = 0.5
 Pooling = Literal["mean", "max"]
 
 
+class Deferral(Record):
+    """No answer for the least confident cases.
+
+    Attributes:
+        share: of the clean validation cases that the cut was to defer.
+        cut: the least confidence that gets an answer. It is None until it is fitted.
+    """
+
+    share: float
+    cut: float | None = None
+
+    def __str__(self) -> str:
+        below = "" if self.cut is None else f" (below a confidence of {self.cut:.6g})"
+        return f"defers {100 * self.share:g}%{below}"
+
+
+class ConformalSets(Record):
+    """A set of classes for each case.
+
+    Attributes:
+        coverage: the share of the cases whose set is to hold their label.
+        per_class: whether that is promised for each class, or only over all the cases.
+        cuts: a class is in the set if 1 less its probability is at most its cut. Empty until it is fitted.
+    """
+
+    coverage: float
+    per_class: bool = False
+    cuts: dict[str, float] = {}  # noqa: RUF012
+
+    @property
+    def promise(self) -> str:
+        """As in `90% coverage of each class`."""
+        return f"{100 * self.coverage:g}% coverage{' of each class' if self.per_class else ''}"
+
+    def __str__(self) -> str:
+        return f"conformal sets for {self.promise}"
+
+
 class Decision(Record):
     """The steps from a model's probabilities for single images to a device's answer, in their order.
 
@@ -23,6 +61,8 @@ class Decision(Record):
         fitted_for: what the thresholds were fitted to reach, in words. It is empty if they were given.
         not_fitted: the findings whose thresholds were given, beside others that were fitted.
         abstain: a risk from the first number up to, but without, the second gets no answer.
+        deferral: in place of that, the least confident cases get none.
+        conformal: the sets of classes that the answered cases get.
         caveats: what is doubtful about the fits.
 
     Example:
@@ -40,6 +80,8 @@ class Decision(Record):
     fitted_for: str = ""
     not_fitted: tuple[str, ...] = ()
     abstain: tuple[float, float] | None = None
+    deferral: Deferral | None = None
+    conformal: ConformalSets | None = None
     caveats: tuple[str, ...] = ()
 
     @property
@@ -55,7 +97,12 @@ class Decision(Record):
     @property
     def is_empty(self) -> bool:
         """Whether it decides nothing. A calibration alone is no decision, but makes another model."""
-        return not (self.per or self.has_thresholds)
+        return not (self.per or self.has_thresholds or self.cuts)
+
+    @property
+    def cuts(self) -> list[Deferral | ConformalSets]:
+        """Its deferral and its conformal sets, as far as it has them."""
+        return [part for part in (self.deferral, self.conformal) if part]
 
     @property
     def applied_threshold(self) -> float:
@@ -91,7 +138,7 @@ class Decision(Record):
             steps.append(f"thresholds {listed_thresholds(self.thresholds)}")
         if self.abstain:
             steps.append(f"no answer from {self.abstain[0]:g} to under {self.abstain[1]:g}")
-        return ", ".join(steps) or "none"
+        return ", ".join([*steps, *map(str, self.cuts)]) or "none"
 
 
 def listed_thresholds(thresholds: dict[str, float]) -> str:

@@ -4,14 +4,14 @@ Two such models answer different cases. To keep them paired, the bootstrap resam
 unanswered case adds nothing to any sum.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.metrics.classification import groups_by_class, images
-from robustbench_med.metrics.registry import Metric, declared_for, metric
+from robustbench_med.metrics.registry import Metric, MetricInfo, declared_for, metric
 from robustbench_med.stats.intervals import SHARE
 
 
@@ -48,7 +48,6 @@ def _is_answered(answers: Answers) -> Flags:
     "Answered",
     "share answered",
     higher_is_better=True,
-    tasks=["operating-point"],
     tolerance=0.02,
     sums=[_is_answered, images],
     interval=SHARE,
@@ -72,7 +71,6 @@ def _is_answered_and_has_class(answers: Answers) -> Flags:
     "share answered",
     name="answered",
     higher_is_better=True,
-    tasks=["operating-point"],
     tolerance=0.02,
     sums=[_is_answered_and_has_class, _has_class],
     per_class=True,
@@ -88,8 +86,18 @@ def answered_by_class(n_answered: Floats, n_cases: Floats) -> Floats:
     return n_answered / n_cases
 
 
+def declared_of_answered(task: str) -> list[Metric]:
+    """A task's metrics that take `Answers`."""
+    return [declared for declared in declared_for(task, of_answers=True) if declared.name == "answered"]
+
+
+def leading_keys(of_answers: Mapping[str, MetricInfo], classes: Sequence[str]) -> list[str]:
+    """Those of `metrics_of_answers` that every table has. Beyond two classes, each class's would not fit."""
+    return [key for key, info in of_answers.items() if not info.family or len(classes) == 2]
+
+
 def metrics_of_answers(task: str, classes: Sequence[str]) -> dict[str, Metric]:
-    """A task's metrics of which cases were answered, by key, with one for each class where they are such."""
+    """A task's metrics that only a view gives, by key: of the cases answered, and of conformal sets."""
     return {
         of_class.name: of_class
         for declared in declared_for(task, of_answers=True)

@@ -1,4 +1,4 @@
-"""How honest the probabilities are: calibration errors, proper scores and selective risk.
+"""How honest the probabilities are: calibration errors and proper scores.
 
 An image's *gap* is what happened (1 or 0) less the probability that was stated for it. Among a calibrated
 model's images of like probability, the gaps cancel. A calibration error measures what is left.
@@ -216,32 +216,3 @@ def _squared_error(sample: Sample) -> Floats:
 def brier(total_error: Floats, n_images: Floats) -> Floats:
     """The mean of Σ (p − one-hot label)², summed over all the classes: from 0 to 2, for two classes too."""
     return total_error / n_images
-
-
-def selective_risks(sample: Sample) -> Floats:
-    """N: for each k from 1 to N, the error rate among the k most confident images.
-
-    Images of equal confidence share their errors, which gives the mean over all their orders.
-
-    Example:
-        >>> from robustbench_med.metrics.sample import checked_sample
-        >>> selective_risks(checked_sample([[0.6, 0.4], [0.9, 0.1]], labels=[1, 0])).tolist()
-        [0.0, 0.5]
-    """
-    # A level is one value of the confidence. The highest comes first.
-    _, level_of_image, level_sizes = np.unique(-sample.confidence, return_inverse=True, return_counts=True)
-    error_rate_by_level = np.bincount(level_of_image, ~sample.correct) / level_sizes
-    errors = np.repeat(error_rate_by_level, level_sizes)
-    return np.asarray(errors.cumsum() / np.arange(1, len(errors) + 1), dtype=np.float64)
-
-
-@metric(
-    "AURC",
-    "area under the risk–coverage curve",
-    higher_is_better=False,
-    tasks=["classification"],
-    explanation="The mean error as the least confident images are set aside, one by one.",
-)
-def aurc(sample: Sample) -> float:
-    """Area under the risk–coverage curve: the mean, over k, of the error of the k most confident images."""
-    return float(selective_risks(sample).mean())

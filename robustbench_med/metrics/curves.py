@@ -6,8 +6,9 @@ import numpy as np
 
 from robustbench_med.core.arrays import Floats
 from robustbench_med.core.storage import Record
-from robustbench_med.metrics.confidence import equal_width_bins, selective_risks
+from robustbench_med.metrics.confidence import equal_width_bins
 from robustbench_med.metrics.sample import RiskSample, Sample
+from robustbench_med.metrics.selective import selective_risks
 
 COVERAGES = np.arange(1, 51) / 50  # 0.02 to 1
 RATES = np.arange(101) / 100  # 0 to 1

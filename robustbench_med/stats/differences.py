@@ -14,6 +14,7 @@ from robustbench_med.stats.paired_shares import largest_rise
 
 ALPHA = 0.05  # the significance level of every test
 _UNSEEN_ERRORS = 2  # how many errors beyond those of the test set a confidence bound allows for
+_MOST_CASES = 0.5  # as a difference, in a metric that counts cases
 
 
 class Variance(NamedTuple):
@@ -113,7 +114,8 @@ class Difference:
 
         It is Student's interval, widened to `largest` on each side of zero that it reaches. Errors that the
         test set did not meet can hide a difference, but cannot fake one. So the interval excludes zero just
-        where `p` is significant.
+        where `p` is significant. If most of the cases changed, it is those that did not that a test set can
+        lack, so then the side towards zero is widened too.
         """
         largest_fall, largest_gain = self.largest(-1), self.largest(1)
         if self.uncertainty is None or largest_fall is None or largest_gain is None:
@@ -122,9 +124,10 @@ class Difference:
         low, high = self.value - margin, self.value + margin
         if high - low < NEGLIGIBLE:  # every group changed alike, so the resamples show nothing
             low, high = -largest_fall, largest_gain
-        if low <= NEGLIGIBLE:
+        most_changed = bool(self.sides[0].worst_case) and abs(self.value) > _MOST_CASES
+        if low <= NEGLIGIBLE or (most_changed and largest_fall < -NEGLIGIBLE):
             low = min(low, -largest_fall)
-        if high >= -NEGLIGIBLE:
+        if high >= -NEGLIGIBLE or (most_changed and largest_gain < -NEGLIGIBLE):
             high = max(high, largest_gain)
         widest = widest_difference(self.sides[0].range)
         return max(low, -widest), min(high, widest)

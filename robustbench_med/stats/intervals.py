@@ -54,6 +54,7 @@ class Resampled:
         by_group: of a share, each group's part of it, for the groups that count in it.
         worst_case: how the value would change if one more lesion or patient were wholly missed.
         counts: of a share, its numerator and its denominator on the test set.
+        unseen_variance: of a difference, the variance that its resamples cannot show. See `minus`.
 
     Example:
         With 40 of 40 patients right, no resample differs. The interval is the exact binomial one.
@@ -72,6 +73,7 @@ class Resampled:
     by_group: Floats | None = None
     worst_case: float = 0.0
     counts: tuple[int, int] | None = None
+    unseen_variance: float = 0.0
 
     @property
     def value(self) -> float:
@@ -114,7 +116,8 @@ class Resampled:
     def hidden_variance(self) -> float:
         """The most variance that rare classes can add to a difference, which resamples do not show."""
         n_classes = len(self.class_groups)
-        return sum(1 / groups / n_classes**2 for groups in self.class_groups if groups < FEWEST_GROUPS)
+        of_rare = sum(1 / groups / n_classes**2 for groups in self.class_groups if groups < FEWEST_GROUPS)
+        return of_rare + self.unseen_variance
 
     def step(self) -> float:
         """How far one more error moves the value: 1/n for a share of n independent images.
@@ -175,8 +178,30 @@ class Resampled:
         return self.value - float(down), self.value + float(up)
 
     def minus(self, other: "Resampled") -> "Resampled":
-        """The paired difference from the same metric of other predictions for the same images."""
-        return replace(self, values=self.values - other.values, details=None)
+        """The paired difference from the same metric of other predictions for the same images.
+
+        Models that leave cases unanswered have figures of different cases. The difference then rests on the
+        fewer, and a share of a dozen cases that are all right is not taken for certain.
+        """
+        return replace(
+            self,
+            values=self.values - other.values,
+            details=None,
+            groups=min(self.groups, other.groups),
+            unseen_variance=self._variance_of_unseen_cases() + other._variance_of_unseen_cases(),
+        )
+
+    def _variance_of_unseen_cases(self) -> float:
+        """For a share of the answered cases, the variance that two more right and two more wrong ones add.
+
+        Those are the cases that Agresti and Coull (1998) add. Any other figure has 0.
+        """
+        is_share_of_answered = self.counts is not None and self.by_group is None
+        if not (is_share_of_answered and self.is_testable):
+            return 0.0
+        n_effective = 1 / self.step()
+        adjusted = (self.value * n_effective + 2) / (n_effective + 4)
+        return max(0.0, adjusted * (1 - adjusted) / (n_effective + 4) - self.variance)
 
     def distance_from(self, ideal: float) -> "Resampled":
         """How far the metric is from its ideal value, towards the side that the test set is on."""
@@ -205,6 +230,7 @@ class Resampled:
         return replace(
             parts[0],
             values=np.mean([part.values for part in parts], axis=0),
+            groups=min(part.groups for part in parts),
             details=Details.mean(details) if details else None,
             class_values=tuple(np.mean([part.class_values for part in parts], axis=0).tolist()),
             by_group=np.mean(by_group, axis=0) if by_group else None,

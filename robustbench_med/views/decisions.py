@@ -14,6 +14,7 @@ from robustbench_med.runs.run import Run
 from robustbench_med.runs.writer import write_decisions
 from robustbench_med.tasks import task_named
 from robustbench_med.views.calibration import Recalibration
+from robustbench_med.views.conformal import check_calibration
 from robustbench_med.views.operating_point import AtThreshold
 from robustbench_med.views.view import VIEWS, View
 
@@ -96,7 +97,33 @@ def _amended(model: Stored, asked: Sequence[View], fits_elsewhere: bool) -> Deci
             "and does not hold for another pooling or calibration. Give --at-sensitivity, --at-specificity "
             "or --threshold, or set the stored decision aside with --positive none."
         )
-    return after if after.calibration or after.fitted_for else after.replace(caveats=())
+    if after.conformal and not after.conformal.cuts:
+        check_calibration(method or stored_method, len(model.protocol.classes))
+    changes_probabilities = pools_otherwise or calibrates_otherwise or before.positives != after.positives
+    refits_threshold = _operating_point(asked).option_needing_validation is not None
+    _check_cuts_hold(model.name, before, after, changes_probabilities, refits_threshold)
+    return after if after.calibration or after.fitted_for or after.cuts else after.replace(caveats=())
+
+
+def _check_cuts_hold(
+    name: str, before: Decision, after: Decision, changes_probabilities: bool, refits_threshold: bool
+) -> None:
+    """Refuse to keep a stored cut of deferral or of conformal sets, if what it was fitted on has changed."""
+    moves_threshold = refits_threshold or before.applied_threshold != after.applied_threshold
+    if after.deferral and after.deferral.cut is not None and (changes_probabilities or moves_threshold):
+        raise InputError(
+            f"The deferral that is stored with {name} ({before}) does not hold for another pooling, "
+            f"calibration or operating point. Fit it anew with --defer {after.deferral.share:g}, or set it "
+            "aside with --defer 0."
+        )
+    answers_otherwise = (before.abstain, before.deferral) != (after.abstain, after.deferral)
+    if after.conformal and after.conformal.cuts and (changes_probabilities or answers_otherwise):
+        as_typed = f"{after.conformal.coverage:g}{':per-class' if after.conformal.per_class else ''}"
+        raise InputError(
+            f"The conformal sets that are stored with {name} ({before}) do not hold for another pooling, "
+            f"calibration, positive class or choice of the cases to answer. Fit them anew with --conformal "
+            f"{as_typed}, or set them aside with --conformal none."
+        )
 
 
 def _check_comparable(stored: Sequence[Stored], decisions: Sequence[Decision], asked: Sequence[View]) -> None:
@@ -109,6 +136,11 @@ def _check_comparable(stored: Sequence[Stored], decisions: Sequence[Decision], a
                 f"The models decide differently, and so cannot be compared: {_in_words(stored[0])}, but "
                 f"{_in_words(model)}. Give one decision for all, with --per, --positive and --threshold. Or "
                 f"set the stored ones aside: --positive none. Or store another: {_TO_STORE}"
+            )
+        if _promise(decision) != _promise(decisions[0]):
+            raise InputError(
+                f"The models' conformal sets cannot be compared: {_in_words(stored[0])}, but "
+                f"{_in_words(model)}. Give one coverage for all with --conformal, or give --conformal none."
             )
     if _operating_point(asked).sets_threshold:
         return
@@ -126,6 +158,10 @@ def _check_comparable(stored: Sequence[Stored], decisions: Sequence[Decision], a
             f"{_in_words(guessed[0])}. Give one for all, with --threshold or --at-sensitivity. Or store the "
             f"missing one: {_TO_STORE}"
         )
+
+
+def _promise(decision: Decision) -> str | None:
+    return decision.conformal.promise if decision.conformal else None
 
 
 def _ask_the_same(first: Stored, of_first: Decision, second: Stored, of_second: Decision) -> bool:
@@ -239,7 +275,7 @@ def store_decisions(out: Path, opened: Sequence[Run], viewed: Sequence[Run]) -> 
 
 
 def sentences_on(decisions: Sequence[Decision]) -> list[str]:
-    """How results say what was pooled, what was flagged and what got no answer, for all their models."""
+    """How results say what was pooled, flagged, left unanswered and given a set, for all their models."""
     if not decisions:
         return []
     first, sentences = decisions[0], []
@@ -252,12 +288,22 @@ def sentences_on(decisions: Sequence[Decision]) -> list[str]:
         where = ways_to_flag.pop() if len(ways_to_flag) == 1 else "each model's own threshold"
         what = f"Positive is {' or '.join(first.positives)}," if first.positives else "Each finding is"
         sentences.append(f"{what} flagged at {where}.")
-    bands = {decision.abstain for decision in decisions}
-    if any(bands):
-        band = first.abstain if len(bands) == 1 else None
-        risks = f"from {band[0]:g} to under {band[1]:g}" if band else "in a model's own band of doubt"
-        sentences.append(f"A risk {risks} gets no answer. The other measures are of the answered cases.")
+    unanswered = dict.fromkeys(map(_what_is_unanswered, decisions))
+    if any(unanswered):
+        what = next(iter(unanswered)) if len(unanswered) == 1 else "A case that a model's own rule doubts"
+        sentences.append(f"{what} gets no answer. The other measures are of the answered cases.")
+    if first.conformal:
+        sentences.append(f"Conformal sets are fixed for {first.conformal.promise} on clean validation cases.")
     return sentences
+
+
+def _what_is_unanswered(decision: Decision) -> str:
+    if decision.deferral:
+        how = "nearer the threshold" if decision.positives else "less confident"
+        return f"A case {how} than {100 * (1 - decision.deferral.share):g}% of the clean validation cases"
+    if decision.abstain:
+        return f"A risk from {decision.abstain[0]:g} to under {decision.abstain[1]:g}"
+    return ""
 
 
 def _where_flagged(decision: Decision) -> str:

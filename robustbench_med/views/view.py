@@ -77,7 +77,7 @@ def view(step: int) -> Callable[[type[AnyView]], type[AnyView]]:
 
     Args:
         step: views are applied from the lowest step up. Pooling is at 10, calibration at 20, the operating
-            point at 30, abstention at 35 and subgroups at 40.
+            point at 30, abstention at 35, conformal sets at 37 and subgroups at 40.
     """
 
     def register(kind: type[AnyView]) -> type[AnyView]:
