@@ -179,7 +179,7 @@ def _describe_cut(
     """Say what a cut rests on, and raise a caveat where that is little."""
     n_cases = int(rows.sum())
     low, high = coverage_by_luck(n_groups, asked.coverage)
-    luck = f"by their luck, it covers {low:.0%} to {high:.0%} of like cases"
+    luck = f"by their luck, it covers {low:.1%} to {high:.1%} of like cases"
     note(f"{name} is {cut:.6g}, from {n_cases:,} {cases}: {luck}.")
     if n_groups < _FEW_GROUPS:
         caveat(f"{name} rests on just {n_groups} independent {cases}: {luck}.")
