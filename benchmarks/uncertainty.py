@@ -141,9 +141,7 @@ def mean_true_coverage(count, grouped, calibration, trials):
 
 
 def print_guarantee(trials):
-    print(
-        "| Images | Grouped | Calibration | Mean coverage | Standard error |\n|--:|---|---|--:|--:|"
-    )
+    print("| Images | Grouped | Calibration | Mean coverage | Standard error |\n|--:|---|---|--:|--:|")
     for grouped, calibration in [(False, None), (True, None), *product([False], FITTERS)]:
         mean, error = mean_true_coverage(200, grouped, calibration, trials)
         print(f"| 200 | {grouped} | {calibration} | {mean:.3f} | {error:.3f} |", flush=True)
