@@ -131,7 +131,7 @@ def test_the_listed_metrics_are_just_those_that_can_be_asked_for():
             info.family or info.name for info in known.values()
         }
     declared = {found.name for task in TASKS.values() for found in task.declared_metrics()}
-    assert set(listed) == declared | {"answered"}
+    assert set(listed) == declared | {"answered", "coverage", "set_size"}
 
 
 def test_the_page_defines_each_metric_as_its_own_task_does():

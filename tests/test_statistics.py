@@ -40,7 +40,7 @@ def test_a_resample_is_the_metric_of_its_repeated_groups(row):
     repeated = np.repeat(np.arange(400), counts)
     expected = score(probabilities[repeated], labels[repeated])
     for name, each in resampled(probabilities, labels, groups).items():
-        linearised = name == "auroc" and row > 0
+        linearised = name in ("auroc", "aurc", "augrc") and row > 0
         assert each.values[row] == pytest.approx(expected[name], abs=1.5e-3 if linearised else 1e-12), name
 
 
@@ -92,7 +92,8 @@ def test_copies_of_an_image_do_not_narrow_an_interval():
     copies = resampled(probabilities.repeat(4, 0), labels.repeat(4), groups.repeat(4))
     for name, each in resampled(probabilities, labels, groups).items():
         assert each.interval() is not None
-        assert copies[name].interval() == pytest.approx(each.interval())
+        # AURC itself has a point for each image, so copies move it a little.
+        assert copies[name].interval() == pytest.approx(each.interval(), rel=0.01 if name == "aurc" else 1e-6)
 
 
 def test_too_little_data_never_gives_a_zero_error():

@@ -41,6 +41,7 @@ def assert_gives_the_pinned_figures(run, *views, corrected=()):
     """`corrected` are the starts and ends of the keys whose released values were wrong."""
     pinned = json.loads(Path(f"figures/{run}.json").read_text(encoding="utf-8"))
     for row, pinned_row in zip(results("score", run, *views), pinned, strict=True):
+        row["worst_in"] = [key for key in row.get("worst_in", ()) if key in pinned_row]  # of those released
         for key, value in pinned_row.items():
             if not (key.startswith(corrected) or key.endswith(corrected)):
                 assert row[key] == pytest.approx(value, abs=1e-9), key

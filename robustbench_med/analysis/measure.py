@@ -25,9 +25,10 @@ from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import digest
 from robustbench_med.formats.run import Cell, Cost, Manifest, ModelRecord, Slot
-from robustbench_med.metrics.answers import Answers, metrics_of_answers
+from robustbench_med.metrics.answers import Answers, declared_of_answered, leading_keys, metrics_of_answers
+from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.naming import misnaming
-from robustbench_med.metrics.registry import declared_for
+from robustbench_med.metrics.prediction_sets import PredictionSets, declared_of_sets
 from robustbench_med.metrics.sample import DEFAULT_BINS, checked_bins
 from robustbench_med.metrics.scoring import TaskSample, compute, defined
 from robustbench_med.runs.comparable import comparable
@@ -113,7 +114,7 @@ def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods
     return Results(
         basis=basis,
         metrics={**task.metrics(basis.classes), **of_answers},
-        headlines=task.headlines(basis.ordinal).with_first(list(of_answers)),
+        headlines=task.headlines(basis.ordinal).with_first(leading_keys(of_answers, basis.classes)),
         conditions=tuple(conditions),
         models=tuple(
             _model_results(model, method, conditions, costs.get(model.record.weights))
@@ -150,11 +151,11 @@ def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
     decisions, metrics = task.decisions(whole).astype(np.int16), task.metrics(cell.classes)
     sample: TaskSample | None = whole
     if cell.answered is None:
-        computed = compute(whole, task.declared_metrics())
+        computed = _figures_of(cell, whole)
     else:
         decisions[~cell.answered] = _NO_ANSWER
         sample, computed = _among_the_answered(cell, whole, bins)
-        metrics |= metrics_of_answers(task.name, cell.classes)
+    metrics |= metrics_of_answers(task.name, cell.classes)
     values = {key: defined(resampled.values[0]) for key, resampled in computed.items()}
     for metric in metrics.values():
         if metric.floor and metric.floor_key:
@@ -169,7 +170,7 @@ def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
         decisions=decisions[np.argsort(cell.ids)].tobytes(),
         groups_found=task.groups_found(sample) if sample else dict.fromkeys(task.groups_found(whole), 0),
         groups_by_class=dict(zip(cell.classes, whole.groups_by_class.tolist(), strict=True)),
-        curves=task.curves(sample) if sample else None,
+        curves=_curves(cell, sample, whole) if sample else None,
         unmeasured=task.unmeasured(cell.probabilities),
     )
 
@@ -182,16 +183,32 @@ def _among_the_answered(
     task = cell.task
     has_class = task.classes_in(cell.labels, cell.classes)
     answers = Answers(cell.answered, whole.groups, whole.classes, has_class, whole.groups_by_class)
-    of_answers = compute(answers, declared_for(task.name, of_answers=True))
+    of_answers = compute(answers, declared_of_answered(task.name))
     if not cell.answered.any():
         undefined = {
             key: replace(figure, values=np.full_like(figure.values, np.nan), groups=0, by_group=None)
-            for key, figure in compute(whole, task.declared_metrics()).items()
+            for key, figure in _figures_of(cell, whole).items()
         }
         return None, undefined | of_answers
     part = cell.take(np.flatnonzero(cell.answered).tolist())
     sample = task.sample(part.labels, part.probabilities, part.classes, part.groups, bins)
-    return sample, compute(sample, task.declared_metrics(), among=answers) | of_answers
+    return sample, _figures_of(part, sample, among=answers) | of_answers
+
+
+def _figures_of(cell: Cell, sample: TaskSample, among: Answers | None = None) -> dict[str, Resampled]:
+    """The task's metrics of a cell's sample, and those of any conformal sets. `among` is as in `compute`."""
+    figures = compute(sample, cell.task.declared_metrics(), among=among)
+    if cell.sets is None:
+        return figures
+    has_class = cell.task.classes_in(cell.labels, cell.classes)
+    sets = PredictionSets(cell.sets, has_class, sample.groups, sample.classes, sample.groups_by_class)
+    return figures | compute(sets, declared_of_sets(cell.task.name), among=among)
+
+
+def _curves(cell: Cell, answered: TaskSample, whole: TaskSample) -> Curves:
+    """The curves of the answered cases, but the risk–coverage curve of all, on which the cut is a point."""
+    curves = cell.task.curves(answered)
+    return curves if answered is whole else curves.model_copy(update={"risks": cell.task.curves(whole).risks})
 
 
 def settled_bins(runs: Sequence[Run], asked: int | None) -> int:
@@ -247,9 +264,8 @@ def _how_decided(record: ModelRecord) -> str:
     decision = record.decision
     if decision is None:
         return ""
-    return digest(
-        decision.pooling, decision.applied_threshold, sorted(decision.thresholds.items()), decision.abstain
-    )
+    thresholds, cuts = sorted(decision.thresholds.items()), [part.model_dump() for part in decision.cuts]
+    return digest(decision.pooling, decision.applied_threshold, thresholds, decision.abstain, *cuts)
 
 
 def _have_same_loss(cell: Cell, first: CellResult, second: CellResult) -> bool:

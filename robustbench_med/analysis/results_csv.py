@@ -24,7 +24,7 @@ from robustbench_med.core import tables
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.formats.migrations.analysis import upgraded_results_table
-from robustbench_med.metrics.answers import metrics_of_answers
+from robustbench_med.metrics.answers import leading_keys, metrics_of_answers
 from robustbench_med.metrics.registry import MetricInfo, declared_for
 from robustbench_med.stats.differences import ALPHA
 from robustbench_med.tasks import DEFAULT_TASK, task_named
@@ -138,7 +138,7 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     results = Results(
         basis=Basis(classes=classes, task=task.name, per=rows[0].get("per") or "", **facts),
         metrics=metrics,
-        headlines=task.headlines(facts["ordinal"]).with_first(list(of_answers)),
+        headlines=task.headlines(facts["ordinal"]).with_first(leading_keys(of_answers, classes)),
         conditions=tuple(in_reading_order([row["condition"] for row in rows])),
         models=tuple(
             _model(model_rows, metrics, users_columns, path) for model_rows in rows_by_model.values()

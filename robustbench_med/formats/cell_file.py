@@ -40,6 +40,8 @@ def cell_table(cell: Cell) -> pa.Table:
     slot = {name: pa.repeat(value, len(cell.ids)) for name, value in cell.slot if value is not None}
     stored = cell.task.to_columns(cell.labels, cell.probabilities, cell.classes)
     answered = {} if cell.answered is None else {"answered": cell.answered}
+    if cell.sets is not None:
+        answered |= {f"in_set_{name}": cell.sets[:, index] for index, name in enumerate(cell.classes)}
     return pa.table(
         {"id": cell.ids, "group": cell.groups, **cell.units, **stored, **answered, **cell.extras, **slot}
     )

@@ -294,6 +294,7 @@ class Cell:
     attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # of a predictions file, by id
     units: Mapping[str, list[str]] = field(default_factory=dict)  # see `known_units`
     answered: Flags | None = None  # of a view that leaves some cases unanswered; never stored
+    sets: Flags | None = None  # N×C, the classes in each case's conformal set; never stored
 
     def sorted_by_id(self) -> "Cell":
         return self.take(sorted(range(len(self.ids)), key=self.ids.__getitem__))
@@ -313,6 +314,7 @@ class Cell:
             extras=extras,
             units=units,
             answered=None if self.answered is None else self.answered[order],
+            sets=None if self.sets is None else self.sets[order],
         )
 
     def in_class_order(self, classes: tuple[str, ...]) -> "Cell":
@@ -321,7 +323,8 @@ class Cell:
             return self
         order = class_indices(classes, self.classes)
         labels = self.task.reorder_targets(self.labels, order)
-        return replace(self, classes=classes, labels=labels, probabilities=self.probabilities[:, order])
+        probabilities, sets = self.probabilities[:, order], None if self.sets is None else self.sets[:, order]
+        return replace(self, classes=classes, labels=labels, probabilities=probabilities, sets=sets)
 
     def images_digest(self) -> str:
         """A digest of the ids, labels and groups, whatever the order of the rows."""

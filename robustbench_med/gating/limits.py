@@ -10,6 +10,7 @@ from robustbench_med.analysis.results import CellResult, Results
 from robustbench_med.analysis.verdict import Check
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, warn
+from robustbench_med.gating.answers import failed_if_seldom_answered, states_least_answered
 from robustbench_med.metrics.registry import MetricInfo, metrics_named
 from robustbench_med.stats.intervals import FEWEST_GROUPS, Resampled
 
@@ -56,6 +57,8 @@ def limit_checks(
             elif not subgroup and check.passed and _count_groups(cells) < FEWEST_GROUPS:
                 reason = f"it cannot be tested on fewer than {FEWEST_GROUPS} groups of images"
                 check = replace(check, passed=False, message=f"{check.message}, but {reason}")
+            if not states_least_answered(other.metric for other in named if other.kind == "min"):
+                check = failed_if_seldom_answered(check, part, cells, metric)
             yield check
 
 

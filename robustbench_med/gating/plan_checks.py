@@ -7,6 +7,7 @@ from robustbench_med.analysis.over_seeds import cell_estimates
 from robustbench_med.analysis.results import CellResult
 from robustbench_med.analysis.verdict import PlanCheck
 from robustbench_med.core.errors import listing
+from robustbench_med.gating.answers import failed_if_seldom_answered
 from robustbench_med.gating.plan_scope import Target
 from robustbench_med.stats.differences import Difference
 from robustbench_med.stats.intervals import FEWEST_GROUPS, NEGLIGIBLE
@@ -34,6 +35,8 @@ def judge(target: Target) -> PlanCheck:
     figure = cells[0].resamples[target.metric.name]
     check = replace(check, groups=figure.rarest_groups, counts=_counts(cells, target.metric.name))
     check = _against_margin(check, target) if criterion.kind == "margin" else _against_limit(check, target)
+    if not target.has_floor_on_answers:
+        check = failed_if_seldom_answered(check, target.results, cells, target.metric)
     absent = target.results.basis.absent_classes
     if figure.class_values and absent:
         return replace(check, message=f"{check.message}; the mean lacks {listing(absent)}, which has no case")

@@ -10,6 +10,7 @@ from robustbench_med.analysis.unmeasured import require_measured
 from robustbench_med.core.conditions import Condition, match_corruption
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.tables import column_key
+from robustbench_med.gating.answers import states_least_answered
 from robustbench_med.gating.changes import MethodPair, method_pairs
 from robustbench_med.gating.data_sets import DataSet
 from robustbench_med.gating.plan import Criterion
@@ -32,6 +33,7 @@ class Target:
     results: Results  # on the subgroup's cases, or on all
     method: str
     pair: MethodPair | None  # with the baseline on the same cases, if the criterion has a margin
+    has_floor_on_answers: bool = False  # the plan says how many of this data set's cases must be answered
 
     @property
     def cells(self) -> list[CellResult]:
@@ -56,6 +58,7 @@ def targets_of(criterion: Criterion, data_sets: Sequence[DataSet]) -> list[Targe
     for data in data_sets:
         conditions = _conditions(criterion, data, data_sets)
         metrics = _metrics(criterion, data)
+        has_floor = states_least_answered(other.metric for other in data.criteria if other.kind == "min")
         for side in (data.results, data.baseline if criterion.kind == "margin" else None):
             if side:
                 require_measured(side, [metric.name for metric in metrics], conditions)
@@ -67,8 +70,8 @@ def targets_of(criterion: Criterion, data_sets: Sequence[DataSet]) -> list[Targe
             never_computed = {slot.model for slot in data.results.unfinished}
             methods |= dict.fromkeys(sorted(never_computed - {model.name for model in results.models}))
             targets += [
-                Target(criterion, data.name, subgroup, condition, metric, results, method, methods[method])
-                for method, metric, condition in product(methods, metrics, conditions)
+                Target(criterion, data.name, subgroup, condition, metric, results, method, pair, has_floor)
+                for (method, pair), metric, condition in product(methods.items(), metrics, conditions)
             ]
     return targets
 

@@ -5,13 +5,15 @@ Start with `registry`, which says how a metric is declared, and `classification`
 | Module           | Metrics                                                                  |
 |------------------|--------------------------------------------------------------------------|
 | `classification` | accuracy, recall, F1, kappa, AUROC                                       |
-| `confidence`     | ECE and its relatives, NLL, the Brier score, AURC                        |
+| `confidence`     | ECE and its relatives, NLL, the Brier score                              |
+| `selective`      | AURC and AUGRC: whether the confidence tells the errors                  |
 | `decisions`      | at a threshold: sensitivity, specificity, PPV, NPV, net benefit          |
 | `risks`          | of one class's risk: average precision, calibration slope and intercept  |
 | `multi_label`    | some of the above, for each finding and as means over the findings       |
 | `ranking`        | of scores that are no probabilities: AUROC and average precision         |
 | `segmentation`   | Dice, IoU, HD95, surface Dice, lesions, and the calibration of pixels    |
 | `answers`        | the share of the cases that get an answer                                |
+| `prediction_sets`| of conformal sets: their coverage and their size                         |
 
 Importing a module declares its metrics, and results list them in that order. `scoring` computes them.
 
@@ -25,9 +27,11 @@ from robustbench_med.metrics import (
     confidence,
     decisions,
     multi_label,
+    prediction_sets,
     ranking,
     risks,
     segmentation,
+    selective,
 )
 from robustbench_med.metrics.registry import (
     Metric,
@@ -60,8 +64,10 @@ __all__ = [
     "metric_named",
     "metric_names",
     "multi_label",
+    "prediction_sets",
     "ranking",
     "risks",
     "score",
     "segmentation",
+    "selective",
 ]

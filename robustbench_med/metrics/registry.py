@@ -158,7 +158,7 @@ def metric(
         worst_case: gives how far the value would worsen if one more lesion or patient were wholly missed.
             The interval then allows for such misses, even in a test set that has none.
         floor: gives what a perfect model would score on this sample, where that is not the end of the range.
-        of_answers: its sample is `Answers`, so results have it only where a view leaves cases unanswered.
+        of_answers: its sample is `Answers` or `PredictionSets`, so results have it only under such a view.
     """
 
     def declare(function: F) -> F:

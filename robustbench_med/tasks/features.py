@@ -23,6 +23,7 @@ class Feature(Enum):
 
     # Stored predictions
     PROBABILITY_VIEWS = auto()  # fitting a calibration or a threshold on a run's probabilities
+    ONE_ANSWER = auto()  # deferral and conformal sets, which need one class for each case
     ENSEMBLE = auto()
     WORST_CASES = auto()
 
@@ -39,6 +40,7 @@ WITHOUT_ONE_LABEL = {
         "{subject} is for classification, and this task is {task}. Use: robustmed train baseline"
     ),
     Feature.CLASS_BALANCING: _NEEDS_ONE_LABEL,
+    Feature.ONE_ANSWER: f"{_NEEDS_ONE_LABEL} Take one finding at a time: --positive FINDING",
     Feature.PER_CLASS_CALIBRATION: f"{_NEEDS_ONE_LABEL} Use temperature.",
     Feature.TEMPERATURE_PER_CONDITION: (
         "A temperature for each condition is for images with one label each, and this task is {task}. "

@@ -20,7 +20,9 @@ def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -
     if as_json:
         print_json(rows)
         return
+    from robustbench_med.analysis.rows import bound_keys
     from robustbench_med.reports.console.breakdowns import print_classes, print_subgroups, title_of_n
+    from robustbench_med.reports.console.coverage import print_coverage
 
     titles = {}
     for key, title in printed_titles(results).items():
@@ -30,8 +32,11 @@ def print_results(rows: Sequence["Row"], results: "Results", *, as_json: bool) -
             titles[floor_key] = "floor"
     of_all_images = [row for row in rows if not row.get("subgroup")]
     counts = {"severity": "Sev", "n": title_of_n(results)}
-    print_by_model(of_all_images, "", counts, titles, "collapsed", results.headlines.tabled)
+    # With the classes `low` and `high`, `coverage_low` is a class's value and no bound.
+    bounded = [key for key in results.headlines.tabled if results.metrics.keys().isdisjoint(bound_keys(key))]
+    print_by_model(of_all_images, "", counts, titles, "collapsed", bounded)
     print_classes(of_all_images, results)
+    print_coverage(of_all_images, results)
     print_subgroups([row for row in rows if row.get("subgroup")], results)
     print_decision(results)
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.storage import digest
-from robustbench_med.reports.figures import classes, confidence, operating_point, severities
+from robustbench_med.reports.figures import classes, confidence, operating_point, severities, uncertainty
 from robustbench_med.reports.figures.parts import MOST_LINES, LeftOut
 from robustbench_med.reports.figures.style import PAGE_HEIGHT
 from robustbench_med.reports.figures.subgroups import forest
@@ -71,6 +71,8 @@ KINDS = {
     "recall": Kind(classes.recall, of_a_metric=False),
     "reliability": Kind(confidence.reliability, of_a_metric=False, panel_per_method=True),
     "risk-coverage": Kind(confidence.risk_coverage, of_a_metric=False),
+    "deferral": Kind(uncertainty.deferral, of_a_metric=False, panel_per_method=True),
+    "coverage": Kind(uncertainty.coverage, of_a_metric=False, panel_per_method=True),
     "confusion": Kind(classes.confusion, of_a_metric=False, panel_per_method=True),
     "spread": Kind(classes.dice_spread, of_a_metric=False),
     "roc": Kind(operating_point.roc, of_a_metric=False, panel_per_method=True),

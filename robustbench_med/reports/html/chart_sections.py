@@ -6,7 +6,7 @@ import seaborn as sns
 
 from robustbench_med.analysis.results import ModelResults
 from robustbench_med.core.conditions import SWEEP
-from robustbench_med.metrics.curves import COVERAGES, MOST_CLASSES_DRAWN, RATES
+from robustbench_med.metrics.curves import MOST_CLASSES_DRAWN, RATES
 from robustbench_med.reports import wording
 from robustbench_med.reports.html.page_content import Json, Page
 
@@ -23,16 +23,18 @@ def heatmap(page: Page) -> Json | None:
 
 
 def confidence(page: Page) -> Json | None:
-    """Reliability, and risk against coverage."""
+    """The reliability diagram."""
     if not page.analysis.results.headlines.calibration:
         return None
-    curves = page.curves(lambda curves: curves.model_dump(exclude={"confusion", "of_risk", "spread"}))
+    curves = page.curves(
+        lambda curves: curves.model_dump(exclude={"risks", "confusion", "of_risk", "spread"})
+    )
     results = page.analysis.results
     about = {
         "risk_of": results.headlines.risk_of,
         "unit": wording.in_counted_units(results.headlines.unit, results),
     }
-    return {"curves": curves, "coverages": COVERAGES, "stored": any(map(any, curves)), **about}
+    return {"curves": curves, "stored": any(map(any, curves)), **about}
 
 
 def spread(page: Page) -> Json | None:

@@ -23,6 +23,7 @@ from robustbench_med.reports.html.gate_section import gate
 from robustbench_med.reports.html.operating_point_sections import decisions, threshold
 from robustbench_med.reports.html.page_content import Json, Page
 from robustbench_med.reports.html.ranking_sections import differences, overview, ranking, weaknesses
+from robustbench_med.reports.html.uncertainty_section import uncertainty
 
 
 def controls(page: Page) -> Json:
@@ -68,6 +69,7 @@ SECTIONS: dict[str, Callable[[Page], Json | None]] = {
         metrics,
         spread,
         confidence,
+        uncertainty,
         classes,
         by_class,
         training,

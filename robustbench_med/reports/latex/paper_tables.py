@@ -6,6 +6,7 @@ from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.reports.latex import gap_tables, result_tables, settings_tables
 from robustbench_med.reports.latex.captions import Captioned
 from robustbench_med.reports.latex.operating_point import operating_point
+from robustbench_med.reports.latex.uncertainty import uncertainty
 
 # By name, in the order of a report. Each gives None if the results hold nothing for it.
 _TABLES: dict[str, Callable[[Analysis], Captioned | None]] = {
@@ -15,6 +16,7 @@ _TABLES: dict[str, Callable[[Analysis], Captioned | None]] = {
     "robustness": result_tables.robustness,
     "sweep": result_tables.sweep,
     "operating-point": operating_point,
+    "uncertainty": uncertainty,
     "subgroups": gap_tables.subgroups,
     "external": gap_tables.external,
     "ablation": settings_tables.ablation,

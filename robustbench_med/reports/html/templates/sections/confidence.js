@@ -1,4 +1,4 @@
-section("confidence", ["model", "against", "scope", "hidden"], ({ curves, coverages, stored, risk_of: riskOf, unit: counted }) => {
+section("confidence", ["model", "against", "scope"], ({ curves, stored, risk_of: riskOf, unit: counted }) => {
   if (!stored) return [note("The reliability diagram and the risk–coverage curve are left out: they need the run folders, and a results.csv does not hold them.")];
   if (data.scopes[view.scope].mean) return [note(ONE_CONDITION)];
   const curvesOf = (method) => curves[method][view.scope];
@@ -30,22 +30,5 @@ section("confidence", ["model", "against", "scope", "hidden"], ({ curves, covera
       "Below the diagonal it is too sure, and above it too timid.";
   const diagram = html("figure", {}, html("figcaption", {}, "Reliability diagram"), key(pair), reliability,
     note(`${reading} The bars are the shares of the ${counted}, so a point above a low bar rests on few.`));
-  if (riskOf || !curvesOf(view.model).risks.length) return [diagram];
-
-  const methods = drawnMethods().filter(curvesOf);
-  const risk = chart({
-    label: "Risk and coverage",
-    height: 290,
-    traces: methods.map((method) => line(roleOf(method), coverages, curvesOf(method).risks, { markers: false })),
-    layout: { xaxis: axis(`Share of ${data.counted} kept`, unit), yaxis: axis("Error", { rangemode: "tozero" }) },
-    onHover: ([{ pointIndex }]) => [
-      html("div", {}, `Error with ${percent(coverages[pointIndex])} kept`),
-      table([], methods.slice(-16).reverse().map((method) => ({ name: named(method), cells: [format(curvesOf(method).risks[pointIndex])] })), ""),
-    ],
-  });
-  return [
-    diagram,
-    html("figure", {}, html("figcaption", {}, "Risk and coverage"), key(pair), risk, note(
-      `The error if the least confident ${data.counted} are passed to a person. The lower the curve, the better the model knows when it is wrong.`)),
-  ];
+  return [diagram];
 });
