@@ -18,6 +18,7 @@ from robustbench_med.analysis.results import (
     intervals_of,
     marked_adapted,
 )
+from robustbench_med.analysis.shifts import ShiftScorer, metrics_of_shift
 from robustbench_med.analysis.unmeasured import say_if_unmeasured
 from robustbench_med.core.caveats import caveat, collected_caveats
 from robustbench_med.core.conditions import Condition, blur_caveat
@@ -27,7 +28,7 @@ from robustbench_med.core.storage import digest
 from robustbench_med.formats.run import Cell, Cost, Manifest, ModelRecord, Slot
 from robustbench_med.metrics.answers import Answers, metrics_of_answers
 from robustbench_med.metrics.naming import misnaming
-from robustbench_med.metrics.registry import declared_for
+from robustbench_med.metrics.registry import declared_for, users_keys
 from robustbench_med.metrics.sample import DEFAULT_BINS, checked_bins
 from robustbench_med.metrics.scoring import TaskSample, compute, defined
 from robustbench_med.runs.comparable import comparable
@@ -48,6 +49,7 @@ class _ScoredModel:
     seen_corruptions: list[str]
     cells: dict[Condition, CellResult] = field(default_factory=dict)
     found_caveats: list[str] = field(default_factory=list)  # that its predictions show
+    shifts: ShiftScorer = field(default_factory=ShiftScorer)
 
 
 def measure(
@@ -110,10 +112,12 @@ def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods
         for key, metric in metrics_of_answers(task.name, basis.classes).items()
         if any_cell and key in any_cell.values
     }
+    is_all_clean = all(condition.is_clean for condition in conditions)
+    of_task = task.metrics(basis.classes) | ({} if is_all_clean else metrics_of_shift(task.name))
     return Results(
         basis=basis,
-        metrics={**task.metrics(basis.classes), **of_answers},
-        headlines=task.headlines(basis.ordinal).with_first(list(of_answers)),
+        metrics={**of_task, **of_answers},
+        headlines=task.headlines(basis.ordinal).with_first(list(of_answers)).with_last(users_keys(of_task)),
         conditions=tuple(conditions),
         models=tuple(
             _model_results(model, method, conditions, costs.get(model.record.weights))
@@ -235,6 +239,7 @@ def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_ScoredModel], l
                     "though its weights and code are the same. Evaluate one of them under another --name."
                 )
             model.cells[condition] = result
+            model.shifts.add(cell, model.cells)
             stored.append(cell.slot)
             if condition.is_clean and not record.views:
                 with collected_caveats() as model.found_caveats:

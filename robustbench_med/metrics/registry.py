@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from numpy.typing import ArrayLike
 
+from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.core.storage import Record
 from robustbench_med.stats.intervals import UNEQUAL_ERRORS, IntervalRule, Range
@@ -41,6 +42,12 @@ class MetricInfo(Record):
     floor_key: str | None = None  # the JSON key of what a perfect model would score on so few images
     family: str | None = None  # `recall` for `recall_mel`
     class_name: str | None = None  # `mel` for `recall_mel`
+    needs_corruption: bool = False  # it holds corrupted images against clean ones, and so is null for those
+    users_meaning: str = ""  # of a user's own metric, which a report must explain without its plugin
+
+    def applies_to(self, condition: Condition) -> bool:
+        """Whether the metric can have a value under a condition."""
+        return not (self.needs_corruption and condition.is_clean)
 
     @property
     def heading(self) -> str:
@@ -69,6 +76,8 @@ class Metric(MetricInfo):
 
     function: Callable[..., Any]
     sums: tuple[Statistic, ...]
+    of_rows: bool
+    author: str
     settings: tuple[str, ...]
     interval: IntervalRule
     per_class: bool
@@ -125,6 +134,9 @@ def metric(
     ideal: float | None = None,
     tolerance: float | None = None,
     sums: Sequence[Statistic] = (),
+    of_rows: bool = False,
+    needs_corruption: bool = False,
+    author: str = "",
     settings: Sequence[str] = (),
     per_class: bool = False,
     interval: IntervalRule = UNEQUAL_ERRORS,
@@ -149,6 +161,10 @@ def metric(
         sums: statistics of single images. The function gets one argument for each: its sum over the images,
             with R rows, for the test set and its resamples. It returns R values, of which NaN is undefined.
             Without `sums`, the function gets the sample and returns one number, which has no interval.
+        of_rows: in place of `sums`, the function gets the sample and the rows that each resample drew, and
+            returns R values. That is slower, but suits any function.
+        needs_corruption: its sample is a `ConfidenceShift`, so only corrupted cells have a value.
+        author: for a user's own metric, the module and name of the user's function.
         settings: attributes of the sample, such as `threshold`, that the function also gets, by keyword.
         per_class: the function returns R×C values, and their keys are `<name>_<class>`.
         interval: the rule that turns its resamples into a confidence interval.
@@ -171,12 +187,16 @@ def metric(
                 words=words,
                 higher_is_better=higher_is_better,
                 range=range,
-                has_interval=bool(sums),
+                has_interval=bool(sums) or of_rows,
                 ideal=ideal,
                 tolerance=tolerance,
                 floor_key=f"{key}_floor" if floor else None,
                 function=function,
                 sums=tuple(sums),
+                of_rows=of_rows,
+                needs_corruption=needs_corruption,
+                author=author,
+                users_meaning=explanation if author else "",
                 settings=tuple(settings),
                 interval=interval,
                 per_class=per_class,
@@ -203,16 +223,24 @@ def register(declared: Metric) -> None:
     _METRICS.update(dict.fromkeys(keys, declared))
 
 
-def declared_for(task: str, *, of_answers: bool = False) -> list[Metric]:
+def forget(name: str) -> None:
+    """Remove the metric of this name from every task, if there is one."""
+    for key in [key for key in _METRICS if key.name == name]:
+        del _METRICS[key]
+
+
+def declared_for(task: str, *, of_answers: bool = False, needs_corruption: bool = False) -> list[Metric]:
     """A task's metrics in the order of their declaration, but with those of each class last.
 
     Args:
         of_answers: give those that are of which cases were answered, in place of the task's usual ones.
+        needs_corruption: likewise, give those that hold a corrupted cell against the clean one.
     """
     of_task = [
         declared
         for key, declared in _METRICS.items()
         if key.task == task and declared.of_answers == of_answers
+        if declared.needs_corruption == needs_corruption
     ]
     return sorted(of_task, key=lambda declared: declared.per_class)
 
@@ -246,6 +274,7 @@ def metric_named(task: str, name: str) -> Metric:
         "The mean of −ln p(label) over all the images' pixels."
     """
     of_task = declared_for(task) + declared_for(task, of_answers=True)
+    of_task += declared_for(task, needs_corruption=True)
     for declared in of_task:
         if declared.name == name:
             return declared
@@ -253,9 +282,16 @@ def metric_named(task: str, name: str) -> Metric:
 
 
 def meaning_of(task: str, info: MetricInfo) -> str:
-    """What a metric in a task's results measures. It is empty for one that is not declared here."""
+    """What a metric in a task's results measures. It is empty for one that is not known here."""
+    if info.users_meaning:
+        return info.users_meaning
     declared = _METRICS.get(_Key(task, info.family or info.name, per_class=info.family is not None))
     return declared.meaning if declared else ""
+
+
+def users_keys(metrics: Mapping[str, MetricInfo]) -> list[str]:
+    """The keys of those metrics that a user has registered."""
+    return [key for key, info in metrics.items() if info.users_meaning]
 
 
 def metrics_named(names: Iterable[str], known: Mapping[str, MetricInfo], kind: str) -> list[MetricInfo]:

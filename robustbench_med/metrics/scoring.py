@@ -1,7 +1,7 @@
 """Computes declared metrics on a sample, with or without its bootstrap resamples."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -12,7 +12,7 @@ from robustbench_med.core.arrays import Floats, Indices
 from robustbench_med.metrics.answers import Answers
 from robustbench_med.metrics.registry import Metric, Statistic, declared_for
 from robustbench_med.metrics.sample import DEFAULT_BINS, checked_sample
-from robustbench_med.stats.bootstrap import group_share, resampled_sums
+from robustbench_med.stats.bootstrap import group_share, resample_counts, resampled_sums
 from robustbench_med.stats.intervals import SHARE, Resampled
 
 
@@ -73,7 +73,7 @@ def defined(value: float) -> float | None:
 def compute(
     sample: TaskSample, metrics: Sequence[Metric], *, resample: bool = True, among: Answers | None = None
 ) -> dict[str, Resampled]:
-    """Compute metrics on a sample and, those that are functions of sums, on its bootstrap resamples.
+    """Compute metrics on a sample and, those that have an interval, on its bootstrap resamples.
 
     Args:
         sample: of the task that the metrics are declared for.
@@ -97,7 +97,7 @@ def compute(
     for metric in metrics:
         sums = [all_sums[statistic] for statistic in metric.sums]
         with np.errstate(divide="ignore", invalid="ignore"):  # 0/0 is how a metric says "undefined"
-            figures = _figures(metric, sample, sums)
+            figures = _figures(metric, sample, sums, _resampled_rows(sample, among) if resample else ())
             if resample:
                 figures = _with_details(figures, metric, sample, sums)
                 figures = _with_worst_cases(figures, metric, sample)
@@ -129,13 +129,27 @@ def _summed(
     return sums
 
 
+def _resampled_rows(sample: TaskSample, among: Answers | None) -> Iterator[Indices]:
+    """For each resample, the sample's rows, each as often as its group was drawn. They are made on demand."""
+    all_groups = sample.groups if among is None else among.groups
+    groups = all_groups if among is None else all_groups[among.is_answered]
+    rows = np.arange(len(groups))
+    for counts in resample_counts(int(all_groups.max()) + 1):
+        yield np.repeat(rows, counts[groups])
+
+
 def _settings(metric: Metric, sample: TaskSample) -> dict[str, object]:
     return {name: getattr(sample, name) for name in metric.settings}
 
 
-def _figures(metric: Metric, sample: TaskSample, sums: Sequence[Floats]) -> list[Resampled]:
+def _figures(
+    metric: Metric, sample: TaskSample, sums: Sequence[Floats], resampled_rows: Iterable[Indices]
+) -> list[Resampled]:
     """The metric's one figure or, for a metric of each class, a figure for each class."""
-    returned = metric.function(*sums, **_settings(metric, sample)) if sums else [metric.function(sample)]
+    if metric.of_rows:
+        returned = metric.function(sample, resampled_rows)
+    else:
+        returned = metric.function(*sums, **_settings(metric, sample)) if sums else [metric.function(sample)]
     values = np.asarray(returned, np.float64)
     n_groups = int(sample.groups.max()) + 1
     columns = list(values.T) if metric.per_class else [values]

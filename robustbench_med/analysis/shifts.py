@@ -1,0 +1,73 @@
+"""Adds to a model's cells the metrics that hold a corrupted cell against the clean one."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from robustbench_med.analysis.results import CellResult, intervals_of
+from robustbench_med.core.conditions import CLEAN, Condition
+from robustbench_med.formats.run import Cell
+from robustbench_med.metrics.multi_label import FindingsSample
+from robustbench_med.metrics.registry import Metric, declared_for
+from robustbench_med.metrics.sample import DEFAULT_BINS, Sample
+from robustbench_med.metrics.scoring import compute, defined
+from robustbench_med.metrics.shift import ConfidenceShift, confidence_of
+from robustbench_med.stats.bootstrap import RESAMPLES
+from robustbench_med.stats.intervals import Resampled
+
+
+def metrics_of_shift(task: str) -> dict[str, Metric]:
+    """A task's metrics that need both a corrupted and a clean cell, by key."""
+    return {metric.name: metric for metric in declared_for(task, needs_corruption=True)}
+
+
+@dataclass
+class ShiftScorer:
+    """Scores one model's corrupted cells against its clean one, in whichever order they come.
+
+    All the cases count, answered or not: a model that abstains does so by the confidence that is measured.
+    """
+
+    _clean: ConfidenceShift | None = None
+    _waiting: dict[Condition, ConfidenceShift] = field(default_factory=dict)  # for the clean cell
+
+    def add(self, cell: Cell, results: dict[Condition, CellResult]) -> None:
+        """Take in a cell, and update the model's `results`, which hold that cell's other figures already.
+
+        The figures stay undefined for the clean cell, and for as long as there is none.
+        """
+        metrics, condition = metrics_of_shift(cell.task.name), cell.slot.condition
+        if not metrics:
+            return
+        undefined = {
+            key: Resampled(np.full(1 + RESAMPLES, np.nan), 0, metric.interval)
+            for key, metric in metrics.items()
+        }
+        results[condition] = _with_figures(results[condition], undefined)
+        if condition == CLEAN:
+            self._clean = _against_itself(cell)
+        else:
+            self._waiting[condition] = _against_itself(cell)
+        while self._clean and self._waiting:
+            corrupted, shift = self._waiting.popitem()
+            figures = compute(replace(shift, clean=self._clean.clean), list(metrics.values()))
+            results[corrupted] = _with_figures(results[corrupted], figures)
+
+
+def _against_itself(cell: Cell) -> ConfidenceShift:
+    """A cell's confidences on both sides, in the order of the ids, which all a model's cells share."""
+    sample = cell.task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, DEFAULT_BINS)
+    assert isinstance(sample, Sample | FindingsSample)
+    by_id = np.argsort(cell.ids)
+    confidence = confidence_of(sample)[by_id]
+    return ConfidenceShift(confidence, confidence, sample.groups[by_id], cell.classes, sample.groups_by_class)
+
+
+def _with_figures(result: CellResult, figures: dict[str, Resampled]) -> CellResult:
+    return result.model_copy(
+        update={
+            "values": result.values | {key: defined(figure.value) for key, figure in figures.items()},
+            "intervals": result.intervals | intervals_of(figures),
+            "resamples": result.resamples | figures,
+        }
+    )
