@@ -74,7 +74,7 @@ def group_columns(table: pd.DataFrame, one_cell: pd.DataFrame, named: str | None
         names = sorted(
             name for name in table.columns if tables.is_group_column(name) or is_record_number(name)
         )
-    values = {name: tables.known_values(one_cell[name]) for name in one_cell.columns}
+    values = {name: tables.known_values(one_cell[name].tolist()) for name in one_cell.columns}
     known = {name: values.pop(name, []) for name in names}
     labels = values.pop("label", [""] * len(one_cell))
     doubtful = [] if named or has_patients(known) else columns_like_patients(values, labels)
@@ -98,17 +98,18 @@ def groups_of(columns: pd.DataFrame, ids: list[str]) -> list[str]:
 
     Where one column alone gives those groups, they keep its names.
     """
-    known = {
-        ("patient" if is_record_number(name) else name): tables.known_values(columns[name])
-        for name in columns.columns
-    }
+    if columns.columns.empty:
+        return ids
+    written = {name: columns[name].tolist() for name in columns.columns}
+    values = {name: tables.known_values(texts) for name, texts in written.items()}
+    known = {("patient" if is_record_number(name) else name): values[name] for name in values}
     merged = merge_groups(ids, [ids, *with_lesions_of_patients(known).values()])
     for name in columns.columns:
-        spelled = zip(columns[name], tables.known_values(columns[name]), ids, strict=True)
+        spelled = zip(written[name], values[name], ids, strict=True)
         named = [group if is_known else f"image {image_id}" for group, is_known, image_id in spelled]
         if len(set(named)) == len(set(merged)):
             return named
-    return [f"with {smallest_id}" for smallest_id in merged] if known else ids
+    return [f"with {smallest_id}" for smallest_id in merged]
 
 
 def row_orders(cell: Cell) -> dict[str, str]:

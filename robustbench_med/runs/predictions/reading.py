@@ -18,7 +18,7 @@ from robustbench_med.core.groups import lesions_and_patients
 from robustbench_med.core.places import without_shared_folders
 from robustbench_med.formats.run import Cell, Slot, known_units
 from robustbench_med.options.files import FileOptions
-from robustbench_med.runs.predictions.forms import encode, say_if_inverted
+from robustbench_med.runs.predictions.forms import Encoded, encode, say_if_inverted
 from robustbench_med.runs.predictions.identities import (
     check_same_order,
     group_columns,
@@ -56,20 +56,41 @@ def read_predictions(
         task: what the file is of, if it has no labels to show that.
     """
     options.refuse("map_labels", "unpredicted", because=f"{path} is a table, and no folder of masks.")
-    table = tables.read_table(path, lambda cells: _is_header(cells, options, need_labels))
+    table = tables.read_table(path, lambda cells: is_header(cells, options, need_labels))
     labels, scores, table, id_column = _split_columns(table, path, options)
     if need_labels and not labels.columns:
         raise InputError(
             f"{labels.path} needs a `label` column, or label_<class> for each finding. Name the column of "
             "labels with --label-column NAME" + ("" if options.labels else ", or their table: --labels TABLE")
         )
+    encoded = encode(labels, scores, options, path, otherwise=task)
+    return cells_of(table, encoded, labels, id_column, options, path)
+
+
+def cells_of(
+    table: pd.DataFrame,
+    encoded: Encoded,
+    labels: Labels,
+    id_column: str | None,
+    options: FileOptions,
+    path: Path,
+) -> list[Cell]:
+    """Divide a file's rows into cells, and find each row's image, group and attributes.
+
+    Args:
+        table: the columns that hold neither outputs nor labels, under their keys.
+        encoded: the outputs and the labels of the same rows.
+        labels: as the file has them.
+        id_column: the key of the column of ids, if it is known by more than a usual name.
+        options: what the user says of the file.
+        path: the file, for messages.
+    """
     _check_split(table, path)
     id_column = id_column or usual_id_column(table)
     table, group_column = with_id(table, id_column, options.group_column, _SLOT_COLUMNS)
     for column in ("id", "model", "corruption"):
         if column in table:
             tables.check_filled(table, column, path)
-    encoded = encode(labels, scores, options, path, otherwise=task)
 
     further = [key for key in table.columns if key not in (*_SLOT_COLUMNS, "id", "label")]
     rows_by_slot = list(_slots(table, path))
@@ -85,15 +106,18 @@ def read_predictions(
         groups = groups_of(part[of_groups], ids)
         targets, outputs = encoded.targets[rows], encoded.outputs[rows]
         cell = Cell(slot, encoded.classes, ids, groups, targets, outputs, task=encoded.task)
-        say_if_inverted(cell)
-        attributes = {key: dict(zip(ids, part[key], strict=True)) for key in further}
+        if labels.columns:
+            say_if_inverted(cell)
+        attributes = {key: dict(zip(ids, part[key].tolist(), strict=True)) for key in further}
         units = known_units(*lesions_and_patients({key: part[key].tolist() for key in of_groups}, len(ids)))
         cells.append(replace(cell, attributes=attributes, units=units))
-    check_same_order(map(row_orders, cells), str(path))
+    if len(cells) > 1:
+        check_same_order(map(row_orders, cells), str(path))
     return cells
 
 
-def _is_header(cells: Sequence[str], options: FileOptions, need_labels: bool) -> bool:
+def is_header(cells: Sequence[str], options: FileOptions, need_labels: bool) -> bool:
+    """Whether a line's cells, as `column_key`s, could be the header of a predictions file."""
     named = [
         options.id_column,
         options.label_column,
