@@ -180,6 +180,13 @@ def test_another_model_is_refused_and_one_of_several_can_be_named():
     assert "are of other, but" in advice("monitor", "new.csv", "--reference", "a.csv")
 
 
+def test_raw_outputs_are_not_held_against_calibrated_ones():
+    screening("val.csv", seed=7, labelled=True)
+    reference_run("--calibrate", "temperature", "--fit-on", "val.csv")
+    screening("new.csv")
+    assert "after a calibration (temperature)" in advice("monitor", "new.csv", "--reference", "run")
+
+
 def test_the_accuracy_is_estimated_beside_its_largest_error_under_corruption():
     old, new = patients(0), patients(1, first_id=1000).query("severity == 3")
     old.to_csv("old.csv", index=False)
@@ -200,6 +207,12 @@ def test_the_accuracy_is_estimated_beside_its_largest_error_under_corruption():
     assert sum(of_class["flag_rate"] for of_class in found["classes"]) == pytest.approx(1)
     printed = robustmed("monitor", "new.csv", "--reference", "old.csv", "--by", "sex", code=1).stdout
     assert f"off by up to {found['estimate_error']:.3f}" in printed
+    new.assign(prob_a=0.98, prob_b=0.01, prob_mel=0.01).to_csv("sure.csv", index=False)
+    sure = rm.monitor("sure.csv", "old.csv")
+    assert (sure.estimated_accuracy, sure.beyond_corruptions) == (1, True)
+    assert any("may be far larger" in note for note in sure.notes)
+    old.query("severity == 0").to_csv("same.csv", index=False)
+    assert rm.monitor("same.csv", "old.csv").beyond_corruptions is False
 
 
 def test_ties_neither_bias_the_estimate_nor_the_aligned_threshold():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from robustbench_med.core.caveats import NO_PATIENTS, ONLY_LESIONS, caveat, collected_caveats, say_caveat
-from robustbench_med.core.errors import InputError
+from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.tables import NO_GROUPS
 from robustbench_med.formats.run import Cell, ModelRecord, with_seed
 from robustbench_med.monitoring.cases import Cases, cases_of, shared_rounding, with_inputs
@@ -79,7 +79,7 @@ def monitor_cases(
         tolerance=options.tolerance,
         alpha=options.alpha,
         subgroups=tuple(subgroups),
-        notes=(*viewed.notes, *_notes(whole, parts[0].new)),
+        notes=(*viewed.notes, *_notes(whole, subgroups, parts[0].new)),
         caveats=tuple(dict.fromkeys([*predictions.model.caveats, *caveats, *stored])),
     )
 
@@ -236,7 +236,7 @@ def _flag_rates(new: Cases, reference: Cases, columns: Sequence[int]) -> dict[st
     return fields
 
 
-def _notes(whole: Shift, cases: Cases) -> Iterator[str]:
+def _notes(whole: Shift, subgroups: Sequence[Shift], cases: Cases) -> Iterator[str]:
     """What a reader must know of the figures, and why any are missing."""
     if cases.flagged is None:
         yield "These scores are no probabilities, so they have no flag rate and no estimated accuracy."
@@ -252,5 +252,13 @@ def _notes(whole: Shift, cases: Cases) -> Iterator[str]:
         yield (
             "The accuracy is not estimated. That needs a reference with corrupted images, to show how wrong "
             "such an estimate can be: robustmed evaluate --suite NAME."
+        )
+    untried = [
+        part.subgroup or "the cases as a whole" for part in (whole, *subgroups) if part.beyond_corruptions
+    ]
+    if untried:
+        yield (
+            f"In {listing(untried)}, the estimate is unlike any under the reference's corruptions, so its "
+            "error may be far larger."
         )
     yield PREVALENCE

@@ -62,6 +62,7 @@ class AccuracyEstimate(NamedTuple):
     accuracy_reference: float
     estimate_error: float
     estimate_error_under: str  # the condition
+    beyond_corruptions: bool  # the estimate is clearly outside the range of those cells' estimates
 
 
 class _Outcomes(NamedTuple):
@@ -110,11 +111,19 @@ class AccuracyEstimator:
             return None
         clean_confidence, clean_correct = outcomes.pop(CLEAN)
         cut = ConfidenceCut.fit(clean_confidence, clean_correct)
+        accuracy, estimate = float(clean_correct.mean()), cut.estimated_accuracy(confidence)
+        tried = {condition: cut.estimated_accuracy(of_cell) for condition, (of_cell, _) in outcomes.items()}
         errors = {
-            condition: abs(cut.estimated_accuracy(of_cell) - float(correct.mean()))
-            for condition, (of_cell, correct) in outcomes.items()
+            condition: abs(tried[condition] - float(correct.mean()))
+            for condition, (_, correct) in outcomes.items()
         }
         worst = max(errors, key=errors.__getitem__)
+        noise = 2 * np.sqrt(accuracy * (1 - accuracy) / len(confidence))  # two standard errors
+        lowest, highest = min(accuracy, *tried.values()) - noise, max(accuracy, *tried.values()) + noise
         return AccuracyEstimate(
-            cut.estimated_accuracy(confidence), float(clean_correct.mean()), errors[worst], str(worst)
+            estimated_accuracy=estimate,
+            accuracy_reference=accuracy,
+            estimate_error=errors[worst],
+            estimate_error_under=str(worst),
+            beyond_corruptions=not lowest <= estimate <= highest,
         )

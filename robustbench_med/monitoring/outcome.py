@@ -54,6 +54,7 @@ class Shift(FlagRates):
     accuracy_reference: float | None = None
     estimate_error: float | None = None  # the largest on the reference's corrupted cells
     estimate_error_under: str | None = None  # the condition of that cell
+    beyond_corruptions: bool | None = None  # the estimate is outside the range of those cells' estimates
     classes: tuple[ClassShift, ...]
 
 

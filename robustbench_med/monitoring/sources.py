@@ -144,6 +144,8 @@ def _is_same_model(known: ModelRecord, new: ModelRecord, run: Run, *, is_stated:
         return known.weights == new.weights or (is_same_elsewhere and known.views == new.views == ())
     if is_stated:
         return True
+    if new.name == _UNNAMED and _calibrations_of(known):  # the file may hold the outputs from before those
+        return False
     if None not in (known.seed, new.seed) and known.seed != new.seed:
         return False
     files = run.manifest.data.files if isinstance(run.manifest.data, ImportRecord) else ()
@@ -153,8 +155,19 @@ def _is_same_model(known: ModelRecord, new: ModelRecord, run: Run, *, is_stated:
     return new.name in (known.name, _UNNAMED) or (is_named_after_its_file and not new.weights)
 
 
+def _calibrations_of(model: ModelRecord) -> list[str]:
+    """The calibrations that a model's stored probabilities have passed through."""
+    return [view for view in model.views if view != "edited"]
+
+
 def _other_model(known: Sequence[ModelRecord], new: ModelRecord, origin: Path, path: Path) -> InputError:
     names = [with_seed(*model.key) for model in known]
+    if new.name == _UNNAMED and _calibrations_of(known[0]):
+        return InputError(
+            f"{origin} holds probabilities after a calibration ({listing(_calibrations_of(known[0]))}), and "
+            f"nothing says that {path} does. If it does not, give the uncalibrated run, with --calibrate. If "
+            f"it does, say so: --reference-model '{names[0]}'"
+        )
     if new.weights and all(model.weights for model in known):
         return InputError(
             f"{new.name} has other weights or options than {listing(names)} in {origin}, so its outputs "
