@@ -1,6 +1,8 @@
 """Adds to a model's cells the metrics that hold a corrupted cell against the clean one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from robustbench_med.metrics.registry import Metric, declared_for
 from robustbench_med.metrics.sample import DEFAULT_BINS, Sample
 from robustbench_med.metrics.scoring import compute, defined
 from robustbench_med.metrics.shift import ConfidenceShift, confidence_of
+from robustbench_med.runs.run import Run
 from robustbench_med.stats.bootstrap import RESAMPLES
 from robustbench_med.stats.intervals import Resampled
 
@@ -19,6 +22,41 @@ from robustbench_med.stats.intervals import Resampled
 def metrics_of_shift(task: str) -> dict[str, Metric]:
     """A task's metrics that need both a corrupted and a clean cell, by key."""
     return {metric.name: metric for metric in declared_for(task, needs_corruption=True)}
+
+
+def with_files_of_a_model_joined(runs: Sequence[Run]) -> list[Run]:
+    """The runs, with one in place of predictions files that hold the same models under different conditions.
+
+    A corrupted cell then finds its clean one, though each came in a file of its own.
+    """
+    joined: list[Run] = []
+    for run in runs:
+        place = next((place for place, earlier in enumerate(joined) if _are_one_test(earlier, run)), None)
+        if place is None:
+            joined.append(run)
+        else:
+            joined[place] = _joined(joined[place], run)
+    return joined
+
+
+def _are_one_test(first: Run, second: Run) -> bool:
+    """Whether two files have the same images and subgroups, and the same models with the same decisions."""
+    first_facts, second_facts = (
+        (
+            run.manifest.protocol,
+            run.manifest.row_orders,
+            run.subgroups,
+            [(model.key, model.decision) for model in run.manifest.models],
+        )
+        for run in (first, second)
+    )
+    return first.path.is_file() and second.path.is_file() and first_facts == second_facts
+
+
+def _joined(first: Run, second: Run) -> Run:
+    caveats = [caveat for model in second.manifest.models for caveat in model.caveats]
+    both = first.with_caveats(caveats).with_manifest(planned=first.manifest.planned + second.manifest.planned)
+    return replace(both, cells=lambda: chain(first.cells(), second.cells()))
 
 
 @dataclass
