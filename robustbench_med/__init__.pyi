@@ -4,6 +4,7 @@
 from .api.inference import calibrate as calibrate
 from .api.inference import evaluate as evaluate
 from .api.inference import load_model as load_model
+from .api.monitoring import monitor as monitor
 from .api.results import compare as compare
 from .api.results import ensemble as ensemble
 from .api.results import errors as errors
@@ -19,4 +20,5 @@ from .core.version import __version__ as __version__
 from .corruptions.apply import corrupt as corrupt
 from .corruptions.custom import register_corruption as register_corruption
 from .metrics import score as score
+from .metrics.custom import register_metric as register_metric
 from .training.methods.bgdb import BGDBLoss as BGDBLoss

@@ -26,6 +26,7 @@ from helpers import (
 from mask_layouts import make_coco, make_nnunet
 
 from robustbench_med import InputError, calibrate, evaluate, gate, load_model, load_run, score, train
+from robustbench_med.analysis.shifts import metrics_of_shift
 from robustbench_med.data.layouts.registry import READERS
 from robustbench_med.data.spec import Reading
 from robustbench_med.metrics import meaning_of, metric, metric_named, metric_names, registry
@@ -125,13 +126,13 @@ def test_the_listed_metrics_are_just_those_that_can_be_asked_for():
     assert list(listed) == metric_names()
     for task in TASKS.values():
         of_answers = {found.name: found for found in registry.declared_for(task.name, of_answers=True)}
-        known = task.metrics(["a", "b"]) | of_answers
+        known = task.metrics(["a", "b"]) | of_answers | metrics_of_shift(task.name)
         of_task = [name for name, meanings in listed.items() if task.name in meanings]
         assert {found.family or found.name for found in registry.metrics_named(of_task, known, "metric")} == {
             info.family or info.name for info in known.values()
         }
     declared = {found.name for task in TASKS.values() for found in task.declared_metrics()}
-    assert set(listed) == declared | {"answered"}
+    assert set(listed) == declared | {"answered", "shift_auroc"}
 
 
 def test_the_page_defines_each_metric_as_its_own_task_does():

@@ -11,6 +11,7 @@ from robustbench_med.analysis.methods import method_names
 from robustbench_med.analysis.remarks import say_caveats, say_input_caveats
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.rows import Row, comparison_rows, for_each_part, summary_rows, unit_column
+from robustbench_med.analysis.shifts import with_files_of_a_model_joined
 from robustbench_med.analysis.sources import read_results
 from robustbench_med.analysis.summaries import summarise
 from robustbench_med.core.console import note, quietly
@@ -72,8 +73,9 @@ def score_sources(
     kept = [_attributes_of(run, views, [*keep, *(views.columns if out else ())]) for run in opened]
     runs = views(opened)
     _check_slots_differ(runs)
-    scored = [measure([run], bins=bins, as_stored=True) for run in runs]
-    if empty := [run.path for run, results in zip(runs, scored, strict=True) if not results.models]:
+    joined = with_files_of_a_model_joined(runs)
+    scored = [measure([run], bins=bins, as_stored=True) for run in joined]
+    if empty := [run.path for run, results in zip(joined, scored, strict=True) if not results.models]:
         raise InputError(
             f"The run {listing(empty)} has no finished cell. Repeat the command that started it."
         )
@@ -85,7 +87,7 @@ def score_sources(
         stored_bins = _store_files(opened, runs, views, out, bins, overwrite)
         if stored_bins not in (None, bins):
             scored = [
-                measure([run], bins=stored_bins, as_stored=True) for run in runs
+                measure([run], bins=stored_bins, as_stored=True) for run in joined
             ]  # as later commands will
     for run, viewed, columns in zip(opened, runs, kept, strict=True):
         of_units = _attributes_of_units(run, viewed.unit, views, is_in_place) if out else {}

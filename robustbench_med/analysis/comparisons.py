@@ -130,7 +130,7 @@ class PairTester:
         differences = {
             scope: difference(first[scope], second[scope], metric.name)
             for scope in self.scopes
-            if first[scope] and second[scope]
+            if first[scope] and second[scope] and all(map(metric.applies_to, conditions_in(scope)))
         }
         p_of_methods = _corrected_p_values(differences)
         p_of_models = _corrected_p_values(

@@ -20,12 +20,13 @@ from robustbench_med.analysis.results import (
     in_reading_order,
 )
 from robustbench_med.analysis.rows import Row, bound_keys, cell_row, interval_in
+from robustbench_med.analysis.shifts import metrics_of_shift
 from robustbench_med.core import tables
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.formats.migrations.analysis import upgraded_results_table
 from robustbench_med.metrics.answers import metrics_of_answers
-from robustbench_med.metrics.registry import MetricInfo, declared_for
+from robustbench_med.metrics.registry import MetricInfo, declared_for, users_keys
 from robustbench_med.stats.differences import ALPHA
 from robustbench_med.tasks import DEFAULT_TASK, task_named
 
@@ -118,6 +119,7 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     metrics: dict[str, MetricInfo] = {
         key: metric for key, metric in task.metrics(classes).items() if key in table
     }
+    metrics |= {key: metric for key, metric in metrics_of_shift(task.name).items() if key in table}
     # A column `answered` without its bounds is the user's own.
     of_answers = {
         metric.name: metric
@@ -138,7 +140,9 @@ def read_results_csv(path: Path) -> tuple[Results, Leads, str | None]:
     results = Results(
         basis=Basis(classes=classes, task=task.name, per=rows[0].get("per") or "", **facts),
         metrics=metrics,
-        headlines=task.headlines(facts["ordinal"]).with_first(list(of_answers)),
+        headlines=task.headlines(facts["ordinal"])
+        .with_first(list(of_answers))
+        .with_last(users_keys(metrics)),
         conditions=tuple(in_reading_order([row["condition"] for row in rows])),
         models=tuple(
             _model(model_rows, metrics, users_columns, path) for model_rows in rows_by_model.values()

@@ -75,7 +75,8 @@ def subgroup_cells(
             gap = Gap.between(inside[name].get(key), outside[name].get(key), metric, looks)
             if gap:
                 gaps[name][key] = gap
-        for name in _worst_of_each_column(judged, metric):
+        # A subgroup in which a corruption is less noticed may just be less harmed by it.
+        for name in [] if metric.needs_corruption else _worst_of_each_column(judged, metric):
             worst_in[name].append(key)
     return {
         name: SubgroupCell(

@@ -24,6 +24,9 @@ def say_if_unmeasured(results: Results) -> None:
 def require_measured(results: Results, keys: Iterable[str], conditions: Collection[Condition]) -> None:
     """Refuse to judge results by a metric that any of their cells under these conditions cannot give."""
     wanted = set(keys)
+    for key in wanted & results.metrics.keys():
+        if conditions and not any(map(results.metrics[key].applies_to, conditions)):
+            raise InputError(f"{key} has no value on clean images. Check it under a corruption.")
     for model in results.models:
         for condition, cell in model.cells.items():
             lacking = [key for key in cell.unmeasured if key in wanted]

@@ -36,6 +36,7 @@ SECTIONS = {
         "ensemble": "Average the probabilities of several models into those of one.",
         "errors": "List the most confident mistakes, and the images that a corruption flips.",
         "gate": "Exit with 1 if a run is really worse than its baseline, or breaks a limit.",
+        "monitor": "Exit with 1 if new cases, which need no labels, have shifted from a reference run.",
         "report": "Write report.html, results.csv, LaTeX tables and PDF figures.",
     },
     "Drawing pictures": {
@@ -52,7 +53,7 @@ _ASCII = str.maketrans(
 
 
 class _Commands(click.Group):
-    """Finds subcommands, and turns errors into messages and exit codes. Code 1 is kept for a failed gate."""
+    """Finds subcommands, and turns errors into messages and exit codes. Code 1 is for a gate or an alarm."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUMMARIES)

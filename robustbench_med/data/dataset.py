@@ -142,7 +142,10 @@ def fingerprint_of(digests: Sequence[str], decoder: int, bit_depth: int | None) 
 
 
 def open_dataset(
-    spec: DataSpec, of_model: ModelClasses | None = None, fit: UsersFit | None = None
+    spec: DataSpec,
+    of_model: ModelClasses | None = None,
+    fit: UsersFit | None = None,
+    source: Source | None = None,
 ) -> Dataset:
     """Read, group, decode and split a dataset. Each refusal ends with something to type.
 
@@ -150,11 +153,12 @@ def open_dataset(
         spec: all that the user says about the data. A `Reading` adds how a model's own data was read.
         of_model: the classes of the model to be tested, which the labels must fit.
         fit: the first half of a model's transform, which takes the place of the spec's fit.
+        source: the data at the spec's location, if it has been read already.
     """
     fit = fit or users_fit(spec.fit)
     try:
         with collected_caveats() as caveats:
-            data = _open(Reading(**_as_stated(spec)), of_model, fit)
+            data = _open(Reading(**_as_stated(spec)), of_model, fit, source)
     except FaultyFileError as error:
         if is_in_memory(spec.location):
             raise
@@ -166,8 +170,10 @@ def _as_stated(spec: DataSpec) -> dict[str, Any]:
     return {name: getattr(spec, name) for name in spec.model_fields_set}
 
 
-def _open(spec: Reading, of_model: ModelClasses | None, given_fit: UsersFit | None) -> Dataset:
-    as_read = read_source(spec)
+def _open(
+    spec: Reading, of_model: ModelClasses | None, given_fit: UsersFit | None, as_read: Source | None
+) -> Dataset:
+    as_read = as_read or read_source(spec)
     check_count(len(as_read.ids), as_read.name)
     reader = reader_for(as_read, spec)
     if as_read.task is not DEFAULT_TASK:  # a task that the layout shows brings its default fit too

@@ -85,7 +85,7 @@ def _opened(
     sources = sorted(sources, key=lambda source: source.name)
     checkpoints = _checkpoints(sources)
     _check_one_task(checkpoints, options)
-    classes, fit = _common_classes(sources, options), _fit_of(sources, options)
+    classes, fit = _common_classes(sources, options), fit_of(sources, options)
     if not checkpoints:
         if location is None:
             raise InputError(
@@ -128,7 +128,7 @@ def _check_one_task(checkpoints: Sequence[_Trained], options: Mapping[str, Any])
             )
 
 
-def _fit_of(sources: Sequence[ModelSource], options: Mapping[str, Any]) -> UsersFit | None:
+def fit_of(sources: Sequence[ModelSource], options: Mapping[str, Any]) -> UsersFit | None:
     """The user's own fit: that of --fit, of a transform, or of trusted checkpoints. They must agree."""
     if "fit" in options:
         return users_fit(options["fit"])

@@ -134,6 +134,8 @@ class MethodPair:
             where = Condition(scope.name, 0) if isinstance(scope, Mean) else scope
             for key, tolerance in tolerances.items():
                 metric = self.run.metrics[key]
+                if not metric.applies_to(where):
+                    continue
                 check = Check(
                     "regression",
                     self.method,

@@ -39,6 +39,8 @@ def limit_checks(
         _check_is_in_range(limit, metric)
     for subgroup, part in run.parts.items():
         for (limit, metric), method, condition in product(named.items(), part.methods, conditions):
+            if not metric.applies_to(condition):
+                continue
             cells = part.cells(method, condition)
             blank = Check(
                 limit.kind,

@@ -69,6 +69,7 @@ def targets_of(criterion: Criterion, data_sets: Sequence[DataSet]) -> list[Targe
             targets += [
                 Target(criterion, data.name, subgroup, condition, metric, results, method, methods[method])
                 for method, metric, condition in product(methods, metrics, conditions)
+                if metric.applies_to(condition)
             ]
     return targets
 

@@ -7,6 +7,8 @@ Start with `registry`, which says how a metric is declared, and `classification`
 | `classification` | accuracy, recall, F1, kappa, AUROC                                       |
 | `confidence`     | ECE and its relatives, NLL, the Brier score, AURC                        |
 | `decisions`      | at a threshold: sensitivity, specificity, PPV, NPV, net benefit          |
+| `shift`          | whether confidence tells corrupted images from clean ones                |
+| `custom`         | users' own, by `register_metric`                                         |
 | `risks`          | of one class's risk: average precision, calibration slope and intercept  |
 | `multi_label`    | some of the above, for each finding and as means over the findings       |
 | `ranking`        | of scores that are no probabilities: AUROC and average precision         |
@@ -28,6 +30,7 @@ from robustbench_med.metrics import (
     ranking,
     risks,
     segmentation,
+    shift,
 )
 from robustbench_med.metrics.registry import (
     Metric,
@@ -64,4 +67,5 @@ __all__ = [
     "risks",
     "score",
     "segmentation",
+    "shift",
 ]

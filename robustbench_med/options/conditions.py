@@ -42,7 +42,9 @@ class ConditionOptions(Options):
         "Corrupt with our batched code, or with the published packages themselves.", "torch"
     )
     plugin: tuple[Path, ...] = option(
-        "Run this file first, so that it can register corruptions of your own.", (), metavar="FILE.py"
+        "Run this file first, so that it can register corruptions or metrics of your own.",
+        (),
+        metavar="FILE.py",
     )
     seed: int = option("The seed of the corruptions' random numbers.", 0, metavar="N")
 

@@ -26,6 +26,7 @@ class Run:
     unit: str | None = None  # what a row of a cell is, such as `lesion`, if a view has pooled the images
     images_by_unit: Mapping[str, Sequence[str]] = field(default_factory=dict)  # then their ids, by the row's
     is_decided: bool = False  # its cells show its models' decisions already
+    fits: Sequence[Callable[[Cell], Cell]] = ()  # what its views do to a cell, in order, as they were fitted
 
     def image_ids(self) -> list[str]:
         """The ids of its images, pooled or not; none if no cell is finished."""

@@ -87,7 +87,7 @@ def load_study(path: Path, overrides: Overrides) -> Study:
         conditions, images = _evaluation(file.evaluate, folder, overrides.images)
         data_keys = given(location=overrides.location) | overrides.data.given() | overrides.splitting.given()
         # Each method has its own `calibrate`, the study makes the validation runs, and [data] has the table.
-        of_views = _keywords(file.views, "views", [Views], Without("calibrate", *_NOT_OF_VIEWS))
+        of_views = _keywords(file.views, "views", [Views], Without("calibrate", "plugin", *_NOT_OF_VIEWS))
         return Study(
             seeds=file.seeds,
             encoder_seed=file.encoder_seed,

@@ -53,6 +53,11 @@ class Headlines(Record):
         lists = {name: (*keys, *getattr(self, name)) for name in ("tabled", "compared", "printed")}
         return self.model_copy(update=lists)
 
+    def with_last(self, keys: Sequence[str]) -> "Headlines":
+        """These headlines, with further metrics after the others in every table and comparison."""
+        lists = {name: (*getattr(self, name), *keys) for name in ("tabled", "compared", "printed")}
+        return self.model_copy(update=lists)
+
 
 class Pooled(NamedTuple):
     """The predictions for U units, each of which has several images."""

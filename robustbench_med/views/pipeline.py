@@ -11,6 +11,7 @@ from pydantic import model_validator
 
 from robustbench_med.core.caveats import collected_caveats
 from robustbench_med.core.errors import InputError
+from robustbench_med.core.user_files import UserFile
 from robustbench_med.formats.decision import Decision
 from robustbench_med.formats.run import ModelRecord, Protocol
 from robustbench_med.options.declaration import Options, option
@@ -49,6 +50,17 @@ class Views(Options):
     metadata: Path | None = option(
         "A table with the images' lesions, patients or other columns that the run lacks.", metavar="TABLE"
     )
+    plugin: tuple[Path, ...] = option(
+        "Run this file first, so that it can register metrics of your own.", (), metavar="FILE.py"
+    )
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """Check a user's values, and run any plugins, so that their metrics are known from here on."""
+        views = super().of(keywords)
+        for path in views.plugin:
+            UserFile(path)
+        return views
 
     @classmethod
     def subgroups(cls) -> dict[str, type[Options]]:
@@ -201,4 +213,4 @@ def _seen_through(view: View, run: Run) -> Run:
     """Apply a view to a run. Its validation cells change too, so the next view is fitted on what it sees."""
     fit = view.fit(run)
     viewed = replace(run.changed(fit.apply), validation=lambda: map(fit.apply, run.validation()))
-    return fit.describe(viewed)
+    return fit.describe(replace(viewed, fits=(*run.fits, fit.apply)))
