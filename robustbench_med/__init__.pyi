@@ -4,6 +4,7 @@
 from .api.inference import calibrate as calibrate
 from .api.inference import evaluate as evaluate
 from .api.inference import load_model as load_model
+from .api.monitoring import monitor as monitor
 from .api.results import compare as compare
 from .api.results import ensemble as ensemble
 from .api.results import errors as errors
@@ -21,6 +22,7 @@ from .corruptions.apply import corrupt as corrupt
 from .corruptions.custom import register_corruption as register_corruption
 from .corruptions.custom import register_fault as register_fault
 from .metrics import score as score
+from .metrics.custom import register_metric as register_metric
 from .training.methods.bgdb import BGDBLoss as BGDBLoss
 from .training.step import TrainingStage as TrainingStage
 from .training.training_batch import TrainingBatch as TrainingBatch

@@ -72,6 +72,7 @@ def targets_of(criterion: Criterion, data_sets: Sequence[DataSet]) -> list[Targe
             targets += [
                 Target(criterion, data.name, subgroup, condition, metric, results, method, pair, has_floor)
                 for (method, pair), metric, condition in product(methods.items(), metrics, conditions)
+                if metric.applies_to(condition)
             ]
     return targets
 

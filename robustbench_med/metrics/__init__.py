@@ -8,6 +8,8 @@ Start with `registry`, which says how a metric is declared, and `classification`
 | `confidence`     | ECE and its relatives, NLL, the Brier score                              |
 | `selective`      | AURC and AUGRC: whether the confidence tells the errors                  |
 | `decisions`      | at a threshold: sensitivity, specificity, PPV, NPV, net benefit          |
+| `shift`          | whether confidence tells corrupted images from clean ones                |
+| `custom`         | users' own, by `register_metric`                                         |
 | `risks`          | of one class's risk: average precision, calibration slope and intercept  |
 | `multi_label`    | some of the above, for each finding and as means over the findings       |
 | `ranking`        | of scores that are no probabilities: AUROC and average precision         |
@@ -32,6 +34,7 @@ from robustbench_med.metrics import (
     risks,
     segmentation,
     selective,
+    shift,
 )
 from robustbench_med.metrics.registry import (
     Metric,
@@ -70,4 +73,5 @@ __all__ = [
     "score",
     "segmentation",
     "selective",
+    "shift",
 ]
