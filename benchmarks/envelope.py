@@ -1,11 +1,11 @@
 """How often `holds_to` lies beyond the true point, how near `crosses_at` is, and what a search costs.
 
-The true sensitivity falls in a straight line with the level, and reaches the limit at a known point. The
+The true sensitivity falls with the level, and reaches the limit at a known point. The
 search, the confidence intervals and the judging of a level are those of `robustmed envelope`.
 """
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -31,7 +31,8 @@ class World:
     Attributes:
         patients: the number with the disease.
         true_point: the level at which the true sensitivity reaches the limit.
-        is_flat: beyond that point it stays just under the limit, which is the worst case for a search.
+        is_a_cliff: it drops at that point from its clean value to just under the limit, and stays there.
+            Every level beyond then has the best chance to pass by luck, which is the worst case.
         draws_anew: every level has its own luck, as if each had other patients. With a real fault, a
             patient who is missed at one level tends to be missed at the higher ones.
         has_groups: a patient has one to four images, which are found or missed together.
@@ -39,13 +40,14 @@ class World:
 
     patients: int
     true_point: float
-    is_flat: bool = False
+    is_a_cliff: bool = False
     draws_anew: bool = False
     has_groups: bool = False
 
     def sensitivity(self, level):
-        falling = CLEAN - (CLEAN - LIMIT.number) * level / self.true_point
-        return max(falling, LIMIT.number - 1e-9 if self.is_flat else 0)
+        if self.is_a_cliff:
+            return CLEAN if level <= self.true_point else LIMIT.number - 1e-9
+        return max(CLEAN - (CLEAN - LIMIT.number) * level / self.true_point, 0)
 
     def search(self, rng):
         """The result of a search on a new test set, and the outcome at each level that it tried."""
@@ -100,18 +102,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000)
     trials = parser.parse_args().trials
-    kinds = {
-        "falling": {},
-        "falling, groups": {"has_groups": True},
-        "flat": {"is_flat": True},
-        "flat, own luck": {"is_flat": True, "draws_anew": True},
-    }
-    for (kind, settings), patients, true_point in product(kinds.items(), (100, 1000), (0.69, 0.99, 2.19)):
-        world = World(patients, true_point, **settings)
-        if world.has_groups and (patients, true_point) != (100, 0.69):  # the bootstrap is slow
-            continue
+    falling = [World(patients, point) for patients, point in product((100, 1000), (0.69, 0.99, 2.19))]
+    cliffs = [replace(world, is_a_cliff=True) for world in falling]
+    with_own_luck = [replace(world, draws_anew=True) for world in cliffs]
+    for world in (*falling, World(100, 0.69, has_groups=True), *cliffs, *with_own_luck):
         figures = ", ".join(f"{name} {value:.3g}" for name, value in simulate(world, trials).items())
-        print(f"{kind}; {patients} patients; true point {true_point}: {figures}", flush=True)
+        print(f"{world}: {figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ FAULT = "camera/underexposure"
 MIDDLE = 0.47  # `brightness_model` calls an image light if its mean is above this
 LIGHT = np.arange(150, 210)  # the greys of the light test images
 SENSITIVITY = ["--positive", "light", "--min", "sensitivity=0.76"]
-PLAIN = {"size": 32, "mean": 0, "std": 1, "device": "cpu"}
+PLAIN = {"size": 32, "mean": 0, "std": 1, "device": "cpu", "group_column": "none"}
 
 
 def stops_until(grey, middle=MIDDLE):
@@ -43,13 +43,13 @@ def lighter_than(middle):
 
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
-    """Nearly even images: 60 light and 20 dark ones to test on, and as many for validation."""
+    """Nearly even images: 60 light and 20 dark ones to test on, and the like for validation."""
     folder, rng, rows = tmp_path_factory.mktemp("greys"), np.random.default_rng(0), []
-    for split in ("test", "val"):
-        for grey in [*LIGHT, *range(60, 80)]:
+    for split, mistaken in (("test", []), ("val", [130, 131])):  # a calibration needs some mistakes
+        for grey in [*LIGHT, *range(60, 80), *mistaken]:
             pixels = grey + rng.integers(-1, 2, (32, 32, 3))
             Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{split}{grey}.png")
-            label, lesion = "light" if grey > 100 else "dark", f"{split}{grey // 2}"
+            label, lesion = "light" if grey > 140 else "dark", f"{split}{grey // 2}"
             rows.append({"image": f"{split}{grey}.png", "label": label, "split": split, "spot": lesion})
     pd.DataFrame(rows).to_csv(folder / "labels.csv", index=False)
     return folder / "labels.csv"
@@ -57,7 +57,7 @@ def table(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def command(table):
-    return ["envelope", *brightness_model(table.parent / "net.py"), "--data", table]
+    return ["envelope", *brightness_model(table.parent / "net.py"), "--data", table, "--group-column", "none"]
 
 
 @pytest.fixture(scope="module")
@@ -157,9 +157,13 @@ def test_the_report_says_and_saves_the_envelope(searched):
     assert json.loads(Path("report/analysis.json").read_text())["means"] == []
 
 
-@pytest.mark.parametrize("views", [["--threshold", 0.6], ["--positive", "none"], ["--per", "spot"]])
+@pytest.mark.parametrize(
+    "views", [["--threshold", 0.6], ["--positive", "none"], ["--metadata", "lesions.csv"]]
+)
 def test_the_report_leaves_out_an_envelope_of_other_views(searched, table, views):
-    robustmed("report", searched[0], *views, "--metadata", table, "--out", "report")
+    # These leave the decision and the values as they are, but widen the intervals.
+    pd.read_csv(table).rename(columns={"spot": "lesion_id"}).to_csv("lesions.csv", index=False)
+    robustmed("report", searched[0], *views, "--out", "report")
     section = envelope_section("report")
     assert section["models"] == []
     assert "it was searched with --positive light" in section["left_out"][0]
@@ -266,6 +270,7 @@ def test_a_segmenter_and_a_multi_label_model_break_where_they_must(table):
         min={"sensitivity_pale": 0.76},
         threshold=0.5,
         task="multi-label",
+        classes="dark,light,pale",
         **PLAIN,
     )
     assert rows.crosses_at[0] == pytest.approx(stops_until(LIGHT[14]), rel=0.05)

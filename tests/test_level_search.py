@@ -77,8 +77,8 @@ def test_steps_are_round_and_few():
         assert low < steps[0] <= steps[-1] < low + width
 
 
-@pytest.mark.parametrize("settings", [{}, {"is_flat": True, "draws_anew": True}])
+@pytest.mark.parametrize("settings", [{}, {"is_a_cliff": True, "draws_anew": True}])
 def test_holds_to_is_beyond_the_true_point_at_most_5_per_cent_of_the_time(settings):
-    figures = simulate(World(patients=300, true_point=0.59, **settings), trials=500)
+    figures = simulate(World(patients=300, true_point=0.59, **settings), trials=1000)
     assert 0 < figures["beyond"] <= 0.05
     assert figures["median holds_to"] >= 0.3
