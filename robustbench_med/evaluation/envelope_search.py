@@ -111,12 +111,12 @@ class _Search:
 
 @dataclass(frozen=True)
 class _ChosenPlan(Plan):
-    """Clean images, and just the corruptors that a search has chosen."""
+    """Just the corruptors that a search has chosen."""
 
     chosen: Sequence[Corruptor] = ()
 
     def corruptors(self, dataset: str | None) -> list[Corruptor]:
-        return [NO_CORRUPTION, *self.chosen]
+        return list(self.chosen)
 
 
 def search_envelopes(
@@ -132,7 +132,7 @@ def search_envelopes(
         views: under which the limits are judged.
     """
     axes = _axes_of(sweep)
-    evaluated = evaluate_sweep(_with_corruptors(sweep, []), out, overwrite, views)
+    evaluated = evaluate_sweep(_with_corruptors(sweep, [NO_CORRUPTION]), out, overwrite, views)
     assert evaluated is not None
     clean, folder = evaluated.results, evaluated.folder
     checked = checked_limits(limits, clean)

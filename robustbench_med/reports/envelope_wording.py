@@ -88,12 +88,15 @@ def _how_far_it_holds(envelope: Envelope, metrics: Metrics) -> str:
     claim = limits_in_words(envelope.limits, metrics, "stays")
     if envelope.holds_to is None:
         return f"Even on clean images it is not shown that {claim}: {_why_not_shown(envelope)}."
-    claim = wording.capitalised(claim)
     if envelope.holds_to_at_least:
-        return f"{claim} up to at least {_amount_of_fault(envelope, envelope.holds_to)}, the highest tried."
+        return _under_fault(envelope, f"{claim} up to at least", envelope.holds_to) + ", the highest tried."
     if envelope.holds_to == envelope.clean.level:
-        return f"{claim} on clean images, but that is not shown under any {_fault_name(envelope)}."
-    return f"{claim} up to {_amount_of_fault(envelope, envelope.holds_to)}."
+        failed = next(
+            reading for reading in envelope.readings if not reading.outcome(envelope.limits).bounds_pass
+        )
+        start = wording.capitalised(f"{claim} on clean images")
+        return f"{start}, but not with confidence under {_fault_name(envelope)} at {_amount(envelope, failed.level)}."
+    return _under_fault(envelope, f"{claim} up to", envelope.holds_to) + "."
 
 
 def _why_not_shown(envelope: Envelope) -> str:
@@ -107,16 +110,21 @@ def _where_it_crosses(envelope: Envelope, metrics: Metrics) -> str:
     assert level is not None
     if envelope.holds_to_at_least:
         return ""
-    is_fault_named = envelope.holds_to is not None
-    amount = _amount(envelope, level) if is_fault_named else _amount_of_fault(envelope, level)
     if limit is None:
-        return f"No estimate reaches its limit up to {amount}, the highest tried."
-    subject = f"The estimate of {metrics[limit.metric].words}" if len(envelope.limits) > 1 else "The estimate"
-    if any(reading.values[limit.metric] is None for reading in envelope.readings if reading.level == level):
-        return f"{subject} is undefined at {amount}."
-    return (
-        f"{subject} {'is beyond' if envelope.unit == SEVERITY else 'reaches'} {limit.number:g} at {amount}."
-    )
+        clause, ending = "no estimate reaches its limit up to", ", the highest tried."
+    else:
+        subject = (
+            f"the estimate of {metrics[limit.metric].words}" if len(envelope.limits) > 1 else "the estimate"
+        )
+        verb = f"{'is beyond' if envelope.unit == SEVERITY else 'reaches'} {limit.number:g}"
+        if any(
+            reading.values[limit.metric] is None for reading in envelope.readings if reading.level == level
+        ):
+            verb = "is undefined"
+        clause, ending = f"{subject} {verb} at", "."
+    if envelope.holds_to is None:  # so no earlier sentence has named the fault
+        return _under_fault(envelope, clause, level) + ending
+    return f"{wording.capitalised(clause)} {_amount(envelope, level)}{ending}"
 
 
 def _fault_name(envelope: Envelope) -> str:
@@ -132,12 +140,16 @@ def _amount(envelope: Envelope, level: float) -> str:
     return Scale(envelope.unit).with_unit(level)
 
 
-def _amount_of_fault(envelope: Envelope, level: float) -> str:
-    """As in "0.7 stops of underexposure" or, where the unit is a phrase, "defocus of 1% of the side"."""
+def _under_fault(envelope: Envelope, clause: str, level: float) -> str:
+    """A sentence that goes on from a clause to a level, and names the fault. It has no full stop.
+
+    It ends as in "up to 0.7 stops of underexposure". Where the unit is a phrase, the fault comes first, as in
+    "Under defocus, dice stays above 0.8 up to 1% of the side".
+    """
     amount, name = _amount(envelope, level), _fault_name(envelope)
-    return (
-        f"{amount} of {name}" if envelope.unit.isalpha() and envelope.unit != SIGMA else f"{name} of {amount}"
-    )
+    if envelope.unit.isalpha() and envelope.unit != SIGMA:
+        return f"{wording.capitalised(clause)} {amount} of {name}"
+    return f"Under {name}, {clause} {amount}"
 
 
 def corrupt_command(envelope: Envelope) -> str | None:
