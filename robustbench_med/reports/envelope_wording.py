@@ -95,7 +95,8 @@ def _how_far_it_holds(envelope: Envelope, metrics: Metrics) -> str:
             reading for reading in envelope.readings if not reading.outcome(envelope.limits).bounds_pass
         )
         start = wording.capitalised(f"{claim} on clean images")
-        return f"{start}, but not with confidence under {_fault_name(envelope)} at {_amount(envelope, failed.level)}."
+        where = f"under {_fault_name(envelope)} at {_amount(envelope, failed.level)}"
+        return f"{start}, but not with confidence {where}."
     return _under_fault(envelope, f"{claim} up to", envelope.holds_to) + "."
 
 

@@ -1,6 +1,7 @@
 """The figure of the envelope: a metric against each fault's level, with its limit and how far that holds."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -39,6 +40,7 @@ def envelope_curves(analysis: Analysis, metric: str, methods: Sequence[str]) -> 
         axis.set_xlabel(wrapped(unit, 80))
         axis.xaxis.set_major_locator(MaxNLocator(4, integer=unit == SEVERITY))
     low, high = axes[0].get_ylim()
+    axes[0].set_yticks([tick for tick in axes[0].get_yticks() if low <= tick <= high])
     room_for_bars = _BAR * (most_models + 0.5)
     axes[0].set_ylim(low - (high - low) * room_for_bars / (1 - room_for_bars), high)
     figure.supylabel(wrapped(metric_title(analysis, metric), 72 * figure.get_figheight() - 15), ma="center")
@@ -51,12 +53,12 @@ def envelope_curves(analysis: Analysis, metric: str, methods: Sequence[str]) -> 
 
 
 def _draw_curve(
-    axis: Axes, envelope: Envelope, metric: str, line_look: dict[str, object], has_band: bool
+    axis: Axes, envelope: Envelope, metric: str, line_look: dict[str, Any], has_band: bool
 ) -> None:
     """The metric at each level that was tried, and its limits."""
     levels = [reading.level for reading in envelope.readings]
     values = np.array([reading.values[metric] for reading in envelope.readings], dtype=float)
-    (line,) = axis.plot(levels, values, **line_look | {"markersize": 2})  # type: ignore[arg-type]
+    (line,) = axis.plot(levels, values, **line_look | {"markersize": 2})
     if has_band:
         intervals = [reading.intervals.get(metric, (np.nan, np.nan)) for reading in envelope.readings]
         low, high = np.transpose(intervals)
@@ -69,7 +71,7 @@ def _draw_curve(
 def _draw_reach(axis: Axes, envelope: Envelope, metric: str, colour: str, bar_height: float) -> None:
     """A bar up to `holds_to` near the panel's foot, and a cross on the limit at `crosses_at`."""
     if envelope.holds_to is not None:
-        at_foot = {"transform": axis.get_xaxis_transform(), "color": colour}
+        at_foot: dict[str, Any] = {"transform": axis.get_xaxis_transform(), "color": colour}
         span, end = [envelope.clean.level, envelope.holds_to], ">" if envelope.holds_to_at_least else "|"
         axis.plot(span, [bar_height] * 2, linewidth=2.2, solid_capstyle="butt", **at_foot)
         axis.plot(envelope.holds_to, bar_height, marker=end, markersize=4.5, markeredgewidth=0.8, **at_foot)
