@@ -33,7 +33,7 @@ def envelope_curves(analysis: Analysis, metric: str, methods: Sequence[str]) -> 
     has_bands = most_models <= _MOST_BANDS
     for axis, curves in zip(axes, by_fault.values(), strict=True):
         for place, (model, envelope) in enumerate(curves):
-            line_look = look(analysis, model.method)
+            line_look = look(analysis, model.method, markersize=2)
             _draw_curve(axis, envelope, metric, line_look, has_bands)
             _draw_reach(axis, envelope, metric, line_look["color"], _BAR * (len(curves) - place))
         unit = curves[0][1].unit
@@ -58,7 +58,7 @@ def _draw_curve(
     """The metric at each level that was tried, and its limits."""
     levels = [reading.level for reading in envelope.readings]
     values = np.array([reading.values[metric] for reading in envelope.readings], dtype=float)
-    (line,) = axis.plot(levels, values, **line_look | {"markersize": 2})
+    (line,) = axis.plot(levels, values, **line_look)
     if has_band:
         intervals = [reading.intervals.get(metric, (np.nan, np.nan)) for reading in envelope.readings]
         low, high = np.transpose(intervals)
