@@ -1,6 +1,7 @@
 # The public API. lazy_loader reads these lines, and takes only relative imports.
 # No subpackage or module may have one of these names: importing it would hide the function.
 
+from .api.envelopes import envelope as envelope
 from .api.inference import calibrate as calibrate
 from .api.inference import evaluate as evaluate
 from .api.inference import load_model as load_model

@@ -242,8 +242,8 @@ def test_compare_and_the_gate_find_a_worse_model_and_a_shift_of_the_risks_either
             ]
 
 
-def test_the_sentence_names_the_last_severity_that_holds():
-    from robustbench_med.reports.wording import how_it_holds
+def test_the_sentence_names_the_worst_condition_and_sets_no_limit():
+    from robustbench_med.reports.wording import clean_and_worst
 
     found = {
         ("clean", 0): 18,
@@ -261,12 +261,9 @@ def test_the_sentence_names_the_last_severity_that_holds():
     ]
     pd.concat(parts).assign(prob_nv=lambda each: 1 - each.prob_mel).to_csv("net.csv", index=False)
     robustmed("score", "net.csv", "--out", "run")
-    assert how_it_holds(
+    assert clean_and_worst(
         read_analysis(["run"], Views.of({"positive": "mel"}), ReportOptions()), "net", "sensitivity"
-    ) == (
-        "Sensitivity is 0.900 on clean images, and stays at 0.85 or more up to fog 1, and at every tested "
-        "severity of frost; it is below that already at snow 2."
-    )
+    ) == ("Sensitivity is 0.900 on clean images, and at its worst 0.150, under Snow 2.")
 
 
 @pytest.mark.parametrize(

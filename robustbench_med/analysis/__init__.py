@@ -8,6 +8,6 @@
 | average over corruptions and over seeds | means, over_seeds, relative_errors, summaries |
 | test methods against each other | differences, comparisons, leads |
 | set other images beside them | subgroups, external |
-| gather it all, and draw conclusions | analysis, marks, rankings, weaknesses |
+| gather it all, and draw conclusions | analysis, marks, rankings, weaknesses, envelopes |
 | give it as rows and files | rows, results_csv, gap_tables, mistakes |
 """

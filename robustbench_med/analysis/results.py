@@ -4,7 +4,7 @@ A *cell* is one model under one condition. A *method* is the models that differ 
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from robustbench_med.core.conditions import Condition, StoredCondition
 from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import Record
 from robustbench_med.formats.decision import Decision, plural
+from robustbench_med.formats.envelope import Envelope
 from robustbench_med.formats.header import Epoch
 from robustbench_med.formats.run import Protocol, Slot
 from robustbench_med.metrics.curves import Curves
@@ -97,6 +98,7 @@ class ModelResults(Record):
     description: dict[str, Any] = Field(default={})
     assumed: tuple[str, ...] = ()
     members: tuple[str, ...] = ()
+    envelopes: tuple[Envelope, ...] = ()  # only in a report; see `with_envelopes`
 
     @property
     def own_history(self) -> tuple[Epoch, ...]:
@@ -180,6 +182,7 @@ class Results(Record):
     views: tuple[str, ...] = ()  # the names of those that this command applied
     notes: tuple[str, ...] = ()  # what views have done to the predictions
     input_caveats: tuple[str, ...] = ()  # what is doubtful about the data, the models or the views' fits
+    envelopes_left_out: tuple[str, ...] = ()  # why a report does not show some that its runs hold
     subgroups: dict[str, "Results"] = Field(default={}, exclude=True)  # the same models on each one's images
     rests: dict[str, "Results"] = Field(default={}, exclude=True)  # and on all the other images
 
@@ -218,6 +221,23 @@ class Results(Record):
         models = self.methods.get(method, [])
         complete = all(condition in model.cells for model in models)
         return [model.cells[condition] for model in models] if complete else []
+
+    @property
+    def limited_metrics(self) -> list[str]:
+        """The keys of the metrics that some envelope has a limit on."""
+        envelopes = (envelope for model in self.models for envelope in model.envelopes)
+        return list(dict.fromkeys(key for envelope in envelopes for key in envelope.metrics))
+
+    def envelopes_on(
+        self, key: str, methods: Container[str]
+    ) -> dict[str, list[tuple[ModelResults, Envelope]]]:
+        """By corruption, these methods' envelopes that have a limit on one metric, each with its model."""
+        by_corruption: dict[str, list[tuple[ModelResults, Envelope]]] = {}
+        for model in self.models:
+            for envelope in model.envelopes:
+                if model.method in methods and key in envelope.metrics:
+                    by_corruption.setdefault(envelope.corruption, []).append((model, envelope))
+        return by_corruption
 
     def method_named(self, name: str) -> str | None:
         """The method that a user means. `baseline` stands for `baseline+temperature` under that view."""
@@ -316,7 +336,10 @@ class Results(Record):
             "subgroups": {name: part.arranged(names) for name, part in self.subgroups.items()},
             "rests": {name: part.arranged(names) for name, part in self.rests.items()},
         }
-        # A `model_copy` would keep the cached properties of all the methods.
+        return self.changed(**changes)
+
+    def changed(self, **changes: object) -> "Results":
+        """The results with other values for some fields. A `model_copy` would keep the cached properties."""
         return Results.model_validate({name: getattr(self, name) for name in Results.model_fields} | changes)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from robustbench_med.analysis.analysis import Analysis, analyse
+from robustbench_med.analysis.envelopes import with_envelopes
 from robustbench_med.analysis.external import by_test_set, external_of, name_of
 from robustbench_med.analysis.means import warn_of_unshared
 from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins
@@ -76,6 +77,9 @@ def analyse_runs(
     """
     first, *others = views.of_test_sets(by_test_set(runs))
     results = check_has_cells(measure(first, names_are_methods=names_are_methods))
+    results = with_envelopes(results, first)
+    if any(run.manifest.envelopes for test_set in others for run in test_set):
+        warn("Only the first test set's envelopes are shown. For another's, give its run first.")
     if others:
         note(f"The report is on {name_of(first)}, with {listing(map(name_of, others))} as external data.")
     external = tuple(

@@ -2,8 +2,8 @@
 
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +20,7 @@ from robustbench_med.core.keywords import many
 from robustbench_med.evaluation.calibrate import calibrate_command
 from robustbench_med.evaluation.prepare import prepare_command
 from robustbench_med.evaluation.stored import evaluate_sweep
+from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import Classifier, Origin
 from robustbench_med.models.foreign.modules import restored_afterwards
@@ -44,6 +45,27 @@ def load_model(
     classifier = checkpoint.classifier().to(pick_device(device))
     classifier.origin = Origin(str(Path(path)), checkpoint.header, checkpoint.trained_on, checkpoint.code)
     return classifier
+
+
+@contextmanager
+def prepared_sweep(
+    model: AnyModel | Sequence[AnyModel] | Mapping[str, AnyModel], data: object, options: SweepOptions
+) -> Iterator[Sweep]:
+    """The sweep of a call's models and data. After the block, any modules are as they were."""
+    if isinstance(model, Mapping):
+        if options.models.name:
+            raise InputError("A dict names its models itself. Leave out name.")
+        options = options.replace(models=options.models.replace(name=tuple(map(str, model))))
+        models = list(model.values())
+    else:  # nn.Sequential can be iterated over, but is one model
+        models = [model] if isinstance(model, nn.Module) else many(model)
+    if not models:
+        raise InputError("Give at least one model.")
+    with ExitStack() as stack:
+        stack.enter_context(restored_afterwards(models))
+        stack.enter_context(each_caveat_once())
+        location = None if data is None else stack.enter_context(location_of(data))
+        yield prepare_command(models, location, options)
 
 
 @with_option_keywords
@@ -72,20 +94,8 @@ def evaluate(
         overwrite: replace whatever conflicts in `out`.
         keep: columns of the data to store in the run, for later subgroups.
     """
-    if isinstance(model, Mapping):
-        if options.models.name:
-            raise InputError("A dict names its models itself. Leave out name.")
-        options = options.replace(models=options.models.replace(name=tuple(map(str, model))))
-        models = list(model.values())
-    else:  # nn.Sequential can be iterated over, but is one model
-        models = [model] if isinstance(model, nn.Module) else many(model)
-    if not models:
-        raise InputError("Give at least one model.")
     with ExitStack() as stack:
-        stack.enter_context(restored_afterwards(models))
-        stack.enter_context(each_caveat_once())
-        location = None if data is None else stack.enter_context(location_of(data))
-        sweep = prepare_command(models, location, options)
+        sweep = stack.enter_context(prepared_sweep(model, data, options))
         removal = stack.enter_context(ExitStack())  # of a temporary folder
         folder = (
             Path(removal.enter_context(tempfile.TemporaryDirectory()), "run") if out is None else Path(out)

@@ -182,8 +182,8 @@ def plot(
     """Draw one of a report's figures, from what `report` takes.
 
     Args:
-        kind: `degradation`, `heatmap` or `training`, which take a `metric`; or `recall`, `reliability`,
-            `risk-coverage` or `confusion`, which take a `corruption` and a `severity`.
+        kind: `degradation`, `heatmap`, `envelope` or `training`, which take a `metric`; or `recall`,
+            `reliability`, `risk-coverage` or `confusion`, which take a `corruption` and a `severity`.
         metric: kappa by default, or QWK for grades.
         corruption: clean images by default.
     """

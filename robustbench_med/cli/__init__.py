@@ -26,6 +26,7 @@ SECTIONS = {
         "train": "Train a classifier or a segmenter.",
         "calibrate": "Fit a calibration on the validation split, clean and under any conditions.",
         "evaluate": "Evaluate models on clean and corrupted images.",
+        "envelope": "Find the level of each fault up to which a model meets your limits.",
         "study": "Train, calibrate, evaluate and report all that a file defines.",
         "profile": "Measure what models cost: latency, throughput, FLOPs, parameters and memory.",
     },

@@ -1,5 +1,6 @@
 """Arguments and flags that several commands share, and that the Python API has in another form."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,20 @@ def comma_list(kind: "click.ParamType[Any]", keep_blanks: bool = False) -> dict[
     return {"multiple": True, "callback": split}
 
 
+Bounds = list[tuple[str, float]]
+
+
+def _bounds(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Bounds:
+    bounds = []
+    for value in values:
+        metric, equals, number = value.rpartition("=")
+        if not equals or not math.isfinite(bound := click.FLOAT(number, param, ctx)):
+            raise click.BadParameter(f"write METRIC=NUMBER, such as ece=0.05, not '{value}'.")
+        bounds.append((metric.strip(), bound))
+    return bounds
+
+
+BOUND: dict[str, Any] = {"multiple": True, "callback": _bounds, "metavar": "METRIC=X"}  # for --min, --max
 MODEL_HELP = "a robustmed checkpoint, a state dict, an ONNX or exported graph, hf-hub:ID or FILE.py:NAME."
 DATA_HELP = "The data: a folder, a label table, an .npz file, a dataset's name or FILE.py:NAME."
 

@@ -1,15 +1,14 @@
 """`robustmed gate`."""
 
-import math
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
 from robustbench_med.analysis.rows import Row
 from robustbench_med.cli import flags
 from robustbench_med.cli.command import on_refusal
+from robustbench_med.cli.flags import BOUND, Bounds
 from robustbench_med.gating import files
 from robustbench_med.gating.command import gate_runs, sample_size_rows
 from robustbench_med.gating.criteria import Rules
@@ -18,21 +17,6 @@ from robustbench_med.gating.sample_size import ASSUMPTIONS
 from robustbench_med.reports.console.printing import print_json, print_table
 from robustbench_med.reports.console.streams import echo
 from robustbench_med.views import Views
-
-Bounds = list[tuple[str, float]]
-
-
-def _bounds(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Bounds:
-    bounds = []
-    for value in values:
-        metric, equals, number = value.rpartition("=")
-        if not equals or not math.isfinite(bound := click.FLOAT(number, param, ctx)):
-            raise click.BadParameter(f"write METRIC=NUMBER, such as ece=0.05, not '{value}'.")
-        bounds.append((metric.strip(), bound))
-    return bounds
-
-
-_BOUND: dict[str, Any] = {"multiple": True, "callback": _bounds, "metavar": "METRIC=X"}
 
 
 def _failed_verdict(values: dict[str, str]) -> AbstractContextManager[object]:
@@ -73,10 +57,10 @@ def _print_sample_sizes(rows: list[Row]) -> None:
     help="Watch a metric, and allow it to be worse than the baseline's by X. Always watched: ece=0.01, "
     "nll=0.02, brier=0.01, balanced_accuracy=0.02, recall=0.05; with --positive, sensitivity=0.02 and "
     "specificity=0.02.",
-    **_BOUND,
+    **BOUND,
 )
-@click.option("--max", "maxima", help="An upper limit on a metric, under every condition.", **_BOUND)
-@click.option("--min", "minima", help="A lower limit on a metric, under every condition.", **_BOUND)
+@click.option("--max", "maxima", help="An upper limit on a metric, under every condition.", **BOUND)
+@click.option("--min", "minima", help="A lower limit on a metric, under every condition.", **BOUND)
 @click.option(
     "--corruption",
     metavar="A,B",

@@ -28,7 +28,7 @@ from robustbench_med.evaluation.held_out import is_own_data
 from robustbench_med.evaluation.stale import changed_models
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.formats.cell_file import numbered_where_known
-from robustbench_med.formats.run import UNITS, Cell, Manifest, known_units, with_seed
+from robustbench_med.formats.run import UNITS, Cell, Manifest, Slot, known_units, with_seed
 from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.runs import attributes
 from robustbench_med.runs.folder import RunFolder
@@ -171,6 +171,20 @@ def store_validation(sweep: Sweep, run: Path) -> None:
         Sweep(sweep.models, sweep.data, options), RunFolder(run).validation.path, True
     ) as stored:
         deque(stored.cells() if stored else (), maxlen=0)
+
+
+def store_searched(sweep: Sweep, slots: Sequence[Slot], out: Path, overwrite: bool) -> None:
+    """Add just these cells of a sweep to a run that has its models, as levels that a search has chosen."""
+    all_keys = sweep.keys()
+    searched = tuple(dict.fromkeys(slot.condition for slot in slots))
+    records = tuple(model.record for model in sweep.models if any(map(model.record.owns, slots)))
+    manifest = _manifest(sweep).model_copy(update={"models": records, "searched": searched})
+    keys = {slot: all_keys[slot] for slot in slots}
+    with open_writer(out, manifest, keys, overwrite=overwrite, keeps_decisions=True) as writer:
+        stored = {cell.slot for cell in writer.reusable_cells()}
+        missing = {slot for slot in slots if slot not in stored or sweep.is_of_objects_in_memory(slot)}
+        for cell in sweep.cells(finished=all_keys.keys() - missing) if missing else ():
+            writer.write(cell)
 
 
 def store_sweep(sweep: Sweep, folders: Mapping[int | None, Path], overwrite: bool) -> None:

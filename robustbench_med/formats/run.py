@@ -1,7 +1,7 @@
 """What a run folder holds. docs/formats.md describes it for users."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from robustbench_med.core.storage import Record, digest
 from robustbench_med.data.spec import DataRecord
 from robustbench_med.formats.calibration import Calibration
 from robustbench_med.formats.decision import Decision
+from robustbench_med.formats.envelope import Envelope
 from robustbench_med.formats.header import Header
 from robustbench_med.formats.migrations.run import migrated_manifest
 from robustbench_med.options.data import DEFAULT_FIT
@@ -231,6 +232,7 @@ class Manifest(Record):
     versions: dict[str, str]
     device: str | None = None
     bins: int | None = None  # of the calibration errors, if the user chose them
+    envelopes: tuple[Envelope, ...] = ()  # the latest of each model under each corruption
 
     @model_validator(mode="before")
     @classmethod
@@ -261,6 +263,17 @@ class Manifest(Record):
 
     def model_of(self, slot: Slot) -> ModelRecord | None:
         return next((model for model in self.models if model.owns(slot)), None)
+
+    def envelopes_within(self, slots: Iterable[Slot]) -> tuple[Envelope, ...]:
+        """The envelopes that rest on no other cells than these."""
+        present = {(slot.model_key, slot.condition) for slot in slots}
+        return tuple(
+            envelope
+            for envelope in self.envelopes
+            if all(
+                ((envelope.model, envelope.seed), condition) in present for condition in envelope.conditions
+            )
+        )
 
     def key_of(self, model: ModelRecord, cell: "Cell") -> str:
         """The key that a cell of this run is stored under."""

@@ -1,9 +1,7 @@
 """The release gate: regressions against a baseline, and absolute limits."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 
 from robustbench_med.analysis.marks import collapse_in
 from robustbench_med.analysis.results import ADAPTED_NOTE, Results
@@ -12,8 +10,9 @@ from robustbench_med.analysis.unmeasured import require_measured
 from robustbench_med.analysis.verdict import Check, Verdict, in_order_of_concern
 from robustbench_med.core.conditions import CLEAN, Condition, match_corruption, scales_of
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.gating.limits import Limit, limit_checks
+from robustbench_med.gating.limits import limit_checks
 from robustbench_med.gating.regressions import regressions
+from robustbench_med.metrics.limits import Limit, check_finite, limits_of
 from robustbench_med.metrics.registry import metrics_named
 from robustbench_med.stats.intervals import widest_difference
 
@@ -29,18 +28,11 @@ class Rules:
     strict: bool = False  # a check passes only if its confidence bound does
 
     def __post_init__(self) -> None:
-        for metric, number in (*self.tolerances.items(), *self.maxima, *self.minima):
-            if not (isinstance(number, Real) and math.isfinite(number)):
-                raise InputError(
-                    f"A limit or tolerance for {metric} must be a finite number, not {number!r}."
-                )
+        check_finite([*self.tolerances.items(), *self.maxima, *self.minima])
 
     @property
     def limits(self) -> list[Limit]:
-        return [
-            *(Limit("max", *pair) for pair in self.maxima),
-            *(Limit("min", *pair) for pair in self.minima),
-        ]
+        return limits_of(self.maxima, self.minima)
 
 
 def gate(run: Results, baseline: Results | None, rules: Rules) -> Verdict:

@@ -1,42 +1,24 @@
 """The gate's checks of a run against fixed limits, on all the images and in each subgroup."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
-from typing import Literal
 
 from robustbench_med.analysis.over_seeds import cell_estimates
 from robustbench_med.analysis.results import CellResult, Results
 from robustbench_med.analysis.verdict import Check
 from robustbench_med.core.conditions import Condition
-from robustbench_med.core.errors import InputError, warn
-from robustbench_med.metrics.registry import MetricInfo, metrics_named
+from robustbench_med.core.errors import warn
+from robustbench_med.metrics.limits import Limit, with_their_metrics
+from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.stats.intervals import FEWEST_GROUPS, Resampled
-
-
-@dataclass(frozen=True)
-class Limit:
-    """The most or the least that a metric may be."""
-
-    kind: Literal["max", "min"]
-    metric: str
-    number: float
-
-    def is_broken_by(self, value: float) -> bool:
-        return value > self.number if self.kind == "max" else value < self.number
 
 
 def limit_checks(
     run: Results, conditions: Sequence[Condition], limits: Sequence[Limit], strict: bool
 ) -> Iterator[Check]:
     """Check each limit for each method, condition and subgroup. One on `recall` holds for every class."""
-    named = {
-        replace(limit, metric=metric.name): metric
-        for limit in limits
-        for metric in metrics_named([limit.metric], run.metrics, "metric")
-    }
-    for limit, metric in named.items():
-        _check_is_in_range(limit, metric)
+    named = with_their_metrics(limits, run.metrics)
     for subgroup, part in run.parts.items():
         for (limit, metric), method, condition in product(named.items(), part.methods, conditions):
             cells = part.cells(method, condition)
@@ -63,17 +45,6 @@ def limit_checks(
 def _count_groups(cells: Sequence[CellResult]) -> int:
     """The lesions or patients of the whole test set."""
     return max((figure.groups for figure in cells[0].resamples.values()), default=FEWEST_GROUPS)
-
-
-def _check_is_in_range(limit: Limit, metric: MetricInfo) -> None:
-    """Refuse a limit that no model could break, as one that is meant in percent."""
-    lowest, highest = metric.range
-    worst = highest if limit.kind == "max" else lowest
-    if worst is not None and limit.number != worst and not limit.is_broken_by(worst):
-        raise InputError(
-            f"--{limit.kind} {limit.metric}={limit.number:g} can never fail, since it cannot pass "
-            f"{worst:g}. Give a share, not a percentage."
-        )
 
 
 def _judged(

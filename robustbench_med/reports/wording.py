@@ -14,7 +14,7 @@ from robustbench_med.analysis.means import (
     has_weight,
 )
 from robustbench_med.analysis.results import Results
-from robustbench_med.analysis.weaknesses import holding
+from robustbench_med.analysis.weaknesses import worst
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition, amounts, parts_of
 from robustbench_med.core.errors import listing
 from robustbench_med.core.names import medmnist_c_levels
@@ -220,33 +220,15 @@ def thresholds(results: Results, method: str) -> str:
     return f"{'its seeds’ thresholds' if len(numbers) > 1 else 'a threshold'} of {listing(numbers, 10)}"  # noqa: RUF001
 
 
-def how_it_holds(analysis: Analysis, method: str, key: str) -> str:
-    """As in "Sensitivity is 0.91 on clean images, and stays at 0.85 or more up to defocus blur 2"."""
-
-    def lower(title: str) -> str:
-        return (
-            title
-            if title.startswith(("JPEG", "Gauss", "X-ray", "CT ", "MRI "))
-            else title[:1].lower() + title[1:]
-        )
-
+def clean_and_worst(analysis: Analysis, method: str, key: str) -> str:
+    """As in "Sensitivity is 0.910 on clean images, and at its worst 0.420, under Fog 3"."""
     words = capitalised(analysis.results.metrics[key].words)
-    clean = analysis.estimate(method, CLEAN, key)
-    if clean is None:
+    clean, at_worst = analysis.estimate(method, CLEAN, key), worst(analysis, method, key)
+    if clean is None or at_worst is None:
         return f"{words} is not known on clean images."
-    start = f"{words} is {clean.mean:.3f} on clean images"
-    held = holding(analysis, method, key)
-    if held is None:
-        return f"{start}."
-    up_to = listing((lower(condition_title(condition)) for condition in held.up_to), 25)
-    at_once = listing((lower(condition_title(condition)) for condition in held.falls_at_once), 25)
-    throughout = listing((lower(corruption_title(name)) for name in held.throughout), 25)
-    holds = [f"up to {up_to}"] if up_to else []
-    if throughout:
-        holds.append(f"at every tested severity of {throughout}")
-    if holds:
-        falls = f"; it is below that already at {at_once}" if at_once else ""
-        return f"{start}, and stays at {held.floor:.2f} or more {', and '.join(holds)}{falls}."
-    if at_once:
-        return f"{start}, and below {held.floor:.2f} already at {at_once}."
-    return f"{start}; it was not tested under corruption."
+    start, (condition, value) = f"{words} is {clean.mean:.3f} on clean images", at_worst
+    if not condition.is_clean:
+        return f"{start}, and at its worst {value:.3f}, {where(condition)}."
+    if len(analysis.method_cells[method]) > 1:
+        return f"{start}, and no worse under any condition that was tested."
+    return f"{start}." if analysis.results.searched else f"{start}; it was not tested under corruption."

@@ -81,6 +81,9 @@ class RunFolder:
         except InputError:
             return None
 
+    def cell(self, slot: Slot) -> Cell:
+        return read_cell(self.cell_path(slot))[0]
+
     def cells(self) -> Iterator[Cell]:
         """Every finished cell, one at a time."""
         return (cell for cell, _ in self._cells_and_keys())

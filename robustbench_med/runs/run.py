@@ -66,8 +66,9 @@ class Run:
         """The run with just these cells, in their order."""
         wanted = set(slots)
         models = {slot.model_key: self.model_of(slot) for slot in slots}
+        envelopes = self.manifest.envelopes_within(slots)
         return replace(
-            self.with_manifest(models=tuple(models.values()), planned=tuple(slots)),
+            self.with_manifest(models=tuple(models.values()), planned=tuple(slots), envelopes=envelopes),
             cells=lambda: (cell for cell in self.cells() if cell.slot in wanted),
             unfinished=[slot for slot in self.unfinished if slot in wanted],
         )

@@ -11,6 +11,7 @@ from robustbench_med.core.errors import DamagedError, InputError, listing, warn
 from robustbench_med.core.storage import exclusive
 from robustbench_med.formats.cell_file import read_cell, read_key, write_cell
 from robustbench_med.formats.decision import Decision
+from robustbench_med.formats.envelope import Envelope
 from robustbench_med.formats.run import Cell, Manifest, ModelKey, ModelRecord, Slot, with_seed
 from robustbench_med.runs import attributes
 from robustbench_med.runs.comparable import (
@@ -60,11 +61,13 @@ def open_writer(
     *,
     overwrite: bool = False,
     changed: Sequence[ModelRecord] = (),
+    keeps_decisions: bool = False,
 ) -> Iterator[RunWriter]:
     """Create or extend a run with the slots in `keys`, each with a digest of all that determines its cell.
 
     Args:
         changed: models that no longer predict what the folder holds, though their digests are the same.
+        keeps_decisions: `overwrite` does not replace those, as they are of the command that is still running.
     """
     if path.is_file():
         raise InputError(f"{path} is a file, but a run is a folder. Choose another --out.")
@@ -72,7 +75,7 @@ def open_writer(
     with exclusive(path / ".lock", path):
         if old := _stored_manifest(folder, keys, overwrite):
             manifest = _reconcile(folder, old, manifest, keys, overwrite, changed)
-            manifest = _with_kept_decisions(folder, old, manifest, keys, overwrite)
+            manifest = _with_kept_decisions(folder, old, manifest, keys, overwrite and not keeps_decisions)
         (path / "cells").mkdir(exist_ok=True)
         folder.write_manifest(manifest)
         yield RunWriter(folder, manifest, keys)
@@ -108,6 +111,27 @@ def write_decisions(path: Path, decisions: Mapping[ModelKey, Decision]) -> Manif
         manifest = manifest.model_copy(update={"models": tuple(models)})
         folder.write_manifest(manifest)
     return manifest
+
+
+def write_envelopes(path: Path, envelopes: Sequence[Envelope]) -> None:
+    """Store envelopes in a run, each in place of any other of its model and corruption.
+
+    The cells that an interrupted search has left unfinished are no longer planned.
+    """
+    folder = RunFolder(path)
+    with exclusive(path / ".lock", path):
+        manifest = folder.manifest()
+        latest = {
+            (envelope.model, envelope.seed, envelope.corruption): envelope
+            for envelope in (*manifest.envelopes, *envelopes)
+        }
+        planned = tuple(
+            slot
+            for slot in manifest.planned
+            if slot.condition not in manifest.searched or folder.cell_path(slot).exists()
+        )
+        changes = {"envelopes": tuple(latest.values()), "planned": planned}
+        folder.write_manifest(manifest.model_copy(update=changes))
 
 
 def _with_kept_decisions(
@@ -211,6 +235,7 @@ def _reconcile(
         "searched": only_searched([old, new]),
         "planned": tuple(planned | dict.fromkeys(keys)),
         "bins": new.bins or old.bins,
+        "envelopes": old.envelopes_within(planned),
     }
     return new.model_copy(update=merged)
 

@@ -189,7 +189,6 @@ class MultiLabel(Task):
             tabled=tabled,
             compared=(*tabled, "nll"),
             printed=(*tabled, "nll"),
-            chance=0.5,
             unit="labels",
             risk_of="a finding",
         )

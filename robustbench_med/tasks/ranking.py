@@ -61,7 +61,6 @@ class Ranking(MultiLabel):
             compared=both,
             printed=both,
             pair=both,
-            chance=0.5,
         )
 
     def decisions(self, sample: FindingsSample) -> Targets:

@@ -38,7 +38,6 @@ class Headlines(Record):
     compared: tuple[str, ...]  # by `compare`, unless others are named
     printed: tuple[str, ...]  # on the console
     pair: tuple[str, ...] = ()  # see `leading`
-    chance: float = 0  # the agreement of guessing
     unit: str = "images"  # what a reliability diagram counts
     risk_of: str = ""  # what the diagram shows the probability of, if not of the predicted class
     misaligned: tuple[str, ...] = ()  # corruptions that move an image off its target, and so are in no mean

@@ -70,6 +70,7 @@ def ensemble_of(runs: Sequence[Run], name: str) -> Run:
                 c: key for run in runs for c, key in run.manifest.conditions.items() if c in shared
             },
             "sources": {c: key for run in runs for c, key in run.manifest.sources.items() if c in shared},
+            "envelopes": (),
             "versions": leading.manifest.versions | versions(),
         }
     )

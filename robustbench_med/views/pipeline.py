@@ -11,6 +11,7 @@ from pydantic import model_validator
 
 from robustbench_med.core.caveats import collected_caveats
 from robustbench_med.core.errors import InputError
+from robustbench_med.core.keywords import comma_joined, flag_of, many
 from robustbench_med.formats.decision import Decision
 from robustbench_med.formats.run import ModelRecord, Protocol
 from robustbench_med.options.declaration import Options, option
@@ -83,6 +84,21 @@ class Views(Options):
     def columns(self) -> list[str]:
         """The attributes of the images that the views read, but for the units to pool."""
         return [column for view in self.steps for column in view.columns]
+
+    def as_typed(self) -> str:
+        """The views' options as a command has them, but for the names of files.
+
+        Example:
+            >>> Views.of({"positive": "mel,bcc", "at_sensitivity": 0.9}).as_typed()
+            '--positive mel,bcc --at-sensitivity 0.9'
+        """
+        words = []
+        for name, value in (pair for view in self.steps for pair in view.given().items()):
+            is_by_finding = isinstance(value, dict)
+            parts = [f"{key}={part}" for key, part in value.items()] if is_by_finding else many(value)
+            words += [flag_of(name), comma_joined(map(str, parts))] if parts else []
+        words += ["--fit-on RUN"] if self.fit_on else []
+        return " ".join([*words, "--metadata TABLE"] if self.metadata else words)
 
     def only(self, is_kept: Callable[[View], bool]) -> Self:
         """The same options, with just some of the views."""

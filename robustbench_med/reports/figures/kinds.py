@@ -10,6 +10,7 @@ from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.storage import digest
 from robustbench_med.reports.figures import classes, confidence, operating_point, severities
+from robustbench_med.reports.figures.envelopes import envelope_curves
 from robustbench_med.reports.figures.parts import MOST_LINES, LeftOut
 from robustbench_med.reports.figures.style import PAGE_HEIGHT
 from robustbench_med.reports.figures.subgroups import forest
@@ -29,6 +30,7 @@ def figures(analysis: Analysis, left_out: dict[str, str]) -> Iterator[tuple[str,
     """Each figure that the results can fill, by file name. `left_out` gets the reason for any other kind."""
     headlines = analysis.results.headlines
     metrics = {"degradation": analysis.shown_metrics(*headlines.tabled), "heatmap": analysis.shown_metrics()}
+    metrics["envelope"] = analysis.results.limited_metrics
     for name, kind in KINDS.items():
         files: dict[str, object] = {f"{name}-{_file_name(key)}": key for key in metrics.get(name, ())}
         files = files or {name: analysis.shown_metrics()[0] if kind.of_a_metric else CLEAN}
@@ -67,6 +69,7 @@ def _pages(analysis: Analysis, kind: Kind, about: object) -> Iterator[Figure]:
 KINDS = {
     "degradation": Kind(severities.degradation, of_a_metric=True),
     "heatmap": Kind(severities.heatmap, of_a_metric=True, panel_per_method=True),
+    "envelope": Kind(envelope_curves, of_a_metric=True),
     "training": Kind(training, of_a_metric=True),
     "recall": Kind(classes.recall, of_a_metric=False),
     "reliability": Kind(confidence.reliability, of_a_metric=False, panel_per_method=True),

@@ -18,6 +18,7 @@ def styled(analysis: Analysis, *, with_tables: bool) -> Iterator[None]:
     results = analysis.results
     everywhere = [*analysis.methods, *results.corruptions, *analysis.subgroup_sizes]
     everywhere += dict.fromkeys(condition.unit for condition in results.conditions if condition.unit)
+    everywhere += [envelope.corruption for model in results.models for envelope in model.envelopes]
     in_figures = [*everywhere, *results.basis.classes]
     in_tables = []
     if with_tables:

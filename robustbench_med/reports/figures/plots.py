@@ -25,7 +25,8 @@ def draw_plot(
 ) -> Figure:
     """The figure of a kind, for a metric or under a condition."""
     results = analysis.results
-    metric = metric or results.headlines.leading[0]
+    limited = results.limited_metrics if kind == "envelope" else []
+    metric = metric or (limited or results.headlines.leading)[0]
     if metric not in results.metrics:
         raise unknown("metric", metric, results.metrics)
     about = metric if KINDS[kind].of_a_metric else _condition(results, corruption, severity)

@@ -6,7 +6,7 @@ from robustbench_med.reports.html.page_content import Json, Page
 
 
 def threshold(page: Page) -> Json | None:
-    """Each method's threshold, and how its sensitivity, its specificity and any share answered hold."""
+    """Each method's threshold, with its sensitivity, specificity and any share answered: clean and worst."""
     analysis, results = page.analysis, page.analysis.results
     if not results.has_thresholds:
         return None
@@ -14,7 +14,7 @@ def threshold(page: Page) -> Json | None:
     return {
         "sentences": {
             f"{method}, at {wording.thresholds(results, method)}": [
-                wording.how_it_holds(analysis, method, key) for key in keys
+                wording.clean_and_worst(analysis, method, key) for key in keys
             ]
             for method in analysis.methods
         }

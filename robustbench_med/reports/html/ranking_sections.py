@@ -1,10 +1,10 @@
-"""The page's opening sections: which method is best, how the methods differ, and where each breaks."""
+"""The page's opening sections: which method is best, how the methods differ, and where each is worst."""
 
 from robustbench_med.analysis import rankings
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.comparisons import Comparison, scope_key
 from robustbench_med.analysis.means import Scope, tested_scope
-from robustbench_med.analysis.weaknesses import weakness
+from robustbench_med.analysis.weaknesses import Worst, weakness
 from robustbench_med.core.errors import listing
 from robustbench_med.reports import wording
 from robustbench_med.reports.html.page_content import Json, Page
@@ -105,9 +105,9 @@ def _why_no_winner(comparison: Comparison) -> str:
 
 
 def weaknesses(page: Page) -> Json | None:
-    """Where each method breaks, collapses and is worst calibrated. An operating point has `threshold`."""
+    """Where each method is at its worst. An operating point has `threshold`, and a search `envelope`."""
     analysis = page.analysis
-    if analysis.results.has_thresholds:
+    if analysis.results.has_thresholds or (analysis.results.searched and not analysis.results.corruptions):
         return None
     rows = {method: _weakness_in_words(analysis, method) for method in analysis.methods}
     return {"rows": rows, "tested": bool(analysis.results.corruptions)}
@@ -118,11 +118,11 @@ def _weakness_in_words(analysis: Analysis, method: str) -> list[str]:
     collapses = listing(map(wording.condition_title, found.collapses), 8)
     if not found.tested:
         return [_NOT_TESTED, collapses or f"not on clean images; else {_NOT_TESTED}", _NOT_TESTED]
-    breaks = "no clean result above chance to compare with"
-    if found.breaks is not None:
-        breaks = listing(map(wording.condition_title, found.breaks), 8)
-    worst_calibrated = _NOT_TESTED
-    if found.worst_calibrated:
-        condition, error = found.worst_calibrated
-        worst_calibrated = f"{error:.3f}: {wording.condition_title(condition)}"
-    return [breaks or _UNDER_NONE, collapses or _UNDER_NONE, worst_calibrated]
+    return [_at_worst(found.least_agreement), collapses or _UNDER_NONE, _at_worst(found.worst_calibrated)]
+
+
+def _at_worst(worst: Worst | None) -> str:
+    if worst is None:
+        return _NOT_TESTED
+    condition, value = worst
+    return f"{value:.3f}: {wording.condition_title(condition)}"

@@ -18,6 +18,7 @@ from robustbench_med.reports.html.chart_sections import (
     spread,
     training,
 )
+from robustbench_med.reports.html.envelope_section import envelope
 from robustbench_med.reports.html.gap_sections import external, subgroups
 from robustbench_med.reports.html.gate_section import gate
 from robustbench_med.reports.html.operating_point_sections import decisions, threshold
@@ -57,6 +58,7 @@ SECTIONS: dict[str, Callable[[Page], Json | None]] = {
         overview,
         threshold,
         controls,
+        envelope,
         ranking,
         differences,
         weaknesses,

@@ -25,6 +25,7 @@ class Captioned:
     comments: Sequence[str] = ()
     may_drop_deviations: bool = False  # if that saves a panel
     of_test_set: bool = True  # so that its caption says what the figures rest on
+    is_over_seeds: bool = True  # or else each seed has its own figures
 
     def source(self, analysis: Analysis) -> str:
         width = analysis.presentation.points
@@ -34,19 +35,20 @@ class Captioned:
             if len(narrower.panels) < len(layout.panels):
                 layout = narrower
         entries = layout.table.entries
-        caption = [self.subject, *(_basis(analysis, entries) if self.of_test_set else ()), *_legend(entries)]
+        basis = _basis(analysis, entries, self.is_over_seeds) if self.of_test_set else []
+        caption = [self.subject, *basis, *_legend(entries)]
         return layout.source(
             " ".join(caption), [wording.basis(analysis), *analysis.results.input_caveats, *self.comments]
         )
 
 
-def _basis(analysis: Analysis, entries: Sequence[Entry]) -> list[str]:
+def _basis(analysis: Analysis, entries: Sequence[Entry], is_over_seeds: bool) -> list[str]:
     results = analysis.results
     facts = [wording.data_name(analysis), f"{results.basis.n:,} {results.basis.counted}"]
     if results.basis.bins != DEFAULT_BINS:
         facts.append(f"ECE with {results.basis.bins} bins")
     counts = sorted({len(models) for models in results.methods.values()})
-    if results.has_several_seeds:
+    if results.has_several_seeds and is_over_seeds:
         seeds = f"{counts[0]} seeds" if len(counts) == 1 else f"up to {counts[-1]} seeds"
         facts.append(f"mean{' ± s.d.' if any(entry.sd for entry in entries) else ''} of {seeds}")
     return [", ".join(facts) + ".", *wording.cautions(results)]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.reports.latex import gap_tables, result_tables, settings_tables
 from robustbench_med.reports.latex.captions import Captioned
+from robustbench_med.reports.latex.envelopes import envelope_table
 from robustbench_med.reports.latex.operating_point import operating_point
 
 # By name, in the order of a report. Each gives None if the results hold nothing for it.
@@ -16,6 +17,7 @@ _TABLES: dict[str, Callable[[Analysis], Captioned | None]] = {
     "levels": result_tables.levels,
     "sweep": result_tables.sweep,
     "operating-point": operating_point,
+    "envelope": envelope_table,
     "subgroups": gap_tables.subgroups,
     "external": gap_tables.external,
     "ablation": settings_tables.ablation,
