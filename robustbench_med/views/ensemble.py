@@ -73,6 +73,7 @@ def ensemble_of(runs: Sequence[Run], name: str) -> Run:
             "sources": {c: key for run in runs for c, key in run.manifest.sources.items() if c in shared},
             "faults": shared_scales(runs),
             "searched": only_searched([run.manifest for run in runs]),
+            "envelopes": (),
             "versions": leading.manifest.versions | versions(),
         }
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.reports.latex import gap_tables, result_tables, settings_tables
 from robustbench_med.reports.latex.captions import Captioned
+from robustbench_med.reports.latex.envelopes import envelope_table
 from robustbench_med.reports.latex.operating_point import operating_point
 from robustbench_med.reports.latex.uncertainty import uncertainty
 
@@ -18,6 +19,7 @@ _TABLES: dict[str, Callable[[Analysis], Captioned | None]] = {
     "sweep": result_tables.sweep,
     "operating-point": operating_point,
     "uncertainty": uncertainty,
+    "envelope": envelope_table,
     "subgroups": gap_tables.subgroups,
     "external": gap_tables.external,
     "ablation": settings_tables.ablation,
