@@ -11,8 +11,8 @@ from pydantic import model_validator
 
 from robustbench_med.core.caveats import collected_caveats
 from robustbench_med.core.errors import InputError
-from robustbench_med.core.user_files import UserFile
 from robustbench_med.core.keywords import comma_joined, flag_of, many
+from robustbench_med.core.user_files import UserFile
 from robustbench_med.formats.decision import Decision
 from robustbench_med.formats.run import ModelRecord, Protocol
 from robustbench_med.options.declaration import Options, option
