@@ -16,6 +16,8 @@ from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import EXTERNAL
 from robustbench_med.views.validation import shared_images
 
+_FEWEST_TAKEN_FOR_FOLDS = 3  # test sets
+
 
 class ExternalCell(Record):
     """One method on another test set, under one condition."""
@@ -57,6 +59,22 @@ def _are_of_one_dataset(first: Run, second: Run) -> bool:
         return same_place or one.dataset.fingerprint == other.dataset.fingerprint
     cells = [cell for run in (first, second) for cell in islice(run.cells(), 1)]
     return len(cells) < 2 or shared_images(*cells) > 0
+
+
+def check_are_no_folds(test_sets: Sequence[Sequence[Run]]) -> None:
+    """Refuse three or more test sets that each have models of their own. Those are folds."""
+    weights = [{model.weights for run in runs for model in run.manifest.models} for runs in test_sets]
+    everyone = set().union(*weights)
+    if (
+        len(test_sets) >= _FEWEST_TAKEN_FOR_FOLDS
+        and None not in everyone
+        and len(everyone) == sum(map(len, weights))
+    ):
+        raise InputError(
+            f"{listing(runs[0].path for runs in test_sets)} each have other images and other models, as the "
+            "folds of a cross-validation do. To pool them, name the runs by their folds, as in run-fold1, or "
+            "evaluate each with --fold K/N. External data needs the same models as the first test set."
+        )
 
 
 def name_of(runs: Sequence[Run]) -> str:

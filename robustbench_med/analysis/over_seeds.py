@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
 
 from robustbench_med.analysis.means import Mean
+from robustbench_med.analysis.over_folds import FoldSpread, spread_over_folds
 from robustbench_med.analysis.results import CellResult, Figures, Results
 from robustbench_med.core.storage import Record
 from robustbench_med.metrics.registry import MetricInfo
@@ -19,6 +20,7 @@ class Estimate(Record):
     interval: Interval | None = None  # 95%
     lead_p: float | None = None  # if it is the best: its largest corrected p-value against another method
     seen: bool = False  # the method met the corruption in training or calibration
+    over_folds: FoldSpread | None = None  # if `mean` is of pooled folds
 
     @property
     def leads(self) -> bool:
@@ -55,7 +57,9 @@ def over_seeds(
         found = estimate([seed.values[key] for seed in seeds], seen=seen)
         if found:
             interval = _interval(seeds, key) if key in metrics else None
-            estimates[key] = found.model_copy(update={"interval": interval})
+            estimates[key] = found.model_copy(
+                update={"interval": interval, "over_folds": spread_over_folds(seeds, key)}
+            )
     return estimates
 
 

@@ -16,6 +16,8 @@ from robustbench_med.core.storage import digest
 TEST_SHARE = 0.3
 VAL_SHARE = 0.1  # of what is not test
 LEAK = "leak"  # the attribute that `leak_of_each` gives
+HOLDOUT = "holdout"  # the split of an official test set, in data that is divided into folds
+SPARE = "spare"  # that of the training images which `train_fraction` leaves out
 _FEWEST_TO_VALIDATE = 100
 
 
@@ -75,7 +77,65 @@ def make_splits(
     return splits
 
 
-def _places(labels: Sequence[str], groups: Sequence[str], seed: int) -> NDArray[np.float64]:
+def assign_folds(labels: Sequence[str], groups: Sequence[str], seed: int, n_folds: int) -> NDArray[np.int64]:
+    """Each image's fold, from 0. The arguments are those of `make_splits`.
+
+    Example:
+        >>> np.bincount(assign_folds(["mel"] * 10, list("abcdefghij"), seed=0, n_folds=5)).tolist()
+        [2, 2, 2, 2, 2]
+    """
+    return (_places(labels, groups, seed) * n_folds).astype(np.int64)
+
+
+def splits_of_fold(
+    folds: NDArray[np.int64], tested: int, labels: Sequence[str], groups: Sequence[str], seed: int
+) -> NDArray[np.str_]:
+    """Each image's split while one fold is tested.
+
+    Validation is a tenth of the training part, and all of it comes from the next fold. So no image validates
+    twice, and the folds' validation predictions can be pooled as their test predictions are.
+
+    Args:
+        folds: each image's fold, from 0.
+        tested: the fold that is the test set. For the other arguments, see `make_splits`.
+    """
+    n_folds = int(folds.max()) + 1
+    splits = np.where(folds == tested, "test", "train")
+    rows = np.flatnonzero(folds == (tested + 1) % n_folds)
+    places = _places(np.array(labels)[rows].tolist(), np.array(groups)[rows].tolist(), ("val", seed))
+    splits[rows[places < VAL_SHARE * (n_folds - 1)]] = "val"
+    return splits
+
+
+def with_train_fraction(
+    splits: NDArray[np.str_], fraction: float, labels: Sequence[str], groups: Sequence[str], seed: int
+) -> NDArray[np.str_]:
+    """The splits in which only a share of each class's training images is `train`, and the rest is `SPARE`.
+
+    Groups stay whole, a smaller share lies within a larger one, and every class keeps at least one group.
+
+    Args:
+        splits: each image's split. Any images that are spare already count as training images.
+        fraction: above 0, and at most 1. For the other arguments, see `make_splits`.
+
+    Example:
+        >>> halved = with_train_fraction(np.array(["train"] * 4), 0.5, ["mel"] * 4, list("abcd"), seed=0)
+        >>> sorted(halved.tolist())
+        ['spare', 'spare', 'train', 'train']
+    """
+    rows = np.flatnonzero(np.isin(splits, ["train", SPARE]))
+    labels_of_rows, groups_of_rows = np.array(labels)[rows], np.array(groups)[rows]
+    places = _places(labels_of_rows.tolist(), groups_of_rows.tolist(), ("train_fraction", seed))
+    is_kept = places < fraction
+    for label in np.unique(labels_of_rows):
+        has_label = labels_of_rows == label
+        is_kept |= groups_of_rows == groups_of_rows[has_label][places[has_label].argmin()]
+    reduced = splits.copy()
+    reduced[rows] = np.where(is_kept, "train", SPARE)
+    return reduced
+
+
+def _places(labels: Sequence[str], groups: Sequence[str], seed: object) -> NDArray[np.float64]:
     """Line up each class's groups in a seeded order; an image's place, 0 to 1, is its group's middle.
 
     A group with several labels counts under its rarest, which most needs to reach every split.

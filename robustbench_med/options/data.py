@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 from pydantic import field_validator
 
+from robustbench_med.core.folds import Fold
 from robustbench_med.core.references import Reference
 from robustbench_med.options.declaration import Options, option
 
@@ -78,6 +79,16 @@ class DataOptions(Options):
         "How many bits the grey values in 16-bit files use.", metavar="N", least=1, most=16
     )
     skip_unreadable: bool = option("Leave out images that are missing or broken.", False)
+    fold: str | None = option(
+        "Cross-validate: of N folds, number K is the test set, and the others train and validate. A `fold` "
+        "column in the data gives the folds. Default: the model's own fold, or none.",
+        metavar="K/N",
+    )
+
+    @field_validator("fold")
+    @classmethod
+    def _well_formed_fold(cls, fold: str | None) -> str | None:
+        return None if fold is None else str(Fold.parse(fold))
 
     @field_validator("fit")
     @classmethod

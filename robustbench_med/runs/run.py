@@ -26,6 +26,8 @@ class Run:
     unit: str | None = None  # what a row of a cell is, such as `lesion`, if a view has pooled the images
     images_by_unit: Mapping[str, Sequence[str]] = field(default_factory=dict)  # then their ids, by the row's
     is_decided: bool = False  # its cells show its models' decisions already
+    fold_runs: Mapping[str, "Run"] = field(default_factory=dict)  # those that it was pooled from, by fold
+    siblings: Sequence["Run"] = ()  # the other runs of a study that `load_run` has opened as this one
 
     def image_ids(self) -> list[str]:
         """The ids of its images, pooled or not; none if no cell is finished."""

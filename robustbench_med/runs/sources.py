@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from robustbench_med.core.classes import are_consecutive_integers
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.options.files import FileOptions
+from robustbench_med.runs.fold_matching import check_complete, with_folds_pooled
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.predictions.importing import import_file
 from robustbench_med.runs.predictions.mask_folder import holds_masks
@@ -22,18 +24,25 @@ EXTERNAL = "external-"  # begins the name of a study's run on other data
 
 
 def open_runs(
-    sources: Iterable[RunSource], files: FileOptions | None = None, *, external: bool = False
+    sources: Iterable[RunSource],
+    files: FileOptions | None = None,
+    *,
+    external: bool = False,
+    for_validation: bool = False,
 ) -> list[Run]:
-    """Open each source once.
+    """Open each source once. The folds of a cross-validation are pooled into one run.
 
     Args:
         files: how to read those that are predictions files.
         external: a study's folder also stands for its runs on external data.
+        for_validation: the runs are only to be fitted on, so several folds may have the same image.
     """
     runs: dict[object, list[Run]] = {}
     for source in sources:
         if isinstance(source, Run):
-            runs[id(source)] = [source]
+            runs[id(source)] = (
+                [replace(source, siblings=()), *source.siblings] if source.siblings else [source]
+            )
         elif not isinstance(source, str | os.PathLike):
             raise InputError(f"A run is a path or what load_run returns, not {type(source).__name__}.")
         elif not Path(source).exists():
@@ -43,12 +52,11 @@ def open_runs(
         elif not Path(source).is_dir() or holds_masks(Path(source)):
             runs[Path(source).resolve()] = import_file(Path(source), files or FileOptions())
         else:
-            runs |= {
-                path.resolve(): [RunFolder(path).load()] for path in _run_folders(Path(source), external)
-            }
+            runs |= {run.path.resolve(): [run] for run in _runs_of_folder(Path(source), external)}
     if not runs:
         raise InputError("Give at least one run.")
     opened = [run for of_source in runs.values() for run in of_source]
+    opened = with_folds_pooled(opened, may_overlap=for_validation)
     return list(map(_with_grades, opened)) if files and files.ordinal else opened
 
 
@@ -105,20 +113,36 @@ def _check_all_have_probabilities_or_none(runs: Sequence[Run]) -> None:
         )
 
 
+def _runs_of_folder(path: Path, external: bool) -> list[Run]:
+    """The run in a folder, or those of a study. A study must have all its folds, even if it has just one."""
+    runs = [RunFolder(folder).load() for folder in _run_folders(path, external)]
+    data = [run.manifest.dataset for run in runs if run.path != path]
+    folds = [record.spec.fold for record in data if record and record.spec.fold]
+    if folds:
+        check_complete(folds, f"The study {path}")
+    return runs
+
+
 def _run_folders(path: Path, external: bool) -> list[Path]:
     """The folder itself or, if it is a study's, its seeds' runs on the test split, and its ensembles."""
-    of_seeds = [] if RunFolder(path).manifest_path.exists() else _runs_in(path, "seed-*/*")
+    if RunFolder(path).manifest_path.exists():
+        return [path]
+    fold = "fold-*/" if any(path.glob("seed-*/fold-*")) else ""
+    of_seeds = _runs_in(path, f"seed-*/{fold}*")
     if not of_seeds:
         return [path]
     on_external_data = [folder for folder in of_seeds if folder.name.startswith(EXTERNAL)]
     on_own_data = [folder for folder in of_seeds if folder not in on_external_data] or on_external_data
     names = sorted({folder.name for folder in on_own_data})
     if len(names) > 1 and "test" not in names:
-        raise InputError(f"The study {path} has the runs {listing(names)}. Choose: {path}/seed-*/{names[0]}")
+        raise InputError(
+            f"The study {path} has the runs {listing(names)}. Choose: {path}/seed-*/{fold}{names[0]}"
+        )
     name = "test" if "test" in names else names[0]
-    chosen = [folder for folder in on_own_data if folder.name == name] + _runs_in(path, f"{ENSEMBLES}/{name}")
+    chosen = [folder for folder in on_own_data if folder.name == name]
+    chosen += _runs_in(path, f"{ENSEMBLES}/{fold}{name}")
     if external and name == "test":
-        chosen += on_external_data + sorted(_runs_in(path, f"{ENSEMBLES}/{EXTERNAL}*"))
+        chosen += on_external_data + sorted(_runs_in(path, f"{ENSEMBLES}/{fold}{EXTERNAL}*"))
     note(f"{path} is a study: reading {listing(folder.relative_to(path) for folder in chosen)}.")
     return chosen
 
