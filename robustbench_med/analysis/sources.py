@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from robustbench_med.analysis.analysis import Analysis, analyse
-from robustbench_med.analysis.external import by_test_set, external_of, name_of
+from robustbench_med.analysis.external import by_test_set, check_are_no_folds, external_of, name_of
 from robustbench_med.analysis.means import warn_of_unshared
 from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins
-from robustbench_med.analysis.presentation import presentation_of, shown_names
+from robustbench_med.analysis.presentation import latex_names, presentation_of, shown_names
 from robustbench_med.analysis.remarks import say_input_caveats, warn_of_collapse
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.results_csv import read_results_csv
@@ -77,6 +77,7 @@ def analyse_runs(
     first, *others = views.of_test_sets(by_test_set(runs))
     results = check_has_cells(measure(first, names_are_methods=names_are_methods))
     if others:
+        check_are_no_folds([first, *others])
         note(f"The report is on {name_of(first)}, with {listing(map(name_of, others))} as external data.")
     external = tuple(
         external_of(
@@ -97,6 +98,8 @@ def analyse_runs(
 
 def _presented(analysis: Analysis, names: Mapping[str, str], options: ReportOptions) -> Analysis:
     presentation = presentation_of(options, analysis.results, analysis.presentation)
+    sources = latex_names(options, analysis.results, names, analysis.presentation)
+    presentation = presentation.model_copy(update={"latex_names": sources})
     return analysis.arranged(names).model_copy(update={"presentation": presentation})
 
 

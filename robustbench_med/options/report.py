@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import field_validator
 
@@ -10,6 +10,8 @@ from robustbench_med.core.keywords import many
 from robustbench_med.options.declaration import Options, option
 
 MILLIMETRES = {"": 1, "mm": 1, "cm": 10, "in": 25.4, "pt": 25.4 / 72.27}  # in each unit of length
+Format = Literal["html", "latex", "pdf"]
+FORMATS: tuple[Format, ...] = get_args(Format)
 
 
 class ReportOptions(Options):
@@ -23,6 +25,13 @@ class ReportOptions(Options):
     )
     method: tuple[str, ...] = option("Show only these methods, in this order.", (), metavar="A,B")
     rename: tuple[Any, ...] = option("Give a method another name.", (), metavar="OLD=NEW", typed_as=str)
+    latex_name: tuple[Any, ...] = option(
+        "Set a method's name in the tables from this LaTeX, which may have \\cite or mathematics. Without "
+        "it, a name is plain text.",
+        (),
+        metavar="METHOD=SOURCE",
+        typed_as=str,
+    )
     metric: tuple[str, ...] = option(
         "The metrics of the tables, in this order. Default: the task's headline metrics.",
         (),
@@ -39,8 +48,16 @@ class ReportOptions(Options):
     )
     title: str | None = option("The title of the page.")
     data_name: str | None = option("What the report calls the data.", metavar="NAME")
+    formats: tuple[Format, ...] = option(
+        "What to write beside results.csv and analysis.json: the page, the LaTeX tables, the PDF figures. "
+        "Default: all three.",
+        FORMATS,
+        metavar="html,latex,pdf",
+        commas=True,
+        typed_as=str,
+    )
 
-    @field_validator("rename", mode="before")
+    @field_validator("rename", "latex_name", mode="before")
     @classmethod
     def _pairs_or_texts(cls, given: tuple[Any, ...]) -> list[Any]:
         """A dict becomes its pairs. OLD=NEW stays text: only the methods' names tell where it splits."""
