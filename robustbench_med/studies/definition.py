@@ -9,11 +9,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from robustbench_med.analysis.presentation import checked_latex
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown, warnings_shown_by, within
+from robustbench_med.core.folds import MOST_FOLDS
 from robustbench_med.core.keywords import given
 from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import is_toml, read_toml, validated
+from robustbench_med.corruptions.custom import load_plugins
 from robustbench_med.data.images.fit import UsersFit
 from robustbench_med.data.layouts.registry import is_name
 from robustbench_med.data.spec import PATH_KEYS, DataSpec, fit_pixels
@@ -36,6 +39,8 @@ _Seed = Annotated[int, Field(ge=0, lt=2**32)]
 class _File(Table):
     description: str = ""
     seeds: list[_Seed] = Field(default=[42, 123, 999], min_length=1)
+    folds: int | None = Field(default=None, ge=2, le=MOST_FOLDS)
+    plugins: list[str] = Field(default=[])
     encoder_seed: _Seed | None = None
     against: str | None = None
     data: dict[str, Any] = Field(default={})
@@ -63,6 +68,7 @@ class Study:
     """A study's file, checked."""
 
     seeds: Sequence[int]
+    folds: int | None  # their number; None for a study on one split
     encoder_seed: int | None  # the seed whose encoders all seeds take; None if each trains its own
     entries: Sequence[Entry]
     ensembles: Mapping[str, Sequence[str]]  # each is the mean of every seed of these methods
@@ -75,14 +81,16 @@ class Study:
 
 
 def load_study(path: Path, overrides: Overrides) -> Study:
-    """Read a study's file. The paths in it start at its folder."""
+    """Read a study's file, and run its plugins. The paths in it start at its folder."""
     keys, folder = read_toml(path), path.parent
     with within(str(path)):
         file = validated(_File, keys, "study")
         repeated = [seed for seed, count in Counter(file.seeds).items() if count > 1]
         if repeated:
             raise InputError(f"The seed {listing(repeated)} is listed twice.")
+        load_plugins(folder / Path(plugin).expanduser() for plugin in file.plugins)
         entries, ensembles = read_methods(file.methods, folder, file.set, overrides.recipe_keys)
+        _check_folds(file, entries)
         _check_encoder_seed(file, entries)
         conditions, images = _evaluation(file.evaluate, folder, overrides.images)
         data_keys = given(location=overrides.location) | overrides.data.given() | overrides.splitting.given()
@@ -90,6 +98,7 @@ def load_study(path: Path, overrides: Overrides) -> Study:
         of_views = _keywords(file.views, "views", [Views], Without("calibrate", *_NOT_OF_VIEWS))
         return Study(
             seeds=file.seeds,
+            folds=file.folds,
             encoder_seed=file.encoder_seed,
             entries=entries,
             ensembles=ensembles,
@@ -140,14 +149,27 @@ def _report(file: _File, methods: Sequence[str]) -> ReportOptions:
     keywords = _keywords(file.report, "report", [ReportOptions], Without("against", "method"))
     if not isinstance(keywords.get("rename", {}), dict):
         raise InputError('Under [report], write: rename = { old = "new" }')
+    if not isinstance(keywords.get("latex_name", {}), dict):
+        raise InputError("Under [report], write: latex_name = { method = 'SOURCE' }")
     report = ReportOptions.of(keywords | {"against": file.against})
-    for name in [file.against, *dict(report.rename)]:
+    for name in [file.against, *dict(report.rename), *dict(report.latex_name)]:
         if name is not None and name not in methods:
             raise unknown("method", name, methods)
+    for method, source in report.latex_name:
+        checked_latex(method, source)
     for key in report.metric:
         if not is_metric_key(key):
             raise unknown("metric", key, metric_names())
     return report
+
+
+def _check_folds(file: _File, entries: Sequence[Entry]) -> None:
+    if any("fold" in table for table in (file.data, *file.external.values())):
+        raise InputError("A study runs every fold. In place of `fold`, write at the top, as in: folds = 5")
+    for entry in entries:
+        if isinstance(entry.origin, GivenModels):
+            with within(f"method '{entry.name}'"):
+                entry.origin.check_covers(len(file.seeds), file.folds)
 
 
 def _check_encoder_seed(file: _File, entries: Sequence[Entry]) -> None:

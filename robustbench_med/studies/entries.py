@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from robustbench_med.core.errors import InputError, listing, unknown, warn, within
+from robustbench_med.core.folds import Fold
 from robustbench_med.core.keywords import many
 from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import is_toml, validated
@@ -22,7 +23,7 @@ from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.recipe_file import load_recipe
 
 MOST_METHODS = 200
-_SEED = "{seed}"
+_SEED, _FOLD = "{seed}", "{fold}"
 
 
 class Table(BaseModel):
@@ -53,14 +54,27 @@ class _Ensemble(Table):
 
 @dataclass(frozen=True)
 class GivenModels:
-    """A model for each seed, in files that the study does not make."""
+    """A model for each seed and fold, in files that the study does not make."""
 
-    pattern: str  # what --model takes, with {seed} in it
+    pattern: str  # what --model takes, with {seed} or {fold} in it
     options: ForeignOptions
     transform: str | None  # FILE.py:NAME
 
-    def of(self, seed: int) -> str:
-        return self.pattern.replace(_SEED, str(seed))
+    def of(self, seed: int, fold: str | None) -> str:
+        """The model of a seed, in a fold such as `2/5`."""
+        model = self.pattern.replace(_SEED, str(seed))
+        return model.replace(_FOLD, str(Fold.parse(fold).number)) if fold else model
+
+    def check_covers(self, n_seeds: int, n_folds: int | None) -> None:
+        """Refuse a pattern that does not give each seed and each fold a model of its own."""
+        if n_folds and _FOLD not in self.pattern:
+            raise InputError(
+                f'Each fold needs its own model. Write it as in: models = "ours-{_SEED}-{_FOLD}.pth"'
+            )
+        if not n_folds and _FOLD in self.pattern:
+            raise InputError(f"Its models have {_FOLD}, but the study has no folds. Write as in: folds = 5")
+        if _SEED not in self.pattern and (n_seeds > 1 or not n_folds):
+            raise InputError(f'Each seed needs its own model. Write it as in: models = "ours-{_SEED}.pth"')
 
 
 @dataclass(frozen=True)
@@ -132,8 +146,6 @@ def _split(
 def _given(name: str, table: Mapping[str, Any], folder: Path) -> Entry:
     keys, inference = _split(table, _Given, *ForeignOptions.model_fields)
     own = validated(_Given, keys, "method")
-    if _SEED not in own.models:
-        raise InputError(f'Each seed needs its own model. Write it as in: models = "ours-{_SEED}.pth"')
     said = {key: from_folder(table[key], folder) for key in table if key in ForeignOptions.model_fields}
     pattern = own.models if own.models.startswith("hf-hub:") else str(folder / Path(own.models).expanduser())
     Sampling.of(inference).check_used([InferenceSettings], "a study does not take `models` for one")

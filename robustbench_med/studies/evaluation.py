@@ -100,7 +100,7 @@ class Evaluate:
         if not isinstance(step.needs or step, Load):
             return False
         with quietly():
-            sweep = prepare([step.source(entry, self.options)], self.data, self.options)
+            sweep = prepare([step.model_source(entry, self.options)], self.data, self.options)
         return bool(changed_models(sweep, RunFolder(self.out)))
 
     def check(self) -> None:
@@ -115,7 +115,7 @@ class Evaluate:
 
 def evaluate_together(seeds: Sequence[Evaluate], overwrite: bool) -> None:
     """Run the same evaluation of one or more seeds in one sweep."""
-    sources = [step.source(entry, each.options) for each in seeds for entry, step in each.models]
+    sources = [step.model_source(entry, each.options) for each in seeds for entry, step in each.models]
     data, options = seeds[0].data, seeds[0].options
     sweep = prepare(sources, data, options, is_said_to_be_held_out=options.split == "all")
     if len(sweep.data.rows(options.split)) < len(data.rows(options.split)):
@@ -128,7 +128,7 @@ def evaluate_together(seeds: Sequence[Evaluate], overwrite: bool) -> None:
 
 def _is_of(record: ModelRecord, entry: Entry, step: Step) -> bool:
     training, header = step if isinstance(step, Train) else step.needs, record.header()
-    shares = isinstance(training, Train) and training.needs and training.needs.own.seed != record.seed
+    shares = isinstance(training, Train) and training.needs and training.needs.training.seed != record.seed
     if shares and not (header and header.source_encoder_digest):  # made before encoder_seed was set
         return False
-    return step.gave(record) and record.inference() == entry.inference.record()
+    return step.matches(record) and record.inference() == entry.inference.record()

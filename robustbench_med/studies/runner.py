@@ -16,28 +16,30 @@ from robustbench_med.evaluation.stored import attributes_to_keep, keep_units
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.formats.run import Slot
 from robustbench_med.runs import attributes
+from robustbench_med.runs.fold_matching import with_folds_pooled
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import ENSEMBLES
 from robustbench_med.runs.writer import store_run
 from robustbench_med.studies.definition import Study
 from robustbench_med.studies.evaluation import Evaluate, evaluate_together
-from robustbench_med.studies.seed_plan import SeedPlan, run_name
+from robustbench_med.studies.seed_plan import SeedPlan, in_fold, title_of
 from robustbench_med.studies.steps import DONE, Load, Status, Step, Train, statuses_of
+from robustbench_med.studies.study_data import run_name
 from robustbench_med.views.ensemble import ensemble_of
 
 
 def run_seeds(
     study: Study, plans: Sequence[SeedPlan], options: EvaluationOptions, out: Path, overwrite: bool
 ) -> None:
-    """Do what is left, seed by seed. Ranks take all seeds' steps in turns, and share each evaluation.
+    """Do what is left, plan by plan. Ranks take all plans' steps in turns, and share each evaluation.
 
-    Seeds on one encoder are evaluated together, so that it sees each image once.
+    A fold's seeds on one encoder are evaluated together, so that it sees each image once.
     """
     ranks = options.ranks
     _check_shared(out, ranks)
-    work = [(p.seed, s.out.name, s.needs and s.needs.out.name) for p in plans for s in p.steps]
-    trainings = [step.own.job for p in plans for step in p.steps if isinstance(step, Train)]
+    work = [(p.title, s.out.name, s.needs and s.needs.out.name) for p in plans for s in p.steps]
+    trainings = [step.training.job for p in plans for step in p.steps if isinstance(step, Train)]
     ranks.agree((work, trainings), "another study or dataset")
     statuses = [plan.statuses() for plan in plans] if ranks.leads else []
     if not overwrite:
@@ -45,23 +47,34 @@ def run_seeds(
     left = [plans[i] for i in ranks.broadcast([i for i, each in enumerate(statuses) if not _all_done(each)])]
     for plan in left:
         plan.evaluations[0].check()
-    together = [left] if left and study.encoder_seed is not None else [[plan] for plan in left]
+    together = _by_fold(left) if study.encoder_seed is not None else [[plan] for plan in left]
     for group in [left] if ranks.size > 1 else together:
         steps = _with_encoders(group)
         for depth in range(3):  # own encoders, heads on them, calibrations of those
-            _run_wave([(seed, step) for seed, step in steps if _depth(step) == depth], options, overwrite)
+            _run_wave([(title, step) for title, step in steps if _depth(step) == depth], options, overwrite)
         for swept in together if ranks.size > 1 else [group]:
-            note(f"Seed {listing(plan.seed for plan in swept)}: evaluate", "bold")
+            note(f"{title_of([plan.seed for plan in swept], swept[0].fold)}: evaluate", "bold")
             for evaluations in zip(*(plan.evaluations for plan in swept), strict=True):
                 evaluate_together(evaluations, overwrite)
 
 
-def _with_encoders(plans: Sequence[SeedPlan]) -> list[tuple[int, Step]]:
-    """The plans' steps with their seeds, after the trainings of other seeds that they take encoders from."""
-    own = [(plan.seed, step) for plan in plans for step in plan.steps]
-    sources = {step.needs.out: step.needs for _, step in own if isinstance(step, Train) and step.needs}
-    seeds = {plan.seed for plan in plans}
-    return [*((step.own.seed, step) for step in sources.values() if step.own.seed not in seeds), *own]
+def _by_fold(plans: Sequence[SeedPlan]) -> list[list[SeedPlan]]:
+    """The plans of each fold. Those of a study without folds stay together."""
+    folds = dict.fromkeys(plan.fold for plan in plans)
+    return [[plan for plan in plans if plan.fold == fold] for fold in folds]
+
+
+def _with_encoders(plans: Sequence[SeedPlan]) -> list[tuple[str, Step]]:
+    """The plans' steps with their titles, after the trainings of other seeds that they take encoders from."""
+    own = [(plan.title, step) for plan in plans for step in plan.steps]
+    planned = {step.out for _, step in own}
+    sources: dict[Path, tuple[str, Step]] = {
+        step.needs.out: (title_of([step.needs.training.seed], plan.fold), step.needs)
+        for plan in plans
+        for step in plan.steps
+        if isinstance(step, Train) and step.needs and step.needs.out not in planned
+    }
+    return [*sources.values(), *own]
 
 
 def _all_done(statuses: Sequence[tuple[Step | Evaluate, Status]]) -> bool:
@@ -72,14 +85,14 @@ def _depth(step: Step) -> int:
     return _depth(step.needs) + 1 if step.needs else 0
 
 
-def _run_wave(steps: Sequence[tuple[int, Step]], options: EvaluationOptions, overwrite: bool) -> None:
+def _run_wave(steps: Sequence[tuple[str, Step]], options: EvaluationOptions, overwrite: bool) -> None:
     """Run steps that do not need each other. An earlier wave may have made some of them stale."""
     ranks = options.ranks
     found = statuses_of(step for _, step in steps) if ranks.leads else {}
     left = ranks.broadcast([i for i, (_, step) in enumerate(steps) if found.get(step.out) != DONE])
     with notes_prefixed(f"[rank {ranks.rank}] " if ranks.size > 1 else ""):
-        for seed, step in [steps[index] for index in left][ranks.rank :: ranks.size]:
-            note(f"Seed {seed}: {step.kind} {step.name}", "bold")
+        for title, step in [steps[index] for index in left][ranks.rank :: ranks.size]:
+            note(f"{title}: {step.kind} {step.name}", "bold")
             step.run(options, overwrite)
     ranks.wait()
     for folder in {step.out.parent for _, step in steps if not isinstance(step, Load)}:
@@ -105,35 +118,57 @@ def _refuse_conflicts(statuses: Sequence[tuple[Step | Evaluate, Status]]) -> Non
 
 
 def report(study: Study, plans: Sequence[SeedPlan], options: EvaluationOptions, out: Path) -> None:
-    """Report on every finished seed in `out`, whichever machine it came from."""
+    """Report on every seed that `out` holds in full, with all its folds, whichever machine it came from."""
     from robustbench_med.reports.build import write_report  # it loads seaborn, which a dry run can spare
 
     name = run_name(options)
     with filelock.FileLock(out / ".lock"):  # seeds that run side by side may end together
-        finished = [plan for plan in plans if _all_done(plan.statuses())]
-        if missing := [plan.seed for plan in plans if plan.seed not in {each.seed for each in finished}]:
+        missing = dict.fromkeys(plan.seed for plan in plans if not _all_done(plan.statuses()))
+        finished = [plan for plan in plans if plan.seed not in missing]
+        if not finished:
+            note(f"There is no report yet, since no seed in {out} has all its folds.")
+            return
+        if missing:
             warn(
                 f"The report lacks seed {listing(missing)}, which {out} does not hold for this study in full."
             )
-        runs: list[Run] = []
-        for seeds in zip(*(plan.evaluations for plan in finished), strict=True):
-            place = seeds[0].out.relative_to(out / f"seed-{seeds[0].seed}")
-            if is_main := str(place) == name:
-                kept = attributes_to_keep(seeds[0].data, study.views.columns)
-                for each in seeds:
-                    attributes.store(each.out, kept, Sweep([], each.data, each.options).ids)
-            unit = study.views.check(Sweep([], seeds[0].data, seeds[0].options).protocol)[0].per
-            for evaluation in seeds:
-                keep_units(evaluation.out, evaluation.data, unit)
-            own = [RunFolder(each.out).load().only(each.slots()) for each in seeds]
-            own += _store_ensembles(study, own, out / ENSEMBLES / place, is_main)
-            runs += own if len(place.parts) == 1 else []  # a view finds validation runs by itself
+        runs = with_folds_pooled(
+            [run for of_fold in _by_fold(finished) for run in _runs(study, of_fold, out)]
+        )
         made = {model.name for run in runs for model in run.manifest.models}
-        renamed = tuple((old, new) for old, new in study.report.rename if old in made)
-        report_options = study.report.replace(rename=renamed)
+        report_options = study.report.replace(
+            rename=tuple((old, new) for old, new in study.report.rename if old in made),
+            latex_name=tuple(
+                (method, source) for method, source in study.report.latex_name if method in made
+            ),
+        )
         analysis = analyse_runs(runs, study.views, report_options, names_are_methods=True)
         say_caveats([analysis.results])
-        write_report(analysis, out / ("report" if name == "test" else f"report-{name}"))
+        folder = out / ("report" if name == "test" else f"report-{name}")
+        write_report(analysis, folder, formats=study.report.formats)
+
+
+def _runs(study: Study, plans: Sequence[SeedPlan], out: Path) -> list[Run]:
+    """The runs to report on, of one fold's finished seeds and their ensembles: own data first, then external.
+
+    The runs are given the attributes and units that the views will read.
+    """
+    runs: list[Run] = []
+    for position, evaluations in enumerate(zip(*(plan.evaluations for plan in plans), strict=True)):
+        sweep, is_main = Sweep([], evaluations[0].data, evaluations[0].options), position == 0
+        kept = attributes_to_keep(sweep.data, study.views.columns) if is_main else {}
+        unit = study.views.check(sweep.protocol)[0].per
+        for evaluation in evaluations:
+            attributes.store(evaluation.out, kept, sweep.ids)
+            keep_units(evaluation.out, evaluation.data, unit)
+        place = evaluations[0].out.relative_to(plans[0].folder)
+        of_seeds = [RunFolder(evaluation.out).load().only(evaluation.slots()) for evaluation in evaluations]
+        ensembles = _store_ensembles(
+            study, of_seeds, in_fold(out / ENSEMBLES, plans[0].fold) / place, is_main
+        )
+        if len(place.parts) == 1:  # a view finds the validation runs, which lie deeper, by itself
+            runs += [*of_seeds, *ensembles]
+    return runs
 
 
 def _store_ensembles(study: Study, runs: Sequence[Run], folder: Path, say: bool) -> list[Run]:

@@ -1,23 +1,19 @@
-"""One seed's plan: which trainings its methods share, and where its files go."""
+"""The plan of one seed, in one fold: which trainings its methods share, and where its files go."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from robustbench_med.core.console import note
-from robustbench_med.core.errors import listing, warn
+from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.folds import Fold
 from robustbench_med.core.storage import digest
 from robustbench_med.corruptions.suites import Plan
-from robustbench_med.data.classes import ModelClasses
-from robustbench_med.data.dataset import Dataset, open_dataset
-from robustbench_med.data.spec import Reading
+from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.held_out import without_images
 from robustbench_med.evaluation.options import EvaluationOptions
-from robustbench_med.evaluation.stored import attributes_to_keep, check_views
-from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.models.checkpoint import header_of
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.sources import EXTERNAL
@@ -34,18 +30,24 @@ from robustbench_med.studies.steps import (
     Train,
     statuses_of,
 )
-from robustbench_med.tasks import Feature
+from robustbench_med.studies.study_data import StudyData, run_name
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.trainer import Training
 
 
 @dataclass(frozen=True)
 class SeedPlan:
-    """The steps of one seed."""
+    """The steps of one seed, in one fold if the study has folds."""
 
     seed: int
+    fold: str | None  # as in 2/5
+    folder: Path
     steps: list[Step]
     evaluations: list[Evaluate]  # on the study's data, on validation if a view needs it, and on external data
+
+    @property
+    def title(self) -> str:
+        return title_of([self.seed], self.fold)
 
     def statuses(self) -> list[tuple[Step | Evaluate, Status]]:
         """Each step with its status, the evaluations last. Finished ones need no more checkpoints."""
@@ -59,9 +61,24 @@ class SeedPlan:
         return [*((step, found[step.out]) for step in self.steps), *last]
 
 
-def run_name(options: EvaluationOptions) -> str:
-    """The name of a seed's run. Validation and samples have their own, so a look at them spoils nothing."""
-    return options.split if options.limit is None else f"{options.split}-{options.limit}"
+def title_of(seeds: Sequence[int], fold: str | None) -> str:
+    """As in `Seed 42` or `Seed 42, fold 2/5`."""
+    return f"Seed {listing(seeds)}" + (f", fold {fold}" if fold else "")
+
+
+def in_fold(folder: Path, fold: str | None) -> Path:
+    """The folder of one fold's files below a seed's or the ensembles' folder; without folds, that folder."""
+    return folder / f"fold-{Fold.parse(fold).number}" if fold else folder
+
+
+def check_folder_suits(study: Study, out: Path) -> None:
+    """Refuse a folder that holds a study with folds for one without, or the other way round."""
+    for folder in out.glob("seed-*/*/"):
+        if folder.name.startswith("fold-") != bool(study.folds):
+            raise InputError(
+                f"{out} holds a study {'without' if study.folds else 'with'} folds, whose results would mix "
+                "with this one's. Choose another --out."
+            )
 
 
 def seeds_in(out: Path) -> list[int]:
@@ -69,14 +86,11 @@ def seeds_in(out: Path) -> list[int]:
 
 
 def plan_seed(
-    study: Study,
-    seed: int,
-    data: Dataset,
-    options: EvaluationOptions,
-    out: Path,
-    external: Mapping[str, Dataset],
+    study: Study, seed: int, study_data: StudyData, options: EvaluationOptions, out: Path
 ) -> SeedPlan:
-    folder = out / f"seed-{seed}"
+    """The steps of one seed on one fold's data, or on that of a study without folds."""
+    data, fold = study_data.own, study_data.own.record.spec.fold
+    folder = in_fold(out / f"seed-{seed}", fold)
     trains = _trainings(study, seed, data, out)
     models: list[tuple[Entry, Step]] = []
     for entry in study.entries:
@@ -109,10 +123,10 @@ def plan_seed(
             )
         )
     unadapted = [each for each in models if not each[0].inference.adapt]
-    for name, other in external.items() if unadapted else ():
+    for name, other in study_data.external.items() if unadapted else ():
         whole, other = replace(options, split="all"), _held_out(study, other, "all", data)
         evaluations.append(Evaluate(unadapted, seed, other, whole, folder / f"{EXTERNAL}{name}", name))
-    return SeedPlan(seed, steps, evaluations)
+    return SeedPlan(seed, fold, folder, steps, evaluations)
 
 
 def _held_out(study: Study, scored: Dataset, split: str, trained_with: Dataset) -> Dataset:
@@ -124,7 +138,7 @@ def _held_out(study: Study, scored: Dataset, split: str, trained_with: Dataset) 
 
 def _trainings(study: Study, seed: int, data: Dataset, out: Path) -> dict[str, Train]:
     """A seed's trainings by their jobs, each with the training that it takes its encoder from."""
-    folder = out / f"seed-{seed}"
+    folder = in_fold(out / f"seed-{seed}", data.record.spec.fold)
     trains: dict[str, Train] = {}
     # A shared training takes the name of a method that uses it as it is.
     for entry in sorted(study.entries, key=lambda e: (bool(e.calibrate), bool(e.inference.changes()))):
@@ -134,54 +148,27 @@ def _trainings(study: Study, seed: int, data: Dataset, out: Path) -> dict[str, T
     spare = sorted(set(folder.glob("models/*.safetensors")) - {step.out for step in trains.values()})
     placed = [_placed(step, spare) for step in trains.values()]
     furthest_first = sorted(
-        (step for step in placed if step.own.recipe.keeps_its_encoder()),
+        (step for step in placed if step.training.recipe.keeps_its_encoder()),
         key=lambda step: {"done": 0, "started": 1}.get(step.status(None).state, 2),
     )
     if study.encoder_seed is not None and study.encoder_seed != seed:
         shared = _trainings(study, study.encoder_seed, data, out).values()
-        furthest_first = [step for step in shared if step.own.recipe.keeps_its_encoder() and not step.needs]
-    return {step.own.job: replace(step, needs=_encoder_source(step, furthest_first)) for step in placed}
-
-
-def open_study_data(study: Study, options: EvaluationOptions) -> tuple[Dataset, dict[str, Dataset]]:
-    """The study's data and, for a run on the whole test split, its external sets. The views are checked."""
-    data = open_dataset(study.data)
-    sweep = Sweep([], data, options)
-    check_views(sweep, study.views, attributes_to_keep(data, study.views.columns))
-    if study.ensembles:
-        data.task.require(Feature.ENSEMBLE)
-    if any(entry.inference.mask_threshold for entry in study.entries):
-        data.task.require(Feature.MASK_THRESHOLD)
-    if not study.external:
-        return data, {}
-    if run_name(options) != "test":
-        note("External data is left for the run on the whole test split.")
-        return data, {}
-    if adapted := [entry.name for entry in study.entries if entry.inference.adapt]:
-        warn(
-            f"External data has no validation images to adapt on, so it is not tested with "
-            f"{listing(adapted)}."
-        )
-    shared, classes = (
-        data.record.spec.model_dump(include={"size", "fit", "task"}),
-        ModelClasses(data.classes, data.ordinal),
-    )
-    return data, {
-        name: open_dataset(Reading(**spec.model_dump() | shared, trained=data.record.spec), classes)
-        for name, spec in study.external.items()
-    }
+        furthest_first = [
+            step for step in shared if step.training.recipe.keeps_its_encoder() and not step.needs
+        ]
+    return {step.training.job: replace(step, needs=_encoder_source(step, furthest_first)) for step in placed}
 
 
 def _placed(step: Train, spare: Sequence[Path]) -> Train:
     """The step at the file that already holds its checkpoint, so that a renamed method keeps it."""
-    found = next((path for path in [step.out, *spare] if step.made(header_of(path))), step.out)
-    return replace(step, own=replace(step.own, out=found))
+    found = next((path for path in [step.out, *spare] if step.has_made(header_of(path))), step.out)
+    return replace(step, training=replace(step.training, out=found))
 
 
 def _encoder_source(step: Train, candidates: Sequence[Train]) -> Train | None:
     """The first of the candidates that ends up with the encoder that `step` would train, if not itself."""
-    keys = step.own.recipe.encoder_keys()
-    source = next((each for each in candidates if each.own.recipe.encoder_keys() == keys), step)
+    keys = step.training.recipe.encoder_keys()
+    source = next((each for each in candidates if each.training.recipe.encoder_keys() == keys), step)
     return None if source is step else source
 
 
