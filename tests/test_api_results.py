@@ -83,7 +83,6 @@ def test_a_plot_draws_the_results_figures(runs):
         (lambda: compare([]), "at least one run"),
         (lambda: summarise(load_run("a").results()), "a path or what load_run returns"),
         (lambda: gate("a", max={"ece": float("nan")}), "finite number"),
-        (lambda: load_run(ROOT / "tests/fixtures/release-0.1.0/study"), "is a study"),
     ],
 )
 def test_a_bad_call_names_its_cause(runs, call, message):

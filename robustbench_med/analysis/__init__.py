@@ -8,6 +8,7 @@
 | average over corruptions and over seeds | means, over_seeds, relative_errors, summaries |
 | test methods against each other | differences, comparisons, leads |
 | set other images beside them | subgroups, external |
+| set folds and shares of the training data beside them | over_folds, learning_curves |
 | gather it all, and draw conclusions | analysis, marks, rankings, weaknesses |
 | give it as rows and files | rows, results_csv, gap_tables, mistakes |
 """

@@ -89,7 +89,8 @@ def score_sources(
             ]  # as later commands will
     for run, viewed, columns in zip(opened, runs, kept, strict=True):
         of_units = _attributes_of_units(run, viewed.unit, views, is_in_place) if out else {}
-        attributes.store(out or run.path, {**columns, **of_units}, run.image_ids())
+        for part in [run] if out else run.fold_runs.values() or [run]:
+            attributes.store(out or part.path, {**columns, **of_units}, part.image_ids())
     say_caveats(scored)
     return scored
 

@@ -12,6 +12,7 @@ from robustbench_med.core import names
 from robustbench_med.core.conditions import SWEEP, Condition, StoredCondition
 from robustbench_med.core.errors import listing, warn
 from robustbench_med.core.storage import Record
+from robustbench_med.stats.folds import FoldValues
 from robustbench_med.stats.intervals import Resampled
 
 Kind = Literal["mean", "mean-unseen", "mean-seen"]
@@ -164,4 +165,6 @@ def _averageable(results: Results, among: Sequence[Condition] | None) -> list[Co
 def _averaged(parts: Sequence[Figures]) -> Figures:
     values = {key: mean_of_all(part.values[key] for part in parts) for key in parts[0].values}
     resamples = {key: Resampled.mean([part.resamples[key] for part in parts]) for key in parts[0].resamples}
-    return Figures(values=values, resamples=resamples)
+    by_fold = {key: FoldValues.mean([part.by_fold.get(key) for part in parts]) for key in parts[0].by_fold}
+    known = {key: folds for key, folds in by_fold.items() if folds}
+    return Figures(values=values, resamples=resamples, by_fold=known)

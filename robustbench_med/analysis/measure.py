@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from robustbench_med.analysis.methods import method_names, shared_encoder_notes
+from robustbench_med.analysis.over_folds import with_fold_values
 from robustbench_med.analysis.results import (
     Basis,
     CellResult,
@@ -190,7 +191,7 @@ def _among_the_answered(
         }
         return None, undefined | of_answers
     part = cell.take(np.flatnonzero(cell.answered).tolist())
-    sample = task.sample(part.labels, part.probabilities, part.classes, part.groups, bins)
+    sample = part.task.sample(part.labels, part.probabilities, part.classes, part.groups, bins)
     return sample, compute(sample, task.declared_metrics(), among=answers) | of_answers
 
 
@@ -234,7 +235,7 @@ def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_ScoredModel], l
                     f"{model.run.path} and {run.path} hold different predictions of {cell.slot}, "
                     "though its weights and code are the same. Evaluate one of them under another --name."
                 )
-            model.cells[condition] = result
+            model.cells[condition] = with_fold_values(result, cell, bins)
             stored.append(cell.slot)
             if condition.is_clean and not record.views:
                 with collected_caveats() as model.found_caveats:
@@ -302,6 +303,7 @@ def _model_results(
         description=description,
         assumed=assumed,
         members=record.members,
+        folds=len(record.folds),
         history=tuple(header.history) if header else (),
         cost=_model_cost(cost) if cost else None,
     )

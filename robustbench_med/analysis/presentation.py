@@ -1,6 +1,8 @@
 """What an author chooses of a report: its methods, their order and names, its metrics, title and width."""
 
 import re
+from collections.abc import Mapping
+from itertools import accumulate
 
 from pydantic import Field
 
@@ -19,6 +21,7 @@ class Presentation(Record):
     data_name: str = ""
     metrics: tuple[str, ...] = ()  # of the tables, figures and ranking; the headline ones if empty
     width: float = Field(default=122, ge=60, le=500)  # in millimetres; that of Springer's LNCS by default
+    latex_names: dict[str, str] = Field(default={})  # the author's own LaTeX for a method, by its shown name
 
     @property
     def points(self) -> float:
@@ -31,6 +34,46 @@ def presentation_of(options: ReportOptions, results: Results, stored: Presentati
     metrics = metrics_named(options.metric or stored.metrics, results.metrics, "metric")
     look = given(title=options.title, data_name=options.data_name, width=options.width)
     return stored.model_copy(update=look | {"metrics": tuple(metric.name for metric in metrics)})
+
+
+def latex_names(
+    options: ReportOptions, results: Results, names: Mapping[str, str], stored: Presentation
+) -> dict[str, str]:
+    """The LaTeX of each shown method that has any, by its new name.
+
+    Args:
+        names: what `shown_names` gives. --latex-name takes a method's present name, or its new one.
+        stored: the presentation of saved results, whose sources hold unless they are given again.
+    """
+    present_names = {new: old for old, new in names.items()}
+    pairs = []
+    for entry in options.latex_name:
+        if isinstance(entry, str):  # a name may hold an equals sign, and so may LaTeX
+            splits = [
+                (entry[: sign.start()].strip(), entry[sign.end() :]) for sign in re.finditer("=", entry)
+            ]
+            if not splits:
+                raise InputError(f"'{entry}' gives no LaTeX. Write: --latex-name METHOD=SOURCE")
+            known = [pair for pair in splits if results.method_named(pair[0]) or pair[0] in present_names]
+            entry = known[-1] if known else splits[0]
+        name, source = entry
+        method = results.method_named(name) or present_names.get(name) or _method(name, results)
+        pairs.append((method, checked_latex(name, source)))
+    sources = stored.latex_names | one_value_each(pairs)
+    return {new: sources[old] for old, new in names.items() if old in sources}
+
+
+def checked_latex(method: str, source: object) -> str:
+    """A method's name in LaTeX, on one line. One that would break its table's row is refused."""
+    line = " ".join(str(source).split())
+    signs = re.sub(r"\\[^\\]", "", line)  # without those that a backslash escapes
+    depths = list(accumulate((sign == "{") - (sign == "}") for sign in signs)) or [0]
+    if not line or re.search(r"[%&#\\]", signs) or signs.count("$") % 2 or min(depths) < 0 or depths[-1]:
+        raise InputError(
+            f"The LaTeX of {method} would break its table: '{line}'. Close each brace and $, end no line, "
+            "and put a backslash before any %, & or #. Check --latex-name."
+        )
+    return line
 
 
 def shown_names(options: ReportOptions, results: Results) -> dict[str, str]:

@@ -19,6 +19,7 @@ from robustbench_med.formats.run import Protocol, Slot
 from robustbench_med.metrics.curves import Curves
 from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.options.inference import Sampling
+from robustbench_med.stats.folds import FoldValues
 from robustbench_med.stats.intervals import FEWEST_GROUPS, Interval, Resampled
 from robustbench_med.tasks import DEFAULT_TASK, Headlines
 
@@ -43,6 +44,7 @@ class Figures(Record):
     values: dict[str, float | None]  # None is undefined
     intervals: dict[str, Interval] = Field(default={})  # 95%, over test sets, where the data can give one
     resamples: dict[str, InstanceOf[Resampled]] = Field(default={}, exclude=True)  # never saved
+    by_fold: dict[str, InstanceOf[FoldValues]] = Field(default={}, exclude=True)  # of pooled folds
 
 
 def intervals_of(resamples: Mapping[str, Resampled]) -> dict[str, Interval]:
@@ -97,6 +99,7 @@ class ModelResults(Record):
     description: dict[str, Any] = Field(default={})
     assumed: tuple[str, ...] = ()
     members: tuple[str, ...] = ()
+    folds: int = 0  # how many are pooled
 
     @property
     def own_history(self) -> tuple[Epoch, ...]:
@@ -288,6 +291,9 @@ class Results(Record):
         derived = [ADAPTED_NOTE] if self.has_adapted_models else []
         if self.misaligned_corruptions:
             derived.append(misalignment_note(self.misaligned_corruptions))
+        counts = sorted({model.folds for model in self.models} - {0, 1})
+        if counts:
+            derived.append(f"The predictions of {' or '.join(map(str, counts))} folds are pooled.")
         already_said = " ".join(notes)  # the notes of a results.csv hold the derived ones too
         return notes + [sentence for sentence in derived if sentence not in already_said]
 

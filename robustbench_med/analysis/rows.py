@@ -5,6 +5,7 @@ from typing import Any
 
 from robustbench_med.analysis.comparisons import Comparison
 from robustbench_med.analysis.means import Mean, conditions_in
+from robustbench_med.analysis.over_folds import spread_over_folds
 from robustbench_med.analysis.results import Figures, ModelResults, Results, in_reading_order
 from robustbench_med.analysis.subgroups import Gap, SubgroupCell, subgroup_cells
 from robustbench_med.analysis.summaries import Summary
@@ -46,6 +47,9 @@ def figure_columns(figures: Figures, metrics: Mapping[str, MetricInfo]) -> Row:
             row |= _bound_columns(key, figures.intervals.get(key))
         if metric.floor_key:
             row[metric.floor_key] = figures.values.get(metric.floor_key)
+        if figures.by_fold:
+            row["folds"] = len(figures.by_fold[key].values)
+            row[f"{key}_fold_mean"], row[f"{key}_fold_sd"] = spread_over_folds([figures], key) or (None, None)
     return row
 
 

@@ -1,7 +1,7 @@
 """The public functions on stored predictions. None of them needs torch."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -40,19 +40,23 @@ class LoadedRun(Run):
     @with_option_keywords
     def predictions(self, *, views: Views) -> pd.DataFrame:
         """A row per model, condition and image, in the columns of a predictions file."""
-        (run,) = views([self])
-        place = {slot: index for index, slot in enumerate(run.manifest.planned)}
-        cells = sorted(run.cells(), key=lambda cell: place.get(cell.slot, len(place)))
+        runs = views([self, *self.siblings])
+        place = {
+            slot: index for index, slot in enumerate(slot for run in runs for slot in run.manifest.planned)
+        }
+        cells = [cell for run in runs for cell in run.cells()]
+        cells.sort(key=lambda cell: place.get(cell.slot, len(place)))
         if not cells:
             raise InputError(f"The run {self.path} has no finished cell. Repeat the command that started it.")
-        run.warn_if_unfinished()
+        for run in runs:
+            run.warn_if_unfinished()
         table: pd.DataFrame = pd.concat([cell_table(cell).to_pandas() for cell in cells], ignore_index=True)
         return table
 
     @with_option_keywords
     def results(self, *, bins: int | None = None, views: Views) -> pd.DataFrame:
         """A row per model and condition, with the keys of `robustmed score --json`."""
-        results = check_has_cells(measure(views([self]), bins=bins))
+        results = check_has_cells(measure(views([self, *self.siblings]), bins=bins))
         say_caveats([results])
         return data_frame(result_rows(results))
 
@@ -62,18 +66,16 @@ class LoadedRun(Run):
 
 @with_option_keywords
 def load_run(path: PathLike | pd.DataFrame, *, files: FileOptions) -> LoadedRun:
-    """Open a run folder, a predictions file, or the run of a table that `evaluate` has returned.
+    """Open a run's or a study's folder, a predictions file, or the run of a table from `evaluate`.
 
     The keywords say how to read a file.
     """
     run, *others = open_runs(run_sources([path]), files)
-    if others and run.path.is_dir():
-        raise InputError(f"{path} is a study, with a run per seed. Load one, such as {run.path}.")
-    if others:
+    if others and not run.path.is_dir():
         raise InputError(
             f"The cells of {path} differ in their ids, labels or groups, so they are not one run."
         )
-    return LoadedRun(**vars(run))
+    return replace(LoadedRun(**vars(run)), siblings=others)
 
 
 @with_option_keywords
@@ -160,12 +162,13 @@ def report(
 ) -> Path:
     """Write a report of runs, or of an earlier report's saved results, and give the path of its page.
 
-    `width` is in millimetres, and `gate` is what the function of that name returns, or a list of such.
+    `width` is in millimetres, and `gate` is what the function of that name returns, or a list of such. If
+    `formats` leaves out the page, the path is the report's folder.
     """
     from robustbench_med.reports.build import build_report  # it loads matplotlib
 
     build_report(run_sources(runs), Path(out), views, options, many(gate), many(image))
-    return Path(out, "report.html")
+    return Path(out, "report.html") if "html" in options.formats else Path(out)
 
 
 @with_option_keywords
@@ -182,8 +185,8 @@ def plot(
     """Draw one of a report's figures, from what `report` takes.
 
     Args:
-        kind: `degradation`, `heatmap` or `training`, which take a `metric`; or `recall`, `reliability`,
-            `risk-coverage` or `confusion`, which take a `corruption` and a `severity`.
+        kind: `degradation`, `heatmap`, `training` or `learning-curve`, which take a `metric`; or `recall`,
+            `reliability`, `risk-coverage` or `confusion`, which take a `corruption` and a `severity`.
         metric: kappa by default, or QWK for grades.
         corruption: clean images by default.
     """

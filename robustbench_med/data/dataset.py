@@ -13,11 +13,13 @@ from robustbench_med.core.caveats import caveat, collected_caveats, say_caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.faults import FaultyFileError
+from robustbench_med.core.folds import FOLD, Fold
 from robustbench_med.core.groups import lesions_and_patients, merge_groups, say_if_patients_are_unknown
 from robustbench_med.core.in_memory import is_in_memory
 from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import digest
 from robustbench_med.data.classes import ModelClasses
+from robustbench_med.data.folds import split_for_fold
 from robustbench_med.data.images.fit import BuiltInFit, Fit, UsersFit, users_fit
 from robustbench_med.data.images.fitted import fitted_images
 from robustbench_med.data.layouts.registry import read_source
@@ -35,12 +37,12 @@ from robustbench_med.data.spec import (
     Reading,
     checked_size,
 )
-from robustbench_med.data.splits import make_splits
+from robustbench_med.data.splits import HOLDOUT, make_splits, with_train_fraction
 from robustbench_med.data.targets.registry import reader_for
 from robustbench_med.tasks import DEFAULT_TASK
 from robustbench_med.tasks.task import Targets, Task
 
-SPLITS = ("test", "val", "train", "all")
+SPLITS = ("test", "val", "train", "all", HOLDOUT)
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Dataset:
     files: Sequence[Path] | None = None  # None for arrays
     attributes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # see `Source`
     label_texts: Sequence[str] = ()  # as the source has them
+    strata: Sequence[str] = ()  # what the split is stratified by
     masks: Masks | None = None
     caveats: Sequence[str] = ()  # on how it was read
     leak: str | None = None  # the caveat on its split, if that puts a test image's patient into training
@@ -97,7 +100,8 @@ class Dataset:
         """A split's rows in the order of their ids. `limit` takes a fixed sample, not the first ones."""
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
-        rows = np.flatnonzero(self.splits != "" if split == "all" else self.splits == split).tolist()
+        is_in_split = ~np.isin(self.splits, ["", HOLDOUT]) if split == "all" else self.splits == split
+        rows = np.flatnonzero(is_in_split).tolist()
         if len(self.record.skipped) == len(self.ids):
             raise InputError(
                 f"No image of {self.record.name} can be read: {listing(self.record.skipped.values(), 3)}."
@@ -123,6 +127,13 @@ class Dataset:
         splits = self.splits.copy()
         splits[rows] = ""
         return replace(self, splits=splits, record=self.record.model_copy(update={"official": None}))
+
+    def with_train_fraction(self, fraction: float) -> "Dataset":
+        """The dataset with just a share of its training images. Its other splits and its record stay."""
+        spec = self.record.spec
+        kept_together = self.groups if spec.split_by == "group" else self.ids
+        splits = with_train_fraction(self.splits, fraction, self.strata, kept_together, spec.split_seed)
+        return replace(self, splits=splits)
 
     def images(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
         """These rows' pixels in memory, rows×C×H×W."""
@@ -188,7 +199,13 @@ def _open(spec: Reading, of_model: ModelClasses | None, given_fit: UsersFit | No
     copies = ["" if row in skipped else content for row, content in enumerate(images.content.tolist())]
     groups = merge_groups(source.ids, [*source.groups.values(), copies])
     kept_together = groups if spec.split_by == "group" else source.ids
-    splits = make_splits(reader.strata(as_read, source), kept_together, spec.split_seed, source.splits)
+    strata = reader.strata(as_read, source)
+    if spec.fold:
+        splits = split_for_fold(Fold.parse(spec.fold), source, strata, kept_together, spec.split_seed)
+        has_own_split = FOLD in source.attributes
+    else:
+        splits = make_splits(strata, kept_together, spec.split_seed, source.splits)
+        has_own_split = source.splits is not None
 
     own_splits = source.splits or [""] * len(source.ids)
     columns: list[Sequence[object]] = [source.ids, source.labels, groups, own_splits, images.stored]
@@ -200,7 +217,7 @@ def _open(spec: Reading, of_model: ModelClasses | None, given_fit: UsersFit | No
         name=source.name,
         spec=_settled_spec(spec, source, min(images.pixels.shape[-2:])),
         fingerprint=fingerprint_of(digests, images.revision, spec.bit_depth),
-        official=source.official,
+        official=None if spec.fold else source.official,
         split_digest=digest(splits[by_id].tolist()),
         skipped={source.ids[row]: reason for row, reason in skipped.items()},
         revision=REVISION,
@@ -208,7 +225,7 @@ def _open(spec: Reading, of_model: ModelClasses | None, given_fit: UsersFit | No
     )
     splits[list(skipped)] = ""  # only now, so that skipping an image moves no other, and changes no digest
 
-    leak = _leak_of(groups, splits, source)
+    leak = _leak_of(groups, splits, source, has_own_split)
     if leak:
         say_caveat(leak, "`robustmed audit` lists them.")
     lesions, patients = lesions_and_patients(source.groups, len(source.ids))
@@ -220,13 +237,14 @@ def _open(spec: Reading, of_model: ModelClasses | None, given_fit: UsersFit | No
         ids=source.ids,
         labels=encoded.targets,
         label_texts=source.labels,
+        strata=strata,
         masks=encoded.masks,
         lesions=lesions,
         patients=patients,
         group_columns=list(source.groups.values()),
         groups=groups,
         splits=splits,
-        own_split=source.splits is not None,
+        own_split=has_own_split,
         content=images.content,
         pixels=images.pixels,
         fit=fit,
@@ -280,13 +298,13 @@ def _report_unreadable(reasons: list[str], source: Source, skip: bool) -> None:
         raise InputError(f"{problem}:{lines}\nReplace them, or leave them out: --skip-unreadable")
 
 
-def _leak_of(groups: Sequence[str], splits: NDArray[np.str_], source: Source) -> str | None:
+def _leak_of(groups: Sequence[str], splits: NDArray[np.str_], source: Source, is_own: bool) -> str | None:
     """The caveat for a split that has one group both among the test images and among the others."""
     names = np.array(groups)
     leaked = np.isin(names[splits == "test"], names[(splits == "train") | (splits == "val")])
     if not leaked.any():
         return None
-    split = "splitting by image" if source.splits is None else f"the split that {source.name} brings"
+    split = f"the split that {source.name} brings" if is_own else "splitting by image"
     return (
         f"LEAK: {split} gives {leaked.sum():,} of {len(leaked):,} test images a copy, or another image of "
         "their lesion or patient, in training or validation. That flatters results."

@@ -43,6 +43,7 @@ def default_split(sources: Sequence[ModelSource], data: Dataset) -> str:
     calibrated_on = [file.fitted_on() for source in sources for file in source.calibrations.values()]
     if (
         data.own_split
+        or data.record.spec.fold
         or any(is_own_data(checkpoint, data) for checkpoint in checkpoints)
         or any(np.isin(hashes, data.content).all() for hashes in calibrated_on)
         or any(source.settings.adapt for source in sources)

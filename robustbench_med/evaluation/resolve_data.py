@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from robustbench_med.core.caveats import caveat
+from robustbench_med.core.caveats import caveat, collected_caveats
 from robustbench_med.core.classes import same_classes
-from robustbench_med.core.console import note
+from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.in_memory import is_in_memory
 from robustbench_med.core.keywords import flag_of
@@ -63,9 +63,22 @@ def resolve_data(
         stated: the data options. Those that the user has set go before a checkpoint's.
     """
     data = _opened(sources, location, stated.given())
+    _check_one_fold(_checkpoints(sources), data)
     if data.were_floats:
         _check_normalisation_is_known(sources, data)
     return data
+
+
+def _check_one_fold(checkpoints: Sequence[_Trained], data: Dataset) -> None:
+    """Refuse to test a checkpoint on another fold of its data than its own, which it has learnt from."""
+    for name, header, _ in checkpoints:
+        own, tested = header.data.spec.fold, data.record.spec.fold
+        if own != tested and data.has_files_of(header.data):
+            raise InputError(
+                f"{name} was trained for {f'fold {own}' if own else 'no fold'}, and cannot be tested on "
+                f"{f'fold {tested}' if tested else 'the split without folds'}. Evaluate each fold's models "
+                "into a run of their own, without --fold."
+            )
 
 
 def _check_normalisation_is_known(sources: Sequence[ModelSource], data: Dataset) -> None:
@@ -237,6 +250,10 @@ def _named_data(
         include={"fit", "split_seed", "split_by", "task", "uncertain", *([] if fit else ["size"])}
     )
     spec = Reading(**kept | dict(options), location=location, trained=trained.spec)
+    if trained.spec.fold and not spec.fold:  # the fold is of the model's own data, and of no other
+        with quietly(), collected_caveats():
+            if open_dataset(spec, checkpoint.classes, fit).has_files_of(trained):
+                spec = spec.replace(fold=trained.spec.fold)
     data = open_dataset(spec, checkpoint.classes, fit)
     is_same = data.has_files_of(trained)
     note(

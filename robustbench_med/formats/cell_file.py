@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robustbench_med.core.errors import InputError
+from robustbench_med.core.folds import FOLD
 from robustbench_med.core.groups import numbered
 from robustbench_med.core.storage import Record, atomic_write, digest, parse_record
 from robustbench_med.formats.migrations.cell import migrated_cell_table
@@ -39,6 +40,8 @@ def cell_table(cell: Cell) -> pa.Table:
     """The cell in the columns of a predictions file."""
     slot = {name: pa.repeat(value, len(cell.ids)) for name, value in cell.slot if value is not None}
     stored = cell.task.to_columns(cell.labels, cell.probabilities, cell.classes)
+    if cell.folds:
+        stored = {FOLD: cell.folds, **stored}
     answered = {} if cell.answered is None else {"answered": cell.answered}
     return pa.table(
         {"id": cell.ids, "group": cell.groups, **cell.units, **stored, **answered, **cell.extras, **slot}
@@ -82,6 +85,8 @@ def read_cell(path: Path) -> tuple[Cell, str]:
         cell = Cell(
             footer.slot, footer.classes, ids, groups, labels, probabilities, extras, task, units=units
         )
+        if FOLD in table.column_names:
+            cell = replace(cell, folds=table[FOLD].to_pylist())
         return cell, footer.key
 
 

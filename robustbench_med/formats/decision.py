@@ -1,7 +1,10 @@
 """How a device turns a model's probabilities into its answers. A run stores that with each model."""
 
+from collections.abc import Mapping
+from statistics import fmean
 from typing import Literal
 
+from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import Record
 from robustbench_med.formats.calibration import Calibration
 
@@ -24,6 +27,7 @@ class Decision(Record):
         not_fitted: the findings whose thresholds were given, beside others that were fitted.
         abstain: a risk from the first number up to, but without, the second gets no answer.
         caveats: what is doubtful about the fits.
+        of_folds: each fold's own decision, where they differ. This one then only sums them up.
 
     Example:
         >>> str(Decision(per="lesion", positives=("mel",), threshold=0.3))
@@ -41,6 +45,27 @@ class Decision(Record):
     not_fitted: tuple[str, ...] = ()
     abstain: tuple[float, float] | None = None
     caveats: tuple[str, ...] = ()
+    of_folds: dict[str, "Decision"] = {}  # noqa: RUF012
+
+    @classmethod
+    def joined(cls, of_folds: Mapping[str, "Decision"]) -> "Decision":
+        """The decision that stands for those of a model's folds. Its thresholds are the means of theirs."""
+        first, *_ = decisions = list(of_folds.values())
+        if all(decision == first for decision in decisions):
+            return first
+        questions = {(own.per, own.pooling, own.positives, frozenset(own.thresholds)) for own in decisions}
+        if len(questions) > 1 or len({(own.is_calibrated, own.abstain is None) for own in decisions}) > 1:
+            raise InputError(
+                f"The folds decide differently: {'; '.join(dict.fromkeys(map(str, decisions)))}. Store one "
+                "kind of decision in all of them: robustmed score RUN --out RUN, with its options"
+            )
+        thresholds = [own.applied_threshold for own in decisions]
+        return first.replace(
+            threshold=fmean(thresholds) if len(set(thresholds)) > 1 else first.threshold,
+            thresholds={name: fmean(own.thresholds[name] for own in decisions) for name in first.thresholds},
+            caveats=tuple(dict.fromkeys(caveat for own in decisions for caveat in own.caveats)),
+            of_folds=dict(of_folds),
+        )
 
     @property
     def has_thresholds(self) -> bool:
@@ -91,6 +116,8 @@ class Decision(Record):
             steps.append(f"thresholds {listed_thresholds(self.thresholds)}")
         if self.abstain:
             steps.append(f"no answer from {self.abstain[0]:g} to under {self.abstain[1]:g}")
+        if self.of_folds:
+            steps.append("as the mean of the folds' own fits")
         return ", ".join(steps) or "none"
 
 

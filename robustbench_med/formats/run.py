@@ -127,6 +127,7 @@ class ModelRecord(Record):
     members: tuple[str, ...] = ()  # of an ensemble
     files: dict[str, str] = {}  # noqa: RUF012 - the SHA-256 of each that it was read from, by name
     caveats: tuple[str, ...] = ()  # what makes its figures doubtful, in the model or in its data
+    folds: tuple[str, ...] = ()  # it stands for a model of each, and each has predicted its own fold's images
 
     @property
     def key(self) -> ModelKey:
@@ -293,6 +294,7 @@ class Cell:
     task: Task = DEFAULT_TASK
     attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # of a predictions file, by id
     units: Mapping[str, list[str]] = field(default_factory=dict)  # see `known_units`
+    folds: Sequence[str] = ()  # each image's fold, if the models of a cross-validation predicted them
     answered: Flags | None = None  # of a view that leaves some cases unanswered; never stored
 
     def sorted_by_id(self) -> "Cell":
@@ -312,8 +314,14 @@ class Cell:
             probabilities=probabilities,
             extras=extras,
             units=units,
+            task=self.task.for_cases(order),
+            folds=[self.folds[row] for row in order] if self.folds else (),
             answered=None if self.answered is None else self.answered[order],
         )
+
+    def of_fold(self, fold: str) -> "Cell":
+        """The cell with just the rows of one of its folds."""
+        return self.take([row for row, own in enumerate(self.folds) if own == fold])
 
     def in_class_order(self, classes: tuple[str, ...]) -> "Cell":
         """The same predictions, with the same classes in another order."""

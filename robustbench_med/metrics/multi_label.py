@@ -36,6 +36,7 @@ class FindingsSample:
         groups: N, each image's patient, numbered from 0.
         bins: the number of bins of the calibration errors.
         thresholds: the least probability at which a finding is flagged, by its name. Default: above 0.5.
+        case_thresholds: N×C in place of those, where folds with thresholds of their own are pooled.
     """
 
     probabilities: Floats
@@ -44,11 +45,15 @@ class FindingsSample:
     groups: Indices
     bins: int
     thresholds: Mapping[str, float] = field(default_factory=dict)
+    case_thresholds: Floats | None = None
 
     @cached_property
     def cuts(self) -> Floats:
-        """C: each finding's threshold."""
-        return np.array([self.thresholds.get(name, _JUST_ABOVE_HALF) for name in self.classes])
+        """N×C: each image's threshold for each finding."""
+        if self.case_thresholds is not None:
+            return self.case_thresholds
+        of_findings = [self.thresholds.get(name, _JUST_ABOVE_HALF) for name in self.classes]
+        return np.broadcast_to(of_findings, self.probabilities.shape)
 
     @cached_property
     def flagged(self) -> Flags:
@@ -71,8 +76,8 @@ class FindingsSample:
     def binary_samples(self) -> list[RiskSample]:
         """For each finding, the images where its label is known, as a sample of two classes."""
         samples = []
-        findings = zip(self.probabilities.T, self.labels.T, self.known.T, self.cuts, strict=True)
-        for risk, labels, known, threshold in findings:
+        findings = zip(self.probabilities.T, self.labels.T, self.known.T, self.cuts.T, strict=True)
+        for risk, labels, known, thresholds in findings:
             samples.append(
                 RiskSample(
                     probabilities=np.column_stack([1 - risk[known], risk[known]]),
@@ -80,7 +85,7 @@ class FindingsSample:
                     classes=("absent", "present"),
                     groups=self.groups[known],
                     bins=self.bins,
-                    threshold=float(threshold),
+                    case_thresholds=thresholds[known],
                 )
             )
         return samples

@@ -90,10 +90,12 @@ class RiskSample(Sample):
     Attributes:
         threshold: an image is flagged as positive if its risk is at least this.
         prevalence: the share of positives to restate PPV, NPV and net benefit for; None keeps the sample's.
+        case_thresholds: N, each image's own threshold, where folds are pooled. Net benefit keeps its price.
     """
 
     threshold: float = 0.5
     prevalence: float | None = None
+    case_thresholds: Floats | None = None
 
     @cached_property
     def risk(self) -> Floats:
@@ -108,7 +110,7 @@ class RiskSample(Sample):
     @cached_property
     def flagged(self) -> Flags:
         """N: whether the risk is at or above the threshold."""
-        return self.risk >= self.threshold
+        return self.risk >= (self.threshold if self.case_thresholds is None else self.case_thresholds)
 
     @cached_property
     def placements(self) -> Floats:

@@ -16,9 +16,9 @@ class ImageChoice(Options):
 
     heading: ClassVar[str] = "Choosing the images"
 
-    split: Literal["test", "val", "train", "all"] | None = option(
+    split: Literal["test", "val", "train", "all", "holdout"] | None = option(
         "The images to score. Default: the test split of the model's own data, or of data that brings a "
-        "split; all the images of any other data."
+        "split; all the images of any other data. holdout is an official test set, for a fold's model."
     )
     limit: int | None = option("Take a fixed sample of N images.", metavar="N", least=1)
 

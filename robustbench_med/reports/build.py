@@ -13,7 +13,7 @@ from robustbench_med.analysis.verdict import Verdict
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.storage import atomic_write
-from robustbench_med.options.report import ReportOptions
+from robustbench_med.options.report import FORMATS, Format, ReportOptions
 from robustbench_med.reports.figures.kinds import figures
 from robustbench_med.reports.figures.letters import styled
 from robustbench_med.reports.html.page import page
@@ -46,7 +46,7 @@ def build_report(
         raise InputError(f"A report from {saved} would replace the fuller one there. Choose another --out.")
     verdicts = [gate if isinstance(gate, Verdict) else Verdict.load(Path(gate)) for gate in gates]
     analysis = read_analysis(sources, views, options)
-    write_report(_with_verdicts(analysis, verdicts), out, list(map(Path, images)))
+    write_report(_with_verdicts(analysis, verdicts), out, list(map(Path, images)), options.formats)
 
 
 def _with_verdicts(analysis: Analysis, verdicts: Sequence[Verdict]) -> Analysis:
@@ -63,22 +63,31 @@ def _with_verdicts(analysis: Analysis, verdicts: Sequence[Verdict]) -> Analysis:
     return analysis
 
 
-def write_report(analysis: Analysis, out: Path, images: Sequence[Path] = ()) -> None:
+def write_report(
+    analysis: Analysis, out: Path, images: Sequence[Path] = (), formats: Sequence[Format] = FORMATS
+) -> None:
     """Render an analysis into a folder, in place of any earlier report there.
 
     Args:
         images: PNG files to show on the page.
+        formats: what to write beside the CSV files and analysis.json.
     """
+    if images and "html" not in formats:
+        raise InputError("--image puts a picture in the page, so add html to --formats.")
     if not any(analysis.method_cells.values()):
         raise InputError("The runs hold no finished results. Repeat the commands that started them.")
-    files = latex_files(analysis) | data_files(analysis) | html_files(analysis, images)
+    files = (latex_files(analysis) if "latex" in formats else {}) | data_files(analysis)
+    files |= html_files(analysis, images) if "html" in formats else {}
     left_out: dict[str, str] = {}
-    with styled(analysis, with_tables=True):
-        files |= pdf_files(analysis, left_out)
+    if "pdf" in formats or "latex" in formats:
+        with styled(analysis, with_tables="latex" in formats):  # it warns of letters that cannot be set
+            files |= pdf_files(analysis, left_out) if "pdf" in formats else {}
     _replace(out, files)
     for kind, reason in left_out.items():
         note(f"figures/ has no {kind} figure: {reason}.")
-    note(f"Wrote {out / 'report.html'}, with results.csv, analysis.json, tables/ and figures/ beside it.")
+    written = ["report.html"] * ("html" in formats) + [RESULTS_FILE, ANALYSIS_FILE]
+    first, *others, last = written + ["tables/"] * ("latex" in formats) + ["figures/"] * ("pdf" in formats)
+    note(f"Wrote {out / first}, with {', '.join(others)}{' and ' if others else ''}{last} beside it.")
 
 
 def data_files(analysis: Analysis) -> Files:
@@ -119,8 +128,9 @@ def _replace(out: Path, files: Files) -> None:
     if foreign:
         raise InputError(f"{out} has {listing(foreign, 3)}, which no report wrote. Choose another --out.")
     for folder in (out, out / "tables", out / "figures"):
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in folder.iterdir():
+        if folder == out or any(name.startswith(f"{folder.name}/") for name in files):
+            folder.mkdir(parents=True, exist_ok=True)
+        for path in folder.glob("*"):
             name = path.relative_to(out).as_posix()
             if name in earlier and name not in files:
                 path.unlink()

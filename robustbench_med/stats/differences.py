@@ -20,10 +20,30 @@ class Variance(NamedTuple):
     """An estimated variance, and the degrees of freedom of that estimate."""
 
     value: float
-    freedom: int
+    freedom: float
 
 
 def sampling_variance(resampled: Resampled) -> Variance:
+    """The variance of a figure over new data: over test sets or, for pooled folds, over whole datasets.
+
+    The K folds' models share most of their training images, so their errors are correlated. Nadeau and Bengio
+    (2003) allow for that by a factor on the variance of the folds' mean: 1 + K·n_test/n_train, which is
+    1 + K/(K − 1). Here that variance is the bootstrap's, or the folds' own if that is larger. Only what the
+    folds add rests on their K − 1 degrees of freedom.
+    """
+    of_test_set = bootstrap_variance(resampled)
+    if resampled.by_fold is None:
+        return of_test_set
+    values = resampled.by_fold.values
+    known = values[~np.isnan(values)]
+    parts = [of_test_set]
+    for of_folds in seed_variance(known.tolist()):
+        parts.append(Variance(max(0.0, of_folds.value - of_test_set.value), of_folds.freedom))
+    total = Uncertainty.of_sum(parts)
+    return Variance(total.error**2 * (1 + len(values) / (len(values) - 1)), total.freedom)
+
+
+def bootstrap_variance(resampled: Resampled) -> Variance:
     """The variance of a figure over test sets, from its bootstrap resamples of lesions or patients."""
     groups = resampled.groups
     is_zero_throughout = not (np.abs(resampled.values) > NEGLIGIBLE).any()
@@ -139,7 +159,8 @@ class Difference:
             return None
         first, changes = self.sides[0], self.changes_by_group
         if changes is not None:  # a share, which has an exact bound
-            added_by_seeds = self.uncertainty.margin() - self._uncertainty_of_test_set().margin()
+            of_test_set = Uncertainty.of_sum([bootstrap_variance(self.resampled)])
+            added_by_seeds = self.uncertainty.margin() - of_test_set.margin()  # and by folds
             bound = largest_rise(sign * changes, abs(first.worst_case)) + max(0.0, added_by_seeds)
         elif self.uncertainty.error < NEGLIGIBLE < abs(self.value):
             return None
@@ -232,7 +253,7 @@ def interval_over_seeds(seeds: Sequence[Resampled]) -> Interval | None:
     interval = mean.interval()
     if interval is None:
         return None
-    of_test_set, of_seeds = sampling_variance(mean), seed_variance([seed.values[0] for seed in seeds])
+    of_test_set, of_seeds = bootstrap_variance(mean), seed_variance([seed.values[0] for seed in seeds])
     margin_without_seeds = Uncertainty.of_sum([of_test_set]).margin()
     added_by_seeds = max(0.0, Uncertainty.of_sum([of_test_set, *of_seeds]).margin() - margin_without_seeds)
     low, high = interval[0] - added_by_seeds, interval[1] + added_by_seeds

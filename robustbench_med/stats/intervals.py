@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import betaincinv, gammaincinv, ndtri, stdtrit
 
 from robustbench_med.core.arrays import Floats
+from robustbench_med.stats.folds import FoldValues
 
 Interval = tuple[float, float]
 Range = tuple[float | None, float | None]  # the least and greatest possible values; None is unbounded
@@ -54,6 +55,7 @@ class Resampled:
         by_group: of a share, each group's part of it, for the groups that count in it.
         worst_case: how the value would change if one more lesion or patient were wholly missed.
         counts: of a share, its numerator and its denominator on the test set.
+        by_fold: of pooled folds, its value on each.
 
     Example:
         With 40 of 40 patients right, no resample differs. The interval is the exact binomial one.
@@ -72,6 +74,7 @@ class Resampled:
     by_group: Floats | None = None
     worst_case: float = 0.0
     counts: tuple[int, int] | None = None
+    by_fold: FoldValues | None = None
 
     @property
     def value(self) -> float:
@@ -176,13 +179,22 @@ class Resampled:
 
     def minus(self, other: "Resampled") -> "Resampled":
         """The paired difference from the same metric of other predictions for the same images."""
-        return replace(self, values=self.values - other.values, details=None)
+        by_fold = FoldValues.weighted_sum([self.by_fold, other.by_fold], [1, -1])
+        return replace(self, values=self.values - other.values, details=None, by_fold=by_fold)
 
     def distance_from(self, ideal: float) -> "Resampled":
         """How far the metric is from its ideal value, towards the side that the test set is on."""
-        distances = np.copysign(1, self.value - ideal) * (self.values - ideal)
+        side = np.copysign(1, self.value - ideal)
+        distances, by_fold = side * (self.values - ideal), self.by_fold
+        by_fold = by_fold and replace(by_fold, values=side * (by_fold.values - ideal))
         return replace(
-            self, values=distances, range=(None, None), rule=SYMMETRIC, details=None, class_values=()
+            self,
+            values=distances,
+            range=(None, None),
+            rule=SYMMETRIC,
+            details=None,
+            class_values=(),
+            by_fold=by_fold,
         )
 
     @property
@@ -193,7 +205,9 @@ class Resampled:
     def signed(self) -> "Resampled":
         """The gap that the metric is the size of, with its sign. Unlike its size, it has no bias."""
         assert self.rule.signed_gap is not None
-        return Resampled(self.rule.signed_gap(self.details), self.groups, UNEQUAL_ERRORS, range=(-1, 1))
+        gap = self.rule.signed_gap(self.details)
+        by_fold = self.by_fold and replace(self.by_fold, values=np.full_like(self.by_fold.values, np.nan))
+        return Resampled(gap, self.groups, UNEQUAL_ERRORS, range=(-1, 1), by_fold=by_fold)
 
     @staticmethod
     def mean(parts: Sequence["Resampled"]) -> "Resampled":
@@ -208,6 +222,7 @@ class Resampled:
             details=Details.mean(details) if details else None,
             class_values=tuple(np.mean([part.class_values for part in parts], axis=0).tolist()),
             by_group=np.mean(by_group, axis=0) if by_group else None,
+            by_fold=FoldValues.mean([part.by_fold for part in parts]),
         )
 
 

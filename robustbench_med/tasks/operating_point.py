@@ -1,13 +1,15 @@
 """The task that a view makes of a classification: some classes against the rest, at a threshold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from robustbench_med.metrics import Metric
 from robustbench_med.metrics.curves import Curves, RiskCurves
 from robustbench_med.metrics.sample import RiskSample, Sample
 from robustbench_med.tasks.classification import Classification
-from robustbench_med.tasks.task import Headlines, Outputs, Targets
+from robustbench_med.tasks.task import Headlines, Outputs, Targets, Task
 
 
 @dataclass(frozen=True)
@@ -17,12 +19,28 @@ class OperatingPoint(Classification):
     name = "operating-point"
     threshold: float = 0.5
     prevalence: float | None = None
+    case_thresholds: tuple[float, ...] = ()  # of pooled folds. `threshold` is then their mean
+
+    def of_folds(self, tasks: Sequence[Task], sizes: Sequence[int]) -> Task:
+        thresholds = [task.threshold for task in tasks if isinstance(task, OperatingPoint)]
+        if len(set(thresholds)) == 1:
+            return self
+        of_cases = tuple(np.repeat(thresholds, sizes).tolist())
+        return replace(self, threshold=float(np.mean(thresholds)), case_thresholds=of_cases)
+
+    def for_cases(self, rows: Sequence[int]) -> Task:
+        if not self.case_thresholds:
+            return self
+        return replace(self, case_thresholds=tuple(self.case_thresholds[row] for row in rows))
 
     def sample(
         self, targets: Targets, outputs: Outputs, classes: Sequence[str], groups: Sequence[str], bins: int
     ) -> RiskSample:
         checked = super().sample(targets, outputs, classes, groups, bins)
-        return RiskSample(**vars(checked), threshold=self.threshold, prevalence=self.prevalence)
+        of_cases = np.array(self.case_thresholds) if self.case_thresholds else None
+        return RiskSample(
+            **vars(checked), threshold=self.threshold, prevalence=self.prevalence, case_thresholds=of_cases
+        )
 
     def headlines(self, ordinal: bool) -> Headlines:
         decisions = ("sensitivity", "specificity", "ppv", "npv")

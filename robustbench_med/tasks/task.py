@@ -122,6 +122,22 @@ class Task(ABC):
         if not self.supports(feature):
             raise InputError(self.refusals[feature].format(subject=subject, task=self.name))
 
+    # Folds
+
+    def of_folds(self, tasks: Sequence["Task"], sizes: Sequence[int]) -> "Task":
+        """The task of several folds' cases in a row, where each fold may have thresholds of its own.
+
+        Args:
+            tasks: each fold's, of which this is one.
+            sizes: the number of cases of each fold.
+        """
+        assert all(task == self for task in tasks)
+        return self
+
+    def for_cases(self, rows: Sequence[int]) -> "Task":
+        """The task of just these cases, in this order. Only one from `of_folds` differs by case."""
+        return self
+
     # Targets
 
     @abstractmethod

@@ -68,7 +68,7 @@ class Recipe(BaseModel):
     needs: ClassVar[Feature | None] = Feature.CLASSIFIER_METHODS  # of a task; None if any task will do
     code_keys: ClassVar[tuple[str, ...]] = ()  # those that may be FILE.py:NAME
     # Extras that are recorded only when they are set, so that adding one changes no other training's job.
-    optional_keys: ClassVar[tuple[str, ...]] = ("balanced_sampling", "augmix")
+    optional_keys: ClassVar[tuple[str, ...]] = ("train_fraction", "balanced_sampling", "augmix")
 
     method: str
     backbone: str = "resnet18"
@@ -83,6 +83,7 @@ class Recipe(BaseModel):
     rotation: float = Field(default=10.0, ge=0, le=180)  # degrees either way
     augmix: bool = False
     balanced_sampling: bool = False  # every class is drawn equally often
+    train_fraction: float = Field(default=1.0, gt=0, le=1)  # of the training images, by patient
     select: MetricName | None = None  # on validation, it picks the epoch; kappa or QWK if unset
     robust: _Corruptions = []  # to train and calibrate under; true is ROBUST_DEFAULT
     robust_severities: _Severities = list(SEVERITIES)

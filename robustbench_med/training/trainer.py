@@ -47,6 +47,8 @@ class Training:
 
     def __post_init__(self) -> None:
         self.recipe.check_task(self.data.task)
+        if self.recipe.train_fraction < 1:
+            object.__setattr__(self, "data", self.data.with_train_fraction(self.recipe.train_fraction))
 
     @property
     def job(self) -> str:

@@ -73,6 +73,9 @@ def _operating_point(asked: Sequence[View]) -> AtThreshold:
 def _amended(model: Stored, asked: Sequence[View], fits_elsewhere: bool) -> Decision:
     """One model's decision. A stored fit holds only for the risks that it was fitted on."""
     before = after = model.decision or Decision()
+    if before.of_folds:
+        of_folds = {fold: model._replace(decision=own) for fold, own in before.of_folds.items()}
+        return Decision.joined({fold: _amended(own, asked, fits_elsewhere) for fold, own in of_folds.items()})
     for step in asked:
         after = step.amended(after, model.protocol)
     if after.pooling == "max" and not after.has_thresholds:
@@ -182,6 +185,7 @@ def _elsewhere(model: ModelRecord, run: Run, decided: Sequence[Run]) -> Decision
         for other_run in decided
         for other in other_run.manifest.models
         if other.decision
+        and (not other.decision.of_folds or other.folds == model.folds)
         and (other.weights == model.weights if other.weights and model.weights else other.key == model.key)
     ]
     if not found or any(_have_same_images(run, other_run) for other_run, _ in found):
@@ -252,6 +256,8 @@ def sentences_on(decisions: Sequence[Decision]) -> list[str]:
         where = ways_to_flag.pop() if len(ways_to_flag) == 1 else "each model's own threshold"
         what = f"Positive is {' or '.join(first.positives)}," if first.positives else "Each finding is"
         sentences.append(f"{what} flagged at {where}.")
+        if any(decision.of_folds for decision in decisions):
+            sentences.append("Each fold decides by its own fit. A threshold that is shown is their mean.")
     bands = {decision.abstain for decision in decisions}
     if any(bands):
         band = first.abstain if len(bands) == 1 else None
@@ -264,6 +270,8 @@ def _where_flagged(decision: Decision) -> str:
     if decision.fitted_for:
         but_for = f", but for {listing(decision.not_fitted)}" if decision.not_fitted else ""
         return f"each model's threshold for {decision.fitted_for}{but_for}"
+    if len({(own.threshold, str(own.thresholds)) for own in decision.of_folds.values()}) > 1:
+        return "each fold's own threshold"
     if decision.thresholds:
         return f"its own threshold: {listed_thresholds(decision.thresholds)}"
     return f"a risk of {decision.applied_threshold:g} or more"

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.storage import digest
@@ -58,6 +59,7 @@ def ensemble_of(runs: Sequence[Run], name: str) -> Run:
         members=tuple(with_seed(each.name, each.seed) for each in members.values()),
         seen=tuple(sorted({seen for each in members.values() for seen in each.seen_corruptions()})),
         adapted=any(each.adapted for each in members.values()),
+        folds=sorted_classes(set(images.folds)),
         caveats=tuple(dict.fromkeys(caveat for member in members.values() for caveat in member.caveats)),
     )
     cells = [replace(images, slot=record.slot(c), probabilities=means[c]) for c in shared]

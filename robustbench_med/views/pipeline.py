@@ -19,6 +19,7 @@ from robustbench_med.runs.run import Run
 from robustbench_med.runs.sources import check_has_files, open_runs
 from robustbench_med.views.columns import with_columns
 from robustbench_med.views.decisions import Stored, say_what_is_stored, sentences_on, settle, stored_in
+from robustbench_med.views.folds import fold_by_fold
 from robustbench_med.views.operating_point import AtThreshold
 from robustbench_med.views.patients import with_patients_of
 from robustbench_med.views.units import with_units
@@ -125,9 +126,10 @@ class Views(Options):
         with collected_caveats() as of_inputs:
             runs = [*self._with_inputs(runs[:n_first], unit), *_with_units(runs[n_first:], unit, None)]
         with collected_caveats() as of_fits:
-            runs = self._with_validation(runs, unit)
-            for view in (view for view in steps if not view.columns):
-                runs = [_seen_through(view, run) for run in runs]
+            of_cells = [view for view in steps if not view.columns]
+            if of_cells:
+                viewing, fits = partial(self._fitted, of_cells, unit), bool(self.option_needing_validation)
+                runs = fold_by_fold(viewing, runs, self._validation_runs, fits=fits)
         with collected_caveats() as of_subgroups:
             for view in (view for view in steps if view.columns):
                 runs[:n_first] = [_seen_through(view, run) for run in runs[:n_first]]
@@ -155,12 +157,21 @@ class Views(Options):
             runs = [with_patients_of(self.metadata, run) for run in runs]
         return _with_units(runs, unit, self.metadata)
 
-    def _with_validation(self, runs: list[Run], unit: str | None) -> list[Run]:
+    def _fitted(
+        self, steps: Sequence[View], unit: str | None, runs: list[Run], fit_on: Sequence[Run]
+    ) -> list[Run]:
+        """The runs through these views, each fitted on `fit_on` or else on the runs' own validation."""
+        runs = self._with_validation(runs, fit_on, unit)
+        for view in steps:
+            runs = [_seen_through(view, run) for run in runs]
+        return runs
+
+    def _with_validation(self, runs: list[Run], fit_on: Sequence[Run], unit: str | None) -> list[Run]:
         if not self.option_needing_validation:
             return runs
         # The table may be of the test images alone, so it counts only where a run has no units.
         prepare = partial(_with_units, unit=unit, metadata=self.metadata, table_first=False)
-        return with_validation(runs, self._validation_runs, self.option_needing_validation, prepare)
+        return with_validation(runs, fit_on, self.option_needing_validation, prepare)
 
     def _as_decided(self, runs: Sequence[Run], of_fits: Sequence[str]) -> list[Run]:
         """The runs with notes on their decisions, each of which holds the caveats of its fits."""
@@ -177,7 +188,7 @@ class Views(Options):
 
     @cached_property
     def _validation_runs(self) -> list[Run]:
-        return open_runs(self.fit_on, self.files.for_validation()) if self.fit_on else []
+        return open_runs(self.fit_on, self.files.for_validation(), for_validation=True) if self.fit_on else []
 
 
 def _decisions_of(runs: Sequence[Run]) -> list[Decision]:

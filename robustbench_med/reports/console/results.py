@@ -82,6 +82,13 @@ def print_by_model(
             intervals = [format_interval(row, key) if key in with_intervals else "" for key in figures]
             if any(intervals):
                 lines.append(["  95% interval", *[""] * len(counts), *intervals, ""])
+            if row.get("folds"):
+                for title, part in (("  mean of folds", "fold_mean"), ("  ± s.d. of folds", "fold_sd")):
+                    of_folds = [
+                        format_value(row[f"{key}_{part}"]) if f"{key}_{part}" in row else ""
+                        for key in figures
+                    ]
+                    lines.append([title, *[""] * len(counts), *of_folds, ""])
         name = method if method and names_and_seeds.count((model, seed)) > 1 else model
         first = model_rows[0]
         title = marked_adapted(name if seed is None else f"{name} (seed {seed})", bool(first.get("adapted")))

@@ -10,6 +10,7 @@ from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.storage import digest
 from robustbench_med.reports.figures import classes, confidence, operating_point, severities
+from robustbench_med.reports.figures.learning_curve import learning_curve
 from robustbench_med.reports.figures.parts import MOST_LINES, LeftOut
 from robustbench_med.reports.figures.style import PAGE_HEIGHT
 from robustbench_med.reports.figures.subgroups import forest
@@ -68,6 +69,7 @@ KINDS = {
     "degradation": Kind(severities.degradation, of_a_metric=True),
     "heatmap": Kind(severities.heatmap, of_a_metric=True, panel_per_method=True),
     "training": Kind(training, of_a_metric=True),
+    "learning-curve": Kind(learning_curve, of_a_metric=True),
     "recall": Kind(classes.recall, of_a_metric=False),
     "reliability": Kind(confidence.reliability, of_a_metric=False, panel_per_method=True),
     "risk-coverage": Kind(confidence.risk_coverage, of_a_metric=False),

@@ -23,6 +23,7 @@ from robustbench_med.reports.html.gate_section import gate
 from robustbench_med.reports.html.operating_point_sections import decisions, threshold
 from robustbench_med.reports.html.page_content import Json, Page
 from robustbench_med.reports.html.ranking_sections import differences, overview, ranking, weaknesses
+from robustbench_med.reports.html.study_sections import folds, learning_curve
 
 
 def controls(page: Page) -> Json:
@@ -59,6 +60,7 @@ SECTIONS: dict[str, Callable[[Page], Json | None]] = {
         controls,
         ranking,
         differences,
+        folds,
         weaknesses,
         decisions,
         degradation,
@@ -70,6 +72,7 @@ SECTIONS: dict[str, Callable[[Page], Json | None]] = {
         confidence,
         classes,
         by_class,
+        learning_curve,
         training,
         pictures,
         provenance,

@@ -28,9 +28,10 @@ class Captioned:
 
     def source(self, analysis: Analysis) -> str:
         width = analysis.presentation.points
-        layout = Layout.of(self.table, width)
+        table = self.table.with_latex_names(analysis.presentation.latex_names)
+        layout = Layout.of(table, width)
         if self.may_drop_deviations:
-            narrower = Layout.of(self.table.without_deviations(), width)
+            narrower = Layout.of(table.without_deviations(), width)
             if len(narrower.panels) < len(layout.panels):
                 layout = narrower
         entries = layout.table.entries

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.reports.latex import gap_tables, result_tables, settings_tables
 from robustbench_med.reports.latex.captions import Captioned
+from robustbench_med.reports.latex.fold_table import folds
 from robustbench_med.reports.latex.operating_point import operating_point
 
 # By name, in the order of a report. Each gives None if the results hold nothing for it.
 _TABLES: dict[str, Callable[[Analysis], Captioned | None]] = {
     "corruptions": result_tables.corruptions,
     "clean": result_tables.clean,
+    "folds": folds,
     "summary": result_tables.summary,
     "robustness": result_tables.robustness,
     "sweep": result_tables.sweep,

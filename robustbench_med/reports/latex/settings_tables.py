@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from robustbench_med.analysis.analysis import Analysis
+from robustbench_med.analysis.learning_curves import TRAIN_FRACTION
 from robustbench_med.analysis.over_seeds import Estimate
 from robustbench_med.analysis.rankings import standings
 from robustbench_med.core.conditions import CLEAN, SWEEP
@@ -30,7 +31,8 @@ _COSTS = (  # the key, the title, the unit and the digits
 
 
 def _settings(analysis: Analysis, method: str) -> dict[str, Any]:
-    return analysis.results.methods[method][0].settings
+    settings = analysis.results.methods[method][0].settings
+    return settings and settings | {TRAIN_FRACTION: settings.get(TRAIN_FRACTION, 1.0)}  # unrecorded if 1
 
 
 def _families(analysis: Analysis, varying: Sequence[str]) -> list[list[str]]:

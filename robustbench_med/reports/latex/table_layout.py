@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from typing import Literal, NamedTuple
@@ -71,6 +71,15 @@ class Table:
     @property
     def entries(self) -> list[Entry]:
         return [entry for block in self.blocks for _, entries in block.rows for entry in entries]
+
+    def with_latex_names(self, sources: Mapping[str, str]) -> "Table":
+        """The table in which a row or a block that has one of these names is set from that name's LaTeX."""
+        names = {name: latex.Verbatim.of(source) for name, source in sources.items()}
+        blocks = [
+            Block(names.get(heading, heading), [(names.get(name, name), entries) for name, entries in rows])
+            for heading, rows in self.blocks
+        ]
+        return replace(self, blocks=blocks)
 
     def without_deviations(self) -> "Table":
         blocks = [

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from pylatexenc.latex2text import LatexNodes2Text
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 _SIGNS = "–—‘’“”…↑↓→≤≥−†‡"  # noqa: RUF001
@@ -42,11 +43,25 @@ _WIDEST = 1.03
 _STRETCH = {8: 1.063, 7: 1.14}  # its smaller sizes are drawn wider
 
 
+class Verbatim(str):
+    """An author's own LaTeX, which `text` passes on. As a string, it is roughly what will print."""
+
+    source: str
+
+    @classmethod
+    def of(cls, source: str) -> "Verbatim":
+        verbatim = cls(LatexNodes2Text().latex_to_text(source).replace("<cit.>", "[00]") or source)
+        verbatim.source = f"{{{source}}}"  # so that a declaration such as \bf ends with the name
+        return verbatim
+
+
 def text(value: str, longest: int | None = None) -> str:
     """Users' text, as LaTeX that prints it. A character that pdflatex has no glyph for prints as its code.
 
     A word of more than `longest` characters may be broken across lines.
     """
+    if isinstance(value, Verbatim):
+        return value.source
     words = [
         r"\allowbreak{}".join(map(_ENCODER.unicode_to_latex, pieces(word, longest) if longest else [word]))
         for word in _printed(value).split(" ")

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from robustbench_med.core.caveats import collected_caveats
+from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.version import versions
 from robustbench_med.formats.cell_file import read_cell
@@ -36,7 +37,7 @@ def import_file(path: Path, options: FileOptions) -> list[Run]:
 def run_of_cells(path: Path, cells: Sequence[Cell], caveats: Sequence[str], *, ordinal: bool) -> Run:
     """A run in memory of cells that are of the same images. `path` is where they came from."""
     first = cells[0]
-    models = dict.fromkeys((cell.slot.model, cell.slot.seed) for cell in cells)
+    models = {cell.slot.model_key: sorted_classes(set(cell.folds)) for cell in cells}
     manifest = Manifest(
         protocol=Protocol(
             origin="import",
@@ -47,7 +48,10 @@ def run_of_cells(path: Path, cells: Sequence[Cell], caveats: Sequence[str], *, o
             task=first.task.name,
         ),
         data=ImportRecord(files=(path.name,), row_orders=row_orders(first)),
-        models=tuple(ModelRecord(name=name, seed=seed, caveats=tuple(caveats)) for name, seed in models),
+        models=tuple(
+            ModelRecord(name=name, seed=seed, caveats=tuple(caveats), folds=folds)
+            for (name, seed), folds in models.items()
+        ),
         planned=tuple(cell.slot for cell in cells),
         versions=versions(),
     )

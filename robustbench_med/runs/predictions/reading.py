@@ -14,6 +14,7 @@ from robustbench_med.core import tables
 from robustbench_med.core.caveats import TRAINING_IMAGES, caveat
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.folds import FOLD
 from robustbench_med.core.groups import lesions_and_patients
 from robustbench_med.core.places import without_shared_folders
 from robustbench_med.formats.run import Cell, Slot, known_units
@@ -57,6 +58,7 @@ def read_predictions(
     """
     options.refuse("map_labels", "unpredicted", because=f"{path} is a table, and no folder of masks.")
     table = tables.read_table(path, lambda cells: _is_header(cells, options, need_labels))
+    folds = _folds(table, path)  # before a label table is joined, whose folds need not be the model's
     labels, scores, table, id_column = _split_columns(table, path, options)
     if need_labels and not labels.columns:
         raise InputError(
@@ -81,14 +83,15 @@ def read_predictions(
     cells = []
     for slot, rows in rows_by_slot:
         part = table.iloc[rows]
-        ids = _ids_of_cell(part, slot, id_column, path)
+        folds_of_cell = [folds[row] for row in rows] if folds else []
+        ids = _ids_of_cell(part, slot, id_column, path, folds_of_cell)
         groups = groups_of(part[of_groups], ids)
         targets, outputs = encoded.targets[rows], encoded.outputs[rows]
         cell = Cell(slot, encoded.classes, ids, groups, targets, outputs, task=encoded.task)
         say_if_inverted(cell)
         attributes = {key: dict(zip(ids, part[key], strict=True)) for key in further}
         units = known_units(*lesions_and_patients({key: part[key].tolist() for key in of_groups}, len(ids)))
-        cells.append(replace(cell, attributes=attributes, units=units))
+        cells.append(replace(cell, attributes=attributes, units=units, folds=folds_of_cell))
     check_same_order(map(row_orders, cells), str(path))
     return cells
 
@@ -169,11 +172,23 @@ def _check_split(table: pd.DataFrame, path: Path) -> None:
         caveat(TRAINING_IMAGES)
 
 
-def _ids_of_cell(part: pd.DataFrame, slot: Slot, id_column: str | None, path: Path) -> list[str]:
+def _folds(table: pd.DataFrame, path: Path) -> list[str]:
+    """The fold whose model made each row's prediction; none unless the file has such a column."""
+    column = next((name for name in table.columns if tables.column_key(name) == FOLD), None)
+    if column is None or not any(tables.known_values(table[column])):
+        return []
+    tables.check_filled(table, column, path)
+    return [tables.plain_integer(text) for text in table[column]]
+
+
+def _ids_of_cell(
+    part: pd.DataFrame, slot: Slot, id_column: str | None, path: Path, folds: list[str]
+) -> list[str]:
     """The ids in one slot's rows or, in a file without ids, those rows' numbers from 0."""
     if "id" not in part:
         return [str(number) for number in range(len(part))]
-    repeating_rows = part.index[part["id"].duplicated(keep=False)].tolist()
+    in_folds = part[["id"]].assign(fold=folds or "")  # folds may share validation images
+    repeating_rows = part.index[in_folds.duplicated(keep=False)].tolist()
     if repeating_rows:
         raise InputError(
             f"{path} has the same id in rows {listing(repeating_rows)}, for {slot}. Keep one row per image, "

@@ -100,6 +100,8 @@ class SimplexRecipe(Recipe):
                 f"The encoder of {self.encoder} was trained on other data, classes, size or split, so it may "
                 "have seen these test images. Give the data options that it was trained with."
             )
+        if header.recipe.get("train_fraction", 1) != self.train_fraction:
+            raise InputError(f"The encoder of {self.encoder} was trained with another train_fraction.")
         fixed = theirs.model_dump(include={"backbone", "input_size"}) | theirs.encoder.model_dump()
         for key in self.model_fields_set & set(fixed):
             if getattr(self, key) not in (None, fixed[key]):
