@@ -8,6 +8,7 @@ import numpy as np
 
 from robustbench_med.analysis.benchmark_size import size_caveats
 from robustbench_med.analysis.methods import method_names, shared_encoder_notes
+from robustbench_med.analysis.over_folds import with_fold_values
 from robustbench_med.analysis.results import (
     Basis,
     CellResult,
@@ -203,7 +204,7 @@ def _among_the_answered(
         }
         return None, undefined | of_answers
     part = cell.take(np.flatnonzero(cell.answered).tolist())
-    sample = task.sample(part.labels, part.probabilities, part.classes, part.groups, bins)
+    sample = part.task.sample(part.labels, part.probabilities, part.classes, part.groups, bins)
     return sample, _figures_of(part, sample, among=answers) | of_answers
 
 
@@ -263,7 +264,7 @@ def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_ScoredModel], l
                     f"{model.run.path} and {run.path} hold different predictions of {cell.slot}, "
                     "though its weights and code are the same. Evaluate one of them under another --name."
                 )
-            model.cells[condition] = result
+            model.cells[condition] = with_fold_values(result, cell, bins)
             model.shifts.add(cell, model.cells)
             stored.append(cell.slot)
             if condition.is_clean and not record.views:
@@ -331,6 +332,7 @@ def _model_results(
         description=description,
         assumed=assumed,
         members=record.members,
+        folds=len(record.folds),
         history=tuple(header.history) if header else (),
         cost=_model_cost(cost) if cost else None,
     )

@@ -132,6 +132,7 @@ class ModelRecord(Record):
     members: tuple[str, ...] = ()  # of an ensemble
     files: dict[str, str] = {}  # noqa: RUF012 - the SHA-256 of each that it was read from, by name
     caveats: tuple[str, ...] = ()  # what makes its figures doubtful, in the model or in its data
+    folds: tuple[str, ...] = ()  # it stands for a model of each, and each has predicted its own fold's images
 
     @property
     def key(self) -> ModelKey:
@@ -320,6 +321,7 @@ class Cell:
     attributes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # of a predictions file, by id
     units: Mapping[str, list[str]] = field(default_factory=dict)  # see `known_units`
     scale: Scale | None = None  # of a fault's level, as a predictions file states it; a manifest stores it
+    folds: Sequence[str] = ()  # each image's fold, if the models of a cross-validation predicted them
     answered: Flags | None = None  # of a view that leaves some cases unanswered; never stored
     sets: Flags | None = None  # N×C, the classes in each case's conformal set; never stored
 
@@ -340,9 +342,15 @@ class Cell:
             probabilities=probabilities,
             extras=extras,
             units=units,
+            task=self.task.for_cases(order),
+            folds=[self.folds[row] for row in order] if self.folds else (),
             answered=None if self.answered is None else self.answered[order],
             sets=None if self.sets is None else self.sets[order],
         )
+
+    def of_fold(self, fold: str) -> "Cell":
+        """The cell with just the rows of one of its folds."""
+        return self.take([row for row, own in enumerate(self.folds) if own == fold])
 
     def in_class_order(self, classes: tuple[str, ...]) -> "Cell":
         """The same predictions, with the same classes in another order."""

@@ -27,6 +27,8 @@ class Run:
     images_by_unit: Mapping[str, Sequence[str]] = field(default_factory=dict)  # then their ids, by the row's
     is_decided: bool = False  # its cells show its models' decisions already
     fits: Sequence[Callable[[Cell], Cell]] = ()  # what its views do to a cell, in order, as they were fitted
+    fold_runs: Mapping[str, "Run"] = field(default_factory=dict)  # those that it was pooled from, by fold
+    siblings: Sequence["Run"] = ()  # the other runs of a study that `load_run` has opened as this one
 
     def image_ids(self) -> list[str]:
         """The ids of its images, pooled or not; none if no cell is finished."""

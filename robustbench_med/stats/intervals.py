@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import betaincinv, gammaincinv, ndtri, stdtrit
 
 from robustbench_med.core.arrays import Floats
+from robustbench_med.stats.folds import FoldValues
 
 Interval = tuple[float, float]
 Range = tuple[float | None, float | None]  # the least and greatest possible values; None is unbounded
@@ -55,6 +56,7 @@ class Resampled:
         worst_case: how the value would change if one more lesion or patient were wholly missed.
         counts: of a share, its numerator and its denominator on the test set.
         unseen_variance: of a difference, the variance that its resamples cannot show. See `minus`.
+        by_fold: of pooled folds, its value on each.
 
     Example:
         With 40 of 40 patients right, no resample differs. The interval is the exact binomial one.
@@ -74,6 +76,7 @@ class Resampled:
     worst_case: float = 0.0
     counts: tuple[int, int] | None = None
     unseen_variance: float = 0.0
+    by_fold: FoldValues | None = None
 
     @property
     def value(self) -> float:
@@ -187,6 +190,7 @@ class Resampled:
             self,
             values=self.values - other.values,
             details=None,
+            by_fold=FoldValues.weighted_sum([self.by_fold, other.by_fold], [1, -1]),
             groups=min(self.groups, other.groups),
             unseen_variance=self._variance_of_unseen_cases() + other._variance_of_unseen_cases(),
         )
@@ -205,9 +209,17 @@ class Resampled:
 
     def distance_from(self, ideal: float) -> "Resampled":
         """How far the metric is from its ideal value, towards the side that the test set is on."""
-        distances = np.copysign(1, self.value - ideal) * (self.values - ideal)
+        side = np.copysign(1, self.value - ideal)
+        distances, by_fold = side * (self.values - ideal), self.by_fold
+        by_fold = by_fold and replace(by_fold, values=side * (by_fold.values - ideal))
         return replace(
-            self, values=distances, range=(None, None), rule=SYMMETRIC, details=None, class_values=()
+            self,
+            values=distances,
+            range=(None, None),
+            rule=SYMMETRIC,
+            details=None,
+            class_values=(),
+            by_fold=by_fold,
         )
 
     @property
@@ -218,7 +230,9 @@ class Resampled:
     def signed(self) -> "Resampled":
         """The gap that the metric is the size of, with its sign. Unlike its size, it has no bias."""
         assert self.rule.signed_gap is not None
-        return Resampled(self.rule.signed_gap(self.details), self.groups, UNEQUAL_ERRORS, range=(-1, 1))
+        gap = self.rule.signed_gap(self.details)
+        by_fold = self.by_fold and replace(self.by_fold, values=np.full_like(self.by_fold.values, np.nan))
+        return Resampled(gap, self.groups, UNEQUAL_ERRORS, range=(-1, 1), by_fold=by_fold)
 
     @staticmethod
     def mean(parts: Sequence["Resampled"]) -> "Resampled":
@@ -234,6 +248,7 @@ class Resampled:
             details=Details.mean(details) if details else None,
             class_values=tuple(np.mean([part.class_values for part in parts], axis=0).tolist()),
             by_group=np.mean(by_group, axis=0) if by_group else None,
+            by_fold=FoldValues.mean([part.by_fold for part in parts]),
         )
 
 

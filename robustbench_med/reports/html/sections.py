@@ -24,6 +24,7 @@ from robustbench_med.reports.html.gate_section import gate
 from robustbench_med.reports.html.operating_point_sections import decisions, threshold
 from robustbench_med.reports.html.page_content import Json, Page
 from robustbench_med.reports.html.ranking_sections import differences, overview, ranking, weaknesses
+from robustbench_med.reports.html.study_sections import folds, learning_curve
 from robustbench_med.reports.html.uncertainty_section import uncertainty
 
 
@@ -62,6 +63,7 @@ SECTIONS: dict[str, Callable[[Page], Json | None]] = {
         envelope,
         ranking,
         differences,
+        folds,
         weaknesses,
         decisions,
         degradation,
@@ -74,6 +76,7 @@ SECTIONS: dict[str, Callable[[Page], Json | None]] = {
         uncertainty,
         classes,
         by_class,
+        learning_curve,
         training,
         pictures,
         provenance,

@@ -6,6 +6,7 @@ from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.reports.latex import gap_tables, result_tables, settings_tables
 from robustbench_med.reports.latex.captions import Captioned
 from robustbench_med.reports.latex.envelopes import envelope_table
+from robustbench_med.reports.latex.fold_table import folds
 from robustbench_med.reports.latex.operating_point import operating_point
 from robustbench_med.reports.latex.uncertainty import uncertainty
 
@@ -13,6 +14,7 @@ from robustbench_med.reports.latex.uncertainty import uncertainty
 _TABLES: dict[str, Callable[[Analysis], Captioned | None]] = {
     "corruptions": result_tables.corruptions,
     "clean": result_tables.clean,
+    "folds": folds,
     "summary": result_tables.summary,
     "robustness": result_tables.robustness,
     "levels": result_tables.levels,
