@@ -67,7 +67,7 @@ def read_predictions(
             "labels with --label-column NAME" + ("" if options.labels else ", or their table: --labels TABLE")
         )
     encoded = encode(labels, scores, options, path, otherwise=task)
-    return cells_of(table, encoded, labels, id_column, options, path)
+    return cells_of(table, encoded, labels, id_column, options, path, folds)
 
 
 def cells_of(
@@ -77,6 +77,7 @@ def cells_of(
     id_column: str | None,
     options: FileOptions,
     path: Path,
+    folds: Sequence[str] = (),
 ) -> list[Cell]:
     """Divide a file's rows into cells, and find each row's image, group and attributes.
 
@@ -87,6 +88,7 @@ def cells_of(
         id_column: the key of the column of ids, if it is known by more than a usual name.
         options: what the user says of the file.
         path: the file, for messages.
+        folds: each row's fold, if the file has folds.
     """
     _check_split(table, path)
     id_column = id_column or usual_id_column(table)
