@@ -70,7 +70,9 @@ def load_models(
             f"{listing(idle)} was fitted for none of these models. Leave that --calibration out."
         )
     seeds: dict[tuple[str, str | None], ModelRecord] = {}
-    for record in (each.record for each in loaded):
+    for record in (model.record for model in loaded):
+        if (header := record.header()) and header.is_probe:
+            continue  # its fit draws nothing, and the analysis says that its seeds are one model
         if (twin := seeds.setdefault((record.name, record.fingerprint), record)).seed != record.seed:
             raise InputError(
                 f"The seeds {twin.seed} and {record.seed} of {record.name} are the same model. Check --model."
@@ -197,9 +199,8 @@ def _warn_of_settings(source: ModelSource, checkpoint: Checkpoint) -> None:
             f"{source.name} keeps its calibration, which was fitted without {listing(settings.changes())}."
         )
     if settings.tta and header.recipe.get("flips") != "both":
-        caveat(
-            f"{source.name} was trained with flips = {header.recipe.get('flips')}, but is shown both kinds."
-        )
+        flips = header.recipe.get("flips", "none")
+        caveat(f"{source.name} was trained with flips = {flips}, but is shown both kinds.")
 
 
 def _own_calibration(

@@ -21,6 +21,7 @@ from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.foreign.libraries import with_library_facts
 from robustbench_med.models.foreign.load import load_foreign, short_name
 from robustbench_med.models.foreign.spec import Foreign
+from robustbench_med.models.foundation.files import is_hub_model
 from robustbench_med.options.inference import InferenceSettings, Sampling
 from robustbench_med.options.models import ForeignOptions, ModelOptions
 
@@ -114,7 +115,10 @@ def read_sources(
             edited=_is_edited(as_given, model),
             train_seed=seed,
             trusted=foreign.trust,
-            files=files_of(as_given),
+            files=(
+                *files_of(as_given),
+                *([foreign.prompts] if foreign.prompts and isinstance(model, Foreign) else []),
+            ),
         )
         for as_given, model, name, seed in zip(models, read, names, seeds, strict=True)
     ]
@@ -144,9 +148,17 @@ def _read(model: object, options: ForeignOptions, device: torch.device) -> Check
             f"A model must be a path, what load_model returns or an nn.Module, not {type(model).__name__}."
         )
     if is_checkpoint(Path(model)):
-        own = options.arch if Reference.parse(options.arch) else None
-        return Checkpoint.load(Path(model)).with_code(model, trust=options.trust, backbone=own)
+        checkpoint = Checkpoint.load(Path(model))
+        own = options.arch if _is_for(checkpoint, options.arch) else None
+        return checkpoint.with_code(model, trust=options.trust, backbone=own)
     return with_library_facts(load_foreign(os.fspath(model), options, device)).told(options)
+
+
+def _is_for(checkpoint: Checkpoint, arch: str | None) -> bool:
+    """Whether --arch says where a checkpoint's own backbone or its frozen encoder is now."""
+    if checkpoint.header.is_probe:
+        return bool(arch and not Reference.parse(arch) and (is_hub_model(arch) or Path(arch).is_dir()))
+    return bool(Reference.parse(arch)) and "backbone" in checkpoint.header.code
 
 
 def files_of(model: object) -> tuple[Path, ...]:
@@ -162,7 +174,7 @@ def check_options_apply(options: ForeignOptions, models: Sequence[Checkpoint | F
     """Refuse options that none of the models would use."""
     if any(isinstance(model, Foreign) for model in models):
         return
-    builds = Reference.parse(options.arch) and any(isinstance(m, Checkpoint) and m.code for m in models)
+    builds = any(isinstance(model, Checkpoint) and _is_for(model, options.arch) for model in models)
     if idle := sorted(options.model_fields_set - {"trust", "arch" if builds else ""}):
         raise InputError(f"A robustmed checkpoint knows its own {listing(idle)}. Leave that option out.")
 

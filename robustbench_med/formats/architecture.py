@@ -5,6 +5,8 @@ The defaults are part of the format: a checkpoint's identity leaves out every fi
 
 from typing import Any, ClassVar, Literal
 
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
 from robustbench_med.core.storage import Record
 from robustbench_med.options.inference import InferenceSettings, Sampling
 
@@ -18,6 +20,16 @@ class Preprocessing(Record):
     input_size: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    # For a model from the hub: the side that the 8-bit image is resized to, before its centre is cropped.
+    resize: int | None = None
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+
+    @model_serializer(mode="wrap")
+    def _without_unused_fields(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Digests are made of this, and those of other models must not move."""
+        fields: dict[str, Any] = serialise(self)
+        unused = ("resize", "interpolation") if self.resize is None else ()
+        return {name: value for name, value in fields.items() if name not in unused}
 
 
 class _OnBackbone(Record):
@@ -33,6 +45,10 @@ class _OnBackbone(Record):
         """The recipe's keys that it settles, where a recipe may leave them open."""
         return {"backbone": self.backbone, "input_size": self.input_size}
 
+    def further_libraries(self) -> list[str]:
+        """The libraries, beside torch and timm, whose version decides whether its weights fit."""
+        return []
+
 
 class PlainArchitecture(_OnBackbone):
     """A network from images to logits: a timm backbone with a linear head, or a user's own."""
@@ -41,6 +57,27 @@ class PlainArchitecture(_OnBackbone):
     dropout: float = 0.0  # before the last layer
     cosine_scale: float | None = None  # if set, the last layer gives cosines, times this
     decoder: Decoder | Literal["own"] | None = None  # if set, there are logits for each pixel
+
+
+class HubArchitecture(_OnBackbone):
+    """A timm or transformers model from the hub or from a folder, with a linear head.
+
+    A fine-tuned one is built from `config`, and its checkpoint has all its weights. A probe's checkpoint has
+    only the head, and its encoder is read from `source`.
+    """
+
+    kind: Literal["hub"] = "hub"
+    source: str  # hf-hub:ID, or a folder's path. It is no part of the model's identity
+    config: dict[str, Any] = {}  # noqa: RUF012 - the content of its config.json
+    frozen_digest: str | None = None  # of the files of a probe's encoder
+    dropout: float = 0.0  # as for a plain network, with the next
+    cosine_scale: float | None = None
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | ({"encoder_digest": self.frozen_digest[:8]} if self.frozen_digest else {})
+
+    def further_libraries(self) -> list[str]:
+        return ["transformers"] if self.config and "architecture" not in self.config else []
 
 
 class EncoderSpec(Record):
@@ -77,4 +114,4 @@ class DiffusionArchitecture(_OnBackbone):
         return self.encoder.model_dump() | super().settings()
 
 
-Architecture = PlainArchitecture | DiffusionArchitecture
+Architecture = PlainArchitecture | HubArchitecture | DiffusionArchitecture

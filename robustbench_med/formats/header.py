@@ -10,7 +10,7 @@ from robustbench_med.core.code_digests import is_checkable
 from robustbench_med.core.errors import listing
 from robustbench_med.core.storage import Record, digest
 from robustbench_med.data.spec import DataRecord
-from robustbench_med.formats.architecture import Architecture, Preprocessing
+from robustbench_med.formats.architecture import Architecture, HubArchitecture, Preprocessing
 from robustbench_med.formats.calibration import Calibration
 from robustbench_med.options.data import DEFAULT_FIT
 from robustbench_med.tasks import DEFAULT_TASK
@@ -77,13 +77,14 @@ class Header(Record):
     epoch: int  # of the last stage, whose weights these are; from 1
     history: list[Epoch]
     encoder: EncoderRecord | None = None
+    inverse_penalty: float | None = None  # of a probe: scikit-learn's C, as chosen on validation
     augmented_with: tuple[str, ...] = ()  # the corruptions that any of its weights were trained on
     code: dict[str, UsersCode] = {}  # noqa: RUF012 - by the recipe key that names it
     calibration: Calibration | None = None
     versions: dict[str, str]
 
     def with_paths(self, change: Callable[[str, str], str]) -> "Header":
-        """The header with `change` applied to the paths of its data and code. It gets their digests too.
+        """The header with `change` applied to the paths of its data, code and backbone. It gets digests too.
 
         Of an encoder's source, which is known by its weights, only the file's name is kept.
         """
@@ -94,7 +95,16 @@ class Header(Record):
         recipe = dict(self.recipe)
         if recipe.get("encoder"):
             recipe["encoder"] = Path(recipe["encoder"]).name
-        return self.model_copy(update={"data": self.data.with_paths(change), "code": code, "recipe": recipe})
+        changed = {"data": self.data.with_paths(change), "code": code, "recipe": recipe}
+        if isinstance(self.architecture, HubArchitecture):
+            source = change(self.architecture.source, self.architecture.frozen_digest or self.job)
+            changed["architecture"] = self.architecture.model_copy(update={"source": source})
+        return self.model_copy(update=changed)
+
+    @property
+    def is_probe(self) -> bool:
+        """Whether the model is a head on a frozen encoder, which the checkpoint names and does not hold."""
+        return isinstance(self.architecture, HubArchitecture) and bool(self.architecture.frozen_digest)
 
     @property
     def source_encoder_digest(self) -> str | None:

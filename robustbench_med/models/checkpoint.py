@@ -23,6 +23,7 @@ from robustbench_med.core.storage import atomic_write, digest, parse_record
 from robustbench_med.formats.header import FORMAT_VERSION, Header, UsersCode
 from robustbench_med.formats.migrations.checkpoint import migrate_header, with_checksum
 from robustbench_med.models.classifier import NetworkClassifier
+from robustbench_med.models.foundation.files import ModelFiles
 from robustbench_med.models.networks.build import create_classifier
 from robustbench_med.models.weights_file import read_metadata
 from robustbench_med.options.inference import InferenceSettings
@@ -70,7 +71,19 @@ class Checkpoint:
         """The checkpoint of what `load_model` returned, with the weights that it has now."""
         assert classifier.origin is not None
         weights = {name: tensor.cpu() for name, tensor in classifier.network.state_dict().items()}
-        return cls(classifier.origin.header, weights, classifier.origin.trained_on, classifier.origin.code)
+        whole = cls(classifier.origin.header, weights, classifier.origin.trained_on, classifier.origin.code)
+        return whole._without_frozen_encoder() if whole.header.is_probe else whole
+
+    def _without_frozen_encoder(self) -> "Checkpoint":
+        """A probe with only its head. Its encoder will be read from its files, so an edit would be lost."""
+        head = {name: tensor for name, tensor in self.weights.items() if name.startswith("head.")}
+        probe = replace(self, weights=head)
+        if weights_digest(probe.classifier().network.state_dict()) != weights_digest(self.weights):
+            raise InputError(
+                "The probe's frozen encoder was changed after load_model. Evaluate its `.network` as a model "
+                "from elsewhere, or load it again."
+            )
+        return probe
 
     def with_code(self, name: object, *, trust: bool = False, backbone: str | None = None) -> "Checkpoint":
         """The checkpoint, with leave to run the user's code that builds its backbone, if it needs any.
@@ -78,8 +91,11 @@ class Checkpoint:
         Args:
             name: the checkpoint's path or name, for messages.
             trust: run the code that the header names.
-            backbone: FILE.py:NAME, to run in place of that.
+            backbone: FILE.py:NAME, to run in place of that. For a probe, where its encoder is now.
         """
+        if self.header.is_probe and backbone and not Reference.parse(backbone):
+            moved = self.header.architecture.model_copy(update={"source": ModelFiles.at(backbone).source})
+            return replace(self, header=self.header.model_copy(update={"architecture": moved}))
         trained = self.header.code.get("backbone")
         if trained is None:
             return self
@@ -122,16 +138,19 @@ class Checkpoint:
                 settings=settings,
                 code=Reference.parse(self.code.reference) if self.code else None,
             )
+        frozen = classifier.network.state_dict() if header.is_probe else {}
+        frozen = {name: tensor for name, tensor in frozen.items() if not name.startswith("head.")}
         try:
-            classifier.network.load_state_dict(self.weights)
+            classifier.network.load_state_dict({**self.weights, **frozen})
         except RuntimeError as error:
             if self.code:
                 raise InputError(
                     f"The checkpoint's weights do not fit {self.code.reference}. Restore that code."
                 ) from error
+            library = "transformers" if "transformers" in header.versions else "timm"
             raise InputError(
-                f"The checkpoint's weights do not fit this timm's {header.architecture.backbone}. "
-                f"Install the timm that wrote it, {header.versions['timm']}."
+                f"The checkpoint's weights do not fit this {library}'s {header.architecture.backbone}. "
+                f"Install the {library} that wrote it, {header.versions[library]}."
             ) from error
         classifier.task, classifier.calibration = task_named(header.task), header.calibration
         classifier.network_key = self.network_key()
@@ -162,6 +181,7 @@ class Checkpoint:
         described = self.header.model_dump(
             mode="json",
             include={"architecture", "preprocessing", "classes", "calibration"},
+            exclude={"architecture": {"source"}},
             exclude_defaults=True,
         )
         users_code = [self.code.digest] if self.code else []

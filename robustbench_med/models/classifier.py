@@ -41,7 +41,7 @@ def preprocess(images: Tensor, preprocessing: Preprocessing) -> Tensor:
 
     Args:
         images: uint8, N×C×H×W. Grey ones are repeated, and coloured ones made grey, as the network needs.
-        preprocessing: the input size S, and the mean and deviation of each of the network's channels.
+        preprocessing: the input size S, any crop, and each channel's mean and deviation.
 
     Returns:
         Floats, N×channels×S×S.
@@ -57,12 +57,24 @@ def preprocess(images: Tensor, preprocessing: Preprocessing) -> Tensor:
     square = images.narrow(2, (height - side) // 2, side).narrow(3, (width - side) // 2, side)
     if len(mean) < images.shape[1]:
         square = luminance(square)
+    if preprocessing.resize:
+        square = _resized_and_cropped(square, preprocessing.resize, preprocessing)
     pixels = square.float().div_(255)
-    if side != size:
+    if square.shape[-1] != size:
         pixels = functional.interpolate(pixels, size, mode="bilinear", antialias=True)
     # Python numbers, not tensors: sending those to a GPU would make the host wait on every batch.
     channels = pixels.expand(-1, len(mean), -1, -1).unbind(1)
     return torch.stack([(channel - mean[index]) / std[index] for index, channel in enumerate(channels)], 1)
+
+
+def _resized_and_cropped(squares: Tensor, side: int, preprocessing: Preprocessing) -> Tensor:
+    """uint8 squares as timm and transformers prepare them: resized in 8 bits, and then cropped."""
+    from torchvision.transforms import InterpolationMode  # here, because few models need it
+    from torchvision.transforms.v2.functional import center_crop, resize
+
+    resized = resize(squares, [side, side], InterpolationMode(preprocessing.interpolation), antialias=True)
+    cropped: Tensor = center_crop(resized, [preprocessing.input_size] * 2)
+    return cropped
 
 
 def at_size_of(outputs: Tensor, images: Tensor) -> Tensor:

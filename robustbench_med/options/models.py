@@ -42,7 +42,9 @@ class ForeignOptions(Options):
     heading: ClassVar[str] = "Models from elsewhere"
 
     arch: str | None = option(
-        "The architecture of a state dict: timm's name, torchvision:NAME or FILE.py:NAME.", metavar="NAME"
+        "The architecture of a state dict: timm's name, torchvision:NAME or FILE.py:NAME. For a probe, where "
+        "its encoder is now: a folder or hf-hub:ID.",
+        metavar="NAME",
     )
     weights: str | None = option(
         "Which set of weights to take from a file that has several. Default: any EMA weights.", metavar="KEY"
@@ -85,6 +87,10 @@ class ForeignOptions(Options):
         commas=True,
         keeps_blanks=True,
     )
+    prompts: Path | None = option(
+        "Evaluate a CLIP-like model zero-shot. The file is TOML, and gives each class a list of sentences.",
+        metavar="FILE",
+    )
     nesting: tuple[str, ...] | None = option(
         "The classes of a segmenter's overlapping channels, from the outermost to the innermost. Default: "
         "the order of the outputs.",
@@ -105,6 +111,15 @@ class ForeignOptions(Options):
         if classes and not any(classes):
             raise InputError("--classes names no class.")
         return classes
+
+    @model_validator(mode="after")
+    def _prompts_settle_the_outputs(self) -> Self:
+        if self.prompts and (self.classes or self.outputs or self.arch or self.weights):
+            raise InputError(
+                "With --prompts, the file names the classes and the model gives logits. Leave out --classes, "
+                "--outputs, --arch and --weights."
+            )
+        return self
 
     @model_validator(mode="after")
     def _has_one_orientation(self) -> Self:

@@ -62,6 +62,11 @@ class ForeignClassifier(OnNetwork):
         names = [self._output_names[index] for index in self._scored_outputs]
         self._rules = task.output_rules().for_outputs(names, foreign.nesting, name)
         self.mask_rule = MaskRule(nesting=self._rules.nesting)
+        if foreign.needs_softmax and not task.supports(Feature.SOFTMAX_METHODS):
+            raise InputError(
+                f"{name} was trained with a softmax, so it has no probability for a finding by itself. Take "
+                "a model that was trained with a sigmoid, such as SigLIP, or fit a probe: --set freeze=true"
+            )
         self._check_names(classes)
         self.classes = self._rules.classes_of(names) or list(classes)
         with weights_watched(name, self.network):
@@ -358,6 +363,8 @@ class ForeignClassifier(OnNetwork):
             turned_back=str(self._turned_back) or None,
             output_names=None if all(self._output_names) else list(self._output_names),
             nesting=list(self._rules.nesting) or None,
+            prompts=[f"{name}: {text}" for name, texts in self._foreign.prompts.items() for text in texts]
+            or None,
         )
         return {**self.inputs.details, "classes": self.classes, "outputs": self.outputs, **where_used}
 

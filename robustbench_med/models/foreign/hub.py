@@ -8,47 +8,32 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
 from PIL import Image
 from torch import Tensor
 
 from robustbench_med.compute.pixels import as_picture, luminance
-from robustbench_med.core.errors import InputError, first_line, listing, needs_extra
+from robustbench_med.core.errors import InputError, listing, needs_extra
 from robustbench_med.core.storage import digest
+from robustbench_med.models.checkpoint import weights_digest
 from robustbench_med.models.foreign.spec import Facts, Foreign
+from robustbench_med.models.foundation.encoders import loading, pretrained_model
+from robustbench_med.models.foundation.files import ModelFiles, is_timms, name_and_revision
+from robustbench_med.models.foundation.preprocessing import mean_and_std
+from robustbench_med.models.foundation.prompts import read_prompts
+from robustbench_med.models.foundation.zero_shot import ZeroShot, is_clip_like
 
 
 def load(source: str) -> Foreign:
     """Load the model in float32, whatever it was saved in, so that --precision decides."""
-    try:
-        config = _json(source, "config.json")
-        wrapped = config.get("model_type") == "timm_wrapper"
-        return _timm(source) if "architecture" in config and not wrapped else _transformers(source, wrapped)
-    except InputError:
-        raise
-    except Exception as error:  # three libraries and the network, with no base class in common
-        raise InputError(f"Could not load the model {source}: {first_line(error)}") from error
-
-
-def _name_and_revision(source: str) -> tuple[str, str | None]:
-    """The repository and revision of `hf-hub:ID@REVISION`. A folder is its own name, and has no revision."""
-    if not source.startswith("hf-hub:"):
-        return source, None
-    repository, _, revision = source.removeprefix("hf-hub:").partition("@")
-    return repository, revision or None
-
-
-def _json(source: str, name: str) -> dict[str, Any]:
-    if source.startswith("hf-hub:"):
-        repository, revision = _name_and_revision(source)
-        path = Path(hf_hub_download(repository, name, revision=revision))
-    else:
-        path = Path(source, name)
-    if not path.is_file():
+    if not (source.startswith("hf-hub:") or Path(source, "config.json").is_file()):
         raise InputError(
-            f"{source} is a folder with no {name}. Give a model's file, or a timm or transformers folder."
+            f"{source} is a folder with no config.json. Give a model's file, or a timm or transformers "
+            "folder."
         )
-    return dict(json.loads(path.read_bytes()))
+    with loading(source):
+        config = ModelFiles.at(source).config
+        wrapped = config.get("model_type") == "timm_wrapper"
+        return _timm(source) if is_timms(config) and not wrapped else _transformers(source, wrapped)
 
 
 def _timm(source: str) -> Foreign:
@@ -86,24 +71,62 @@ def _transformed(transform: Callable[[Image.Image], Tensor], channels: int, imag
 
 def _transformers(source: str, wraps_timm: bool) -> Foreign:
     with needs_extra("transformers", "A transformers model"):
-        from transformers import AutoImageProcessor, AutoModelForImageClassification
+        from transformers import AutoModelForImageClassification
 
-    name, revision = _name_and_revision(source)
+    name, revision = name_and_revision(source)
     module, report = AutoModelForImageClassification.from_pretrained(
         name, revision=revision or "main", output_loading_info=True, trust_remote_code=False
     )
     if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{source} is not a whole classifier. Keys missing: {listing(missing, 6)}.")
+        raise InputError(
+            f"{source} is not a whole classifier. Keys missing: {listing(missing, 6)}. Fit a head on it with "
+            "`robustmed train baseline --backbone`, or give a CLIP-like model --prompts."
+        )
     names = tuple(label for _, label in sorted(module.config.id2label.items()))
     facts: dict[str, Any] = {"outputs": "logits", "classes": None if names[0] == "LABEL_0" else names}
     foreign = Foreign(module.float(), Facts(**facts), getattr(module.config, "num_channels", 3))
     if not (wraps_timm or source.startswith("hf-hub:") or Path(source, "preprocessor_config.json").exists()):
         return foreign
+    return _with_processor(foreign, source)
+
+
+def load_zero_shot(source: str, prompts_file: Path) -> Foreign:
+    """Load a CLIP-like model as a classifier of the classes that a file describes."""
+    prompts = read_prompts(prompts_file)
+    with needs_extra("transformers", "--prompts"):
+        from transformers import AutoTokenizer
+
+    name, revision = name_and_revision(source)
+    with loading(source):
+        has_text_model = "text_config" in ModelFiles.at(source).config
+        model, missing = pretrained_model(name, revision) if has_text_model else (None, [])
+        if model is None or not is_clip_like(model):
+            raise InputError(
+                f"{source} is no CLIP-like model of transformers, with a text and an image encoder. "
+                "Leave out --prompts."
+            )
+        if missing:
+            raise InputError(f"The files of {source} lack some of its weights: {listing(missing, 6)}.")
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision or "main", trust_remote_code=False)
+        text_weights = weights_digest(model.text_model.state_dict())
+        module = ZeroShot(model, tokenizer, prompts)
+        facts = Facts(outputs="logits", classes=tuple(prompts))
+        foreign = _with_processor(Foreign(module, facts, prompts=prompts), source)
+    return replace(
+        foreign, digest=digest(foreign.digest, text_weights, module.tokens), needs_softmax=not module.has_bias
+    )
+
+
+def _with_processor(foreign: Foreign, source: str) -> Foreign:
+    """A transformers model with its own image processor."""
+    from transformers import AutoImageProcessor
+
+    name, revision = name_and_revision(source)
     processor = AutoImageProcessor.from_pretrained(name, revision=revision or "main", trust_remote_code=False)
     settings = json.loads(processor.to_json_string())
     return replace(
         foreign,
-        facts=Facts(**facts | _preprocessing(settings)),
+        facts=Facts(**foreign.facts.model_dump() | _preprocessing(settings)),
         digest=digest(settings),
         processor=partial(_processed, processor, foreign.channels),
     )
@@ -129,11 +152,9 @@ def _preprocessing(config: dict[str, Any]) -> dict[str, Any]:
             "std": timm_config["std"],
         }
     size = config.get("crop_size" if config.get("do_center_crop") else "size")
-    unit = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
-    normalises = config.get("do_normalize", True)
-    mean, std = (config.get("image_mean"), config.get("image_std")) if normalises else ([0] * 3, [1] * 3)
+    mean, std = mean_and_std(config)
     return {
         "input_size": size.get("height", size.get("shortest_edge")) if isinstance(size, dict) else size,
-        "mean": mean and [value / unit for value in mean],
-        "std": std and [value / unit for value in std],
+        "mean": mean,
+        "std": std,
     }

@@ -41,11 +41,11 @@ def load_foreign(source: str, options: ForeignOptions, device: torch.device) -> 
 
     Args:
         source: a file, a timm or transformers folder, `hf-hub:ID`, or `FILE.py:NAME`.
-        options: what the user says of it; this reads `arch`, `weights` and `trust`.
+        options: what the user says of it; this reads `arch`, `weights`, `prompts` and `trust`.
         device: where it will run, for the formats that cannot be moved later.
     """
     if source.startswith("hf-hub:") or Path(source).is_dir():
-        return hub.load(source)
+        return hub.load_zero_shot(source, options.prompts) if options.prompts else hub.load(source)
     if reference := Reference.parse(source):
         return _from_function(reference.path, reference.name)
     path = Path(source)

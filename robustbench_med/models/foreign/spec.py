@@ -58,17 +58,24 @@ class Foreign:
     selected_output: str | None = None  # the key of --select-output
     transposes: bool | None = None  # it takes, and gives, width before height; None if its user has not said
     nesting: tuple[str, ...] = ()  # of its overlapping channels, if its user has stated one
+    prompts: Mapping[str, list[str]] = field(default_factory=dict)  # of a zero-shot model, by class
+    needs_softmax: bool = False  # its logits mean something only beside each other, as CLIP's
 
     def told(self, options: ForeignOptions) -> "Foreign":
         """The model with what its user has said in place of what its file says."""
         for question in self.questions:
             if not any(getattr(options, name) for name in question.settled_by):
                 raise InputError(question.text)
+        if options.prompts and not self.prompts:
+            raise InputError(
+                "--prompts is for a CLIP-like model, given as hf-hub:ID or as its folder. Evaluate any other "
+                "model from elsewhere in a command of its own."
+            )
         said = options.model_dump(include=set(Facts.model_fields), exclude_none=True)
         told = replace(
             self,
             facts=self.facts.model_copy(update=said),
-            accepts_class_order=options.accept_class_order,
+            accepts_class_order=options.accept_class_order or bool(self.prompts),  # a prompt names its class
             selected_output=None if options.select_output is None else str(options.select_output),
             transposes=options.transpose if options.transpose or options.no_transpose else None,
             nesting=options.nesting or (),

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from robustbench_med.core.errors import InputError, first_line, unknown
 from robustbench_med.core.references import Reference, users_code
 from robustbench_med.formats.architecture import Preprocessing
+from robustbench_med.models.foundation.files import is_hub_model
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
@@ -17,6 +18,10 @@ def backbone_config(name: str) -> Any:
     """timm's settings for a backbone. An unknown name is an error."""
     import timm  # here, because it takes as long to load as torch
 
+    if is_hub_model(name):
+        raise InputError(
+            f"This method reads a backbone's feature maps, so it takes timm's names, and not {name}."
+        )
     if not timm.is_model(name):
         raise unknown("backbone", name, timm.list_models(), "`timm.list_models()` gives the names.")
     try:

@@ -10,6 +10,7 @@ from robustbench_med.core.references import Reference, users_code
 from robustbench_med.formats.architecture import (
     Architecture,
     DiffusionArchitecture,
+    HubArchitecture,
     PlainArchitecture,
     Preprocessing,
 )
@@ -17,6 +18,7 @@ from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.diffusion.classifier import DiffusionClassifier, DiffusionNetwork
 from robustbench_med.models.diffusion.dual_stream import DualStreamEncoder
 from robustbench_med.models.diffusion.head import DiffusionHead
+from robustbench_med.models.foundation.classifier import create_hub_classifier
 from robustbench_med.models.networks.backbones import (
     IMAGENET,
     backbone_preprocessing,
@@ -52,6 +54,24 @@ def create_classifier(
         return create_diffusion_classifier(
             architecture, classes, preprocessing=preprocessing, sampling=settings, pretrained=pretrained
         )
+    if isinstance(architecture, HubArchitecture):
+        classifier = create_hub_classifier(architecture, classes, preprocessing, pretrained)
+    else:
+        classifier = _plain_classifier(architecture, classes, preprocessing, pretrained, code)
+    if architecture.cosine_scale:
+        name, linear = last_layer(classifier.network, architecture.outputs)
+        cosine = CosineLinear(linear.in_features, architecture.outputs, architecture.cosine_scale)
+        classifier.network.set_submodule(name, cosine.eval())
+    return classifier
+
+
+def _plain_classifier(
+    architecture: PlainArchitecture,
+    classes: list[str],
+    preprocessing: Preprocessing | None,
+    pretrained: bool,
+    code: Reference | None,
+) -> NetworkClassifier:
     if code:
         network = create_users_backbone(code, architecture.outputs)[0]
         usual = _preprocessing_of(network, architecture.input_size)
@@ -59,10 +79,6 @@ def create_classifier(
     else:
         network = _built_in_network(architecture, pretrained)
         usual = backbone_preprocessing(architecture.backbone, architecture.input_size)
-    if architecture.cosine_scale:
-        name, linear = last_layer(network, architecture.outputs)
-        cosine = CosineLinear(linear.in_features, architecture.outputs, architecture.cosine_scale)
-        network.set_submodule(name, cosine.eval())
     return NetworkClassifier(network, preprocessing or usual, classes, any_layout=code is None)
 
 
