@@ -176,11 +176,23 @@ def test_each_image_is_encoded_once_under_each_condition(eyes, encoded):
 
 
 @pytest.mark.slow
-def test_an_adapted_encoder_neither_reads_nor_fills_the_cache(eyes):
+def test_all_the_folds_of_a_study_encode_each_image_once(eyes, encoded):
+    Path("study.toml").write_text(
+        'seeds = [1]\nfolds = 3\n[data]\nsize = 32\n[set]\nbackbone = "./encoder"\nfreeze = true\n'
+        "[methods.baseline]\nvary.train_fraction = [0.5, 1.0]\n"
+    )
+    robustmed("study", "study.toml", "--data", eyes, "--out", "study")
+    assert len(list(Path("study").glob("seed-1/fold-*/models/*.safetensors"))) == 6
+    assert encoded() == IMAGES
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("adapt", ["batch-norm", "tent"])
+def test_an_adapted_encoder_neither_reads_nor_fills_the_cache(eyes, adapt):
     robustmed(*PROBE, "--data", eyes, "--out", "probe")
-    adapted = [results("evaluate", "--model", "probe", "--adapt", "batch-norm")[0]["nll"]]
+    adapted = [results("evaluate", "--model", "probe", "--adapt", adapt, "--out", "before")[0]["nll"]]
     robustmed("evaluate", "--model", "probe", "--out", "run")
-    adapted.append(results("evaluate", "--model", "probe", "--adapt", "batch-norm")[0]["nll"])
+    adapted.append(results("evaluate", "--model", "probe", "--adapt", adapt, "--out", "after")[0]["nll"])
     data = dataset(eyes)
     uncached = rm.load_model("probe").predict(torch.tensor(data.images(data.rows("test"))))
     ours = probabilities("run").loc[[data.ids[row] for row in data.rows("test")]]
@@ -267,6 +279,7 @@ def test_a_robust_probe_learns_from_corrupted_images_and_is_calibrated(eyes, enc
     assert under_noise["robust"] < under_noise["plain"]
 
 
+@pytest.mark.slow
 def test_a_probe_learns_findings(eyes):
     paths = sorted(eyes.glob("*/*.png"))
     findings = {"healthy": "none", "mild": "Lesion", "severe": "Lesion|Severe"}
@@ -285,6 +298,7 @@ def test_a_probe_learns_findings(eyes):
     [
         ([*PROBE, "--epochs", 3], "epochs does nothing without a backbone that is trained"),
         ([*PROBE, "--set", "learning_rate=0.1"], "learning_rate does nothing"),
+        ([*PROBE, "--set", "step=own.py:step"], "step does nothing"),
         ([*PROBE, "--set", "flips=both"], "flips does nothing"),
         ([*PROBE, "--set", "pretrained=false"], "needs a pretrained backbone"),
         (["train", "focal", *PROBE[2:]], "loss does nothing"),
