@@ -289,7 +289,9 @@ def test_a_bad_study_is_refused_before_any_work(text, message):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("reports/studies/*.toml")), ids=lambda path: path.stem)
 def test_the_published_definitions_load(path):
     study = load_study(path, Overrides("anywhere"))
-    assert study.seeds == ([42] if path.stem in ("baselines", "folds", "recipes-224") else [42, 123, 999])
+    assert study.seeds == (
+        [42] if path.stem in ("baselines", "folds", "foundation", "recipes-224") else [42, 123, 999]
+    )
     assert len(study.entries) >= 4
 
 

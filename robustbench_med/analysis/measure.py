@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from robustbench_med.analysis.benchmark_size import size_caveats
-from robustbench_med.analysis.methods import method_names, shared_encoder_notes
+from robustbench_med.analysis.methods import method_names, one_model_notes, shared_encoder_notes
 from robustbench_med.analysis.over_folds import with_fold_values
 from robustbench_med.analysis.results import (
     Basis,
@@ -108,6 +108,7 @@ def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods
             names = method_names(records, [model.run.path for model in models])
     methods = [marked_adapted(name, record.adapted) for name, record in zip(names, records, strict=True)]
     notes = [text for run in runs for text in run.notes] + shared_encoder_notes(records, methods)
+    notes += one_model_notes(records, methods)
 
     costs = _costs_by_weights([cost for run in runs for cost in run.costs], models)
     any_cell = next((cell for model in models for cell in model.cells.values()), None)

@@ -65,6 +65,23 @@ def shared_encoder_notes(records: Sequence[ModelRecord], methods: Sequence[str])
     return [sentence]
 
 
+def one_model_notes(records: Sequence[ModelRecord], methods: Sequence[str]) -> list[str]:
+    """Warn of probes and zero-shot models with several seeds, and give the sentence for their figures."""
+    seeds = Counter[str]()
+    for record, method in zip(records, methods, strict=True):
+        header = record.header()
+        seeds[method] += header.is_probe if header else "prompts" in record.description()[0]
+    repeated = [method for method, count in seeds.items() if count > 1]
+    if not repeated:
+        return []
+    sentence = (
+        f"Nothing in {listing(repeated, 20)} depends on the seed, so the seeds are one model, and their "
+        "spread is no evidence of stability."
+    )
+    warn(sentence)
+    return [sentence]
+
+
 def _grouped_into_methods(models: Sequence[_Model]) -> list[list[_Model]]:
     """The models of each kind. Two of a kind with one seed are parted by name, or else by run."""
     kinds = {

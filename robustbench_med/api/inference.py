@@ -38,6 +38,8 @@ def load_model(
 ) -> Classifier:
     """The classifier in a checkpoint, with `.classes` and `.predict(images)`. Needs no network access.
 
+    A probe's checkpoint does not hold its encoder, which is read from the hub, its cache, or `arch`.
+
     A backbone of the user's own is built only with `trust`, or from `arch`: FILE.py:NAME, or a module.
     """
     backbone = None if arch is None else backbone_key(arch)

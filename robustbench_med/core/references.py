@@ -1,5 +1,6 @@
 """`FILE.py:NAME`, by which a user names a function, class or object of their own."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -63,7 +64,12 @@ class Reference:
 
 
 def from_folder(value: Any, folder: Path) -> Any:
-    """Make a reference's path absolute, a relative one starting at `folder`. Other values are kept."""
+    """Make a reference's path absolute, a relative one starting at `folder`. Other values are kept.
+
+    The path of a saved timm or transformers model, which has a `/`, is made absolute too.
+    """
+    if isinstance(value, str) and "/" in value and os.path.isfile(folder / value / "config.json"):  # noqa: PTH113
+        return str((folder / value).resolve())
     reference = Reference.parse(value)
     if reference is None or in_memory.is_in_memory(value):
         return value

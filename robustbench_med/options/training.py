@@ -15,7 +15,9 @@ class RecipeOverrides(Options):
 
     epochs: int | None = option("The number of epochs.", metavar="N")
     input_size: int | None = option("The side of the network's input, in pixels.", metavar="N")
-    backbone: str | None = option("The backbone: a timm model's name, or FILE.py:NAME.", metavar="NAME")
+    backbone: str | None = option(
+        "The backbone: a timm model's name, hf-hub:ID, a model's folder, or FILE.py:NAME.", metavar="NAME"
+    )
     encoder: str | None = option(
         "Take the encoder of this diffusion checkpoint, and train only the head.", metavar="CKPT"
     )

@@ -67,6 +67,8 @@ class GivenModels:
 
     def check_covers(self, n_seeds: int, n_folds: int | None) -> None:
         """Refuse a pattern that does not give each seed and each fold a model of its own."""
+        if self.options.prompts and _FOLD not in self.pattern:
+            return  # a zero-shot model has learnt from no seed or fold
         if n_folds and _FOLD not in self.pattern:
             raise InputError(
                 f'Each fold needs its own model. Write it as in: models = "ours-{_SEED}-{_FOLD}.pth"'
@@ -147,6 +149,8 @@ def _given(name: str, table: Mapping[str, Any], folder: Path) -> Entry:
     keys, inference = _split(table, _Given, *ForeignOptions.model_fields)
     own = validated(_Given, keys, "method")
     said = {key: from_folder(table[key], folder) for key in table if key in ForeignOptions.model_fields}
+    if isinstance(said.get("prompts"), str):
+        said["prompts"] = folder / Path(said["prompts"]).expanduser()
     pattern = own.models if own.models.startswith("hf-hub:") else str(folder / Path(own.models).expanduser())
     Sampling.of(inference).check_used([InferenceSettings], "a study does not take `models` for one")
     given = GivenModels(pattern, with_pipeline(ForeignOptions.of(said)), said.get("transform"))

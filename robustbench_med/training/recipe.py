@@ -133,9 +133,13 @@ class Recipe(BaseModel):
         if augmentation := Reference.parse(self.augment):
             UsersAugmentation(augmentation)
         if not Reference.parse(self.backbone):
-            backbone_config(self.backbone)
+            self.check_backbone()
         elif "backbone" not in self.code_keys:
             raise InputError(f"{self.method} reads a backbone's feature maps, so it takes only timm's.")
+
+    def check_backbone(self) -> None:
+        """Refuse a backbone that is not the user's own code, if it cannot be had."""
+        backbone_config(self.backbone)
 
     def check_task(self, task: Task) -> None:
         """Refuse a task that the method, or any of these keys, does not suit."""

@@ -190,7 +190,7 @@ class Training:
             history=state.history,
             augmented_with=tuple(recipe.robust),
             code=recipe.code,
-            versions=versions("torch", "timm"),
+            versions=versions("torch", "timm", *method.architecture.further_libraries()),
         )
         trained_on = data.content[data.rows("train")]
         return Checkpoint(header, state.best_weights, trained_on, recipe.code.get("backbone"))

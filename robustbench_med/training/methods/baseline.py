@@ -13,6 +13,7 @@ from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.references import Reference
 from robustbench_med.data.dataset import Dataset
+from robustbench_med.models.checkpoint import Checkpoint
 from robustbench_med.models.classifier import NetworkClassifier
 from robustbench_med.models.networks.build import create_classifier
 from robustbench_med.tasks import Feature
@@ -22,6 +23,7 @@ from robustbench_med.training.losses import LOSSES, CrossEntropy
 from robustbench_med.training.methods.bgdb import BGDBLoss
 from robustbench_med.training.methods.plain_recipe import PlainRecipe
 from robustbench_med.training.outputs import loss_of_outputs
+from robustbench_med.training.probe import fit_probe
 from robustbench_med.training.recipe import CodeReference, Recipe
 from robustbench_med.training.stage import Method, Stage
 from robustbench_med.training.step import step_stages
@@ -117,7 +119,14 @@ class Baseline(Method):
         if users_network:
             mean, std = self.classifier.preprocessing.mean, self.classifier.preprocessing.std
             note(f"{users_network.short} starts as it builds itself, and gets mean {mean} and std {std}.")
-        self.stages = self.stages_for(recipe, data)
+        self.recipe = recipe
+        self.stages = [] if recipe.freeze else self.stages_for(recipe, data)
+
+    def finish(self, checkpoint: Checkpoint, loader: BatchLoader) -> Checkpoint:
+        """A probe has no stages: its head is fitted here, at once."""
+        if not self.recipe.freeze:
+            return checkpoint
+        return fit_probe(checkpoint, self.classifier, loader, self.recipe.class_weights)
 
     def stages_for(self, recipe: PlainRecipe, data: Dataset) -> list[Stage]:
         """The stages that train the classifier. The methods that build on the baseline replace them."""

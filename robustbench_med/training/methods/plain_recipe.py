@@ -1,5 +1,6 @@
 """The recipe of the methods that train a plain network: its loss, and what goes with any loss."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -7,8 +8,11 @@ from pydantic import AfterValidator, Field, model_validator
 from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.core.references import Reference
 from robustbench_med.data.dataset import Dataset
-from robustbench_med.formats.architecture import Decoder, PlainArchitecture
+from robustbench_med.formats.architecture import Decoder, HubArchitecture, PlainArchitecture
+from robustbench_med.formats.header import UsersCode
+from robustbench_med.models.foundation.files import ModelFiles, is_hub_model
 from robustbench_med.tasks import TASKS, Feature, Task
+from robustbench_med.training.hub_backbone import FINE_TUNING_RATE, PROBE_KEYS, hub_architecture, hub_files
 from robustbench_med.training.losses import LOSSES
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.users_loss import LOSS
@@ -27,11 +31,12 @@ class PlainRecipe(Recipe):
     code_keys: ClassVar[tuple[str, ...]] = ("backbone", "loss", *Recipe.code_keys)
     optional_keys: ClassVar[tuple[str, ...]] = (
         *Recipe.optional_keys,
-        *("loss", "loss_options", "class_weights", "mixup", "dropout", "decoder"),
+        *("loss", "loss_options", "class_weights", "mixup", "dropout", "decoder", "freeze"),
     )
 
     loss: Annotated[str, AfterValidator(_known_loss)] | None = None  # the task's usual one if unset
     decoder: Decoder = "unet"  # of a segmenter
+    freeze: bool = False  # fit a probe on the backbone's features, and leave the backbone as it is
     loss_options: dict[str, Any] = Field(default={})  # the keywords of a user's own loss
     class_weights: bool = False  # inverse to the classes' frequencies
     mixup: float = Field(default=0.0, ge=0)  # the parameter of its Beta distribution; 0 is off
@@ -44,8 +49,18 @@ class PlainRecipe(Recipe):
     ldam_scale: float = Field(default=30.0, gt=0)
     ohem_share: float = Field(default=0.5, gt=0, le=1)  # of a batch
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fine_tunes_gently(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        fine_tunes = is_hub_model(str(keys.get("backbone"))) and keys.get("pretrained", True)
+        return {"learning_rate": FINE_TUNING_RATE} | keys if fine_tunes else keys
+
     @model_validator(mode="after")
     def _parts_go_together(self) -> Self:
+        if self.freeze and self.method != "baseline":
+            raise ValueError("freeze fits a logistic regression, so it goes only with the method baseline")
+        if self.freeze and not self.pretrained:
+            raise ValueError("freeze needs a pretrained backbone")
         if self.class_weights and Reference.parse(self.loss):
             raise ValueError("class_weights is for built-in losses. Your own can ask for class_counts")
         if self.dropout and Reference.parse(self.backbone):
@@ -59,7 +74,31 @@ class PlainRecipe(Recipe):
                 idle |= dict.fromkeys(loss.keys, f'loss = "{name}"')
         if not Reference.parse(self.loss):
             idle["loss_options"] = "a loss of your own"
+        if self.freeze:
+            unused = [key for key in type(self).model_fields if key not in PROBE_KEYS and "robust" not in key]
+            idle |= dict.fromkeys(unused, "a backbone that is trained, and `freeze` only fits a probe on it")
         return idle
+
+    @property
+    def hub_files(self) -> ModelFiles | None:
+        """The files of its backbone, if that is a model from the hub or a folder."""
+        return hub_files(self.backbone, self.freeze)
+
+    def record(self) -> dict[str, Any]:
+        return super().record() | ({"backbone": self.hub_files.name} if self.hub_files else {})
+
+    def identity(self, recorded: Mapping[str, UsersCode] | None = None) -> tuple[dict[str, Any], list[str]]:
+        keys, digests = super().identity(recorded)
+        return keys, digests + ([self.hub_files.digest()] if self.hub_files and self.pretrained else [])
+
+    def _references(self) -> dict[str, Reference]:
+        return {} if self.freeze else super()._references()  # a study's [set] may name code for the others
+
+    def check_backbone(self) -> None:
+        if self.hub_files:
+            self.hub_files.settings_folder()
+        else:
+            super().check_backbone()
 
     def check_code(self) -> None:
         super().check_code()
@@ -71,6 +110,11 @@ class PlainRecipe(Recipe):
 
     def check_task(self, task: Task) -> None:
         super().check_task(task)
+        if self.hub_files and task.supports(Feature.DECODER):
+            raise InputError(
+                f"A probe, or a backbone from the hub, gives one prediction for each image, and this task is "
+                f"{task.name}. Leave out freeze, and take one of timm's names: --backbone resnet18"
+            )
         if self.class_weights:
             task.require(Feature.CLASS_BALANCING, "class_weights")
         if self.loss and self.loss not in task.loss_names and not Reference.parse(self.loss):
@@ -83,8 +127,12 @@ class PlainRecipe(Recipe):
         if self.dropout:
             task.require(Feature.DROPOUT)
 
-    def architecture(self, data: Dataset) -> PlainArchitecture:
+    def architecture(self, data: Dataset) -> PlainArchitecture | HubArchitecture:
         """The network that this recipe trains on the data."""
+        plain, files = self._plain_architecture(data), self.hub_files
+        return hub_architecture(files, plain, self.input_size, self.freeze) if files else plain
+
+    def _plain_architecture(self, data: Dataset) -> PlainArchitecture:
         users_network = Reference.parse(self.backbone)
         return PlainArchitecture(
             kind="own" if users_network else "timm",
