@@ -112,7 +112,9 @@ def test_findings_open_ends_and_rare_classes():
     assert row["share_low"] is None
 
 
-@pytest.mark.parametrize("name", ["ece", "dice", "recall_mel", "seed", "nll_low", "gap_x", "My metric", None])
+@pytest.mark.parametrize(
+    "name", ["ece", "dice", "recall_mel", "seed", "nll_low", "gap_x", "folds", "x_fold_sd", "My metric", None]
+)
 def test_a_name_that_results_could_have_is_refused(name):
     with pytest.raises(rm.InputError, match=r"is taken|cannot be called"):
         rm.register_metric(**SHARE, name=name)(lambda labels, probabilities: 1)

@@ -43,8 +43,8 @@ _OTHER_KEYS = re.compile(
     r"model|method|seed|corruption|severity|unit|n|per|cells|conditions?|subgroup|too_small|worst_in|seen|"
     r"adapted|collapsed|misaligned|(relative_)?corruption_error|r?be|rbe_unstable|dataset|split|split_by|"
     r"official|bins|ordinal|classes|against|notes|caveats|lead_among|task|settings|cost_setup|gflops|"
-    r"seen_corruptions|latency_ms|images_per_second|parameters|peak_memory_mb|threshold|"
-    r"(threshold|gap)_.*|.*_(low|high|floor|lead_p)"
+    r"folds|seen_corruptions|latency_ms|images_per_second|parameters|peak_memory_mb|threshold|"
+    r"(threshold|gap)_.*|.*_(low|high|floor|lead_p|fold_mean|fold_sd)"
 )
 _ROUNDING = 1e-9  # by which a value may lie beyond its range
 
@@ -242,6 +242,11 @@ def _check_name(name: object, author: str) -> None:
     authors = {declared.author for declared in registry.all_metrics() if declared.name == name}
     if authors == {author}:
         return
+    if registry.is_metric_key(name) and name not in registry.metric_names():
+        raise InputError(
+            f"The name '{name}' is taken: results name one class's figure so, as in recall_mel. Begin the "
+            f"name with another word: name='my_{name}'"
+        )
     if registry.is_metric_key(name) or _OTHER_KEYS.fullmatch(name):
         holder = next(filter(None, authors), "robustmed's own results")
         raise InputError(f"The name '{name}' is taken, by {holder}. Give the metric another: name='...'")
