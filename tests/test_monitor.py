@@ -330,3 +330,102 @@ def test_a_segmenters_run_is_refused():
     robustmed("score", "predicted", "--labels", masks, "--out", "run")
     screening("new.csv")
     assert "segmenter's run" in refusal("monitor", "new.csv", "--reference", "run")
+
+
+def as_bfloat16(values):
+    bits = values.to_numpy(np.float32).view(np.uint32)
+    return ((bits + 0x8000) & 0xFFFF0000).view(np.float32)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda risks: risks.round(1),
+        lambda risks: risks.map("{:.3g}".format),
+        lambda risks: risks.astype(np.float16).astype(float),
+        as_bfloat16,
+    ],
+)
+def test_the_references_own_cases_show_no_shift_however_one_column_was_saved(saved):
+    old = reference_run("--positive", "mel", skill=7)
+    old[["id"]].assign(prob_mel=saved(old.prob_mel)).to_csv("new.csv", index=False)
+    assert rm.monitor("new.csv", "run").distance < 0.01
+
+
+def test_rounding_that_crosses_the_threshold_moves_no_flag_rate():
+    old = screening("clean.csv", skill=5, labelled=True, corruption="clean", severity=0)
+    pd.concat([old, old.assign(corruption="fog", severity=1)]).to_csv("old.csv", index=False)
+    old[["id", "prob_mel"]].round(2).to_csv("new.csv", index=False)
+    assert (old.prob_mel >= 0.002).mean() > (old.prob_mel.round(2) >= 0.002).mean() + 0.1
+    found = rm.monitor("new.csv", "old.csv", positive="mel", threshold=0.002)
+    assert found.flag_rate_change == 0
+    assert found.estimated_accuracy == pytest.approx(found.accuracy_reference)
+    assert any("saved with 2 decimals" in caveat for caveat in found.caveats)
+    old[["id"]].assign(prob_mel=old.prob_mel.round()).to_csv("stuck.csv", index=False)
+    assert rm.monitor("stuck.csv", "old.csv").shifted
+
+
+def test_the_advice_for_a_files_outputs_does_not_lead_to_a_false_alarm():
+    risks = reference_run("--positive", "mel").prob_mel
+    for columns, expected in (
+        ({"prob_mel": 100 * risks}, "divide them by 100"),
+        ({"prob_mel": 100 * risks, "prob_nv": 100 - 100 * risks}, "divide them by 100"),
+        ({"score_mel": risks}, "--outputs probabilities"),
+        ({"prob": risks}, "--score-column CLASS=prob"),
+    ):
+        pd.DataFrame(columns).assign(site="a").to_csv("new.csv", index=False)
+        with pytest.raises(rm.InputError, match=expected):
+            rm.monitor("new.csv", "run")
+
+
+def test_a_site_that_is_too_small_to_tell_is_not_covered_by_no_shift():
+    reference_run("--positive", "mel", count=1000)
+    screening("new.csv", 1000, site=["small"] * 6 + ["large"] * 994)
+    found = rm.monitor("new.csv", "run", by="site", tolerance=0.15)
+    assert (found.verdict, found.verdict_overall) == ("too few cases to tell", "no shift found")
+    assert [part.aligned_threshold is None for part in found.subgroups] == [False, True]
+    assert any("may be noise" in note for note in found.notes)
+
+
+def test_dates_are_divided_by_month():
+    reference_run()
+    days = pd.date_range("2026-01-01", periods=90).repeat(2)
+    for dates in (days, days.strftime("%Y%m%d"), days.strftime("%Y-%m-%dT08:30")):
+        screening("new.csv", 180, date=dates)
+        found = rm.monitor("new.csv", "run", by="date:month")
+        assert {part.subgroup: part.n for part in found.subgroups} == {
+            "date=2026-01": 62,
+            "date=2026-02": 56,
+            "date=2026-03": 62,
+        }
+    screening("new.csv", 180, date=days.strftime("%d/%m/%Y"))
+    assert "year first" in refusal("monitor", "new.csv", "--reference", "run", "--by", "date:month")
+
+
+def test_no_folds_own_threshold_is_taken_for_the_new_cases():
+    folds = np.resize([1, 2, 3], 400)
+    screening("val.csv", seed=7, labelled=True, fold=folds)
+    old = screening("old.csv", seed=100, labelled=True, fold=folds)
+    screening("new.csv")
+    for fitted in ({"at_sensitivity": 0.9}, {"calibrate": "temperature"}, {"defer": 0.2}):
+        with pytest.raises(rm.InputError, match="3 folds that each have their own"):
+            rm.monitor("new.csv", "old.csv", positive="mel", fit_on="val.csv", **fitted)
+    found = rm.monitor("new.csv", "old.csv", positive="mel", threshold=0.3)
+    assert found.flag_rate_reference == (old.prob_mel >= 0.3).mean()
+    assert any("models of 3 folds" in caveat for caveat in found.caveats)
+
+
+def test_deferral_and_conformal_sets_with_sites():
+    screening("val.csv", seed=7, labelled=True)
+    clean = screening("old.csv", seed=100, labelled=True, corruption="clean", severity=0, site="a")
+    foggy = screening("old.csv", seed=100, labelled=True, shift=2, corruption="fog", severity=1, site="a")
+    pd.concat([clean, foggy]).to_csv("old.csv", index=False)
+    new = screening("new.csv", shift=-1.5, labelled=True, site="a")
+    views = {"positive": "mel", "threshold": 0.3, "defer": 0.3, "conformal": 0.99, "fit_on": "val.csv"}
+    found = rm.monitor("new.csv", "old.csv", by="site", **views)
+    assert (new.prob_mel >= found.aligned_threshold - 1e-12).mean() == (clean.prob_mel >= 0.3).mean()
+    assert found.subgroups[0].estimate_error == found.estimate_error  # the one site is the whole
+    scored = [rm.load_run(path).results(**views).set_size[0] for path in ("new.csv", "old.csv")]
+    assert [found.set_size, found.set_size_reference] == pytest.approx(scored)
+    screening("new.csv", skill=0).assign(prob_mel=0.3, prob_nv=0.7).to_csv("new.csv", index=False)
+    assert any("get an answer" in note for note in rm.monitor("new.csv", "old.csv", **views).notes)

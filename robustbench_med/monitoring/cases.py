@@ -1,6 +1,6 @@
 """Passes the reference's cases and the new ones through the same views, and keeps what needs no labels."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,27 +11,13 @@ from robustbench_med.formats.decision import DEFAULT_THRESHOLD
 from robustbench_med.formats.run import Cell
 from robustbench_med.metrics.multi_label import FindingsSample
 from robustbench_med.metrics.sample import DEFAULT_BINS, RiskSample, Sample
+from robustbench_med.monitoring.rounding import SharedRounding
 from robustbench_med.runs import attributes
 from robustbench_med.runs.run import Run
 from robustbench_med.stats.two_samples import Side
-from robustbench_med.tasks import Feature
 from robustbench_med.views.columns import with_columns
 from robustbench_med.views.patients import with_patients_of
 from robustbench_med.views.units import with_units
-
-Rounding = Callable[[Floats], Floats]
-
-
-def _to_decimals(decimals: int) -> Rounding:
-    return lambda probabilities: probabilities.round(decimals)
-
-
-# The ways in which probabilities are rounded as they are saved, the coarsest first.
-_ROUNDINGS: tuple[Rounding, ...] = (
-    *map(_to_decimals, (2, 3, 4, 5)),
-    lambda values: values.astype(np.float16).astype(np.float64).round(6),
-)
-_FINEST = _to_decimals(6)  # near 1, float32 tells no more
 
 
 @dataclass(frozen=True)
@@ -48,6 +34,7 @@ class Cases:
         flagged: N×K, whether each class is flagged or predicted. None for scores that are no probabilities.
         answered: N flags, if a view leaves some cases unanswered.
         confidence: N, of the predicted class. None for findings, which have no accuracy.
+        set_sizes: N, the number of classes in each case's conformal set, if a view makes such sets.
     """
 
     ids: Sequence[str]
@@ -58,6 +45,7 @@ class Cases:
     flagged: Flags | None
     answered: Flags | None
     confidence: Floats | None
+    set_sizes: Indices | None
 
     @property
     def side(self) -> Side:
@@ -76,11 +64,19 @@ class Cases:
             flagged=None if self.flagged is None else self.flagged[is_kept],
             answered=None if self.answered is None else self.answered[is_kept],
             confidence=None if self.confidence is None else self.confidence[is_kept],
+            set_sizes=None if self.set_sizes is None else self.set_sizes[is_kept],
         )
 
     def with_an_answer(self) -> "Cases":
         """Just the cases that the device answers."""
         return self if self.answered is None else self.where(self.answered)
+
+    def is_decided_like(self, other: "Cases") -> bool:
+        """Whether the same cases, under other fits of the views, have the same risks and decisions."""
+        return self.thresholds == other.thresholds and all(
+            np.array_equal(getattr(self, field), getattr(other, field))
+            for field in ("risks", "answered", "set_sizes")
+        )
 
 
 def with_inputs(
@@ -107,37 +103,26 @@ def with_inputs(
     return replace(next(run.cells()), attributes=run.attributes)
 
 
-def shared_rounding(first: Cell, second: Cell) -> Rounding | None:
-    """The coarser of two cells' roundings; None for scores that are no probabilities.
+def cases_of(cell: Cell, viewed: Run, rounding: SharedRounding | None) -> Cases:
+    """A cell's cases under the views that were fitted for a run.
 
-    A sure model's 0.0001 is 0 in a file with three decimals. Unless both sides are rounded alike, that would
-    be a shift of all such cases.
+    Args:
+        rounding: under which the two sides are compared. It is None for scores that are no probabilities.
     """
-    if not first.task.supports(Feature.PROBABILITY_VIEWS):
-        return None
-    for rounding in _ROUNDINGS:
-        if any(
-            np.allclose(rounding(cell.probabilities), cell.probabilities, 0, 6e-7) for cell in (first, second)
-        ):
-            return rounding
-    return _FINEST
-
-
-def cases_of(cell: Cell, viewed: Run, rounding: Rounding | None) -> Cases:
-    """A cell's cases under the views that were fitted for a run."""
-    shown = _through(viewed, cell)
+    shown = through_views(viewed, cell)
     sample = shown.task.sample(shown.labels, shown.probabilities, shown.classes, shown.groups, DEFAULT_BINS)
     assert isinstance(sample, Sample | FindingsSample)
     compared = shown.probabilities
     if rounding:
-        rounded = _through(viewed, replace(cell, probabilities=rounding(cell.probabilities)))
+        rounded = through_views(viewed, rounding(cell))
         compared = rounded.probabilities.round(12)  # or sums that tie could differ in their last bit
 
     thresholds: dict[str, float | None] = dict.fromkeys(shown.classes)
     flagged: Flags | None = None
     if isinstance(sample, FindingsSample):
         if rounding:
-            thresholds, flagged = dict(zip(shown.classes, sample.cuts.tolist(), strict=True)), sample.flagged
+            thresholds = dict(zip(shown.classes, sample.cuts[0].tolist(), strict=True))  # alike in every row
+            flagged = sample.flagged
     elif isinstance(sample, RiskSample):
         thresholds, flagged = {shown.classes[1]: sample.threshold}, sample.flagged[:, None]
     elif positive := _evident_positive(shown.classes):
@@ -155,10 +140,12 @@ def cases_of(cell: Cell, viewed: Run, rounding: Rounding | None) -> Cases:
         flagged=flagged,
         answered=shown.answered,
         confidence=sample.confidence if isinstance(sample, Sample) else None,
+        set_sizes=None if shown.sets is None else shown.sets.sum(axis=1),
     )
 
 
-def _through(viewed: Run, cell: Cell) -> Cell:
+def through_views(viewed: Run, cell: Cell) -> Cell:
+    """A cell as the views that were fitted for a run show it."""
     for fit in viewed.fits:
         cell = fit(cell)
     return cell

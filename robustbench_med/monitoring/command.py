@@ -11,8 +11,9 @@ from robustbench_med.core.caveats import NO_PATIENTS, ONLY_LESIONS, caveat, coll
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.tables import NO_GROUPS
 from robustbench_med.formats.run import Cell, ModelRecord, with_seed
-from robustbench_med.monitoring.cases import Cases, cases_of, shared_rounding, with_inputs
-from robustbench_med.monitoring.estimates import AccuracyEstimator, aligned_threshold
+from robustbench_med.monitoring.alike import both_sides_alike
+from robustbench_med.monitoring.cases import Cases, with_inputs
+from robustbench_med.monitoring.estimates import AccuracyEstimator, aligned_threshold, has_corruptions
 from robustbench_med.monitoring.options import MonitorOptions
 from robustbench_med.monitoring.outcome import ClassShift, Monitoring, Shift, Verdict
 from robustbench_med.monitoring.parts import Part, parts_by
@@ -28,6 +29,14 @@ from robustbench_med.views.subgroups import Division, Subgroups
 
 # Runs a model on the new images. It gets the reference, and a check that refuses the wrong model.
 Predict = Callable[[Run, Callable[[ModelRecord], object]], tuple[ModelRecord, Cell]]
+
+# The verdict over several parts is the first of these that any part has.
+_GRAVEST_FIRST: tuple[Verdict, ...] = (
+    "shifted",
+    "too few cases to tell",
+    "shifted within the tolerance",
+    "no shift found",
+)
 
 PREVALENCE = (
     "Without labels, a change of prevalence looks the same as a change of scanner. The aligned threshold "
@@ -47,10 +56,10 @@ def monitor_cases(
         options: when a shift raises the alarm.
         predict: gives the predictions for images.
     """
-    run, predictions = _both_sides(new, reference, views, options, predict)
+    run, predictions = _opened(new, reference, views, options, predict)
     with collected_caveats() as caveats:
         (viewed,) = _views_of_reference(views, run)([run])
-        parts = _parts(predictions.cell, new, run, viewed, views)
+        parts, estimator = _parts_and_estimator(predictions.cell, new, run, viewed, views)
     (model,) = viewed.manifest.models
     stored = [
         f"In the reference: {text}" for text in model.caveats if text not in (NO_PATIENTS, ONLY_LESIONS)
@@ -59,15 +68,14 @@ def monitor_cases(
         say_caveat(sentence)
 
     tests = _tests(parts, options.alpha)
-    estimator = AccuracyEstimator.of(viewed)
     whole, *subgroups = (
         _shift(part, test, estimator, options) for part, test in zip(parts, tests, strict=True)
     )
     assert whole.p is not None
-    is_shifted = any(shift.shifted for shift in (whole, *subgroups))
+    verdict = min((shift.verdict for shift in (whole, *subgroups)), key=_GRAVEST_FIRST.index)
     over_all_parts: dict[str, Any] = {
-        "shifted": is_shifted,
-        "verdict": "shifted" if is_shifted else whole.verdict,
+        "shifted": verdict == "shifted",
+        "verdict": verdict,
         "p": min(test.p for test in tests if test),
     }
     return Monitoring(
@@ -79,12 +87,12 @@ def monitor_cases(
         tolerance=options.tolerance,
         alpha=options.alpha,
         subgroups=tuple(subgroups),
-        notes=(*viewed.notes, *_notes(whole, subgroups, parts[0].new)),
+        notes=(*viewed.notes, *_notes(whole, subgroups, parts[0].new, run)),
         caveats=tuple(dict.fromkeys([*predictions.model.caveats, *caveats, *stored])),
     )
 
 
-def _both_sides(
+def _opened(
     new: Path, reference: RunSource, views: Views, options: MonitorOptions, predict: Predict | None
 ) -> tuple[Run, NewPredictions]:
     """The reference's run of one model, and that model's new predictions."""
@@ -115,13 +123,20 @@ def _views_of_reference(views: Views, run: Run) -> Views:
     return views.only(lambda view: not isinstance(view, Subgroups)).replace(metadata=None, files=files)
 
 
-def _parts(new: Cell, path: Path, run: Run, viewed: Run, views: Views) -> list[Part]:
-    """All the cases, and then each subgroup's."""
+def _parts_and_estimator(
+    new: Cell, path: Path, run: Run, viewed: Run, views: Views
+) -> tuple[list[Part], AccuracyEstimator]:
+    """All the cases and then each subgroup's, and what estimates their accuracy.
+
+    Args:
+        new: the new predictions, from `path`.
+        run: the reference as it is stored.
+        viewed: the same under its fitted views.
+    """
     clean = next(cell for cell in run.cells() if cell.slot.condition.is_clean)
     reference = with_inputs(replace(clean, attributes=run.attributes), run, run.path, viewed.unit, (), None)
     new = with_inputs(new, run, path, viewed.unit, views.columns, views.metadata)
-    rounding = shared_rounding(new, reference)
-    whole = Part(None, cases_of(new, viewed, rounding), cases_of(reference, viewed, rounding))
+    whole, estimator = both_sides_alike(new, reference, run, viewed)
     for origin, cases in ((path, whole.new), (run.path, whole.reference)):
         if cases.side.n_groups < FEWEST_GROUPS:
             raise InputError(
@@ -138,10 +153,10 @@ def _parts(new: Cell, path: Path, run: Run, viewed: Run, views: Views) -> list[P
     divisions = [
         Division.parse(text) for view in views.steps if isinstance(view, Subgroups) for text in view.by
     ]
-    return [
-        whole,
-        *(part for division in divisions for part in parts_by(division, whole, new, reference, viewed.unit)),
+    subgroups = [
+        part for division in divisions for part in parts_by(division, whole, new, reference, viewed.unit)
     ]
+    return [whole, *subgroups], estimator
 
 
 def _tests(parts: Sequence[Part], alpha: float) -> list[ShiftTest | None]:
@@ -178,8 +193,10 @@ def _shift(
     classes = []
     for column, (name, threshold) in enumerate(new.thresholds.items()):
         rates = _flag_rates(new, reference, [column])
-        if threshold is not None and rates:
-            rates["aligned_threshold"] = aligned_threshold(new.risks[:, column], rates["flag_rate_reference"])
+        if test and threshold is not None and part.reference.flagged is not None:
+            # As any threshold here, it is fitted on all the cases: who gets an answer may depend on it.
+            wanted_rate = float(part.reference.flagged[:, column].mean())
+            rates["aligned_threshold"] = aligned_threshold(part.new.risks[:, column], wanted_rate)
         distance = ks_distance(part.new.compared[:, column], part.reference.compared[:, column])
         classes.append(ClassShift(name=name, distance=distance, threshold=threshold, **rates))
 
@@ -191,8 +208,12 @@ def _shift(
     if part.new.answered is not None and part.reference.answered is not None:
         figures["answered"] = float(part.new.answered.mean())
         figures["answered_reference"] = float(part.reference.answered.mean())
+    if new.set_sizes is not None and reference.set_sizes is not None and new.ids and reference.ids:
+        figures["set_size"] = float(new.set_sizes.mean())
+        figures["set_size_reference"] = float(reference.set_sizes.mean())
     if test and new.confidence is not None:
-        estimate = estimator.estimate(new.confidence, set(reference.ids) if part.has_own_reference else None)
+        own_ids = set(part.reference.ids) if part.has_own_reference else None
+        estimate = estimator.estimate(new.confidence, own_ids)
         figures |= estimate._asdict() if estimate else {}
 
     distance = max(of_class.distance for of_class in classes)
@@ -236,18 +257,25 @@ def _flag_rates(new: Cases, reference: Cases, columns: Sequence[int]) -> dict[st
     return fields
 
 
-def _notes(whole: Shift, subgroups: Sequence[Shift], cases: Cases) -> Iterator[str]:
+def _notes(whole: Shift, subgroups: Sequence[Shift], cases: Cases, reference: Run) -> Iterator[str]:
     """What a reader must know of the figures, and why any are missing."""
     if cases.flagged is None:
         yield "These scores are no probabilities, so they have no flag rate and no estimated accuracy."
     elif None in cases.thresholds.values():
         yield "A flag rate and an aligned threshold need the positive class: --positive CLASS."
+    elif cases.answered is not None and not cases.answered.all():
+        yield "The aligned threshold restores the share that is flagged among all the cases, answered or not."
+    low, high = whole.flag_rate_change_low, whole.flag_rate_change_high
+    if whole.aligned_threshold is not None and low is not None and high is not None and low <= 0 <= high:
+        yield "The flag rate's change may be noise, and so may the aligned threshold's."
     if whole.estimate_error is not None:
         yield (
             "Estimates of accuracy are too hopeful. On the reference's corrupted images this one was off "
             f"by up to {whole.estimate_error:.3f} ({whole.estimate_error_under}). A real shift can make it "
             "worse."
         )
+    elif cases.confidence is not None and has_corruptions(reference):
+        yield f"The accuracy is not estimated, since under {FEWEST_GROUPS} cases get an answer."
     elif cases.confidence is not None:
         yield (
             "The accuracy is not estimated. That needs a reference with corrupted images, to show how wrong "

@@ -1,13 +1,14 @@
 """What can be estimated of new cases without their labels: a threshold, and the accuracy."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from robustbench_med.core.arrays import Flags, Floats
-from robustbench_med.core.conditions import CLEAN, Condition
+from robustbench_med.core.conditions import CLEAN, Condition, Scale
+from robustbench_med.formats.run import Cell
 from robustbench_med.metrics.sample import DEFAULT_BINS, Sample
 from robustbench_med.runs.run import Run
 from robustbench_med.stats.intervals import FEWEST_GROUPS
@@ -65,6 +66,11 @@ class AccuracyEstimate(NamedTuple):
     beyond_corruptions: bool  # the estimate is clearly outside the range of those cells' estimates
 
 
+def has_corruptions(reference: Run) -> bool:
+    """Whether a run has corrupted cells, on which an estimate of accuracy can be tried."""
+    return not all(slot.condition.is_clean for slot in reference.manifest.planned)
+
+
 class _Outcomes(NamedTuple):
     """The N answered cases of one of the reference's cells."""
 
@@ -84,19 +90,18 @@ class AccuracyEstimator:
     _cells: Mapping[Condition, _Outcomes]
 
     @classmethod
-    def of(cls, reference: Run) -> "AccuracyEstimator":
-        """From one model's run, as its views show it."""
-        if all(slot.condition.is_clean for slot in reference.manifest.planned):
-            return cls({})
+    def of(cls, shown: Iterable[Cell], scales: Mapping[str, Scale]) -> "AccuracyEstimator":
+        """From one model's cells of the reference, as its views show them, and the units of its faults."""
         cells = {}
-        for cell in reference.cells():
+        for cell in shown:
             sample = cell.task.sample(
                 cell.labels, cell.probabilities, cell.classes, cell.groups, DEFAULT_BINS
             )
             if isinstance(sample, Sample):  # findings have no accuracy
                 rows = np.arange(len(cell.ids)) if cell.answered is None else np.flatnonzero(cell.answered)
                 ids = [cell.ids[row] for row in rows.tolist()]
-                cells[cell.slot.condition] = _Outcomes(ids, sample.confidence[rows], sample.correct[rows])
+                condition = cell.slot.condition.scaled(scales)
+                cells[condition] = _Outcomes(ids, sample.confidence[rows], sample.correct[rows])
         return cls(cells)
 
     def estimate(self, confidence: Floats, among: Container[str] | None) -> AccuracyEstimate | None:

@@ -56,6 +56,7 @@ MonitoredViews = Annotated[
             "at_specificity",
             "abstain",
             "defer",
+            "conformal",
         ),
         *("by", "fit_on", "metadata"),
         *("labels", "id_column", "label_column", "score_column", "outputs", "group_column", "blank"),

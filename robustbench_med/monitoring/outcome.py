@@ -20,7 +20,7 @@ class FlagRates(Record):
     flag_rate_change_low: float | None = None
     flag_rate_change_high: float | None = None
     threshold: float | None = None
-    aligned_threshold: float | None = None  # would flag the reference's share of the new cases
+    aligned_threshold: float | None = None  # would flag the reference's share, answered or not
 
     def __getitem__(self, key: str) -> Any:
         """A field by its key, as in the JSON."""
@@ -50,6 +50,8 @@ class Shift(FlagRates):
     groups_reference: int
     answered: float | None = None  # the share, if some get no answer. Rates and accuracy are of the answered
     answered_reference: float | None = None
+    set_size: float | None = None  # the mean number of classes in a conformal set
+    set_size_reference: float | None = None
     estimated_accuracy: float | None = None
     accuracy_reference: float | None = None
     estimate_error: float | None = None  # the largest on the reference's corrupted cells

@@ -73,7 +73,7 @@ def parts_by(
 
 def _subgroup_names(division: Division, of_new: set[str], of_reference: set[str]) -> dict[str, str]:
     """Each value's subgroup, in the subgroups' order. Two sides' spellings of one value share it."""
-    if not division.edges:  # values that only the reference has must not count against the limit
+    if not (division.edges or division.is_by_month):  # the reference's other values do not count to the limit
         gists = {tables.gist(tables.plain_integer(value)) for value in of_new}
         of_reference = {value for value in of_reference if tables.gist(tables.plain_integer(value)) in gists}
     subgroups = division.subgroups({value: value for value in of_new | of_reference})

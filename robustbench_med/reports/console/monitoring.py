@@ -23,6 +23,9 @@ def print_monitoring(found: Monitoring) -> None:
     if found.answered is not None:
         rows = [[_name(part), *map(format_value, (part.answered, part.answered_reference))] for part in parts]
         print_table("Share answered", ["Cases", "Answered", "Reference"], rows, left=1)
+    if found.set_size is not None:
+        rows = [[_name(part), *map(format_value, (part.set_size, part.set_size_reference))] for part in parts]
+        print_table("Mean size of the conformal sets", ["Cases", "Size", "Reference"], rows, left=1)
     if found.estimated_accuracy is not None:
         header = ["Cases", "Estimated", "Reference", "Estimate's largest error"]
         rows = [

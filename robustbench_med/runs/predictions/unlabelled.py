@@ -25,6 +25,8 @@ from robustbench_med.runs.predictions.score_columns import (
 )
 from robustbench_med.tasks import DEFAULT_TASK, MULTI_LABEL, RANKING, Task
 
+_BEYOND_PROBABILITIES = 1.01  # however they were rounded
+
 
 def read_unlabelled(
     path: Path, options: FileOptions, task: Task, classes: tuple[str, ...], model: str
@@ -77,17 +79,30 @@ def _encoded(
 
     options = options.replace(outputs="scores") if task is RANKING else options
     read_as = DEFAULT_TASK if has_one_class_each and not is_one_of_two else MULTI_LABEL
+    if task is not RANKING and options.outputs is None:
+        _refuse_percentages(scores, path)
     encoded = encode(Labels(path), scores, options, path, otherwise=read_as)
     if encoded.task is RANKING and task is not RANKING:
+        kind = "probabilities" if 0 <= scores.values.min() <= scores.values.max() <= 1 else "logits"
         raise InputError(
-            f"The reference has probabilities, but {path} has other scores. If they are logits, say so: "
-            "--outputs logits"
+            f"The reference has probabilities, but {path} has other scores. If they are {kind}, say so: "
+            f"--outputs {kind}"
         )
     outputs, targets = encoded.outputs, encoded.targets
     if is_one_of_two:
         outputs = np.where(np.array(wanted) == found[0], outputs, 1 - outputs)
         targets = targets[:, 0]
     return Encoded(task, classes, targets, outputs)
+
+
+def _refuse_percentages(scores: Scores, path: Path) -> None:
+    """Stop at outputs from 0 to 100, which would raise a false alarm if they were read as logits."""
+    lowest, highest = scores.values.min(), scores.values.max()
+    if scores.kind != "logits" and lowest >= 0 and _BEYOND_PROBABILITIES < highest <= 100:
+        raise InputError(
+            f"The reference has probabilities, but the outputs in {path} run from {lowest:g} to {highest:g}. "
+            "If they are percentages, divide them by 100."
+        )
 
 
 def _key(class_name: str) -> str:
@@ -97,7 +112,8 @@ def _key(class_name: str) -> str:
 
 
 def _class_mismatch(scores: Scores, classes: Sequence[str], path: Path) -> InputError:
-    example = ",".join(f"{name}=NAME" for name in classes[: 1 if len(scores.columns) == 1 else None])
+    is_lone = len(scores.columns) == 1  # an example with the wrong one of two classes would be copied
+    example = f"CLASS={scores.columns[0]}" if is_lone else ",".join(f"{name}=NAME" for name in classes)
     return InputError(
         f"Class mismatch: the reference has the classes {listing(classes)}, but {path} has the columns "
         f"{listing(scores.columns)}. Each class needs a column, though for two classes one will do. Say "
