@@ -183,7 +183,8 @@ def compare_runs(
     ):
         warn(
             f"There is no interval or test of {listing(untested)}: that needs {FEWEST_GROUPS} lesions, "
-            "patients or images to resample, of each class that the metric rests on."
+            "patients or images to resample, of each class that the metric rests on. And the metric must be "
+            "defined for both methods, in nearly every resample."
         )
     elif reason := results.basis.why_no_intervals():
         note(reason)

@@ -1,6 +1,7 @@
 """The view that divides a run's images into subgroups, by their attributes."""
 
 import math
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,7 @@ from robustbench_med.views.view import Fit, View, view
 
 UNKNOWN = "unknown"
 _MOST = 50  # subgroups of one column
+_DATE = re.compile(r"(?P<year>\d{4})[-/]?(?P<month>0[1-9]|1[0-2])[-/]?[0-3]\d([ T].*)?")  # ISO's or DICOM's
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,13 @@ class Division:
 
     column: str
     edges: tuple[float, ...] = ()
+    is_by_month: bool = False  # the column holds dates, and each month is a subgroup
 
     @classmethod
     def parse(cls, text: str) -> "Division":
         column, colon, rest = text.partition(":")
+        if column.strip() and rest.strip() == "month":
+            return cls(tables.column_key(column), is_by_month=True)
         edges = tuple(map(_number, rest.split(","))) if colon else ()
         if (
             not column.strip()
@@ -42,13 +47,15 @@ class Division:
             or any(low >= high for low, high in pairwise(edges))
         ):
             raise InputError(
-                f"'{text}' is no column with rising edges. Write it as in: --by sex --by age:40,60"
+                f"'{text}' is no column with rising edges. Write it as in: --by sex --by age:40,60 "
+                "--by date:month"
             )
         return cls(tables.column_key(column), edges)
 
     def subgroups(self, values: Mapping[str, str]) -> dict[str, frozenset[str]]:
         """The ids of each subgroup that has any, by a name such as `sex=female`. Unknown comes last."""
         known = self._without_placeholders(list(values.values()))
+        known = self._months(known) if self.is_by_month else known
         distinct = set(known) - {""}
         names = self._bands(distinct) if self.edges else self._spellings(distinct)
         ids = defaultdict(set)
@@ -70,6 +77,18 @@ class Division:
             note(f"In {self.column}, {listing(sorted(replaced))} counts as {UNKNOWN}.")
         return known
 
+    def _months(self, dates: Sequence[str]) -> list[str]:
+        """Each date's month, as in `2026-03`. The year must come first, since 03/04 is either month."""
+        month_of = {"": ""}
+        for date in sorted(set(dates) - {""}):
+            if not (parts := _DATE.fullmatch(date)):
+                raise InputError(
+                    f"{self.column} has '{date}', which is no date with the year first. Write dates as "
+                    "2026-03-14 or 20260314."
+                )
+            month_of[date] = f"{parts['year']}-{parts['month']}"
+        return [month_of[date] for date in dates]
+
     def _spellings(self, values: set[str]) -> dict[str, str]:
         """Each value's subgroup. Another spelling makes no other, and the plainest names it."""
         plainest = {
@@ -79,7 +98,7 @@ class Division:
         if len(plainest) > _MOST:
             raise InputError(
                 f"{self.column} has {len(plainest):,} values; the limit is {_MOST}. If they are numbers, "
-                f"give the edges of bands: --by {self.column}:40,60"
+                f"give the edges of bands: --by {self.column}:40,60. For dates: --by {self.column}:month"
             )
         return {value: plainest[tables.gist(value)] for value in sorted_classes(values)}
 
@@ -116,7 +135,7 @@ class Subgroups(View):
 
     by: tuple[str, ...] = option(
         "Also score each subgroup of this column, as in --by sex. For numbers, give the edges of bands, as "
-        "in --by age:40,60.",
+        "in --by age:40,60. For dates, --by date:month.",
         (),
         metavar="COLUMN[:EDGE,...]",
     )
