@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from robustbench_med.analysis.benchmark_size import size_caveats
 from robustbench_med.analysis.methods import method_names, shared_encoder_notes
-from robustbench_med.analysis.over_folds import with_fold_values
+from robustbench_med.analysis.over_folds import FoldRows, with_fold_values
 from robustbench_med.analysis.results import (
     Basis,
     CellResult,
@@ -188,34 +189,45 @@ def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
     )
 
 
+def _of_rows(cell: Cell, bins: int, rows: list[int]) -> dict[str, Resampled]:
+    """Every metric of some of a cell's cases, such as one fold's, without resamples."""
+    part = cell.take(rows)
+    sample = part.task.sample(part.labels, part.probabilities, part.classes, part.groups, bins)
+    if part.answered is None:
+        return _figures_of(part, sample, resample=False)
+    return _among_the_answered(part, sample, bins, resample=False)[1]
+
+
 def _among_the_answered(
-    cell: Cell, whole: TaskSample, bins: int
+    cell: Cell, whole: TaskSample, bins: int, *, resample: bool = True
 ) -> tuple[TaskSample | None, dict[str, Resampled]]:
     """The sample of a cell's answered cases, if it has any, and the figures: theirs, and their share."""
     assert cell.answered is not None
     task = cell.task
     has_class = task.classes_in(cell.labels, cell.classes)
     answers = Answers(cell.answered, whole.groups, whole.classes, has_class, whole.groups_by_class)
-    of_answers = compute(answers, declared_of_answered(task.name))
+    of_answers = compute(answers, declared_of_answered(task.name), resample=resample)
     if not cell.answered.any():
         undefined = {
             key: replace(figure, values=np.full_like(figure.values, np.nan), groups=0, by_group=None)
-            for key, figure in _figures_of(cell, whole).items()
+            for key, figure in _figures_of(cell, whole, resample=resample).items()
         }
         return None, undefined | of_answers
     part = cell.take(np.flatnonzero(cell.answered).tolist())
     sample = part.task.sample(part.labels, part.probabilities, part.classes, part.groups, bins)
-    return sample, _figures_of(part, sample, among=answers) | of_answers
+    return sample, _figures_of(part, sample, among=answers, resample=resample) | of_answers
 
 
-def _figures_of(cell: Cell, sample: TaskSample, among: Answers | None = None) -> dict[str, Resampled]:
+def _figures_of(
+    cell: Cell, sample: TaskSample, among: Answers | None = None, *, resample: bool = True
+) -> dict[str, Resampled]:
     """The task's metrics of a cell's sample, and those of any conformal sets. `among` is as in `compute`."""
-    figures = compute(sample, cell.task.declared_metrics(), among=among)
+    figures = compute(sample, cell.task.declared_metrics(), resample=resample, among=among)
     if cell.sets is None:
         return figures
     has_class = cell.task.classes_in(cell.labels, cell.classes)
     sets = PredictionSets(cell.sets, has_class, sample.groups, sample.classes, sample.groups_by_class)
-    return figures | compute(sets, declared_of_sets(cell.task.name), among=among)
+    return figures | compute(sets, declared_of_sets(cell.task.name), resample=resample, among=among)
 
 
 def _curves(cell: Cell, answered: TaskSample, whole: TaskSample) -> Curves:
@@ -264,7 +276,7 @@ def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_ScoredModel], l
                     f"{model.run.path} and {run.path} hold different predictions of {cell.slot}, "
                     "though its weights and code are the same. Evaluate one of them under another --name."
                 )
-            model.cells[condition] = with_fold_values(result, cell, bins)
+            model.cells[condition] = with_fold_values(result, FoldRows.of(cell), partial(_of_rows, cell, bins))
             model.shifts.add(cell, model.cells)
             stored.append(cell.slot)
             if condition.is_clean and not record.views:

@@ -1,6 +1,7 @@
 """Each fold's own figures in a pooled cell, which stand beside the pooled ones and widen the paired tests."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean, stdev
 from typing import NamedTuple
@@ -8,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from robustbench_med.analysis.results import CellResult, Figures
-from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.storage import digest
 from robustbench_med.formats.run import Cell
-from robustbench_med.metrics.scoring import values_of
+from robustbench_med.metrics.scoring import defined
 from robustbench_med.stats.folds import FoldValues
+from robustbench_med.stats.intervals import Resampled
 
 
 class FoldSpread(NamedTuple):
@@ -22,33 +23,47 @@ class FoldSpread(NamedTuple):
     sd: float
 
 
-def with_fold_values(result: CellResult, cell: Cell, bins: int) -> CellResult:
-    """A cell's result with each fold's own values. That of a cell without folds stays as it is."""
-    folds = sorted_classes(set(cell.folds))
-    if len(folds) < 2:
+class FoldRows(NamedTuple):
+    """Which of a pooled cell's cases are in which fold.
+
+    Attributes:
+        rows: each fold's rows. The folds go by their first ids, so that they pair whatever they are called.
+        layout: a digest of the folds' ids.
+    """
+
+    rows: list[list[int]]
+    layout: str
+
+    @classmethod
+    def of(cls, cell: Cell) -> "FoldRows | None":
+        """The folds of a cell; None unless it has several."""
+        by_fold = defaultdict(list)
+        for row in sorted(range(len(cell.folds)), key=cell.ids.__getitem__):
+            by_fold[cell.folds[row]].append(row)
+        rows = list(by_fold.values())
+        return cls(rows, digest([[cell.ids[row] for row in own] for own in rows])) if len(rows) > 1 else None
+
+
+def with_fold_values(
+    result: CellResult, folds: FoldRows | None, figures_of: Callable[[list[int]], Mapping[str, Resampled]]
+) -> CellResult:
+    """A cell's result with each fold's own values of some metrics. Without folds, it stays as it is.
+
+    Args:
+        figures_of: computes those metrics on one fold's rows. It need not resample.
+    """
+    if folds is None:
         return result
-    parts = [cell.of_fold(fold) for fold in folds]
-    parts.sort(key=lambda part: min(part.ids))  # so that folds pair, whatever they are called
-    layout = digest([sorted(part.ids) for part in parts])
-    values = [_values(part, bins) for part in parts]
+    of_folds = [figures_of(rows) for rows in folds.rows]
     by_fold = {
-        key: FoldValues(np.array([of_fold.get(key) for of_fold in values], float), layout)
-        for key in result.values
+        key: FoldValues(np.array([defined(figures[key].value) for figures in of_folds], float), folds.layout)
+        for key in of_folds[0]
     }
-    resamples = {key: replace(figure, by_fold=by_fold[key]) for key, figure in result.resamples.items()}
-    return result.model_copy(update={"by_fold": by_fold, "resamples": resamples})
-
-
-def _values(cell: Cell, bins: int) -> dict[str, float | None]:
-    """The metrics of a cell's answered cases, without any resampling."""
-    values: dict[str, float | None] = {}
-    if cell.answered is not None:
-        values["answered"] = float(cell.answered.mean())
-        cell = cell.take(np.flatnonzero(cell.answered).tolist())
-    if cell.ids:
-        sample = cell.task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, bins)
-        values |= values_of(sample, cell.task.declared_metrics())
-    return values
+    resamples = {
+        key: replace(figure, by_fold=by_fold.get(key, figure.by_fold))
+        for key, figure in result.resamples.items()
+    }
+    return result.model_copy(update={"by_fold": result.by_fold | by_fold, "resamples": resamples})
 
 
 def spread_over_folds(seeds: Sequence[Figures], key: str) -> FoldSpread | None:

@@ -48,7 +48,7 @@ def figure_columns(figures: Figures, metrics: Mapping[str, MetricInfo]) -> Row:
         if metric.floor_key:
             row[metric.floor_key] = figures.values.get(metric.floor_key)
         if figures.by_fold:
-            row["folds"] = len(figures.by_fold[key].values)
+            row["folds"] = len(next(iter(figures.by_fold.values())).values)
             row[f"{key}_fold_mean"], row[f"{key}_fold_sd"] = spread_over_folds([figures], key) or (None, None)
     return row
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
 
+from robustbench_med.analysis.over_folds import FoldRows, with_fold_values
 from robustbench_med.analysis.results import CellResult, intervals_of
 from robustbench_med.core.conditions import CLEAN, Condition
 from robustbench_med.formats.run import Cell
@@ -88,8 +90,16 @@ class ShiftScorer:
             self._waiting[condition] = _against_itself(cell)
         while self._clean and self._waiting:
             corrupted, shift = self._waiting.popitem()
-            figures = compute(replace(shift, clean=self._clean.clean), list(metrics.values()))
-            results[corrupted] = _with_figures(results[corrupted], figures)
+            shift, declared = replace(shift, clean=self._clean.clean), list(metrics.values())
+            pooled = _with_figures(results[corrupted], compute(shift, declared))
+            folds = FoldRows.of(cell.sorted_by_id()) if cell.folds else None
+            results[corrupted] = with_fold_values(pooled, folds, partial(_of_rows, shift, declared))
+
+
+def _of_rows(shift: ConfidenceShift, metrics: Sequence[Metric], rows: list[int]) -> dict[str, Resampled]:
+    """The metrics of some of the cases, such as one fold's, without resamples."""
+    part = replace(shift, corrupted=shift.corrupted[rows], clean=shift.clean[rows], groups=shift.groups[rows])
+    return compute(part, metrics, resample=False)
 
 
 def _against_itself(cell: Cell) -> ConfidenceShift:
