@@ -188,7 +188,7 @@ def test_the_guides_consistency_loss_trains_and_its_checkpoint_needs_no_code(tra
 
     assert "already trained" in robustmed(*train("ours", *keys)).stderr
     Path("consistency.py").write_text(source.replace("1 - agreement", "2 - agreement"))
-    assert "not this training's" in refusal(*train("ours", *keys))
+    assert "other code for its step" in refusal(*train("ours", *keys))
     Path("consistency.py").unlink()
     assert results("evaluate", "--model", "ours")[0]["n"] == 72
 

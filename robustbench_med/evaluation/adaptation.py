@@ -29,6 +29,12 @@ _FEWEST_IMAGES = 8
 _AT_A_TIME = 64  # whatever --batch-size is, since the statistics depend on it; fewer only if memory runs out
 
 
+def check_enough_to_adapt(count: int) -> None:
+    """Refuse a number of validation images that is too small to take statistics from."""
+    if count < _FEWEST_IMAGES:
+        raise InputError(f"--adapt needs {_FEWEST_IMAGES} validation images, and the data has {count}.")
+
+
 def check_adaptable(models: Sequence[LoadedModel], data: Dataset, split: str) -> None:
     """Refuse an adaptation that would do nothing, or that has no images of its own."""
     adapting = [model for model in models if model.source.settings.adapt]
@@ -48,8 +54,7 @@ def check_adaptable(models: Sequence[LoadedModel], data: Dataset, split: str) ->
             "val and test, and leave out --split all."
         )
     count = len(data.rows("val"))
-    if count < _FEWEST_IMAGES:
-        raise InputError(f"--adapt needs {_FEWEST_IMAGES} validation images, and the data has {count}.")
+    check_enough_to_adapt(count)
     check_validation_size(count)
     if split == "val":
         caveat(

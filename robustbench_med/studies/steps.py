@@ -109,7 +109,7 @@ class Train(_ModelStep):
         if header and self.has_made(header):
             return self._status_of_encoder(header) if needed == DONE else DONE
         if self.out.exists():
-            return Status("conflict", "it has another recipe, seed or dataset")
+            return Status("conflict", self.training.difference_from(header))
         return self._status_of_unfinished_training() if needed in (None, DONE) else TO_DO
 
     def _status_of_encoder(self, header: Header) -> Status:

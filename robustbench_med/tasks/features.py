@@ -44,7 +44,7 @@ WITHOUT_ONE_LABEL = {
     Feature.PER_CLASS_CALIBRATION: f"{_NEEDS_ONE_LABEL} Use temperature.",
     Feature.TEMPERATURE_PER_CONDITION: (
         "A temperature for each condition is for images with one label each, and this task is {task}. "
-        "Use: --adapt batch-norm"
+        "Leave the temperature out: --adapt batch-norm, or --adapt tent"
     ),
 }
 

@@ -72,6 +72,19 @@ class Training:
             warn(f"The code of {self.out}'s {' and '.join(unchecked)} cannot be checked, so no edit shows.")
         return True
 
+    def difference_from(self, header: Header | None) -> str:
+        """Why a file with this header, or with none, is not of this training. It ends a sentence."""
+        if header is None:
+            return "it is no checkpoint"
+        edited = [
+            f"its {key}, {Path(code.reference).name}"
+            for key, code in self.recipe.code.items()
+            if key in header.code and code.as_recorded(header.code[key]).digest != header.code[key].digest
+        ]
+        if edited:
+            return f"it was trained with other code for {' and '.join(edited)}"
+        return "it has another recipe, seed or dataset"
+
     def _job(self, encoder: str | None, recorded: Mapping[str, UsersCode] | None = None) -> str:
         recipe, data = self.recipe, self.data
         keys, digests = recipe.identity(recorded)
@@ -135,8 +148,8 @@ class Training:
             header = header_of(self.out)
             if header is None or not self.is_job(header):
                 raise InputError(
-                    f"{self.out} exists and is not this training's checkpoint. "
-                    "Choose another --out, or pass --overwrite."
+                    f"{self.out} exists and is not this training's checkpoint: "
+                    f"{self.difference_from(header)}. Choose another --out, or pass --overwrite."
                 )
             Checkpoint.load(self.out)  # refuses one that is damaged
             return None
