@@ -201,3 +201,22 @@ def test_a_study_file_names_its_plugins_for_training_and_evaluation(monkeypatch)
     Path("lab/study.toml").write_text(f'seeds = [1]\nplugins = ["mine.py"]\n{methods}')
     rows = results("study", "lab/study.toml", "--data", bright_or_dark("data", 20), "--size", 32, "--dry-run")
     assert rows[-1]["detail"] == "0 of 6 cells"
+
+
+@pytest.mark.slow
+def test_folds_of_different_recipes_are_refused_by_the_key_that_differs():
+    folder = bright_or_dark("data")
+    for fold in (1, 2):
+        robustmed(
+            "train", *TINY, "--data", folder, "--fold", f"{fold}/2", "--epochs", fold, "--out", f"{fold}/net"
+        )
+        robustmed("evaluate", "--model", f"{fold}/net", "--out", f"run{fold}")
+    assert "in its epochs" in refusal("score", "run1", "run2")
+
+
+def test_a_study_refuses_an_adaptation_before_it_trains():
+    methods = '[methods.tent]\nrecipe = "baseline"\nadapt = "tent"'
+    Path("study.toml").write_text("folds = 2" + TINY_STUDY + methods)
+    said = refusal("study", "study.toml", "--data", bright_or_dark("data"), "--out", "out", "--device", "cpu")
+    assert "needs 8 validation images" in said
+    assert not list(Path().glob("out/**/*.safetensors"))

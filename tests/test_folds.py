@@ -19,7 +19,7 @@ from helpers import (
 )
 from scipy import stats
 from scipy.special import expit
-from sklearn.metrics import accuracy_score, cohen_kappa_score
+from sklearn.metrics import accuracy_score, cohen_kappa_score, roc_auc_score
 
 from robustbench_med import InputError, load_run
 from robustbench_med.data.splits import assign_folds, make_splits, splits_of_fold, with_train_fraction
@@ -169,6 +169,49 @@ class TestPooling:
         assert "i0 is in fold 0 and 2" in refusal("score", saved(twice, "twice.csv"))
         assert "i0 is in fold 0 and 2" in refusal("score", *as_files(twice))
 
+    def test_the_usual_names_of_folds_and_of_their_column_are_known(self):
+        table = out_of_fold()
+        assert results("score", saved(table.rename(columns={"fold": "kfold"}), "net.csv"))[0]["folds"] == 3
+        named = table.assign(fold=[f"Fold_{fold}" for fold in table.fold])[table.fold != 1]
+        assert "fold 1 is missing" in refusal("score", saved(named, "gap.csv"))
+
+    def test_each_fold_has_its_own_shift_auroc(self):
+        clean, foggy = out_of_fold(), out_of_fold(1)
+        both = pd.concat(
+            [foggy[::-1].assign(corruption="fog", severity=1), clean.assign(corruption="clean", severity=0)]
+        )
+        rows = {row["corruption"]: row for row in results("score", saved(both, "net.csv"))}
+        by_fold = [
+            roc_auc_score(cases.corruption == "fog", -(cases.prob_mel - 0.5).abs())
+            for _, cases in both.groupby("fold")
+        ]
+        assert rows["fog"]["shift_auroc_fold_mean"] == pytest.approx(np.mean(by_fold))
+        assert rows["fog"]["shift_auroc_fold_sd"] == pytest.approx(np.std(by_fold, ddof=1))
+        assert (rows["clean"]["folds"], rows["clean"]["shift_auroc_fold_mean"]) == (3, None)
+
+    def test_folds_whose_levels_are_in_different_units_are_refused(self):
+        table = out_of_fold().assign(corruption="lamp", severity=2, unit=["mm", "mm", "cm"] * 100)
+        assert "'mm' in the one, and in 'cm'" in refusal("score", *as_files(table))
+
+    def test_predictions_without_folds_are_not_added_to_those_with_folds(self):
+        table = out_of_fold().assign(model="net")
+        robustmed("score", saved(table, "net.csv"), "--out", "run")
+        foggy = table.assign(corruption="fog", severity=1)
+        assert "same folds" in refusal("score", saved(foggy.drop(columns="fold"), "fog.csv"), "--out", "run")
+        robustmed("score", saved(foggy, "fog.csv"), "--out", "run")
+        assert [row["folds"] for row in results("score", "run")] == [3, 3]
+
+    def test_one_broken_fold_fails_the_gate(self):
+        good = out_of_fold()
+        risks = good.prob_mel.where(good.fold != 1, 1 - good.prob_mel)
+        broken = good.assign(prob_mel=risks, prob_nv=1 - risks)
+        robustmed("gate", saved(broken, "new.csv"), "--baseline", saved(good, "old.csv"), code=1)
+
+    def test_errors_are_listed_over_all_the_folds(self):
+        table = out_of_fold()
+        (worst,) = results("errors", *as_files(table), "--out", "errors", "--top", 1)
+        assert worst["of"] == (decisions(table) != table.label).sum()
+
     def test_an_ensemble_and_stored_files_keep_their_folds(self):
         robustmed("score", *as_files(out_of_fold()), "--out", "run")
         robustmed("ensemble", "run", saved(out_of_fold(1), "other.csv"), "--out", "both")
@@ -262,6 +305,36 @@ class TestViews:
             np.average(alone, weights=test.groupby("fold").label_x.sum())
         )
 
+    def test_each_fold_has_its_own_cuts_and_its_own_coverage(self):
+        test, validation = out_of_fold(), out_of_fold(first_id=1000)
+        fitted = ["--defer", 0.2, "--conformal", 0.9, "--fit-on"]
+        (pooled,) = results("score", saved(test, "net.csv"), *fitted, saved(validation, "val.csv"))
+        pairs = zip(as_files(test), as_files(validation, "val-fold{}.csv"), strict=True)
+        alone = pd.DataFrame([results("score", file, *fitted, fit_on)[0] for file, fit_on in pairs])
+        assert pooled["coverage"] == pytest.approx(np.average(alone.coverage, weights=alone.answered))
+        for key in ("coverage", "coverage_mel", "set_size", "answered_mel"):
+            assert pooled[f"{key}_fold_sd"] == pytest.approx(alone[key].std())
+
+    @pytest.mark.parametrize(
+        "option", [["--conformal"], ["--defer"], ["--positive", "mel", "--at-sensitivity"]]
+    )
+    def test_folds_that_are_fitted_for_different_aims_are_refused(self, option):
+        validation = saved(out_of_fold(first_id=1000).drop(columns="fold"), "val.csv")
+        for fold, file in enumerate(as_files(out_of_fold())[:2]):
+            robustmed(
+                "score", file, *option, (0.7, 0.8)[fold], "--fit-on", validation, "--out", f"fold{fold}"
+            )
+        assert "decide differently" in refusal("score", "fold0", "fold1")
+
+    def test_the_caveats_of_the_folds_stored_fits_are_kept(self):
+        file = saved(out_of_fold(), "net.csv")
+        robustmed(
+            "score", file, "--positive", "mel", "--at-sensitivity", 0.8, "--fit-on", file, "--out", "run"
+        )
+        said = robustmed("score", "run").stderr
+        assert "flatters" in said
+        assert "but for the options given" not in said
+
     def test_validation_without_folds_is_refused(self):
         validation = saved(out_of_fold(first_id=1000).drop(columns="fold"), "val.csv")
         command = "score", saved(out_of_fold(), "net.csv"), "--calibrate", "temperature"
@@ -286,3 +359,33 @@ def test_a_users_own_fold_models_are_tested_on_their_own_folds():
     assert (row["model"], row["n"], row["folds"], row["accuracy"]) == ("net", 60, 3, 1)
     assert "fold 2 is missing" in refusal("score", "a", "b")
     assert "of fold 1/3 alone" in robustmed("score", "b").stderr
+
+
+@pytest.mark.parametrize(
+    ("columns", "fold", "is_doubtful"),
+    [
+        ({"kfold": [number // 30 for number in range(60)]}, ["--fold", "0/2"], True),
+        ({"split": ["train"] * 40 + ["test"] * 20}, [], True),
+        ({"split": ["train"] * 20 + ["val"] * 20 + ["test"] * 20}, [], False),
+    ],
+)
+def test_a_fit_on_images_that_a_users_model_may_have_learnt_has_a_caveat(columns, fold, is_doubtful):
+    command = "evaluate", *brightness_model(), "--classes", "dark,light", "--outputs", "logits", *fold
+    command += "--data", bright_or_dark("data", **columns), "--out", "run"
+    assert "may have learnt" not in robustmed(*command).stderr
+    robustmed(*command, "--positive", "light", "--at-sensitivity", 0.5)
+    assert ("may have learnt" in robustmed("score", "run").stderr) == is_doubtful
+
+
+def test_the_levels_of_each_folds_own_search_are_not_pooled():
+    folder = bright_or_dark("data", fold=[number // 30 for number in range(60)])
+    for fold, limit in enumerate((0.6, 0.8)):
+        model = brightness_model(f"net{fold}.py", preamble=f"FOLD = {fold}")
+        given = *model, "--classes", "dark,light", "--outputs", "logits", "--data", folder, "--name", "net"
+        given += "--fold", f"{fold}/2", "--out", f"run{fold}", "--corruption", "camera/underexposure"
+        robustmed("evaluate", *given, "--level", 0.123)
+        robustmed("envelope", *given, "--min", f"accuracy={limit}")
+    said = robustmed("score", "run0", "run1").stderr
+    assert "are not pooled" in said
+    assert "unfinished" not in said
+    assert [(row["severity"], row["n"]) for row in results("score", "run0", "run1")] == [(0, 60), (0.123, 60)]

@@ -276,7 +276,9 @@ def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_ScoredModel], l
                     f"{model.run.path} and {run.path} hold different predictions of {cell.slot}, "
                     "though its weights and code are the same. Evaluate one of them under another --name."
                 )
-            model.cells[condition] = with_fold_values(result, FoldRows.of(cell), partial(_of_rows, cell, bins))
+            model.cells[condition] = with_fold_values(
+                result, FoldRows.of(cell), partial(_of_rows, cell, bins)
+            )
             model.shifts.add(cell, model.cells)
             stored.append(cell.slot)
             if condition.is_clean and not record.views:

@@ -24,7 +24,7 @@ _WORDS = ("label", "predicted")  # the columns that are no figures
 _PRINTED = 3  # rows of each model and condition
 
 
-@click.argument("run", type=Path)
+@click.argument("runs", nargs=-1, required=True, type=Path, metavar="RUN...")
 @click.option(
     "--out", required=True, type=Path, metavar="DIR", help="The folder for errors.csv and the contact sheets."
 )
@@ -39,7 +39,7 @@ _PRINTED = 3  # rows of each model and condition
 @flags.overwrite
 @flags.json
 def command(
-    run: Path,
+    runs: Sequence[Path],
     out: Path,
     top: int,
     data: str | None,
@@ -51,10 +51,11 @@ def command(
     Example:
       robustmed errors run --out mistakes
 
-    RUN is a run folder, a study's folder or a predictions file.
+    RUN is a run folder, a study's folder or a predictions file. The runs of a cross-validation's folds are
+    pooled.
     """
     check_free(out, overwrite)
-    opened = open_runs([run], views.files)
+    opened = open_runs(runs, views.files)
     rows_by_run = [list_errors([viewed], top) for viewed in views(opened)]
     rows = [row for run_rows in rows_by_run for row in run_rows]
     out.mkdir(parents=True, exist_ok=True)

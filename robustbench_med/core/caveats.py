@@ -16,6 +16,10 @@ NO_PATIENTS = (
 )
 ONLY_LESIONS = "Lesions are known but patients are not, so a leak of patients between the splits is unknown."
 OTHER_DATA = "A model has learnt from other data, so a leak of its patients into this data is unknown."
+VALIDATION_FROM_TRAINING = (
+    "The data names no validation images, so some of its training images serve as those. A model from "
+    "elsewhere may have learnt them, and a calibration, threshold or cut that is fitted on them is then off."
+)
 TRAINING_IMAGES = "These are training images, so the figures say little of new ones."
 OTHER_SIZE = "The benchmarks' corruptions are made for 224 px."  # a sentence on the run's own size follows
 _SHOWN_AS_NOTES = (NO_PATIENTS, ONLY_LESIONS, OTHER_DATA, OTHER_SIZE)  # too common to be warnings

@@ -6,6 +6,13 @@ from typing import NamedTuple
 from robustbench_med.core.errors import InputError
 
 FOLD = "fold"  # the column that has each image's fold, in a label table or a predictions file
+FOLD_COLUMNS = (
+    FOLD,
+    "kfold",
+    "k_fold",
+    "cv_fold",
+    "fold_id",
+)  # its usual names; the first that is there counts
 MOST_FOLDS = 20
 
 

@@ -13,13 +13,13 @@ from robustbench_med.core.caveats import caveat, collected_caveats, say_caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, unknown
 from robustbench_med.core.faults import FaultyFileError
-from robustbench_med.core.folds import FOLD, Fold
+from robustbench_med.core.folds import Fold
 from robustbench_med.core.groups import lesions_and_patients, merge_groups, say_if_patients_are_unknown
 from robustbench_med.core.in_memory import is_in_memory
 from robustbench_med.core.references import from_folder
 from robustbench_med.core.storage import digest
 from robustbench_med.data.classes import ModelClasses
-from robustbench_med.data.folds import split_for_fold
+from robustbench_med.data.folds import fold_column, split_for_fold
 from robustbench_med.data.images.fit import BuiltInFit, Fit, UsersFit, users_fit
 from robustbench_med.data.images.fitted import fitted_images
 from robustbench_med.data.images.originals import Originals
@@ -62,6 +62,7 @@ class Dataset:
     groups: Sequence[str]  # those columns merged, with identical images joined too
     splits: NDArray[np.str_]  # "" for an image that is skipped
     own_split: bool  # the data says which images are for testing
+    own_validation: bool  # and which are for validation
     content: NDArray[np.uint64]  # a hash of the decoded pixels, which is equal for identical images
     pixels: NDArray[np.uint8]  # N×C×H×W, mapped from the cache. Only a user's fit may leave them oblong
     fit: Fit
@@ -210,7 +211,7 @@ def _open(
     strata = reader.strata(as_read, source)
     if spec.fold:
         splits = split_for_fold(Fold.parse(spec.fold), source, strata, kept_together, spec.split_seed)
-        has_own_split = FOLD in source.attributes
+        has_own_split = bool(fold_column(source.attributes))
     else:
         splits = make_splits(strata, kept_together, spec.split_seed, source.splits)
         has_own_split = source.splits is not None
@@ -253,6 +254,7 @@ def _open(
         groups=groups,
         splits=splits,
         own_split=has_own_split,
+        own_validation=not spec.fold and "val" in own_splits,
         content=images.content,
         pixels=images.pixels,
         fit=fit,

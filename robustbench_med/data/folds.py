@@ -1,6 +1,6 @@
 """Splits a dataset for one fold of a cross-validation. docs/folds.md has the rules."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from robustbench_med.core import tables
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.core.folds import FOLD, Fold
+from robustbench_med.core.folds import FOLD, FOLD_COLUMNS, Fold
 from robustbench_med.data.source import Source
 from robustbench_med.data.splits import HOLDOUT, assign_folds, splits_of_fold
 
@@ -29,7 +29,8 @@ def split_for_fold(
         seed: chooses among the possible folds.
     """
     strata_of, groups_of = np.array(strata), np.array(groups)
-    stated = _stated_folds(source.attributes[FOLD], fold.of) if FOLD in source.attributes else None
+    column = fold_column(source.attributes)
+    stated = _stated_folds(column, fold.of) if column else None
     is_held_out = np.array(source.splits or [""] * len(groups)) == "test"
     if stated is not None:
         is_held_out |= stated == _IN_NO_FOLD
@@ -41,7 +42,7 @@ def split_for_fold(
     if stated is None:
         first, folds = 1, assign_folds(strata, groups, seed, fold.of)
     else:
-        first = first_fold_number(source.attributes[FOLD])
+        first = first_fold_number(column)
         folds = stated[rows] - first
         note(f"The folds are those of the `{FOLD}` column of {source.name}, under its own numbers.")
     if not first <= fold.number < first + fold.of:
@@ -57,6 +58,11 @@ def split_for_fold(
     splits = np.where(is_held_out, HOLDOUT, "")
     splits[rows] = splits_of_fold(folds, fold.number - first, strata, groups, seed)
     return splits
+
+
+def fold_column(attributes: Mapping[str, Sequence[str]]) -> Sequence[str]:
+    """Each image's text in the data's own column of folds, under any of its usual names; or else nothing."""
+    return next((attributes[key] for key in FOLD_COLUMNS if key in attributes), ())
 
 
 def first_fold_number(column: Sequence[str]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from robustbench_med.core.caveats import OTHER_DATA, TRAINING_IMAGES, caveat
+from robustbench_med.core.caveats import OTHER_DATA, TRAINING_IMAGES, VALIDATION_FROM_TRAINING, caveat
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError
 from robustbench_med.data.dataset import Dataset
@@ -62,6 +62,23 @@ def say_if_training_is_unknown(sources: Sequence[ModelSource], data: Dataset) ->
                 "images.",
                 "Give the data a `split` column or, if it was all held out, say so: --split all",
             )
+
+
+def may_have_learnt_validation(source: ModelSource, data: Dataset) -> bool:
+    """Whether a model is from elsewhere, and validation is a part of what the data gives for training."""
+    return data.own_split and not data.own_validation and not isinstance(source.model, Checkpoint)
+
+
+def say_if_validation_was_learnt(sources: Sequence[ModelSource], data: Dataset, split: str) -> None:
+    """Raise a caveat if such validation images are scored, or if a model is calibrated on them."""
+    doubtful = [source for source in sources if may_have_learnt_validation(source, data)]
+    calibrated_on = [file.fitted_on() for source in doubtful for file in source.calibrations.values()]
+    if (
+        (doubtful and split == "val")
+        or any(source.settings.fits_temperature for source in doubtful)
+        or any(np.isin(hashes, data.content[data.splits == "val"]).any() for hashes in calibrated_on)
+    ):
+        caveat(VALIDATION_FROM_TRAINING, "Mark the model's own validation images in a `split` column.")
 
 
 def held_out_from(sources: Sequence[ModelSource], data: Dataset, split: str) -> Dataset:

@@ -12,7 +12,12 @@ from robustbench_med.core.caveats import collected_caveats
 from robustbench_med.core.errors import InputError
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.adaptation import check_adaptable
-from robustbench_med.evaluation.held_out import default_split, held_out_from, say_if_training_is_unknown
+from robustbench_med.evaluation.held_out import (
+    default_split,
+    held_out_from,
+    say_if_training_is_unknown,
+    say_if_validation_was_learnt,
+)
 from robustbench_med.evaluation.loaded_model import Target, load_models
 from robustbench_med.evaluation.model_sources import ModelSource, read_sources
 from robustbench_med.evaluation.options import EvaluationOptions
@@ -33,6 +38,7 @@ def prepare(
     with collected_caveats() as caveats:
         if not is_said_to_be_held_out:
             say_if_training_is_unknown(sources, data)
+        say_if_validation_was_learnt(sources, data, options.split)
         data = held_out_from(sources, data, options.split)
         check_fits(sources, data)
         _check_loaders(sources, data)

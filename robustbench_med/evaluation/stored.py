@@ -15,6 +15,7 @@ from robustbench_med.analysis.remarks import say_caveats
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.rows import Row, result_rows
 from robustbench_med.compute.devices import device_name
+from robustbench_med.core.caveats import VALIDATION_FROM_TRAINING
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
@@ -24,7 +25,7 @@ from robustbench_med.core.version import versions
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.splits import LEAK, leak_of_each
-from robustbench_med.evaluation.held_out import is_own_data
+from robustbench_med.evaluation.held_out import is_own_data, may_have_learnt_validation
 from robustbench_med.evaluation.stale import changed_models
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.formats.cell_file import numbered_where_known
@@ -167,9 +168,13 @@ def check_views(
 def store_validation(sweep: Sweep, run: Path) -> None:
     """Store the models' clean predictions for the validation split inside their run's folder."""
     options = replace(sweep.options, plan=Plan(backend=sweep.options.plan.backend), split="val", limit=None)
-    with _being_stored(
-        Sweep(sweep.models, sweep.data, options), RunFolder(run).validation.path, True
-    ) as stored:
+    models = [
+        model.with_caveats([VALIDATION_FROM_TRAINING])
+        if may_have_learnt_validation(model.source, sweep.data)
+        else model
+        for model in sweep.models
+    ]
+    with _being_stored(Sweep(models, sweep.data, options), RunFolder(run).validation.path, True) as stored:
         deque(stored.cells() if stored else (), maxlen=0)
 
 

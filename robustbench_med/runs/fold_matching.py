@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.folds import FOLD, Fold
 from robustbench_med.core.storage import digest
 from robustbench_med.data.splits import HOLDOUT
@@ -18,8 +18,10 @@ from robustbench_med.runs.comparable import changed_conditions, in_one_class_ord
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.folds import pooled_run
 from robustbench_med.runs.run import Run
+from robustbench_med.runs.scales import only_searched
 
 _FOLD_IN_A_NAME = re.compile(r"[-_. ]?(?:fold|cv|split)[-_ =]?([0-9]{1,3})(?![0-9])", re.IGNORECASE)
+_NUMBERED = re.compile(r"(?:(?:fold|cv|split)[-_ =]?)?([0-9]{1,4})", re.IGNORECASE)
 _SPANNING = (
     "LEAK: some lesions or patients have images in several folds, so a model has learnt from those that it "
     "is tested on. That flatters results."
@@ -70,7 +72,7 @@ def check_complete(folds: Iterable[str], subject: object) -> None:
     """Refuse folds of which one is missing, as far as their names tell.
 
     Args:
-        folds: such as `1/5`, `0` or `A`.
+        folds: such as `1/5`, `0`, `fold_0` or `A`.
         subject: what has them, to begin the message.
     """
     names = sorted_classes(set(folds))
@@ -82,8 +84,8 @@ def check_complete(folds: Iterable[str], subject: object) -> None:
             )
         numbers, count = {Fold.parse(name).number for name in names}, counts.pop()
         expected = range(count) if 0 in numbers else range(1, count + 1)
-    elif all(re.fullmatch("[0-9]{1,4}", name) for name in names):
-        numbers = set(map(int, names))
+    elif all(_NUMBERED.fullmatch(name) for name in names):
+        numbers = {int(_NUMBERED.sub(r"\1", name)) for name in names}
         expected = range(min(*numbers, 1), max(numbers) + 1)
     else:
         return
@@ -154,10 +156,30 @@ def _same_models(members: Sequence[_FoldModel]) -> list[list[_FoldModel]]:
             raise InputError(f"{paths} all hold fold {repeats[0]} of the same model. Give just one of them.")
         order = sorted_classes(member.fold for member in model)
         model.sort(key=lambda member: order.index(member.fold))
-        check_complete(order, name)
-        if len(model) == 1:
-            raise _missing(name, order, sorted_classes({member.fold for member in members} - set(order)))
+        others = [member for member in members if member.fold not in order]
+        try:
+            check_complete(order, name)
+            if len(model) == 1:
+                raise _missing(name, order, sorted_classes({member.fold for member in others}))
+        except InputError:
+            _check_same_settings(model[0], others)
+            raise
     return models
+
+
+def _check_same_settings(own: _FoldModel, others: Sequence[_FoldModel]) -> None:
+    """Name the cause where folds seem to be missing, since the model of their name has other settings."""
+    ours = own.record.settings()
+    for other in others:
+        theirs = other.record.settings()
+        changed = [
+            key for key in ours | theirs if key != "training_data" and ours.get(key) != theirs.get(key)
+        ]
+        if changed and other.record.key == own.record.key:
+            raise InputError(
+                f"{with_seed(*own.record.key)} differs between {own.run.path} and {other.run.path} in its "
+                f"{listing(changed)}, so those folds cannot be pooled. Train every fold alike."
+            ) from None
 
 
 def _grouped(members: Sequence[_FoldModel], key: Callable[[_FoldModel], Hashable]) -> list[list[_FoldModel]]:
@@ -209,7 +231,7 @@ def _pooled(models: Sequence[Sequence[_FoldModel]]) -> Run:
     runs = in_one_class_order([_part(members, names) for members in zip(*models, strict=True)])
     for run in runs[1:]:
         _check_same_test(runs[0], run)
-    pooled = pooled_run(dict(zip(folds, runs, strict=True)))
+    pooled = pooled_run(dict(zip(folds, _without_searches(runs), strict=True)))
     note(f"Pooling the folds {listing(folds, 20)} of {listing(dict.fromkeys(names), 3)}.")
     caveats = [
         f"Several folds of {name} have the same weights. If trained on this data, they are flattered."
@@ -217,6 +239,23 @@ def _pooled(models: Sequence[Sequence[_FoldModel]]) -> Run:
         if model[0].record.weights and len({member.record.weights for member in model}) < len(model)
     ]
     return pooled.with_caveats(caveats)
+
+
+def _without_searches(runs: Sequence[Run]) -> list[Run]:
+    """The folds' runs without their envelopes, and without the levels that only their searches chose."""
+    searched = set(only_searched([run.manifest for run in runs]))
+    if searched or any(run.manifest.envelopes for run in runs):
+        warn(
+            f"An envelope is of one fold's model, so the searches in {listing(run.path for run in runs)} are "
+            "not pooled. Give one fold's run to see its envelope, or evaluate every fold with the same "
+            "--level."
+        )
+    return [
+        run.only([slot for slot in run.manifest.planned if slot.condition not in searched]).with_manifest(
+            searched=(), envelopes=()
+        )
+        for run in runs
+    ]
 
 
 def _common_name(model: Sequence[_FoldModel]) -> str:

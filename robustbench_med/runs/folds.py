@@ -21,6 +21,7 @@ from robustbench_med.formats.decision import Decision
 from robustbench_med.formats.header import Epoch
 from robustbench_med.formats.run import Cell, ModelRecord, Slot
 from robustbench_med.runs.run import Run
+from robustbench_med.runs.scales import shared_scales
 
 
 def pooled_run(runs: Mapping[str, Run]) -> Run:
@@ -44,7 +45,7 @@ def pooled_run(runs: Mapping[str, Run]) -> Run:
         own.weights: model.weights for own, model in zip(first.manifest.models, models, strict=True)
     }
     pooled = replace(
-        first.with_manifest(models=tuple(models), planned=planned),
+        first.with_manifest(models=tuple(models), planned=planned, faults=shared_scales(parts)),
         cells=lambda: _pooled_cells(runs),
         unfinished=[slot for slot in planned if slot not in finished],
         costs=[

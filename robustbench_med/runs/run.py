@@ -42,7 +42,13 @@ class Run:
         return record
 
     def warn_if_unfinished(self) -> None:
-        if self.unfinished:
+        if self.unfinished and self.fold_runs:
+            paths = listing(dict.fromkeys(run.path for run in self.fold_runs.values()))
+            warn(
+                f"The folds {paths} are unfinished: some of them lack {listing(self.unfinished, 3)}. "
+                "Evaluate every fold under the same conditions."
+            )
+        elif self.unfinished:
             warn(
                 f"{self.path} is unfinished: {len(self.unfinished)} of its {len(self.manifest.planned)} "
                 f"cells are missing ({listing(self.unfinished, 3)}). Repeat the command that started it."

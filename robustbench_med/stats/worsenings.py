@@ -9,7 +9,7 @@ from scipy.special import ndtri, stdtrit
 
 from robustbench_med.core.arrays import Floats
 from robustbench_med.stats.corrections import DRAWS, MaxT, normal_draws
-from robustbench_med.stats.differences import ALPHA, Difference, Uncertainty, sampling_variance
+from robustbench_med.stats.differences import ALPHA, Difference, Uncertainty, bootstrap_variance
 from robustbench_med.stats.intervals import NEGLIGIBLE
 from robustbench_med.stats.seed_noise import SeedValues
 
@@ -77,7 +77,8 @@ class _MethodTests:
 
     def __init__(self, tests: Sequence[OneSided], weights: Sequence[float]) -> None:
         self._tests, self._weights = tests, np.array(weights)
-        variances = [sampling_variance(test.difference.resampled) for test in tests]
+        # Of pooled folds too. Their own variance would let one broken fold hide the worsening that it causes.
+        variances = [bootstrap_variance(test.difference.resampled) for test in tests]
         self._freedoms = [variance.freedom for variance in variances]
         self._errors = np.sqrt([variance.value for variance in variances]).clip(NEGLIGIBLE)
         run = np.array([test.run_seeds for test in tests]).T  # seeds × tests

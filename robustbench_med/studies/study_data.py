@@ -1,18 +1,19 @@
 """Opens a study's data: its one split or each of its folds, and its external test sets."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from robustbench_med.core.console import note, notes_prefixed
-from robustbench_med.core.errors import InputError, listing, warn
-from robustbench_med.core.folds import FOLD, Fold
+from robustbench_med.core.errors import InputError, listing, warn, within
+from robustbench_med.core.folds import Fold
 from robustbench_med.data.classes import ModelClasses
 from robustbench_med.data.dataset import Dataset, open_dataset
-from robustbench_med.data.folds import first_fold_number
+from robustbench_med.data.folds import first_fold_number, fold_column
 from robustbench_med.data.spec import Reading
 from robustbench_med.data.splits import assign_folds
+from robustbench_med.evaluation.adaptation import check_enough_to_adapt
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.stored import attributes_to_keep, check_views
 from robustbench_med.evaluation.sweep import Sweep
@@ -37,6 +38,7 @@ def open_study_data(study: Study, options: EvaluationOptions) -> list[StudyData]
     """The data of each fold, or the one split. External sets are only for a run on the whole test split."""
     splits = _open_folds(study, study.folds) if study.folds else [open_dataset(study.data)]
     _check_suits_the_data(study, splits[0], options)
+    _check_can_adapt(study, splits)
     external = _open_external(study, splits[0], options)
     if not study.folds:
         return [StudyData(splits[0], external)]
@@ -55,7 +57,7 @@ def _open_folds(study: Study, n_folds: int) -> list[Dataset]:
         return open_dataset(study.data.replace(fold=str(Fold(number, n_folds))))
 
     fold_1 = opened(1)
-    first = first_fold_number(fold_1.attributes.get(FOLD, ()))
+    first = first_fold_number(fold_column(fold_1.attributes))
     with notes_prefixed(None):  # they would be the same again
         return [fold_1 if number == 1 else opened(number) for number in range(first, first + n_folds)]
 
@@ -67,6 +69,15 @@ def _check_suits_the_data(study: Study, data: Dataset, options: EvaluationOption
         data.task.require(Feature.ENSEMBLE)
     if any(entry.inference.mask_threshold for entry in study.entries):
         data.task.require(Feature.MASK_THRESHOLD)
+
+
+def _check_can_adapt(study: Study, splits: Sequence[Dataset]) -> None:
+    """Refuse, before any training, an adaptation that the task or any fold's validation does not allow."""
+    for entry in (entry for entry in study.entries if entry.inference.adapt):
+        with within(f"method '{entry.name}'"):
+            if entry.inference.fits_temperature:
+                splits[0].task.require(Feature.TEMPERATURE_PER_CONDITION)
+            check_enough_to_adapt(min(len(data.rows("val")) for data in splits))
 
 
 def _open_external(study: Study, data: Dataset, options: EvaluationOptions) -> dict[str, Dataset]:

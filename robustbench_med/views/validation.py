@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robustbench_med.core.caveats import NO_PATIENTS, OTHER_DATA, TRAINING_IMAGES, caveat
+from robustbench_med.core.caveats import (
+    NO_PATIENTS,
+    OTHER_DATA,
+    TRAINING_IMAGES,
+    VALIDATION_FROM_TRAINING,
+    caveat,
+)
 from robustbench_med.core.classes import same_classes
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
@@ -59,7 +65,7 @@ def _kept_validation_runs(runs: Sequence[Run], option: str) -> list[Run]:
     if not kept:
         raise InputError(
             f"{option} needs --fit-on RUN: the same models evaluated with --split val. Or give {option} "
-            "to `evaluate`, which then makes and keeps those predictions."
+            "to `evaluate`, which then makes and keeps those predictions. A study does so for its [views]."
         )
     if runs[0].manifest.protocol.fingerprint not in (run.manifest.protocol.fingerprint for run in kept):
         raise InputError(
@@ -142,6 +148,8 @@ class ValidationCells:
                 "is too sure.",
                 f"Make {source.path} with --split val.",
             )
+        if VALIDATION_FROM_TRAINING in record.caveats:
+            caveat(VALIDATION_FROM_TRAINING, "Give --fit-on the predictions of its own validation images.")
         trained, fitted = model.header(), source.manifest.dataset
         if trained and fitted and trained.data.fingerprint != fitted.fingerprint:
             caveat(f"{model.name} is fitted on {fitted.name}, which is not the data as it was trained on.")

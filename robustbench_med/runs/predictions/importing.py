@@ -1,7 +1,7 @@
 """Turns predictions files into runs, and stores those as a run folder."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +11,19 @@ import numpy as np
 from robustbench_med.core.caveats import collected_caveats
 from robustbench_med.core.classes import sorted_classes
 from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.folds import FOLD
 from robustbench_med.core.version import versions
 from robustbench_med.formats.cell_file import read_cell
-from robustbench_med.formats.run import Cell, ImportRecord, Manifest, ModelRecord, Protocol, imported_key
+from robustbench_med.formats.run import (
+    Cell,
+    ImportRecord,
+    Manifest,
+    ModelKey,
+    ModelRecord,
+    Protocol,
+    imported_key,
+    with_seed,
+)
 from robustbench_med.options.files import FileOptions
 from robustbench_med.runs.comparable import in_one_class_order
 from robustbench_med.runs.folder import RunFolder
@@ -78,8 +88,11 @@ def store_imported(runs: Sequence[Run], out: Path, *, bins: int | None, overwrit
             )
     models = {(model.name, model.seed): model for run in runs for model in run.manifest.models}
     orders = [run.manifest.row_orders for run in runs]
+    records = [model for run in runs for model in run.manifest.models]
     if not overwrite and folder.manifest_path.is_file():
         orders.append(folder.manifest().row_orders)
+        records += folder.manifest().models
+    _check_same_folds(records, models, out)
     check_same_order(orders, listing([*(run.path for run in runs), out]))
     files = ImportRecord(
         files=tuple(dict.fromkeys(run.path.name for run in runs)), row_orders=dict(ChainMap(*orders))
@@ -92,6 +105,18 @@ def store_imported(runs: Sequence[Run], out: Path, *, bins: int | None, overwrit
         for cell in cells:
             writer.write(cell)
         return writer.manifest
+
+
+def _check_same_folds(
+    records: Sequence[ModelRecord], kept: Mapping[ModelKey, ModelRecord], out: Path
+) -> None:
+    """Refuse predictions of one model of which some lack its folds. They would lose each fold's own fits."""
+    for record in records:
+        if record.key in kept and record.folds != kept[record.key].folds:
+            raise InputError(
+                f"In {out}, the predictions of {with_seed(*record.key)} would not all have the same folds. "
+                f"Give every file the same `{FOLD}` column, or choose another --out."
+            )
 
 
 def _as_stored(cell: Cell, folder: RunFolder) -> Cell:

@@ -14,7 +14,7 @@ from robustbench_med.core import tables
 from robustbench_med.core.caveats import TRAINING_IMAGES, caveat
 from robustbench_med.core.conditions import Condition, Scale
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.core.folds import FOLD
+from robustbench_med.core.folds import FOLD_COLUMNS
 from robustbench_med.core.groups import lesions_and_patients
 from robustbench_med.core.places import without_shared_folders
 from robustbench_med.formats.run import Cell, Slot, known_units
@@ -201,7 +201,8 @@ def _check_split(table: pd.DataFrame, path: Path) -> None:
 
 def _folds(table: pd.DataFrame, path: Path) -> list[str]:
     """The fold whose model made each row's prediction; none unless the file has such a column."""
-    column = next((name for name in table.columns if tables.column_key(name) == FOLD), None)
+    by_key = {tables.column_key(name): name for name in table.columns}
+    column = next((by_key[key] for key in FOLD_COLUMNS if key in by_key), None)
     if column is None or not any(tables.known_values(table[column])):
         return []
     tables.check_filled(table, column, path)
