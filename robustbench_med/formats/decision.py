@@ -1,6 +1,6 @@
 """How a device turns a model's probabilities into its answers. A run stores that with each model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Literal
 
@@ -96,15 +96,29 @@ class Decision(Record):
         if all(decision == first for decision in decisions):
             return first
         questions = {(own.per, own.pooling, own.positives, frozenset(own.thresholds)) for own in decisions}
-        if len(questions) > 1 or len({(own.is_calibrated, own.abstain is None) for own in decisions}) > 1:
+        kinds = {
+            (
+                own.is_calibrated,
+                own.calibration and own.calibration.method,
+                own.fitted_for,
+                own.abstain,
+                *own.aims,
+            )
+            for own in decisions
+        }
+        if len(questions) > 1 or len(kinds) > 1:
+            described = (
+                f"{own}, fitted for {own.fitted_for}" if own.fitted_for else str(own) for own in decisions
+            )
             raise InputError(
-                f"The folds decide differently: {'; '.join(dict.fromkeys(map(str, decisions)))}. Store one "
+                f"The folds decide differently: {'; '.join(dict.fromkeys(described))}. Store one "
                 "kind of decision in all of them: robustmed score RUN --out RUN, with its options"
             )
         thresholds = [own.applied_threshold for own in decisions]
         return first.replace(
             threshold=fmean(thresholds) if len(set(thresholds)) > 1 else first.threshold,
             thresholds={name: fmean(own.thresholds[name] for own in decisions) for name in first.thresholds},
+            deferral=Deferral(share=first.deferral.share) if first.deferral else None,  # with no one cut
             caveats=tuple(dict.fromkeys(caveat for own in decisions for caveat in own.caveats)),
             of_folds=dict(of_folds),
         )
@@ -130,6 +144,14 @@ class Decision(Record):
         return [part for part in (self.deferral, self.conformal) if part]
 
     @property
+    def aims(self) -> tuple[float | None, str | None]:
+        """What its cuts are fitted for: the share to defer, and the promise of the conformal sets."""
+        return (
+            self.deferral.share if self.deferral else None,
+            self.conformal.promise if self.conformal else None,
+        )
+
+    @property
     def applied_threshold(self) -> float:
         """The threshold on the risk of `positives`."""
         return DEFAULT_THRESHOLD if self.threshold is None else self.threshold
@@ -146,6 +168,12 @@ class Decision(Record):
         if not self.fitted_for or given >= merged.keys():
             return self.replace(thresholds=merged, fitted_for="", not_fitted=())
         return self.replace(thresholds=merged, not_fitted=tuple(sorted(given)))
+
+    def with_caveats(self, caveats: Sequence[str]) -> "Decision":
+        """A copy with these caveats too. Each fold's decision gets them, so that `joined` keeps them."""
+        merged = tuple(dict.fromkeys([*self.caveats, *caveats]))
+        of_folds = {fold: own.replace(caveats=merged) for fold, own in self.of_folds.items()}
+        return self.replace(caveats=merged, of_folds=of_folds)
 
     def replace(self, **changes: object) -> "Decision":
         """A copy in which some fields have other values."""
@@ -164,7 +192,9 @@ class Decision(Record):
         if self.abstain:
             steps.append(f"no answer from {self.abstain[0]:g} to under {self.abstain[1]:g}")
         if self.of_folds:
-            steps.append("as the mean of the folds' own fits")
+            steps.append(
+                "as the mean of the folds' own fits" if self.has_thresholds else "fitted in each fold"
+            )
         return ", ".join([*steps, *map(str, self.cuts)]) or "none"
 
 

@@ -232,8 +232,8 @@ def _with_units(
 def _with_final_decision(model: ModelRecord, of_fits: Sequence[str]) -> ModelRecord:
     if model.decision is None or model.decision.is_empty:
         return model.with_decision(None)
-    caveats = tuple(dict.fromkeys([*model.decision.caveats, *of_fits]))
-    return model.with_caveats(caveats).with_decision(model.decision.replace(caveats=caveats))
+    decision = model.decision.with_caveats(of_fits)
+    return model.with_caveats(decision.caveats).with_decision(decision)
 
 
 def _seen_through(view: View, run: Run) -> Run:
