@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from helpers import page_data, page_figure, patients, refusal, results, robustmed
 from monitor import shift_auroc_coverage
+from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
 import robustbench_med as rm
@@ -37,10 +38,28 @@ def test_it_is_the_auroc_of_doubt_in_any_order_of_rows_and_in_each_subgroup():
 def test_it_follows_the_threshold_and_counts_unanswered_cases():
     table = patients(0, count=200)
     table.to_csv("a.csv", index=False)
-    confidence = table.prob_mel.where(table.prob_mel >= 0.3, 1 - table.prob_mel)
+    confidence = abs(logit(table.prob_mel) - logit(0.3))
     for band in ([], ["--abstain", "0.2,0.6"]):
         rows = results("score", "a.csv", "--positive", "mel", "--threshold", 0.3, *band)
         assert rows[-1]["shift_auroc"] == pytest.approx(expected(table, confidence))
+
+
+def test_risks_that_move_towards_the_threshold_are_noticed():
+    """The probability of the decision rises from 0.12 to 0.9 here, though the call gets closer."""
+    cases = pd.DataFrame({"id": [f"p{number}" for number in range(20)], "label": ["mel", "nv"] * 10})
+    clean = cases.assign(corruption="clean", severity=0, prob_mel=0.12, prob_nv=0.88)
+    foggy = cases.assign(corruption="fog", severity=1, prob_mel=0.099, prob_nv=0.901)
+    pd.concat([clean, foggy]).to_csv("a.csv", index=False)
+    assert results("score", "a.csv", "--positive", "mel", "--threshold", 0.1)[-1]["shift_auroc"] == 1
+
+
+def test_each_finding_goes_by_its_own_threshold():
+    table = patients(0, count=200)
+    findings = table.assign(label_a=table.label == "a", label_b=table.label == "b")
+    findings.drop(columns=["label", "prob_mel"]).to_csv("a.csv", index=False)
+    confidence = expit(abs(logit(table[["prob_a", "prob_b"]]) - logit([0.2, 0.6]))).mean(axis=1)
+    rows = results("score", "a.csv", "--threshold", "a=0.2,b=0.6")
+    assert rows[-1]["shift_auroc"] == pytest.approx(expected(table, confidence))
 
 
 def test_findings_have_it_and_a_run_without_clean_images_has_none():

@@ -27,6 +27,7 @@ def decision_confidence(sample: Sample) -> Floats:
 
     There the closest call is a risk at the threshold, wherever that is. So the odds of the risk are divided
     by those of the threshold, and the confidence is the larger of the two probabilities that this gives.
+    Where folds are pooled, each case goes by its own fold's threshold.
 
     Example:
         At a threshold of 0.1, a risk of 0.1 is a toss-up, and one of 0.5 is a clear case.
@@ -40,8 +41,14 @@ def decision_confidence(sample: Sample) -> Floats:
     """
     if not isinstance(sample, RiskSample):
         return sample.confidence
-    threshold = np.clip(sample.threshold, EPSILON, 1 - EPSILON)
-    log_odds_from_threshold = np.abs(logit(sample.risk) - logit(threshold))
+    thresholds = sample.threshold if sample.case_thresholds is None else sample.case_thresholds
+    return confidence_at_threshold(sample.risk, thresholds)
+
+
+def confidence_at_threshold(risks: Floats, thresholds: Floats | float) -> Floats:
+    """For each risk, a confidence that is 0.5 at its threshold, and nears 1 as it gets far on either side."""
+    finite_thresholds = np.clip(thresholds, EPSILON, 1 - EPSILON)
+    log_odds_from_threshold = np.abs(logit(risks.clip(0, 1)) - logit(finite_thresholds))
     return np.asarray(expit(log_odds_from_threshold).round(_DECIMALS))
 
 

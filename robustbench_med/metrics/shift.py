@@ -12,6 +12,7 @@ from robustbench_med.metrics.classification import images
 from robustbench_med.metrics.multi_label import AT_THRESHOLDS, FindingsSample
 from robustbench_med.metrics.registry import metric
 from robustbench_med.metrics.sample import Sample, placement_values
+from robustbench_med.metrics.selective import confidence_at_threshold, decision_confidence
 from robustbench_med.stats.intervals import (
     UNEQUAL_ERRORS,
     UNSEEN_CASES,
@@ -41,10 +42,10 @@ class ConfidenceShift:
 
 
 def confidence_of(sample: Sample | FindingsSample) -> Floats:
-    """N: the probability of the predicted class. For findings, the mean of that over the findings."""
+    """N: the confidence that deferral and AURC go by. For findings, the mean of that over the findings."""
     if isinstance(sample, Sample):
-        return sample.confidence
-    of_decisions = np.where(sample.flagged, sample.probabilities, 1 - sample.probabilities)
+        return decision_confidence(sample)
+    of_decisions = confidence_at_threshold(sample.probabilities, sample.cuts)
     return np.asarray(np.sort(of_decisions, axis=1).mean(axis=1))  # rounded alike in any order of findings
 
 
@@ -73,7 +74,8 @@ def _bounds(auroc: Resampled) -> Interval:
     "shift AUROC",
     higher_is_better=True,
     tasks=["classification", "operating-point", "multi-label", AT_THRESHOLDS],
-    explanation="How well low confidence tells corrupted images from clean ones. At 0.5 it notices nothing.",
+    explanation="How well low confidence tells corrupted images from clean ones. At 0.5 it notices nothing. "
+    "It counts all the cases, answered or not.",
     sums=[_placements, images],
     interval=IntervalRule(_bounds),
     needs_corruption=True,
