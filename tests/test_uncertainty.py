@@ -109,6 +109,48 @@ class TestAreas:
         assert {"aurc", "augrc"} <= {check.metric for check in checks if not check.passed}
 
 
+class TestFolds:
+    @pytest.fixture
+    def folds(self):
+        """Two folds of one model. The second's risks of mel are a fifth as high, and so is its threshold."""
+        tests, validations = [], []
+        for fold, factor in ((1, 1), (2, 0.2)):
+            for parts, first_id in ((tests, 1000 * fold), (validations, 1000 * fold + 500)):
+                table = patients(fold, 100, first_id=first_id).assign(fold=fold)
+                table.prob_mel *= factor
+                table[COLUMNS] = table[COLUMNS].div(table[COLUMNS].sum(axis=1), axis=0)
+                parts.append(table.query("severity == 0"))
+            tests[-1].to_csv(f"test{fold}.csv", index=False)
+            validations[-1].to_csv(f"val{fold}.csv", index=False)
+        return tests
+
+    def store(self, fold, *options):
+        robustmed("score", f"test{fold}.csv", *options, "--out", f"fold{fold}")
+
+    def test_the_areas_rank_each_case_by_its_own_folds_threshold(self, folds):
+        for fold, threshold in ((1, 0.4), (2, 0.05)):
+            self.store(fold, "--positive", "mel", "--threshold", threshold)
+        table = pd.concat(folds)
+        distance = logit(table.prob_mel) - logit(table.fold.map({1: 0.4, 2: 0.05}))
+        is_wrong = ((distance >= 0) != (table.label == "mel")).to_numpy()[np.argsort(-abs(distance.values))]
+        robustmed("report", "fold1", "fold2", "--formats", "latex", "--out", "report")
+        expected = np.mean(is_wrong.cumsum() / np.arange(1, 201))
+        assert pd.read_csv("report/results.csv").aurc.item() == pytest.approx(expected)
+
+    @pytest.mark.parametrize("second", [("--conformal", 0.6), ("--defer", 0.2)])
+    def test_folds_whose_cuts_have_other_aims_are_refused(self, folds, second):
+        self.store(1, "--fit-on", "val1.csv", "--conformal", 0.9)
+        self.store(2, "--fit-on", "val2.csv", *second)
+        assert "The folds decide differently" in refusal("gate", "fold1", "fold2", "--min", "coverage=0.5")
+
+    def test_one_folds_cut_is_not_given_as_that_of_all(self, folds):
+        for fold in (1, 2):
+            self.store(fold, "--fit-on", f"val{fold}.csv", "--defer", 0.2)
+        said = robustmed("gate", "fold1", "fold2", "--min", "answered=0.5").output
+        assert "defers 20%" in said
+        assert "below a confidence" not in said
+
+
 class TestConformalSets:
     @pytest.mark.parametrize("ties", [False, True])
     @pytest.mark.parametrize(("count", "coverage"), [(99, 0.9), (199, 0.95), (49, 0.8), (39, 0.7), (57, 0.9)])
@@ -154,6 +196,9 @@ class TestConformalSets:
             for key in ("coverage", "coverage_mel", "set_size"):
                 assert row[f"{key}_low"] < row[key] < row[f"{key}_high"]
 
+    def test_an_error_rate_in_place_of_the_coverage_gets_a_warning(self, tables):
+        assert "give --conformal 0.9" in robustmed("score", "test.csv", *FIT, "--conformal", 0.1).stderr
+
     def test_too_few_cases_are_an_error_that_says_how_many(self, tables):
         _, validation = tables
         command = ["score", "test.csv", *FIT, "--conformal"]
@@ -179,6 +224,13 @@ class TestConformalSets:
         marked = [word.startswith("↓") for line in lines[2:5] for word in line.split()[-4:]]
         assert marked == [row[f"{key}_high"] < 0.9 for row in rows for key in keys]
         assert 0 < sum(marked) < sum(row[key] < 0.9 for row in rows for key in keys)
+
+    def test_a_class_that_is_too_rare_for_a_mark_is_said_to_be(self, tables):
+        test, arguments = tables[0], ("score", "test.csv", *FIT, "--conformal", 0.9)
+        assert "no interval or mark" not in robustmed(*arguments).output
+        few = test.query("label == 'mel'").id.unique()[:5]
+        test[(test.label != "mel") | test.id.isin(few)].to_csv("test.csv", index=False)
+        assert "no interval or mark" in robustmed(*arguments).output
 
     def test_at_an_operating_point_the_classes_are_its_two(self, tables):
         test, validation = tables
@@ -220,6 +272,25 @@ class TestDeferral:
         answered = clean[abs(logit(clean.prob_mel) - logit(0.1)) >= cut]
         assert row["answered"] == pytest.approx(len(answered) / 400)
         assert row["specificity"] == pytest.approx((answered.query("label != 'mel'").prob_mel < 0.1).mean())
+
+    def test_the_overview_of_a_comparison_has_the_share_answered(self, tables):
+        robustmed("score", "test.csv", *FIT, "--defer", 0.5, "--out", "defers")
+        tables[0].assign(model="other").to_csv("other.csv", index=False)
+        overview = robustmed("compare", "defers", "other.csv").stdout
+        assert "Answered ↑" in overview
+        assert "Kappa ↑" in overview
+
+    def test_one_wrong_image_does_not_narrow_the_interval_of_none(self):
+        """Of 40 patients with five images each, any could be wrong in all five."""
+        table = pd.DataFrame({"id": range(200), "patient": np.arange(200) // 5, "label": ["mel", "nv"] * 100})
+        lows = []
+        for n_wrong in (0, 1):
+            is_flagged = (table.label == "mel") & (table.id >= n_wrong)
+            risks = np.where(is_flagged, 0.9, 0.05)
+            table.assign(prob_mel=risks, prob_nv=1 - risks).to_csv("a.csv", index=False)
+            (row,) = results("score", "a.csv", "--positive", "mel", "--abstain", "0.4,0.6")
+            lows.append([row[f"{key}_low"] for key in ("accuracy", "sensitivity", "npv")])
+        assert np.array(lows) == pytest.approx(0.025 ** (1 / 40))
 
     def test_ties_at_the_cut_are_answered(self, tables):
         tables[1].assign(prob_a=0.8, prob_b=0.1, prob_mel=0.1).to_csv("val.csv", index=False)
@@ -274,6 +345,10 @@ class TestTheGate:
         failed = robustmed("gate", "a.csv", *options, "--min", "sensitivity=0.9", code=1).stdout
         assert "only 28.6% of the cases of mel are answered" in failed
         robustmed("gate", "a.csv", *options, "--min", "specificity=0.9")
+
+    @pytest.mark.parametrize(("key", "option"), [("coverage_mel", "--conformal"), ("answered", "--defer")])
+    def test_a_metric_without_its_view_names_the_option(self, tables, key, option):
+        assert f"only with {option}" in refusal("gate", "test.csv", "--min", f"{key}=0.8")
 
     def test_limits_on_coverage(self, tables):
         checks = rm.gate("test.csv", fit_on="val.csv", conformal=0.9, min={"coverage": 0.8}).checks
@@ -364,7 +439,11 @@ def test_the_report_has_one_section(tables):
     assert section["short"][0][-1] == [key for key in keys if worst[f"{key}_high"] < 0.9] != []
     error_of_all = 1 - is_right(tables[0].query("severity == 3")).mean()
     assert section["risks"][0][-1][-1] == pytest.approx(error_of_all, abs=1e-6)
-    assert "Coverage mel" in Path("report/tables/uncertainty.tex").read_text()
+    lines = Path("report/tables/uncertainty.tex").read_text().splitlines()
+    assert any("Coverage mel" in line for line in lines)
+    _, of_clean, of_mean = next(line for line in lines if "Shift AUROC &" in line).split("&")
+    assert not any(map(str.isdigit, of_clean))
+    assert f"{table.shift_auroc.mean():.3f}" in of_mean
     robustmed("report", "report/analysis.json", "--out", "saved")
     assert page_data("saved")["sections"]["uncertainty"] == section
     robustmed("report", "report/results.csv", "--out", "from-csv")
@@ -387,6 +466,9 @@ def test_the_page_has_each_figure_under_its_own_head(tables):
         assert section.locator(".chart").count() == 2
         for head, key in (("mel", "coverage_mel"), ("All", "coverage"), ("Answered ↑", "answered")):
             assert section.locator(f'td[data-head="{head}"]').last.inner_text()[:5] == f"{worst[key]:.3f}"
+        shifts = section.locator('td[data-head="Shift AUROC ↑"]')
+        assert shifts.last.inner_text()[:5] == f"{worst.shift_auroc:.3f}"
+        assert not any(map(str.isdigit, shifts.first.inner_text()))  # clean images have none
         assert "↓" in section.locator('td[data-head="All"]').last.inner_text()
     assert errors == []
 

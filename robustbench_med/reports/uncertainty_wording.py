@@ -5,6 +5,7 @@ from robustbench_med.analysis.promises import coverage_keys, promise_of, shortfa
 from robustbench_med.analysis.results import Results
 from robustbench_med.core.conditions import CLEAN, Condition
 from robustbench_med.reports import wording
+from robustbench_med.stats.intervals import FEWEST_GROUPS
 
 SHORT = "↓"  # marks a coverage that falls short
 
@@ -15,7 +16,20 @@ def meaning_of_mark(results: Results) -> str:
     if promise is None:
         return "No shortfall is marked, since a results.csv does not hold the coverage that was asked for."
     meaning = f"{SHORT} marks a coverage whose whole 95% interval is below {100 * promise.coverage:g}%."
-    return meaning if promise.per_class else f"{meaning} The sets promise that only over all the classes."
+    if not promise.per_class:
+        meaning += " The sets promise that only over all the classes."
+    if _lacks_an_interval(results):
+        meaning += f" One that rests on under {FEWEST_GROUPS} lesions or patients has no interval or mark."
+    return meaning
+
+
+def _lacks_an_interval(results: Results) -> bool:
+    """Whether any coverage has a value but no interval, and so stays unmarked however low it is."""
+    keys = coverage_keys(results).values()
+    cells = (cell for model in results.models for cell in model.cells.values())
+    return any(
+        cell.values.get(key) is not None and not cell.intervals.get(key) for cell in cells for key in keys
+    )
 
 
 def where_sets_fall_short(analysis: Analysis, method: str) -> list[str]:

@@ -15,7 +15,7 @@ from robustbench_med.core.arrays import Flags
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.classes import class_indices, same_classes
 from robustbench_med.core.console import note
-from robustbench_med.core.errors import InputError, listing
+from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.formats.decision import ConformalSets, Decision, plural
 from robustbench_med.formats.run import Cell, ModelKey, ModelRecord, Protocol, with_seed
 from robustbench_med.options.declaration import option
@@ -91,6 +91,7 @@ class Conformal(View):
         decisions = {model.key: model.decision or Decision() for model in run.manifest.models}
         asked = self._asked_sets()
         if asked:
+            _warn_if_an_error_rate(asked.coverage)
             for validation in run.validation():
                 model = run.model_of(validation.slot)
                 _say_if_calibrated_before(model, len(validation.classes))
@@ -98,6 +99,15 @@ class Conformal(View):
                 fitted = fitted_sets(asked, validation, plural(run.unit or "image"))
                 decisions[model.key] = decisions[model.key].replace(conformal=fitted)
         return _Sets(decisions)
+
+
+def _warn_if_an_error_rate(coverage: float) -> None:
+    """Papers and other libraries state the share of misses, alpha, in place of the coverage."""
+    if coverage < 0.5:
+        warn(
+            f"--conformal takes the coverage, so these sets will miss the label of {1 - coverage:.0%} of the "
+            f"cases. For an error rate of {coverage:g}, give --conformal {1 - coverage:g}."
+        )
 
 
 def _learns_labels(calibration: object, n_classes: int) -> bool:
@@ -166,6 +176,8 @@ def _check_are_enough(asked: ConformalSets, n_groups: Mapping[str, int], model: 
     too_few = [f"{count:,}{pool}" for pool, count in n_groups.items() if count < needed]
     if too_few:
         of_each, or_pooled = (" of each class", "leave :per-class out, ") if asked.per_class else ("", "")
+        if len(n_groups) > 2:
+            or_pooled += "take one class against the rest with --positive, "
         raise InputError(
             f"A coverage of {asked.coverage:g} takes {needed:,} {cases}{of_each}, from different lesions or "
             f"patients, and {model} has {listing(too_few, 20)}. Ask for a lower coverage, {or_pooled}or give "

@@ -37,4 +37,6 @@ def uncertainty(analysis: Analysis) -> Captioned | None:
         blocks.append(Block(method, rows))
     table = Table("uncertainty", "", [Column(title) for title in scopes], blocks)
     mark = f" {meaning_of_mark(results)}" if of_sets else ""
-    return Captioned(table, f"Knowing when not to answer, with 95% intervals.{mark}")
+    has_both = {"answered", "shift_auroc"} <= results.metrics.keys()
+    of_shift = " Shift AUROC counts all the cases, answered or not." if has_both else ""
+    return Captioned(table, f"Knowing when not to answer, with 95% intervals.{mark}{of_shift}")

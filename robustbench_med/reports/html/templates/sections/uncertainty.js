@@ -90,6 +90,6 @@ section("uncertainty", ["model", "against", "scope", "hidden"], ({ risks, covera
     columns.length && byCondition("Under each condition", columns.map((key) => [`${data.metrics[key].title} ${data.metrics[key].arrow}`, key]), plain,
       explained.join(" ")),
     classes.length && byCondition("Conformal coverage by class", classes.map(([name, key]) => [name ?? "All", key]), marked,
-      `${data.metrics.coverage.meaning} ${meaning} A class needs 10 lesions or patients for an interval.`),
+      `${data.metrics.coverage.meaning} ${meaning}`),
   ];
 });
