@@ -320,7 +320,7 @@ class TestStoredDecision:
         decision = ["--per", "slide", "--positive", "light"]
         (first,) = results("evaluate", *model, *decision, "--at-sensitivity", 0.9, "--out", "old")
         clean, _ = results("evaluate", *model, "--corruption", "contrast", "--severity", 1, "--out", "old")
-        assert clean == first
+        assert clean == first | dict.fromkeys(["shift_auroc", "shift_auroc_low", "shift_auroc_high"])
         assert first["per"] == "slide"
         shutil.copytree("old", "new")
         robustmed("evaluate", *model, "--threshold", 0, "--out", "new")

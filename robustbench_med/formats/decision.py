@@ -96,7 +96,8 @@ class Decision(Record):
         if all(decision == first for decision in decisions):
             return first
         questions = {(own.per, own.pooling, own.positives, frozenset(own.thresholds)) for own in decisions}
-        if len(questions) > 1 or len({(own.is_calibrated, own.abstain is None) for own in decisions}) > 1:
+        kinds = {(own.is_calibrated, own.abstain is None, *own.aims) for own in decisions}
+        if len(questions) > 1 or len(kinds) > 1:
             raise InputError(
                 f"The folds decide differently: {'; '.join(dict.fromkeys(map(str, decisions)))}. Store one "
                 "kind of decision in all of them: robustmed score RUN --out RUN, with its options"
@@ -105,6 +106,7 @@ class Decision(Record):
         return first.replace(
             threshold=fmean(thresholds) if len(set(thresholds)) > 1 else first.threshold,
             thresholds={name: fmean(own.thresholds[name] for own in decisions) for name in first.thresholds},
+            deferral=Deferral(share=first.deferral.share) if first.deferral else None,  # with no one cut
             caveats=tuple(dict.fromkeys(caveat for own in decisions for caveat in own.caveats)),
             of_folds=dict(of_folds),
         )
@@ -128,6 +130,14 @@ class Decision(Record):
     def cuts(self) -> list[Deferral | ConformalSets]:
         """Its deferral and its conformal sets, as far as it has them."""
         return [part for part in (self.deferral, self.conformal) if part]
+
+    @property
+    def aims(self) -> tuple[float | None, str | None]:
+        """What its cuts are fitted for: the share to defer, and the promise of the conformal sets."""
+        return (
+            self.deferral.share if self.deferral else None,
+            self.conformal.promise if self.conformal else None,
+        )
 
     @property
     def applied_threshold(self) -> float:

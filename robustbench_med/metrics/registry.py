@@ -306,6 +306,20 @@ def metrics_named(names: Iterable[str], known: Mapping[str, MetricInfo], kind: s
     for name in names:
         keys = [name] if name in known else [key for key, info in known.items() if info.family == name]
         if not keys:
-            raise unknown(kind, name, known)
+            raise unknown(kind, name, known, see=_what_it_needs(name, known))
         chosen |= {key: known[key] for key in keys}
     return list(chosen.values())
+
+
+def _what_it_needs(name: str, known: Mapping[str, MetricInfo]) -> str | None:
+    """For a metric that only some results have, a sentence on how to get it."""
+    needs = {
+        "answered": "--defer or --abstain",
+        "coverage": "--conformal",
+        "set_size": "--conformal",
+        "shift_auroc": "a corruption, and a classifier's probabilities",
+    }
+    for family, need in needs.items():
+        if family not in known and (name == family or name.startswith(f"{family}_")):
+            return f"Results have it only with {need}."
+    return None

@@ -104,7 +104,7 @@ def compute(
                 figures = _with_class_groups(figures, metric, sample, sums)
                 figures = _with_parts_of_shares(figures, metric, sample, per_image)
         if among is not None:  # the groups' parts pair only between shares of the same cases
-            figures = [replace(figure, by_group=None) for figure in figures]
+            figures = [replace(figure, by_group=None, is_of_answered=True) for figure in figures]
         keys = [named.name for named in metric.for_classes(sample.classes)]
         by_key.update(zip(keys, figures, strict=True))
     return by_key

@@ -57,6 +57,7 @@ class Resampled:
         counts: of a share, its numerator and its denominator on the test set.
         unseen_variance: of a difference, the variance that its resamples cannot show. See `minus`.
         by_fold: of pooled folds, its value on each.
+        is_of_answered: whether it is of just the cases that a model has answered.
 
     Example:
         With 40 of 40 patients right, no resample differs. The interval is the exact binomial one.
@@ -77,6 +78,7 @@ class Resampled:
     counts: tuple[int, int] | None = None
     unseen_variance: float = 0.0
     by_fold: FoldValues | None = None
+    is_of_answered: bool = False
 
     @property
     def value(self) -> float:
@@ -337,7 +339,16 @@ def widest_difference(range: Range) -> float:
 
 
 def _bounds_of_share(share: Resampled) -> Interval:
-    return bounds_of_count(share.value, share.range, share.step())
+    """The exact bounds. Those of the answered cases reach at least as far as they would with no error.
+
+    A model that answers only its surer cases makes few errors. If those happen to be single images, the
+    resamples do not show that all of a patient's images can be wrong together.
+    """
+    low, high = bounds_of_count(share.value, share.range, share.step())
+    if not share.is_of_answered:
+        return low, high
+    low_if_all_right = TAIL ** (1 / share.rarest_groups)
+    return min(low, low_if_all_right), max(high, 1 - low_if_all_right)
 
 
 def _bounds_of_unequal_errors(resampled: Resampled, unseen_errors: int) -> Interval | None:

@@ -305,8 +305,8 @@ def sentences_on(decisions: Sequence[Decision]) -> list[str]:
 
 def _what_is_unanswered(decision: Decision) -> str:
     if decision.deferral:
-        how = "nearer the threshold" if decision.positives else "less confident"
-        return f"A case {how} than {100 * (1 - decision.deferral.share):g}% of the clean validation cases"
+        how = "nearest the threshold" if decision.positives else "least confident"
+        return f"A case that would be among the {100 * decision.deferral.share:g}% {how} in clean validation"
     if decision.abstain:
         return f"A risk from {decision.abstain[0]:g} to under {decision.abstain[1]:g}"
     return ""

@@ -15,6 +15,8 @@ from robustbench_med.reports.console.results import print_decision
 from robustbench_med.reports.console.streams import echo
 
 _Column = tuple[Condition, str]  # a condition or, at severity 0, a mean's name; and a metric's key
+# These have an overview of their own: a model that answers fewer cases looks better in every other figure.
+_OF_ANSWERS = ("answered", "coverage", "set_size")
 _PAIR_TITLES = {
     "value": "First",
     "against_value": "Second",
@@ -32,7 +34,12 @@ def print_comparison(results: Results, rows: Sequence[Row], against: str | None,
         part_rows = [row for row in rows if row.get("subgroup") == subgroup]
         if subgroup:
             echo(f"{subgroup} ({part.basis.n:,} {part.basis.counted})")
-        _print_overview(part, part_rows, against)
+        of_answers = [row for row in part_rows if row["metric"] in _OF_ANSWERS]
+        others = [row for row in part_rows if row["metric"] not in _OF_ANSWERS]
+        if others or not of_answers:
+            _print_overview(part, others, against)
+        if of_answers:
+            _print_overview(part, of_answers, against)
         if in_full:
             _print_pairs(results, part_rows)
     for model in results.models:
