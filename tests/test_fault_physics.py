@@ -16,6 +16,7 @@ from robustbench_med.corruptions.acquisition.physics.light import to_linear_ligh
 from robustbench_med.corruptions.acquisition.physics.optics import wide_blur
 from robustbench_med.corruptions.acquisition.physics.photons import with_photon_noise
 from robustbench_med.corruptions.acquisition.physics.tomography import scanner
+from robustbench_med.corruptions.fault_step import FaultStep
 
 CPU = torch.device("cpu")
 
@@ -245,9 +246,11 @@ class TestCt:
         assert rms((streaks - expected)[inside]) < 0.02 * rms(expected[inside])
 
     @pytest.mark.slow
-    def test_low_dose_adds_the_noise_of_a_simulated_scan(self):
+    @pytest.mark.parametrize("spacing", [None, 3, 6.5])
+    def test_low_dose_adds_the_noise_of_a_simulated_scan(self, spacing):
         distances = np.hypot(*np.mgrid[-32:32, -32:32])
-        water, degrees, pixel_mm = (distances < 24).astype(np.float32), np.arange(1000) * 0.18, 260 / 64
+        water, degrees = (distances < 24).astype(np.float32), np.arange(1000) * 0.18
+        pixel_mm = spacing or 260 / 64
         attenuation = transform.radon(water, degrees) * 0.02 * pixel_mm
         photons = 4096 * pixel_mm / 0.72
         counts = np.random.default_rng(0).poisson(photons * np.exp(-attenuation))
@@ -256,12 +259,14 @@ class TestCt:
         )
 
         slices = torch.from_numpy(1000 * water - 1000).expand(4, 1, -1, -1)
-        noise = (apply("ct/low_dose", slices, 1000 / 64) - slices)[:, 0].numpy()
+        step = FaultStep(FAULTS["ct/low_dose"], 1000 / 64)
+        noise = (step.apply(slices, list("abcd"), 0, [spacing] * 4) - slices)[:, 0].numpy()
         centre, rim = distances < 16, (distances > 20) & (distances < 30)
         for region in (centre, rim):
             assert rms(noise[:, region]) == pytest.approx(rms(expected[region]), rel=0.1)
         assert rms(noise[:, centre]) > 1.3 * rms(noise[:, rim])
-        assert abs(noise[:, centre].mean()) < 0.1 * rms(noise[:, centre])
+        bias = expected[centre].mean()  # the logarithm of a few photons is biased
+        assert abs(noise[:, centre].mean() - bias) < 0.1 * rms(noise[:, centre])
 
     @pytest.mark.parametrize("name", ["ct/low_dose", "ct/sparse_views"])
     @pytest.mark.parametrize("padding", [-1024, -3024])

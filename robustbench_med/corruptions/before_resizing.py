@@ -18,9 +18,8 @@ from robustbench_med.data.images.fit import BuiltInFit, Fit
 from robustbench_med.data.images.original import FileValues, Original
 from robustbench_med.data.images.originals import Originals
 
-_UNTOUCHED = (
-    1e-6  # a change of brightness that is only float32's rounding. One step of 16 bits is 15 times it
-)
+# A change of brightness that is only float32's rounding. One step of 16 bits is 15 times it.
+_UNTOUCHED = 1e-6
 
 
 def faulty_images(
@@ -102,7 +101,8 @@ def _faulty_and_fitted(
     for step in faults:
         if step.fault.in_hounsfield:
             hounsfield = values + (after - before) * (white - black)
-            after = (step.apply(hounsfield, ids, seed) - black) / (white - black)
+            spacings = [file.spacing for file in deep]
+            after = (step.apply(hounsfield, ids, seed, spacings) - black) / (white - black)
         else:
             after = step.apply(after, ids, seed)
 

@@ -35,17 +35,26 @@ class FaultStep:
     def moves_masks(self) -> bool:
         return self.fault.move_mask is not None and not self.is_harmless
 
-    def apply(self, images: Tensor, ids: Sequence[str], seed: int) -> Tensor:
+    def apply(
+        self, images: Tensor, ids: Sequence[str], seed: int, spacings: Sequence[float | None] | None = None
+    ) -> Tensor:
         """The fault on float N×C×H×W images, as `Fault.operation` takes them.
 
         A fault of colour gets grey images, which a colour dataset may have, with three channels.
+
+        Args:
+            images: at their own size and depth.
+            ids: one for each image.
+            seed: with the fault's name and an image's id, it fixes that image's random numbers.
+            spacings: the side of each image's pixels in mm, where its file states that.
         """
         if self.is_harmless:
             return images
         if self.fault.needs_colour:
             images = images.expand(-1, 3, -1, -1).contiguous()
+        of_files = {"spacings": spacings} if self.fault.takes_spacing else {}
         with full_float32() if images.is_cuda else nullcontext():
-            return self.fault.operation(images, self.level, self._draws(ids, seed, images.device))
+            return self.fault.operation(images, self.level, self._draws(ids, seed, images.device), **of_files)
 
     def move(self, masks: Tensor, ids: Sequence[str], seed: int) -> Tensor:
         """Move uint8 N×1×H×W masks as `apply` moves their images."""

@@ -7,6 +7,8 @@ import torch
 from numpy.typing import NDArray
 
 from robustbench_med.core.caveats import say_caveat
+from robustbench_med.core.errors import listing
+from robustbench_med.corruptions.acquisition.ct import ASSUMED_SIDE_MM
 from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.corruptions.fault_step import FaultStep
 from robustbench_med.data.images.fit import Fit
@@ -30,7 +32,27 @@ def check_faults(corruptors: Sequence[Corruptor], originals: Originals, rows: Se
         for row in rows:
             if not originals.store.in_hounsfield(row):
                 of_ct.refuse_other_units(originals.ids[row])
+    return [*_say_if_spacing_is_assumed(steps, originals, rows), *_say_late_faults(corruptors)]
 
+
+def _say_if_spacing_is_assumed(
+    steps: Sequence[FaultStep], originals: Originals, rows: Sequence[int]
+) -> list[str]:
+    """Say and give the caveat of a fault that takes the pixels' size from files, if some do not state it."""
+    name = next((step.fault.name for step in steps if step.fault.takes_spacing), None)
+    unstated = [originals.ids[row] for row in rows if name and originals.store.spacing(row) is None]
+    if not unstated:
+        return []
+    sentence = (
+        f"There is no pixel spacing in {len(unstated):,} of the {len(rows):,} slices, so {name} takes their "
+        f"shorter side to be {ASSUMED_SIDE_MM / 10:g} cm. A wider body would have more noise."
+    )
+    say_caveat(sentence, f"Set PixelSpacing in {listing(unstated, 3)}.")
+    return [sentence]
+
+
+def _say_late_faults(corruptors: Sequence[Corruptor]) -> list[str]:
+    """Say and give a caveat for each `A+B` in which a fault comes after the resizing."""
     with_late_faults = dict.fromkeys(
         corruptor.condition.corruption
         for corruptor in corruptors

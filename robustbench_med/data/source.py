@@ -36,6 +36,9 @@ class ImageStore(Protocol):
     def in_hounsfield(self, row: int) -> bool:
         """Whether that image's values are Hounsfield units. It is cheap to get."""
 
+    def spacing(self, row: int) -> float | None:
+        """The side of that image's pixels in mm, if its file states it. It is cheap to get."""
+
     def stamp(self) -> str:
         """Cheap to get, and different whenever an image has changed."""
 
@@ -53,6 +56,9 @@ class ArrayStore:
 
     def in_hounsfield(self, row: int) -> bool:
         return False
+
+    def spacing(self, row: int) -> float | None:
+        return None
 
     def can_read(self, row: int, bit_depth: int | None) -> bool:
         return True

@@ -30,6 +30,7 @@ class Fault:
         harmless: the level that changes nothing, and the lowest that there is.
         highest: the highest level that has a meaning, if there is one.
         in_hounsfield: whether `operation` takes and gives Hounsfield units. It then refuses other data.
+        takes_spacing: whether `operation` also takes `spacings`, each image's pixel size in mm or None.
         needs_colour: whether it means nothing on grey images, and so refuses them.
         move_mask: for a fault that moves the image, the same movement of uint8 N×1×H×W masks.
         code: for a user's own, the digest of its plugin or `IN_MEMORY`. None for a built-in one.
@@ -42,6 +43,7 @@ class Fault:
     harmless: float = 0.0
     highest: float | None = None
     in_hounsfield: bool = False
+    takes_spacing: bool = False
     needs_colour: bool = False
     move_mask: FaultOperation | None = None
     code: str | None = None
@@ -64,8 +66,10 @@ def fault(name: str, unit: str, levels: Sequence[float], **attributes: Any) -> C
 
     def register(operation: Op) -> Op:
         @wraps(operation)
-        def unless_harmless(images: Tensor, level: float, draws: PerImageRandom) -> Tensor:
-            return images.clone() if level == FAULTS[name].harmless else operation(images, level, draws)
+        def unless_harmless(images: Tensor, level: float, draws: PerImageRandom, **of_files: Any) -> Tensor:
+            if level == FAULTS[name].harmless:
+                return images.clone()
+            return operation(images, level, draws, **of_files)
 
         FAULTS[name] = Fault(name, unless_harmless, unit, tuple(map(float, levels)), **attributes)
         return operation

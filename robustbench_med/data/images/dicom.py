@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import math
 import struct
 import sys
 import threading
@@ -69,6 +70,25 @@ def file_is_in_hounsfield(path: Path) -> bool:
     return bool(header) and _is_in_hounsfield(header)
 
 
+def spacing_of_file(path: Path) -> float | None:
+    """The side of a DICOM file's pixels in mm, if it states that. Its pixels are not read."""
+    header = _header_of(path)
+    return _spacing(header) if header else None
+
+
+def _spacing(header: Any) -> float | None:
+    """The side of a square with a pixel's area, in mm. None if the spacing is left out, blank or 0."""
+    place = header
+    for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        if header.get(groups) and header[groups][0].get("PixelMeasuresSequence"):
+            place = header[groups][0].PixelMeasuresSequence[0]
+    with suppress(TypeError, ValueError):
+        between_rows, between_columns = map(float, place.get("PixelSpacing"))
+        if 0 < between_rows < math.inf and 0 < between_columns < math.inf:
+            return math.sqrt(between_rows * between_columns)
+    return None
+
+
 def _is_in_hounsfield(header: Any) -> bool:
     """A CT's rescaling gives Hounsfield units, unless it names another type or the image is a scout view."""
     is_ct_slice = header.get("Modality") == "CT" and "LOCALIZER" not in (header.get("ImageType") or ())
@@ -108,7 +128,8 @@ def decode_dicom(data: bytes) -> tuple[NDArray[np.uint8], int, FileValues]:
         pixels = _eight_bits(display, is_monochrome1 or is_inverse)  # a file with both means it once
         revision = 2 if is_enhanced or (is_inverse and not is_monochrome1) else display.revision
         window = _from_dark_to_bright(display.before_window.window, is_monochrome1 or is_inverse)
-        return pixels, revision, FileValues(display.before_window.values, window, _is_in_hounsfield(header))
+        deep = FileValues(display.before_window.values, window, _is_in_hounsfield(header), _spacing(header))
+        return pixels, revision, deep
     except (pydicom.errors.InvalidDicomError, *_FAULTS) as error:
         raise ValueError(" ".join(str(error).split())) from error
 

@@ -17,7 +17,7 @@ from PIL import Image, UnidentifiedImageError
 from robustbench_med.core.errors import InputError, within
 from robustbench_med.core.storage import digest
 from robustbench_med.data.images.decode import Picture, check_depth, open_picture
-from robustbench_med.data.images.dicom import MAGIC_ENDS, file_is_in_hounsfield, is_dicom
+from robustbench_med.data.images.dicom import MAGIC_ENDS, file_is_in_hounsfield, is_dicom, spacing_of_file
 from robustbench_med.data.images.fit import BuiltInFit, Fit
 from robustbench_med.data.images.original import Original, is_grey
 from robustbench_med.data.spec import MIN_SIZE
@@ -146,6 +146,9 @@ class ImageFiles:
 
     def in_hounsfield(self, row: int) -> bool:
         return file_is_in_hounsfield(self.root / self.paths[row])
+
+    def spacing(self, row: int) -> float | None:
+        return spacing_of_file(self.root / self.paths[row])
 
     def _decode_one(self, path: str, fit: Fit, bit_depth: int | None) -> Decoded | str:
         opened = self._open(path, bit_depth)

@@ -51,11 +51,13 @@ class FileValues(NamedTuple):
         values: H×W or H×W×3, in the file's own units, after any rescaling that it states.
         window: what makes the picture of them.
         in_hounsfield: whether those units are Hounsfield's.
+        spacing: the side of a pixel in mm, if the file states it.
     """
 
     values: NDArray[Any]
     window: Window
     in_hounsfield: bool = False
+    spacing: float | None = None
 
 
 class Original(NamedTuple):
