@@ -1,5 +1,6 @@
 """Corrupted images for people to look at or to take elsewhere."""
 
+import json
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from robustbench_med.compute.pixels import as_picture
-from robustbench_med.core.conditions import number_text
+from robustbench_med.core.conditions import THEN, number_text
 from robustbench_med.core.console import progress
 from robustbench_med.core.storage import atomic_write
 from robustbench_med.core.tables import csv_bytes
@@ -20,7 +21,10 @@ from robustbench_med.corruptions.before_resizing import faulty_images
 from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.data.images.originals import Originals
+from robustbench_med.data.layouts import audit_table
+from robustbench_med.data.masks.values import IGNORE
 from robustbench_med.evaluation.batches import CorruptedBatches
+from robustbench_med.metrics.mask_sums import IGNORED
 
 _TILE, _GAP, _CAPTION = 160, 8, 22  # pixels; smaller images are enlarged by a whole factor to reach the tile
 _BATCH = 64
@@ -63,11 +67,13 @@ def _caption(corruptor: Corruptor) -> str:
 
 
 def _write(pen: ImageDraw.ImageDraw, corner: tuple[int, int], caption: str, width: int) -> None:
-    """Write a caption above a tile. One that is too wide takes two small lines, the name first."""
+    """Write a caption above a tile. One that is too wide takes two small lines, as even as can be."""
     file = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")  # Pillow's own has no √ or σ
     font = ImageFont.truetype(file, 13)
     if pen.textlength(caption, font) > width:
-        lines = caption.split(" ", 1)
+        name, _, amount = caption.partition(" ")
+        cuts = [(name[:place], caption[place:]) for place, letter in enumerate(name) if letter == THEN]
+        lines = min([(name, amount), *cuts], key=lambda halves: max(map(len, halves)))
         fonts = [ImageFont.truetype(file, size) for size in range(11, 5, -1)]
         fitting = (font for font in fonts if max(pen.textlength(line, font) for line in lines) <= width)
         font, caption, corner = next(fitting, fonts[-1]), "\n".join(lines), (corner[0], corner[1] - 6)
@@ -82,7 +88,10 @@ def export_split(
     device: torch.device,
     out: Path,
 ) -> None:
-    """Write a sweep's very pixels as PNG files, in `out/corruption/severity/`, each with a label table."""
+    """Write a sweep's very pixels as PNG files, in `out/corruption/severity/`, each with a label table.
+
+    A segmentation's masks lie beside their images, moved as those are.
+    """
     ids = [data.ids[row] for row in rows]
     table = pd.DataFrame(
         {
@@ -96,17 +105,28 @@ def export_split(
             "source_id": ids,
         }
     )
+    if data.masks is not None:
+        table["mask"] = [f"{index:06d}_mask.png" for index in range(len(rows))]
+        table[audit_table.ID] = ids  # which marks a table as one that names its masks' values
+        class_of_value = {**dict(enumerate(data.classes)), IGNORED: IGNORE}
+        table[audit_table.MASK_VALUES] = json.dumps(class_of_value, ensure_ascii=False)
     with progress("Exporting", len(rows) * len(corruptors)) as advance:
         for corruptor in corruptors:
             folder = out / corruptor.condition.corruption / number_text(corruptor.condition.severity)
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "labels.csv").unlink(missing_ok=True)  # it comes last, and marks the folder as whole
+            batches = CorruptedBatches(data, corruptor, seed, device)
             for start in range(0, len(rows), _BATCH):
                 part = slice(start, start + _BATCH)
-                (batch,) = CorruptedBatches(data, corruptor, seed, device).of([rows[part]])
+                (batch,) = batches.of([rows[part]])
                 images = batch.images
                 for name, pixels in zip(table["image"][part], images.cpu().numpy(), strict=True):
                     as_picture(pixels).save(folder / name, compress_level=1)
+                if data.masks is not None:
+                    moved = batches.moved_masks(rows[part])
+                    masks = data.masks[rows[part]] if moved is None else moved
+                    for name, mask in zip(table["mask"][part], masks, strict=True):
+                        Image.fromarray(mask).save(folder / name)
                 advance(len(images))
             with atomic_write(folder / "labels.csv") as file:
                 file.write(csv_bytes(table))
