@@ -15,7 +15,7 @@ from torch import nn
 import robustbench_med as rm
 from robustbench_med.compute.pixels import as_picture
 from robustbench_med.corruptions.acquisition.fault import FAULTS, Fault
-from robustbench_med.corruptions.before_resizing import fitted_on_device
+from robustbench_med.corruptions.before_resizing import faulty_images, fitted_on_device
 from robustbench_med.corruptions.corruptor import NO_CORRUPTION, compose, create_corruptor, fault_at_level
 from robustbench_med.corruptions.on_data import check_faults
 from robustbench_med.data.images import files, originals
@@ -171,6 +171,40 @@ def test_a_ct_fault_refuses_other_units_without_decoding(tags, monkeypatch):
     monkeypatch.delattr(files, "open_picture")
     with pytest.raises(rm.InputError, match="needs Hounsfield units, which a/0"):
         check_faults([corruptor], data.originals, range(6))
+
+
+@pytest.mark.parametrize(
+    ("tags", "spacing"),
+    [
+        ({"PixelSpacing": [0.75, 0.75]}, 0.75),
+        ({"PixelSpacing": [0.5, 2]}, 1),
+        ({"SharedFunctionalGroupsSequence": [item(PixelMeasuresSequence=[item(PixelSpacing=[2, 2])])]}, 2),
+        ({"PixelSpacing": [0, 0]}, None),
+        ({"PixelSpacing": ""}, None),
+        ({}, None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:There is no pixel spacing")
+def test_a_slices_spacing_is_believed_or_else_assumed_with_a_caveat(tags, spacing):
+    data = scans(**BRAIN, **tags)
+    (first,) = data.originals.read([0])
+    assert first.deep.spacing == spacing
+    caveats = check_faults([create_corruptor("ct/low_dose", 1)], data.originals, range(6))
+    assert ["no pixel spacing in 6 of the 6" in caveat for caveat in caveats] == ([] if spacing else [True])
+    assert not check_faults([create_corruptor("ct/sparse_views", 1)], data.originals, range(6))
+
+
+def test_each_slice_of_a_batch_has_the_noise_of_its_own_size():
+    water = np.full((32, 32), 1064, np.uint16)
+    for index, side_mm in enumerate([260, 420, None]):
+        tags = {"PixelSpacing": [side_mm / 32] * 2} if side_mm else {}
+        dicom(f"data/{'ab'[index % 2]}/{index}.dcm", water, **BRAIN, **tags)
+    data, corruptor = dataset("data", size=32), create_corruptor("ct/low_dose", 5)
+    rows = [data.ids.index(name) for name in ("a/0.dcm", "b/1.dcm", "a/2.dcm")]
+    images = faulty_images(data.originals, rows, corruptor.before_resizing, 0, CPU, ids=["alike"] * 3)
+    head, abdomen, unstated = images.float()
+    assert torch.equal(head, unstated)
+    assert abdomen.std() > 2 * head.std() > 2
 
 
 def test_unsuitable_data_is_refused_before_any_cell(checkpoint, folders):
@@ -481,6 +515,30 @@ class TestUsersFaults:
         assert "--overwrite" in refusal(*command)
 
     @pytest.mark.parametrize(
+        ("before", "after"),
+        [("worn_lamp", "worn_lamp"), ("worn_lamp+shot", "worn_lamp"), ("worn_lamp", "fog+worn_lamp")],
+    )
+    def test_an_edit_leaves_no_cell_of_the_old_code_at_another_level(self, checkpoint, before, after):
+        command = ["evaluate", "--model", checkpoint, "--plugin", "lamp.py", "--limit", 6, "--out", "run"]
+        Path("lamp.py").write_text(PLUGIN.format(100))
+        robustmed(*command, "--corruption", f"{before},shot", "--severity", 1)
+        robustmed(*command, "--corruption", after, "--severity", 2)
+        Path("lamp.py").write_text(PLUGIN.format(200))
+        command += ["--corruption", after, "--severity", 3]
+        assert "an earlier version of your code" in refusal(*command)
+        robustmed(*command, "--overwrite")
+        manifest = rm.load_run("run").manifest
+        assert [slot.corruption for slot in manifest.planned] == ["clean", "shot_noise", after]
+        assert (len(manifest.conditions), len(list(Path("run/cells").iterdir()))) == (3, 3)
+
+    def test_runs_of_an_edited_part_are_not_compared(self, checkpoint):
+        command = ["evaluate", "--model", checkpoint, "--plugin", "lamp.py", "--limit", 6, "--severity", 1]
+        for divisor in (100, 200):
+            Path("lamp.py").write_text(PLUGIN.format(divisor))
+            robustmed(*command, "--corruption", "worn_lamp+shot", "--out", f"run{divisor}")
+        assert "has other code" in refusal("gate", "run200", "--baseline", "run100")
+
+    @pytest.mark.parametrize(
         ("function", "levels", "message"),
         [
             (lambda images, level, draws: images, [1, 2, 3], "five levels"),
@@ -526,6 +584,21 @@ def test_the_sheet_and_the_export_have_the_sweeps_pixels(monkeypatch):
     assert captions == ["clean", "camera/defocus 2.5% of the side"]
     np.testing.assert_array_equal(np.asarray(Image.open("sheet.png"))[30:190:5, 176:336:5, 0], expected[0])
     np.testing.assert_array_equal(Image.open("export/camera/defocus/2.5/000003.png"), expected[0])
+
+
+def test_an_export_has_the_moved_masks_and_their_classes():
+    make_masked("data", 6)
+    reading = {"task": "segmentation", "size": 32, "fit": "pad"}
+    options = ["--task", "segmentation", "--size", 32, "--fit", "pad", "--map-labels", "255=lesion"]
+    chosen = ["--corruption", "camera/rotation", "--severity", 5]
+    robustmed("corrupt", "--data", "data", "--split", "all", *options, *chosen, "--out", "export")
+    data, exported = dataset("data", **reading), dataset("export/camera/rotation/45", **reading)
+    rows, exported_rows = data.rows("all"), exported.rows("all")
+    moved = CorruptedBatches(data, create_corruptor("camera/rotation", 5), 0, CPU).moved_masks(rows)
+    assert exported.classes == ("background", "lesion")
+    np.testing.assert_array_equal(exported.masks[exported_rows], moved)
+    assert (moved != data.masks[rows]).any()
+    np.testing.assert_array_equal(dataset("export/clean/0", **reading).masks[exported_rows], data.masks[rows])
 
 
 @pytest.mark.slow

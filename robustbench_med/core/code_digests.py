@@ -5,15 +5,33 @@ files that it imports. An object that is handed over in Python has no file. It i
 and its results are never reused. Any other record of code cannot be checked.
 """
 
+from collections.abc import Sequence
+
 from robustbench_med.core.storage import digest
 
 IN_MEMORY = "in-memory"
 _OF_FILES = "-files"
+_AND = "+"
 
 
 def code_digest(*parts: str) -> str:
     """The record of some code, from the digests of its files and any name that is taken from them."""
     return digest(*parts) + _OF_FILES
+
+
+def joint_code(codes: Sequence[str]) -> str | None:
+    """The record of several pieces of code that are used together, as in `A+B`. None if there are none.
+
+    Example:
+        >>> joint_code(["5d41-files", "7c21-files", "5d41-files"]), joint_code(["5d41-files", IN_MEMORY])
+        ('5d41-files+7c21-files', 'in-memory')
+    """
+    return IN_MEMORY if IN_MEMORY in codes else _AND.join(dict.fromkeys(codes)) or None
+
+
+def share_no_code(recorded: str, current: str) -> bool:
+    """Whether two records, which may be joint ones, prove that no piece of code is in both."""
+    return is_edited(recorded, current) and set(recorded.split(_AND)).isdisjoint(current.split(_AND))
 
 
 def is_checkable(code: str | None) -> bool:

@@ -14,10 +14,9 @@ from torch import Tensor
 from robustbench_med.compute.pixels import luminance
 from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.core.caveats import say_caveat
-from robustbench_med.core.code_digests import IN_MEMORY
+from robustbench_med.core.code_digests import joint_code
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition, Scale, blur_caveat
 from robustbench_med.core.errors import InputError, unknown
-from robustbench_med.core.storage import digest
 from robustbench_med.corruptions import reference
 from robustbench_med.corruptions.acquisition.fault import FAULTS, Fault
 from robustbench_med.corruptions.custom import behaviour, behaviour_of_fault, draws_by_channel
@@ -268,7 +267,7 @@ def compose(parts: Sequence[Corruptor], severity: int) -> Corruptor:
     corruptor = Corruptor(
         condition,
         versions=tuple(dict.fromkeys(version for part in parts for version in part.versions)),
-        source=IN_MEMORY if IN_MEMORY in sources else digest(sources) if sources else None,
+        source=joint_code(sources),
         on_host=any(part.on_host for part in parts),
         composed=tuple(numbered),
     )
