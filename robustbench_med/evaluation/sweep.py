@@ -136,9 +136,10 @@ class Sweep:
 
     def is_of_objects_in_memory(self, slot: Slot) -> bool:
         """Whether a cell rests on code that has no file. Such a cell is never reused."""
+        sources = {condition.corruption: source for condition, source in self.source_digests.items()}
         return (
             self.protocol.fit.endswith(IN_MEMORY)
-            or self.source_digests.get(slot.condition) == IN_MEMORY
+            or sources.get(slot.corruption) == IN_MEMORY
             or any(model.source.in_memory and model.record.owns(slot) for model in self.models)
         )
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 from itertools import combinations, islice
 
 from robustbench_med.core.classes import sorted_classes
-from robustbench_med.core.code_digests import IN_MEMORY, is_checkable, is_edited, is_recorded
-from robustbench_med.core.conditions import Condition
+from robustbench_med.core.code_digests import IN_MEMORY, is_checkable, is_edited, is_recorded, share_no_code
+from robustbench_med.core.conditions import Condition, parts_of
 from robustbench_med.core.errors import InputError, listing, warn
 from robustbench_med.core.groups import merge_groups
+from robustbench_med.core.names import built_in_corruptions
 from robustbench_med.data.spec import fit_pixels
 from robustbench_med.formats.run import GENERATOR, Cell, Manifest, Protocol, images_digest
 from robustbench_med.runs.predictions.identities import check_same_order
@@ -70,6 +71,27 @@ def changed_conditions(there: Manifest, here: Manifest) -> list[Condition]:
         ):
             changed.append(condition)
     return changed
+
+
+def outdated_conditions(there: Manifest, here: Manifest) -> list[Condition]:
+    """The conditions in `there` of a user's corruption that `here` shows to have changed since.
+
+    `here` need not have them. It shows a change at any severity or level, and an edit as a part of `A+B` too.
+    A mean over old and new levels would be that of no corruption.
+    """
+    changed = {condition.corruption for condition in changed_conditions(there, here)}
+    current_codes = {condition.corruption: code for condition, code in here.sources.items()}
+    built_in = set(built_in_corruptions())
+
+    def is_outdated(name: str, code: str) -> bool:
+        users_parts = set(parts_of(name)) - built_in
+        has_edited_part = any(
+            users_parts & set(parts_of(other)) and share_no_code(code, current_code)
+            for other, current_code in current_codes.items()
+        )
+        return name in changed or is_edited(code, current_codes.get(name)) or has_edited_part
+
+    return [condition for condition, code in there.sources.items() if is_outdated(condition.corruption, code)]
 
 
 def unrecorded_conditions(there: Manifest, here: Manifest) -> list[Condition]:

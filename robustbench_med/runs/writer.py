@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustbench_med.core.conditions import CLEAN
+from robustbench_med.core.conditions import CLEAN, Condition
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import DamagedError, InputError, listing, warn
 from robustbench_med.core.storage import exclusive
@@ -16,6 +16,7 @@ from robustbench_med.formats.run import Cell, Manifest, ModelKey, ModelRecord, S
 from robustbench_med.runs import attributes
 from robustbench_med.runs.comparable import (
     changed_conditions,
+    outdated_conditions,
     protocol_changes,
     unrecorded_conditions,
 )
@@ -212,9 +213,11 @@ def _reconcile(
         elif model.weights is None and set(its_slots) & set(stale):  # imported, so only its predictions tell
             discard(its_slots, f"other predictions under the name '{model.name}'")
         models[model.name, model.seed] = model
+    outdated = outdated_conditions(old, new)
     for changed, what in (
         (changed_conditions(old, new), "from other code or parameters"),
         (unrecorded_conditions(old, new), "with no record of its code, which may have changed"),
+        (outdated, "from an earlier version of your code"),
     ):
         discard(
             [s for s in planned if s.condition in changed],
@@ -229,8 +232,8 @@ def _reconcile(
     rewritten = {slot.corruption for slot in keys}
     merged = {
         "models": tuple(models.values()),
-        "conditions": old.conditions | new.conditions,
-        "sources": old.sources | new.sources,
+        "conditions": _without(old.conditions, outdated) | new.conditions,
+        "sources": _without(old.sources, outdated) | new.sources,
         "faults": {name: scale for name, scale in old.faults.items() if name not in rewritten} | new.faults,
         "searched": only_searched([old, new]),
         "planned": tuple(planned | dict.fromkeys(keys)),
@@ -238,6 +241,10 @@ def _reconcile(
         "envelopes": old.envelopes_within(planned),
     }
     return new.model_copy(update=merged)
+
+
+def _without(digests: Mapping[Condition, str], dropped: Sequence[Condition]) -> dict[Condition, str]:
+    return {condition: digest for condition, digest in digests.items() if condition not in dropped}
 
 
 def _stored_key(path: Path) -> str | None:

@@ -63,6 +63,7 @@ class Trial:
         with suppress(Exception), inference(device, "fp32"):
             outputs = self._run(self._inputs.contiguous(memory_format=layout))
             if torch.allclose(outputs, self.outputs, 1e-4, 1e-4):
+                self._inputs = self._inputs.contiguous(memory_format=layout)  # `repeats` follows every cell
                 return layout
         return torch.contiguous_format
 
