@@ -169,7 +169,8 @@ def test_a_large_state_is_not_saved_after_every_short_epoch(folders, device, mon
 
 
 def test_the_names_without_torch_are_the_registries():
-    assert set(names.built_in_corruptions()) == {name for name, each in CORRUPTIONS.items() if each.published}
+    published = {name for name, corruption in CORRUPTIONS.items() if corruption.published}
+    assert set(names.benchmark_corruptions()) == published
     assert set(names.METHODS) == set(METHODS)
 
 

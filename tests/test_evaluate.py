@@ -25,7 +25,7 @@ def evaluate(checkpoint):
 def work(monkeypatch):
     """Counts the images that are corrupted and predicted."""
     counts = Counter()
-    for owner, name in ((Corruptor, "apply"), (NetworkClassifier, "infer")):
+    for owner, name in ((Corruptor, "apply_after_resizing"), (NetworkClassifier, "infer")):
 
         def counting(self, images, *args, _name=name, _real=getattr(owner, name)):  # noqa: B008
             counts[_name] += len(getattr(images, "images", images))
@@ -92,7 +92,7 @@ def test_only_new_cells_are_computed(evaluate, work):
 def test_models_share_each_corrupted_batch_and_match_classes_by_name(checkpoint, work):
     other = altered(checkpoint, "reversed", lambda w: w.flip(0), classes=("severe", "mild", "healthy"))
     robustmed("evaluate", "--model", checkpoint, other, "--sigma", 0.05, "--out", "run")
-    assert work == {"apply": 2 * 72, "infer": 4 * 72}
+    assert work == {"apply_after_resizing": 2 * 72, "infer": 4 * 72}
     cells = stored("run")
     np.testing.assert_allclose(
         cells["reversed", "gaussian_sweep", 0.05], cells["tiny", "gaussian_sweep", 0.05], atol=1e-6
