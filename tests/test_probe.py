@@ -25,9 +25,12 @@ import robustbench_med as rm
 from robustbench_med.compute.devices import inference, to_device
 from robustbench_med.compute.pixels import as_picture
 from robustbench_med.core.errors import InputError
+from robustbench_med.formats.architecture import Preprocessing
 from robustbench_med.models.classifier import Batch
 from robustbench_med.models.foundation import files
 from robustbench_med.models.foundation.feature_cache import FeatureCache
+from robustbench_med.studies.definition import Overrides, load_study
+from robustbench_med.training import hub_backbone
 from robustbench_med.training.logistic_regression import LogisticRegression
 
 IMAGES = 150
@@ -309,6 +312,56 @@ def test_a_probe_learns_findings(eyes):
 )
 def test_what_cannot_apply_is_refused(eyes, command, message):
     assert message in refusal(*command, "--data", eyes, "--out", "model")
+
+
+def test_a_probe_refuses_mc_dropout(eyes):
+    robustmed(*PROBE, "--data", eyes, "--out", "probe")
+    assert "is a probe" in refusal("evaluate", "--model", "probe", "--mc-dropout", 3)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [{"patch_size": 14}, {"vision_config": {"patch_size": 14}}, {"architecture": "vit_small_patch14_dinov2"}],
+)
+def test_an_input_size_that_cuts_a_patch_is_refused_unless_it_is_the_models_own(eyes, config, monkeypatch):
+    own = Preprocessing(input_size=384, mean=(0.5,), std=(0.5,))
+    monkeypatch.setattr(hub_backbone, "own_preprocessing", lambda files: own)
+    Path("encoder/config.json").write_text(json.dumps(config))
+    message = refusal(*PROBE, "--data", eyes, "--input-size", 64, "--out", "probe")
+    assert "last 8 rows and columns" in message
+    assert "such as 70" in message
+    for size in (70, 384):
+        hub_backbone.check_whole_patches(files.ModelFiles.at("encoder"), size)
+
+
+def test_loading_a_study_asks_the_hub_nothing_and_tells_folders_of_one_name_apart(monkeypatch):
+    monkeypatch.setattr(files, "_downloaded", lambda *file: pytest.fail(f"It asked for {file}."))
+    save_encoder("other/encoder", seed=1)
+    Path("study.toml").write_text(
+        "[methods.baseline]\nvary.freeze = [true, false]\n"
+        'vary.backbone = ["hf-hub:lab/dino", "resnet18", "./encoder", "other/encoder"]'
+    )
+    assert len(load_study(Path("study.toml"), Overrides("anywhere")).entries) == 8
+
+
+@pytest.mark.slow
+def test_folds_that_were_fine_tuned_from_other_weights_are_not_pooled(eyes):
+    for run, fold, weights in (("first", "1/2", 0), ("second", "2/2", 0), ("edited", "2/2", 1)):
+        save_encoder("encoder", seed=weights)
+        robustmed(*FIT, "--data", eyes, "--epochs", 1, "--fold", fold, "--out", "tuned", "--overwrite")
+        robustmed("evaluate", "--model", "tuned", "--out", run)
+    assert results("score", "first", "second")[0]["n"] == IMAGES
+    assert "fold" in refusal("score", "first", "edited")
+
+
+@pytest.mark.slow
+def test_edited_settings_are_another_training_even_without_the_pretrained_weights(eyes):
+    command = [*FIT, "--data", eyes, "--epochs", 1, "--set", "pretrained=false", "--out", "model"]
+    robustmed(*command)
+    save_encoder("encoder", seed=1)
+    assert "already trained" in robustmed(*command).stderr
+    save_encoder("encoder", mean=(0.5, 0.5, 0.5))
+    assert "is not this training's" in refusal(*command)
 
 
 def test_masks_are_refused():

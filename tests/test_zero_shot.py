@@ -152,6 +152,19 @@ def test_the_prompts_are_part_of_the_models_identity(models, eyes):
 
 
 @pytest.mark.slow
+def test_folds_are_pooled_only_with_the_same_prompts(models, eyes):
+    edited = PROMPTS | {"mild": ["a mild eye"]}
+    for run, fold, prompts in (("first", "1/2", PROMPTS), ("second", "2/2", PROMPTS), ("new", "2/2", edited)):
+        without_split = command(models["CLIP"], eyes, prompts)[:-2]
+        robustmed(*without_split, "--fold", fold, "--out", run)
+    pooled = robustmed("score", "first", "second", "--json")
+    whole = robustmed(*command(models["CLIP"], eyes), "--json")
+    assert json.loads(pooled.stdout)[0]["nll"] == pytest.approx(json.loads(whole.stdout)[0]["nll"], abs=1e-5)
+    assert "same weights" not in pooled.stderr
+    assert "other prompts" in refusal("score", "first", "new")
+
+
+@pytest.mark.slow
 def test_what_would_give_a_wrong_number_is_refused(models, eyes, findings):
     clip = models["CLIP"]
     assert "trained with a softmax" in refusal(*command(clip, findings))
@@ -175,6 +188,22 @@ def test_a_study_takes_prompts_from_beside_its_file(models, eyes):
     Path("studies/study.toml").write_text(f"seeds = [1, 2]\n[data]\nsize = 32\n{method}")
     said = robustmed("study", "studies/study.toml", "--data", eyes, "--out", "study").stderr
     assert "Nothing in clip depends on the seed" in said
+
+
+@pytest.mark.slow
+def test_a_model_that_was_tuned_for_each_seed_is_not_called_one_model(models, eyes):
+    for seed, kind in enumerate(models, start=1):
+        shutil.copytree(models[kind], f"tuned-{seed}")
+    methods = f"""
+        [methods.tuned]
+        models = "tuned-{{seed}}"
+        prompts = "{write(PROMPTS)}"
+        [methods.clip]
+        models = "tuned-1"
+        prompts = "prompts.toml"
+    """
+    Path("study.toml").write_text(f"seeds = [1, 2]\nfolds = 2\n[data]\nsize = 32\n{methods}")
+    assert "Nothing in clip depends on" in robustmed("study", "study.toml", "--data", eyes).stderr
 
 
 def test_prompts_are_read_as_people_write_them():

@@ -67,11 +67,10 @@ def shared_encoder_notes(records: Sequence[ModelRecord], methods: Sequence[str])
 
 def one_model_notes(records: Sequence[ModelRecord], methods: Sequence[str]) -> list[str]:
     """Warn of probes and zero-shot models with several seeds, and give the sentence for their figures."""
-    seeds = Counter[str]()
+    seeds = defaultdict(list)
     for record, method in zip(records, methods, strict=True):
-        header = record.header()
-        seeds[method] += header.is_probe if header else "prompts" in record.description()[0]
-    repeated = [method for method, count in seeds.items() if count > 1]
+        seeds[method].append(record)
+    repeated = [method for method, own in seeds.items() if len(own) > 1 and _are_one_by_design(own)]
     if not repeated:
         return []
     sentence = (
@@ -80,6 +79,13 @@ def one_model_notes(records: Sequence[ModelRecord], methods: Sequence[str]) -> l
     )
     warn(sentence)
     return [sentence]
+
+
+def _are_one_by_design(seeds: Sequence[ModelRecord]) -> bool:
+    """Whether a method's seeds are a probe, or one zero-shot model and not one that was tuned for each."""
+    if header := seeds[0].header():
+        return header.is_probe
+    return bool(seeds[0].prompts()) and len({record.fingerprint for record in seeds}) == 1
 
 
 def _grouped_into_methods(models: Sequence[_Model]) -> list[list[_Model]]:
@@ -129,8 +135,9 @@ def _explain_grouping(method: str, seeds: Sequence[_Model]) -> None:
     elif len({model.stem for model in seeds}) > 1:
         names = listing(model.record.name for model in seeds)
         note(f"{names} differ only in their seed, so they are one method, '{method}'.")
-    fingerprints = [model.record.fingerprint for model in seeds if model.record.fingerprint]
-    if len(set(fingerprints)) < len(fingerprints):
+    records = [model.record for model in seeds]
+    fingerprints = [record.fingerprint for record in records if record.fingerprint]
+    if len(set(fingerprints)) < len(fingerprints) and not _are_one_by_design(records):
         caveat(f"Some seeds of '{method}' are the same model, so its variation over seeds is too small.")
 
 

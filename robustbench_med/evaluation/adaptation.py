@@ -36,8 +36,8 @@ def check_adaptable(models: Sequence[LoadedModel], data: Dataset, split: str) ->
         return
     if without := [model.record.name for model in adapting if not _layers(model)]:
         raise InputError(
-            f"{without[0]} has no batch normalisation to adapt; a saved graph hides its layers. "
-            "Give its weights with --arch, or leave out --adapt."
+            f"{without[0]} has no batch normalisation to adapt, as most transformers have none. Leave out "
+            "--adapt. If it is a saved graph, which hides its layers, give its weights with --arch."
         )
     for model in adapting:
         if model.source.settings.uses_tent:

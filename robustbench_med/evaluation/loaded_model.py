@@ -150,6 +150,8 @@ def _load(source: ModelSource, target: Target, device: torch.device, precision: 
     classifier: Model = base
     if settings.mc_dropout or settings.adapt:
         base.stop_sharing()
+    if settings.mc_dropout and isinstance(model, Checkpoint) and model.header.is_probe:
+        raise InputError(f"{source.name} is a probe, which has no dropout. Leave out --mc-dropout.")
     if settings.mc_dropout:
         classifier = dropout = MonteCarloDropout(classifier, settings.mc_dropout)
         dropout.check(source.name, base.input_shape, device)

@@ -70,11 +70,13 @@ class HubArchitecture(_OnBackbone):
     source: str  # hf-hub:ID, or a folder's path. It is no part of the model's identity
     config: dict[str, Any] = {}  # noqa: RUF012 - the content of its config.json
     frozen_digest: str | None = None  # of the files of a probe's encoder
+    initial_digest: str | None = None  # of the files that a fine-tuned one started from
     dropout: float = 0.0  # as for a plain network, with the next
     cosine_scale: float | None = None
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | ({"encoder_digest": self.frozen_digest[:8]} if self.frozen_digest else {})
+        of_files = self.frozen_digest or self.initial_digest
+        return super().settings() | ({"encoder_digest": of_files[:8]} if of_files else {})
 
     def further_libraries(self) -> list[str]:
         return ["transformers"] if self.config and "architecture" not in self.config else []

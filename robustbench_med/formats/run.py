@@ -161,6 +161,10 @@ class ModelRecord(Record):
             return self.details.description(), self.details.assumed
         return {}, ()
 
+    def prompts(self) -> list[str]:
+        """The sentences of a zero-shot model, each after its class; none for any other."""
+        return list(self.description()[0].get("prompts", ()))
+
     def output_classes(self) -> tuple[str, ...]:
         """The classes of the model's outputs, in its own order; none if there are only its predictions."""
         return () if isinstance(self.details, UnseenModel) else self.details.classes

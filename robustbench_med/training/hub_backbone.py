@@ -1,5 +1,7 @@
 """What a recipe means by a backbone from the hub, and by `freeze`."""
 
+import re
+
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.references import Reference
 from robustbench_med.formats.architecture import HubArchitecture, PlainArchitecture
@@ -34,8 +36,21 @@ def hub_files(backbone: str, freeze: bool) -> ModelFiles | None:
     return ModelFiles(HUB + repository)
 
 
+def check_whole_patches(files: ModelFiles, input_size: int) -> None:
+    """Refuse a size at which a transformer would silently leave out the right and the bottom of an image."""
+    config = files.config
+    in_timms_name = re.search(r"_patch([0-9]+)", config.get("architecture", ""))
+    patch = int(in_timms_name[1]) if in_timms_name else config.get("vision_config", config).get("patch_size")
+    if isinstance(patch, int) and input_size % patch and input_size != own_preprocessing(files).input_size:
+        raise InputError(
+            f"{files.name} reads patches of {patch} px, so at an input size of {input_size} it would not see "
+            f"the image's last {input_size % patch} rows and columns. Leave out the input size, or give a "
+            f"multiple of {patch}, such as {input_size + patch - input_size % patch}."
+        )
+
+
 def hub_architecture(
-    files: ModelFiles, plain: PlainArchitecture, input_size: int | None, freeze: bool
+    files: ModelFiles, plain: PlainArchitecture, input_size: int | None, *, freeze: bool, pretrained: bool
 ) -> HubArchitecture:
     """The network on a hub model.
 
@@ -44,6 +59,7 @@ def hub_architecture(
         plain: what the recipe would build on a backbone of timm's.
         input_size: the recipe's; None for the model's own.
         freeze: whether it is a probe.
+        pretrained: whether it starts from that model's weights.
     """
     config = {key: value for key, value in without_code(files.config).items() if key not in _OF_THE_OLD_HEAD}
     return HubArchitecture(
@@ -55,4 +71,5 @@ def hub_architecture(
         cosine_scale=None if freeze else plain.cosine_scale,
         config={} if freeze else config,
         frozen_digest=files.digest() if freeze else None,
+        initial_digest=None if freeze else files.digest(with_weights=pretrained),
     )

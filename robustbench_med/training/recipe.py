@@ -18,6 +18,7 @@ from robustbench_med.data.spec import MIN_SIZE
 from robustbench_med.formats.calibration import CalibrationMethod
 from robustbench_med.formats.header import UsersCode
 from robustbench_med.metrics import all_metrics
+from robustbench_med.models.foundation.files import ModelFiles
 from robustbench_med.models.networks.backbones import backbone_config
 from robustbench_med.options.inference import InferenceSettings
 from robustbench_med.options.models import MAX_SIZE
@@ -103,6 +104,11 @@ class Recipe(BaseModel):
     def calibrates(self) -> bool:
         """Whether the training ends with a calibration, as a robust one does by default."""
         return bool(self.robust) and self.robust_calibration != "none"
+
+    @property
+    def hub_files(self) -> ModelFiles | None:
+        """The files of its backbone, if that is a model from the hub or a folder."""
+        return None
 
     def corruptors(self) -> list[Corruptor]:
         """The conditions that a robust recipe trains under."""
@@ -194,7 +200,10 @@ class Recipe(BaseModel):
         raise NotImplementedError
 
     def identity(self, recorded: Mapping[str, UsersCode] | None = None) -> tuple[dict[str, Any], list[str]]:
-        """The keys, and digests of what they name, so that a changed file makes it another training."""
+        """The keys, and digests of what they name, so that a changed file makes it another training.
+
+        `hub_files` are left to `Training.job`, since their digest may take a download.
+        """
         conditions = [digest(corruptor.identity(channels=3)) for corruptor in self.corruptors()]
         digests = [code.as_recorded((recorded or {}).get(key)).digest for key, code in self.code.items()]
         return self.record(), [*conditions, *digests]

@@ -75,6 +75,8 @@ class Training:
     def _job(self, encoder: str | None, recorded: Mapping[str, UsersCode] | None = None) -> str:
         recipe, data = self.recipe, self.data
         keys, digests = recipe.identity(recorded)
+        if recipe.hub_files:
+            digests.append(recipe.hub_files.digest(with_weights=recipe.pretrained))
         if encoder:
             digests.append(encoder)
         return digest(

@@ -70,14 +70,8 @@ def _transformed(transform: Callable[[Image.Image], Tensor], channels: int, imag
 
 
 def _transformers(source: str, wraps_timm: bool) -> Foreign:
-    with needs_extra("transformers", "A transformers model"):
-        from transformers import AutoModelForImageClassification
-
-    name, revision = name_and_revision(source)
-    module, report = AutoModelForImageClassification.from_pretrained(
-        name, revision=revision or "main", output_loading_info=True, trust_remote_code=False
-    )
-    if missing := sorted(report["missing_keys"]):
+    module, missing = pretrained_model(*name_and_revision(source), "AutoModelForImageClassification")
+    if missing:
         raise InputError(
             f"{source} is not a whole classifier. Keys missing: {listing(missing, 6)}. Fit a head on it with "
             "`robustmed train baseline --backbone`, or give a CLIP-like model --prompts."

@@ -91,17 +91,25 @@ def without_code(config: Any) -> Any:
     }
 
 
-def pretrained_model(name: str | Path, revision: str | None = None) -> tuple[Any, list[str]]:
-    """A transformers model without any head for a task, and the names of the weights that its files lack."""
+def pretrained_model(
+    name: str | Path, revision: str | None = None, auto_class: str = "AutoModel"
+) -> tuple[Any, list[str]]:
+    """A transformers model, and the names of the weights that its files lack.
+
+    Args:
+        name: its repository on the hub, or its folder.
+        revision: of that repository.
+        auto_class: the class of transformers that builds it. The default has no head for a task.
+    """
     with needs_extra("transformers", "A transformers model"):
-        from transformers import AutoModel
+        import transformers
         from transformers.utils import logging
 
     verbosity, shows_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()  # or it lists the head's weights as unexpected
     logging.disable_progress_bar()
     try:
-        model, report = AutoModel.from_pretrained(
+        model, report = getattr(transformers, auto_class).from_pretrained(
             name, revision=revision or "main", output_loading_info=True, trust_remote_code=False
         )
     finally:

@@ -86,9 +86,15 @@ class ModelFiles:
         self._processor_paths()
         return self._config_path().parent
 
-    def digest(self) -> str:
-        """A digest of its weights and settings as files, so that no library's version can move it."""
-        paths = [self._config_path(), *self._processor_paths(), *self._weights_paths()]
+    def check_folder(self) -> None:
+        """Refuse a folder that holds no model. The hub is not asked, so this needs no connection."""
+        if not self.source.startswith(HUB):
+            self._config_path()
+
+    def digest(self, *, with_weights: bool = True) -> str:
+        """A digest of its settings and weights as files, so that no library's version can move it."""
+        weights = self._weights_paths() if with_weights else []
+        paths = [self._config_path(), *self._processor_paths(), *weights]
         return digest({path.name: _file_digest(path) for path in paths})
 
     def _config_path(self) -> Path:
@@ -116,7 +122,8 @@ class ModelFiles:
     def _weights_paths(self) -> list[Path]:
         first = next(filter(None, map(self._path, _WEIGHTS_FILES)), None)
         if first is None:
-            raise InputError(f"Found no weights at {self.source}, such as {_WEIGHTS_FILES[0]}.")
+            advice = " If it has them, check the connection." if self.source.startswith(HUB) else ""
+            raise InputError(f"Found no weights at {self.source}, such as {_WEIGHTS_FILES[0]}.{advice}")
         if first.suffix != ".json":
             return [first]
         shards = [self._path(name) for name in sorted(set(_read_json(first).get("weight_map", {}).values()))]

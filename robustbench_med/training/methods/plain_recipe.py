@@ -1,6 +1,5 @@
 """The recipe of the methods that train a plain network: its loss, and what goes with any loss."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -9,10 +8,15 @@ from robustbench_med.core.errors import InputError, unknown
 from robustbench_med.core.references import Reference
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.formats.architecture import Decoder, HubArchitecture, PlainArchitecture
-from robustbench_med.formats.header import UsersCode
 from robustbench_med.models.foundation.files import ModelFiles, is_hub_model
 from robustbench_med.tasks import TASKS, Feature, Task
-from robustbench_med.training.hub_backbone import FINE_TUNING_RATE, PROBE_KEYS, hub_architecture, hub_files
+from robustbench_med.training.hub_backbone import (
+    FINE_TUNING_RATE,
+    PROBE_KEYS,
+    check_whole_patches,
+    hub_architecture,
+    hub_files,
+)
 from robustbench_med.training.losses import LOSSES
 from robustbench_med.training.recipe import Recipe
 from robustbench_med.training.users_loss import LOSS
@@ -81,22 +85,17 @@ class PlainRecipe(Recipe):
 
     @property
     def hub_files(self) -> ModelFiles | None:
-        """The files of its backbone, if that is a model from the hub or a folder."""
         return hub_files(self.backbone, self.freeze)
 
     def record(self) -> dict[str, Any]:
         return super().record() | ({"backbone": self.hub_files.name} if self.hub_files else {})
-
-    def identity(self, recorded: Mapping[str, UsersCode] | None = None) -> tuple[dict[str, Any], list[str]]:
-        keys, digests = super().identity(recorded)
-        return keys, digests + ([self.hub_files.digest()] if self.hub_files and self.pretrained else [])
 
     def _references(self) -> dict[str, Reference]:
         return {} if self.freeze else super()._references()  # a study's [set] may name code for the others
 
     def check_backbone(self) -> None:
         if self.hub_files:
-            self.hub_files.settings_folder()
+            self.hub_files.check_folder()
         else:
             super().check_backbone()
 
@@ -115,6 +114,8 @@ class PlainRecipe(Recipe):
                 f"A probe, or a backbone from the hub, gives one prediction for each image, and this task is "
                 f"{task.name}. Leave out freeze, and take one of timm's names: --backbone resnet18"
             )
+        if self.hub_files and self.input_size:  # here, since loading a recipe does not ask the hub
+            check_whole_patches(self.hub_files, self.input_size)
         if self.class_weights:
             task.require(Feature.CLASS_BALANCING, "class_weights")
         if self.loss and self.loss not in task.loss_names and not Reference.parse(self.loss):
@@ -130,7 +131,9 @@ class PlainRecipe(Recipe):
     def architecture(self, data: Dataset) -> PlainArchitecture | HubArchitecture:
         """The network that this recipe trains on the data."""
         plain, files = self._plain_architecture(data), self.hub_files
-        return hub_architecture(files, plain, self.input_size, self.freeze) if files else plain
+        if files is None:
+            return plain
+        return hub_architecture(files, plain, self.input_size, freeze=self.freeze, pretrained=self.pretrained)
 
     def _plain_architecture(self, data: Dataset) -> PlainArchitecture:
         users_network = Reference.parse(self.backbone)
