@@ -202,6 +202,8 @@ def _by_runs(models: Sequence[list[_FoldModel]]) -> list[list[list[_FoldModel]]]
 
 def _pooled(models: Sequence[Sequence[_FoldModel]]) -> Run:
     """The pooled run of some models whose folds are in the same runs."""
+    for model in models:
+        _check_same_zero_shot(model)
     names = [_common_name(model) for model in models]
     if len({(name, model[0].record.seed) for name, model in zip(names, models, strict=True)}) < len(models):
         names = [model[0].record.name for model in models]
@@ -215,6 +217,7 @@ def _pooled(models: Sequence[Sequence[_FoldModel]]) -> Run:
         f"Several folds of {name} have the same weights. If trained on this data, they are flattered."
         for name, model in zip(names, models, strict=True)
         if model[0].record.weights and len({member.record.weights for member in model}) < len(model)
+        if not model[0].record.prompts()
     ]
     return pooled.with_caveats(caveats)
 
@@ -257,6 +260,17 @@ def _with_own_groups(cell: Cell, fold: str) -> Cell:
 
     units = {kind: of_this_fold(names) for kind, names in cell.units.items()}
     return replace(cell, groups=of_this_fold(cell.groups), units=units)
+
+
+def _check_same_zero_shot(model: Sequence[_FoldModel]) -> None:
+    """Refuse folds whose prompts differ, as after an edit between two of them."""
+    first = model[0]
+    for other in model[1:]:
+        if sorted(other.record.prompts()) != sorted(first.record.prompts()):
+            raise InputError(
+                f"The folds {first.run.path} and {other.run.path} cannot be pooled: {first.record.name} has "
+                "other prompts in each. Evaluate every fold with the same --prompts."
+            )
 
 
 def _check_same_test(first: Run, other: Run) -> None:

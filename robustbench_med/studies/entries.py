@@ -90,7 +90,9 @@ class Entry:
 
     def identity(self) -> object:
         """A value that is equal for entries that are the same but for their names."""
-        origin = self.origin.identity() if isinstance(self.origin, Recipe) else self.origin
+        origin: object = self.origin
+        if isinstance(origin, Recipe):
+            origin = origin.identity(), origin.hub_files
         return origin, self.calibrate, self.inference.changes()
 
 
