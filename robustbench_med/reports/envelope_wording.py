@@ -18,6 +18,32 @@ MEANING = (
     "A limit holds to the highest level up to which the 95% confidence interval stays within it. It is "
     "crossed at the level where the estimate itself reaches it."
 )
+_HIGHEST_TRIED = ", the highest level tried."
+
+# A level of a built-in fault as its users say it, where "0.7 stops of underexposure" is no pattern for that.
+# `amount` is the level with its unit, and `percent` is 100 times the level.
+LEVEL_PHRASES = {
+    "camera/white_balance": "a colour cast of {amount}",
+    "camera/defocus": "a defocus radius of {level}% of the image's side",
+    "camera/shake": "camera shake over {level}% of the image's side",
+    "camera/sensor_noise": "sensor noise of {level}% in white areas",
+    "camera/vignetting": "vignetting of {amount}",
+    "camera/haze": "haze that scatters {percent}% of the light",
+    "camera/resolution": "a loss of resolution by a factor of {level}",
+    "pathology/stain": "a stain variation of ±{level}",
+    "xray/quantum_noise": "quantum noise of {amount}",
+    "xray/scatter": "a scatter fraction of {percent}%",
+    "xray/grid": "grid lines that take {percent}% of the signal",
+    "xray/window": "a window shift of {level}% of its width",
+    "ct/low_dose": "low-dose noise of {amount}",
+    "ct/sparse_views": "a scan with {amount}",
+    "mri/rician_noise": "Rician noise of {level} times the image's standard deviation",
+    "mri/bias_field": "a bias field with coefficients within ±{level}",
+    "mri/ghosting": "a ghosting intensity of {level}",
+    "mri/motion": "patient motion of {amount}",
+    "ultrasound/attenuation": "{level} dB of attenuation at the bottom of the image",
+    "ultrasound/shadow": "an acoustic shadow of {level} dB",
+}
 
 
 def model_title(model: ModelResults, results: Results) -> str:
@@ -30,12 +56,26 @@ def fault_title(envelope: Envelope) -> str:
     return "Gaussian noise" if envelope.unit == SIGMA else wording.corruption_title(envelope.corruption)
 
 
+def unit_heading(envelope: Envelope) -> str:
+    """The unit of an envelope where no number stands before it, as in a table or on an axis."""
+    return Scale(envelope.unit).heading
+
+
+def _in_words(metric: MetricInfo) -> str:
+    """A metric within a sentence. A user's own has only its title, which may be any phrase."""
+    return f"'{metric.words}'" if metric.users_meaning else metric.words
+
+
+def _wrong_side(limit: Limit) -> str:
+    return "above" if limit.kind == "max" else "below"
+
+
 def limits_in_words(limits: Sequence[Limit], metrics: Metrics, verb: str = "") -> str:
     """As in "sensitivity stays above 0.85 and specificity above 0.6", where `verb` is "stays"."""
     verbs = [verb, *[""] * (len(limits) - 1)]
     phrases = [
         [
-            metrics[limit.metric].words,
+            _in_words(metrics[limit.metric]),
             own_verb,
             "below" if limit.kind == "max" else "above",
             f"{limit.number:g}",
@@ -58,14 +98,14 @@ def level_entries(envelope: Envelope) -> tuple[str, str]:
 
 
 def sentences(envelope: Envelope, metrics: Metrics) -> str:
-    """As in "Sensitivity stays above 0.85 up to 0.7 stops of underexposure. The estimate reaches ..."."""
+    """As in "Sensitivity stays above 0.85 up to 0.7 stops of underexposure. The estimate falls ..."."""
     if envelope.crosses_at is None:
         return _fails_when_clean(envelope, metrics)
     parts = [_how_far_it_holds(envelope, metrics), _where_it_crosses(envelope, metrics)]
     collapses_from = envelope.collapses_from
     if collapses_from is not None:
         is_clean = collapses_from == envelope.clean.level
-        where = "on clean images" if is_clean else f"at {_amount(envelope, collapses_from)}"
+        where = "on clean images" if is_clean else f"at {_level_again(envelope, collapses_from)}"
         parts.append(f"But nearly every prediction is one class {where}.")
     if envelope.seen:
         parts.append("The model has seen this corruption in training or calibration.")
@@ -77,33 +117,40 @@ def sentences(envelope: Envelope, metrics: Metrics) -> str:
 def _fails_when_clean(envelope: Envelope, metrics: Metrics) -> str:
     limit = envelope.crossed_limit
     assert limit is not None
-    words, value = wording.capitalised(metrics[limit.metric].words), envelope.clean.values[limit.metric]
+    words, value = wording.capitalised(_in_words(metrics[limit.metric])), envelope.clean.values[limit.metric]
     return (
-        f"{words} is {value:.3f} on clean images, and so beyond its limit of {limit.number:g} without any "
-        f"{_fault_name(envelope)}."
+        f"{words} is {value:.3f} on clean images, which is {_wrong_side(limit)} its limit of "
+        f"{limit.number:g} already. So {_fault_name(envelope)} was not tested."
     )
 
 
 def _how_far_it_holds(envelope: Envelope, metrics: Metrics) -> str:
     claim = limits_in_words(envelope.limits, metrics, "stays")
     if envelope.holds_to is None:
-        return f"Even on clean images it is not shown that {claim}: {_why_not_shown(envelope)}."
+        return f"Even on clean images it is not shown that {claim}: {_why_not_shown(envelope, metrics)}."
     if envelope.holds_to_at_least:
-        return _under_fault(envelope, f"{claim} up to at least", envelope.holds_to) + ", the highest tried."
+        return _under_fault(envelope, f"{claim} up to", envelope.holds_to) + _HIGHEST_TRIED
     if envelope.holds_to == envelope.clean.level:
         failed = next(
             reading for reading in envelope.readings if not reading.outcome(envelope.limits).bounds_pass
         )
         start = wording.capitalised(f"{claim} on clean images")
-        where = f"under {_fault_name(envelope)} at {_amount(envelope, failed.level)}"
-        return f"{start}, but not with confidence {where}."
+        phrase = _level_phrase(envelope, failed.level)
+        where = phrase or f"{_amount(envelope, failed.level)} under {_fault_name(envelope)}"
+        return f"{start}, but that is not shown at {where}."
     return _under_fault(envelope, f"{claim} up to", envelope.holds_to) + "."
 
 
-def _why_not_shown(envelope: Envelope) -> str:
-    bounds = {limit: envelope.clean.worse_bound(limit) for limit in envelope.limits}
-    beyond = [bound for limit, bound in bounds.items() if bound is not None and limit.is_broken_by(bound)]
-    return f"a confidence bound is {beyond[0]:.3f}" if beyond else "there is no confidence interval"
+def _why_not_shown(envelope: Envelope, metrics: Metrics) -> str:
+    """What keeps the clean images from passing, although their estimates meet the limits."""
+    reasons = []
+    for limit in envelope.limits:
+        bound, words = envelope.clean.worse_bound(limit), _in_words(metrics[limit.metric])
+        if bound is None:
+            reasons.append(f"{words} has no confidence interval")
+        elif limit.is_broken_by(bound):
+            reasons.append(f"{words} may be as {'high' if limit.kind == 'max' else 'low'} as {bound:.3f}")
+    return " and ".join(reasons)
 
 
 def _where_it_crosses(envelope: Envelope, metrics: Metrics) -> str:
@@ -112,26 +159,30 @@ def _where_it_crosses(envelope: Envelope, metrics: Metrics) -> str:
     if envelope.holds_to_at_least:
         return ""
     if limit is None:
-        clause, ending = "no estimate reaches its limit up to", ", the highest tried."
+        clause, ending = "no estimate reaches its limit up to", _HIGHEST_TRIED
     else:
-        subject = (
-            f"the estimate of {metrics[limit.metric].words}" if len(envelope.limits) > 1 else "the estimate"
-        )
-        verb = f"{'is beyond' if envelope.unit == SEVERITY else 'reaches'} {limit.number:g}"
+        which = f" of {_in_words(metrics[limit.metric])}" if len(envelope.limits) > 1 else ""
+        if envelope.unit == SEVERITY:  # nothing lies between two severities
+            verb = f"is {_wrong_side(limit)} {limit.number:g}"
+        else:
+            verb = f"{'rises' if limit.kind == 'max' else 'falls'} to {limit.number:g}"
         if any(
             reading.values[limit.metric] is None for reading in envelope.readings if reading.level == level
         ):
             verb = "is undefined"
-        clause, ending = f"{subject} {verb} at", "."
+        clause, ending = f"the estimate{which} {verb} at", "."
     if envelope.holds_to is None:  # so no earlier sentence has named the fault
         return _under_fault(envelope, clause, level) + ending
-    return f"{wording.capitalised(clause)} {_amount(envelope, level)}{ending}"
+    return f"{wording.capitalised(clause)} {_level_again(envelope, level)}{ending}"
 
 
 def _fault_name(envelope: Envelope) -> str:
     """The corruption of an envelope, within a sentence."""
-    title = fault_title(envelope)
-    return title.lower()[:1] + title[1:] if re.match(r"(?!Gauss|Rician)[A-Z][a-z]", title) else title
+    parts = (
+        title[0].lower() + title[1:] if re.match(r"(?!Gauss|Rician)[A-Z][a-z]", title) else title
+        for title in fault_title(envelope).split(" + ")
+    )
+    return " followed by ".join(parts)
 
 
 def _amount(envelope: Envelope, level: float) -> str:
@@ -141,16 +192,33 @@ def _amount(envelope: Envelope, level: float) -> str:
     return Scale(envelope.unit).with_unit(level)
 
 
+def _own_phrase(envelope: Envelope, level: float) -> str:
+    """A level by its fault's entry in `LEVEL_PHRASES`. It is empty if there is none."""
+    numbers = {"level": number_text(level), "percent": f"{100 * level:.6g}"}
+    return LEVEL_PHRASES.get(envelope.corruption, "").format(amount=_amount(envelope, level), **numbers)
+
+
+def _level_again(envelope: Envelope, level: float) -> str:
+    """A level of a fault that an earlier sentence has named."""
+    return _own_phrase(envelope, level) or _amount(envelope, level)
+
+
+def _level_phrase(envelope: Envelope, level: float) -> str:
+    """A level with its fault, as in "0.7 stops of underexposure". It is empty if the unit is a phrase."""
+    is_one_word = envelope.unit.isalpha() and envelope.unit != SIGMA
+    usual = f"{_amount(envelope, level)} of {_fault_name(envelope)}" if is_one_word else ""
+    return _own_phrase(envelope, level) or usual
+
+
 def _under_fault(envelope: Envelope, clause: str, level: float) -> str:
     """A sentence that goes on from a clause to a level, and names the fault. It has no full stop.
 
-    It ends as in "up to 0.7 stops of underexposure". Where the unit is a phrase, the fault comes first, as in
-    "Under defocus, dice stays above 0.8 up to 1% of the side".
+    It ends as in "up to 0.7 stops of underexposure". Where a user's own unit is a phrase, the fault comes
+    first, as in "Under glare, Dice stays above 0.8 up to 5% of the area".
     """
-    amount, name = _amount(envelope, level), _fault_name(envelope)
-    if envelope.unit.isalpha() and envelope.unit != SIGMA:
-        return f"{wording.capitalised(clause)} {amount} of {name}"
-    return f"Under {name}, {clause} {amount}"
+    if phrase := _level_phrase(envelope, level):
+        return f"{wording.capitalised(clause)} {phrase}"
+    return f"Under {_fault_name(envelope)}, {clause} {_amount(envelope, level)}"
 
 
 def corrupt_command(envelope: Envelope) -> str | None:

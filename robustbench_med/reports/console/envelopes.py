@@ -23,7 +23,7 @@ def print_envelopes(envelopes: Sequence[Envelope], clean: Results) -> None:
         rows = [
             [
                 envelope.corruption,
-                envelope.unit,
+                envelope_wording.unit_heading(envelope),
                 *envelope_wording.level_entries(envelope),
                 str(len(envelope.readings) - 1),
             ]

@@ -36,9 +36,9 @@ def envelope_curves(analysis: Analysis, metric: str, methods: Sequence[str]) -> 
             line_look = look(analysis, model.method, markersize=2)
             _draw_curve(axis, envelope, metric, line_look, has_bands)
             _draw_reach(axis, envelope, metric, line_look["color"], _BAR * (len(curves) - place))
-        unit = curves[0][1].unit
-        axis.set_xlabel(wrapped(unit, 80))
-        axis.xaxis.set_major_locator(MaxNLocator(4, integer=unit == SEVERITY))
+        _, first = curves[0]
+        axis.set_xlabel(wrapped(envelope_wording.unit_heading(first), 80))
+        axis.xaxis.set_major_locator(MaxNLocator(4, integer=first.unit == SEVERITY))
     low, high = axes[0].get_ylim()
     axes[0].set_yticks([tick for tick in axes[0].get_yticks() if low <= tick <= high])
     room_for_bars = _BAR * (most_models + 0.5)

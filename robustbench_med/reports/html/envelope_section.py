@@ -36,7 +36,7 @@ def _charts(page: Page, metric: str) -> Json:
     panels = [
         {
             "title": envelope_wording.fault_title(curves[0][1]),
-            "unit": curves[0][1].unit,
+            "unit": envelope_wording.unit_heading(curves[0][1]),
             "is_whole": curves[0][1].unit == SEVERITY,
             "curves": [
                 {"method": methods.index(model.method), "name": envelope_wording.model_title(model, results)}

@@ -32,5 +32,5 @@ def envelope_table(analysis: Analysis) -> Captioned | None:
 def _row(envelope: Envelope) -> tuple[str, list[Entry]]:
     marks = str(Marks(collapsed=envelope.collapses_from is not None, seen=envelope.seen))
     holds_to, crosses_at = envelope_wording.level_entries(envelope)
-    name = f"{envelope_wording.fault_title(envelope)} ({envelope.unit})"
+    name = f"{envelope_wording.fault_title(envelope)} ({envelope_wording.unit_heading(envelope)})"
     return name, [Entry(holds_to, marks=marks), Entry(crosses_at)]
