@@ -124,10 +124,10 @@ def test_a_repeat_computes_only_what_is_missing_and_its_command_draws_the_levels
 
 
 def test_an_interrupted_search_gives_no_envelope_and_leaves_nothing_unfinished(command, monkeypatch):
-    def interrupt(self, finished=(), cells=Sweep.cells):
+    def interrupt(self, *args, cells=Sweep.cells, **keywords):
         if any(condition.severity == 1 for condition in self.conditions):
             raise KeyboardInterrupt
-        return cells(self, finished)
+        return cells(self, *args, **keywords)
 
     search = [*command, "--corruption", FAULT, *SENSITIVITY, "--out", "run"]
     with monkeypatch.context() as patch:
@@ -149,7 +149,7 @@ def test_the_report_says_and_saves_the_envelope(searched):
         "title": "a&b, at a threshold of 0.5",
         "sentences": [
             f"Sensitivity stays above 0.76 up to {row['holds_to']:g} stops of underexposure. "
-            f"The estimate reaches 0.76 at {row['crosses_at']:g} stops."
+            f"The estimate falls to 0.76 at {row['crosses_at']:g} stops."
         ],
     }
     source = Path("again/tables/envelope.tex").read_text()
@@ -166,7 +166,7 @@ def test_the_report_leaves_out_an_envelope_of_other_views(searched, table, views
     robustmed("report", searched[0], *views, "--out", "report")
     section = envelope_section("report")
     assert section["models"] == []
-    assert "it was searched with --positive light" in section["left_out"][0]
+    assert f"under {FAULT} is left out: it was searched with --positive light" in section["left_out"][0]
     assert not Path("report/tables/envelope.tex").exists()
 
 
@@ -176,6 +176,31 @@ def test_only_levels_that_were_asked_for_go_into_a_mean(command, run):
     robustmed("evaluate", *command[1:], "--corruption", FAULT, "--level", "1,3", "--out", run)
     assert {tuple(row["conditions"]) for row in results("summary", run)} == {(f"{FAULT} 1", f"{FAULT} 3")}
     assert len(RunFolder(run).manifest().envelopes) == 1
+
+
+def test_a_mistyped_metric_is_refused_before_any_inference(command, computed):
+    assert "Did you mean 'accuracy'?" in refusal(*command, "--corruption", FAULT, "--min", "acuracy=0.8")
+    assert computed == []
+
+
+def test_a_limit_does_not_hold_by_leaving_most_cases_unanswered(command):
+    # As the light images darken they enter the band, and none is missed until it leaves that, after 2 stops.
+    search = [*command, "--corruption", FAULT, "--level", 1.5, "--positive", "light", "--abstain", "0.02,0.6"]
+    (row,) = results(*search, "--min", "sensitivity=0.5", "--out", "run")
+    assert row["limits"] == ["sensitivity >= 0.5", "answered >= 0.5", "answered_light >= 0.5"]
+    assert row["crossed"].startswith("answered")
+    assert row["holds_to"] < row["crosses_at"] < stops_until(LIGHT[30])
+    (row,) = results(*search, "--min", "sensitivity=0.5", "--min", "answered=0.01", "--out", "run")
+    assert row["limits"] == ["sensitivity >= 0.5", "answered >= 0.01"]
+
+
+def test_levels_that_only_another_model_needs_do_not_count_as_reused(table, caplog):
+    models = {"early": lighter_than(MIDDLE), "late": lighter_than(0.35)}
+    with caplog.at_level("INFO", "robustbench_med"):
+        rm.envelope(models, table, corruption=FAULT, level=[1, 2], min={"accuracy": 0.7}, **PLAIN)
+    counts = [message for message in caplog.messages if message.startswith("Computing")]
+    assert len(counts) > 3
+    assert not any("reused" in message for message in counts)
 
 
 def test_other_predictions_take_the_envelope_with_them(command, run):
@@ -283,7 +308,8 @@ def test_a_segmenter_and_a_multi_label_model_break_where_they_must(table):
         (["--min", "accuracy=0.8"], "Say which faults"),
         (["--corruption", FAULT, "--min", "accuracy=80"], "not a percentage"),
         (["--corruption", FAULT, "--max", "ece=10"], "not a percentage"),
-        (["--corruption", FAULT, "--min", "acuracy=0.8"], "accuracy"),
+        (["--corruption", FAULT, "--min", "sensitivity=0.8"], "needs --positive"),
+        (["--corruption", FAULT, "--min", "coverage=0.8"], "needs --conformal"),
         (["--corruption", FAULT, "--max", "mce=0.2"], "has no confidence interval"),
         (["--corruption", FAULT, "--min", "accuracy=0.8", "--level", 0], "changes nothing at 0"),
         (["--corruption", FAULT, "--min", "accuracy=0.8", "--by", "spot"], "No such option"),

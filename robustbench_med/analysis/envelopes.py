@@ -7,10 +7,11 @@ from typing import Annotated
 from robustbench_med.analysis.results import CellResult, ModelResults, Results
 from robustbench_med.analysis.rows import Row, unit_column
 from robustbench_med.core.conditions import CLEAN, Condition
-from robustbench_med.core.errors import InputError, listing, warn
+from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.formats.envelope import Envelope, Reading
 from robustbench_med.formats.run import with_seed
 from robustbench_med.metrics.limits import Limit, check_finite, limits_of, with_their_metrics
+from robustbench_med.metrics.registry import is_metric_key, metric_names
 from robustbench_med.options.conditions import ConditionOptions
 from robustbench_med.options.declaration import Without
 from robustbench_med.options.files import FOR_A_SWEEP
@@ -20,6 +21,11 @@ from robustbench_med.views import Views
 
 # An envelope is of all the images, so a search takes no subgroups.
 ViewsOfASearch = Annotated[Views, Without(*FOR_A_SWEEP.names, "by")]
+_OPTION_BEHIND = {
+    **dict.fromkeys(("sensitivity", "specificity", "ppv", "npv"), "--positive, to say what is flagged"),
+    **dict.fromkeys(("coverage", "set_size"), "--conformal"),
+    "answered": "--defer or --abstain",
+}
 _SAME_FIGURE = 1e-6  # allows for a calibration that is fitted again on another machine
 
 
@@ -35,11 +41,25 @@ def stated_limits(
     return limits_of(maxima, minima)
 
 
+def check_metric_names(limits: Sequence[Limit]) -> None:
+    """Refuse a limit on a metric that no task has. It needs no results, and so comes before any inference."""
+    for limit in limits:
+        if not is_metric_key(limit.metric):
+            raise unknown("metric", limit.metric, metric_names())
+
+
 def checked_limits(limits: Sequence[Limit], clean: Results) -> tuple[Limit, ...]:
     """The limits, each on one metric of the clean results. Any that no envelope can rest on is refused."""
+    for limit in limits:
+        _check_has_its_view(limit, clean)
     named = with_their_metrics(limits, clean.metrics)
     for limit, metric in named.items():
         _check_can_be_met(limit, clean)
+        if metric.needs_corruption:
+            raise InputError(
+                f"{metric.name} holds corrupted images against clean ones, so it has no value where a search "
+                f"starts. Choose another metric for --{limit.kind}."
+            )
         if not metric.has_interval:
             raise InputError(
                 f"{metric.name} has no confidence interval, so no level can be shown to meet a limit on it. "
@@ -59,6 +79,15 @@ def checked_limits(limits: Sequence[Limit], clean: Results) -> tuple[Limit, ...]
                     "each class that it rests on, and results that differ among them."
                 )
     return tuple(named)
+
+
+def _check_has_its_view(limit: Limit, clean: Results) -> None:
+    """Refuse a limit on a metric that the results lack only for want of an option, and name that."""
+    if limit.metric in clean.metrics or clean.basis.task == "segmentation":
+        return
+    option = _OPTION_BEHIND.get(limit.metric)
+    if option and not any(metric.family == limit.metric for metric in clean.metrics.values()):
+        raise InputError(f"A limit on {limit.metric} needs {option}.")
 
 
 def _check_can_be_met(limit: Limit, clean: Results) -> None:
@@ -147,7 +176,7 @@ def with_envelopes(results: Results, runs: Sequence[Run]) -> Results:
         for envelope in stored
         if not any(_has_the_figures_of(model, envelope) for model in results.models)
     ]
-    sentences = list(map(_why_left_out, left_out))
+    sentences = _why_left_out(left_out, results)
     with_an_envelope = {envelope.corruption for envelope in stored}
     unexplained = dict.fromkeys(
         condition.corruption for condition in searched if condition.corruption not in with_an_envelope
@@ -157,7 +186,6 @@ def with_envelopes(results: Results, runs: Sequence[Run]) -> Results:
             f"The search for an envelope under {listing(unexplained)} has no result, and its levels are not "
             "shown. Repeat `robustmed envelope`."
         )
-    sentences = list(dict.fromkeys(sentences))
     for sentence in sentences:
         warn(sentence)
     return results.changed(
@@ -201,10 +229,26 @@ def _are_same(now: float | None, then: float | None) -> bool:
     return math.isclose(now, then, abs_tol=_SAME_FIGURE)
 
 
-def _why_left_out(envelope: Envelope) -> str:
+def _why_left_out(envelopes: Sequence[Envelope], results: Results) -> list[str]:
+    """A sentence for each model and cause, which names the corruptions."""
+    corruptions: dict[tuple[str, str], dict[str, None]] = {}
+    for envelope in envelopes:
+        key = with_seed(envelope.model, envelope.seed), _cause(envelope, results)
+        corruptions.setdefault(key, {})[envelope.corruption] = None
+    return [
+        f"The envelope of {model} under {listing(names, 3)} is left out: {cause}"
+        for (model, cause), names in corruptions.items()
+    ]
+
+
+def _cause(envelope: Envelope, results: Results) -> str:
+    """Why the results do not have the figures of an envelope, and what would give them."""
+    unregistered = [key for key in envelope.metrics if key not in results.metrics and not is_metric_key(key)]
+    if unregistered:
+        return f"its limit is on {listing(unregistered)}. Report with the --plugin that registers it."
     how = f"with {envelope.view_options}" if envelope.view_options else "without any view's option"
     decision = f" (decision: {envelope.decision})" if envelope.decision else ""
     return (
-        f"The envelope of {with_seed(envelope.model, envelope.seed)} is left out: it was searched "
-        f"{how}{decision}, and these are other figures. Report with the same views, or search under these."
+        f"it was searched {how}{decision}, and these are other figures. Report with the same views, or "
+        "search under these."
     )

@@ -8,7 +8,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from robustbench_med.analysis.envelopes import checked_limits, decision_in_words, reading_of
+from robustbench_med.analysis.envelopes import (
+    check_metric_names,
+    checked_limits,
+    decision_in_words,
+    reading_of,
+)
 from robustbench_med.analysis.measure import measure_cell
 from robustbench_med.analysis.results import CellResult, ModelResults, Results
 from robustbench_med.core.conditions import CLEAN, SWEEP
@@ -21,6 +26,7 @@ from robustbench_med.evaluation.stored import evaluate_sweep, store_searched
 from robustbench_med.evaluation.sweep import Sweep
 from robustbench_med.formats.envelope import SEVERITY, SIGMA, Envelope, Reading
 from robustbench_med.formats.run import ModelRecord, Slot
+from robustbench_med.gating.answers import floors_on_answers
 from robustbench_med.metrics.limits import Limit
 from robustbench_med.runs.folder import RunFolder
 from robustbench_med.runs.seen import is_seen
@@ -132,10 +138,17 @@ def search_envelopes(
         views: under which the limits are judged.
     """
     axes = _axes_of(sweep)
+    check_metric_names(limits)  # only now, since preparing the sweep has run the plugins
     evaluated = evaluate_sweep(_with_corruptors(sweep, [NO_CORRUPTION]), out, overwrite, views)
     assert evaluated is not None
     clean, folder = evaluated.results, evaluated.folder
     checked = checked_limits(limits, clean)
+    if floors := floors_on_answers(checked, clean):
+        note(
+            "The figures are of the answered cases, so half of the cases must be answered too. "
+            "--min answered=X replaces that limit."
+        )
+        checked += checked_limits(floors, clean)
     records = [model.record for model in sweep.models]
     searches = [
         _Search(record, viewed, axis, checked)
