@@ -310,6 +310,7 @@ def test_a_segmenter_and_a_multi_label_model_break_where_they_must(table):
         (["--corruption", FAULT, "--max", "ece=10"], "not a percentage"),
         (["--corruption", FAULT, "--min", "sensitivity=0.8"], "needs --positive"),
         (["--corruption", FAULT, "--min", "coverage=0.8"], "needs --conformal"),
+        (["--corruption", FAULT, "--min", "shift_auroc=0.5"], "no value where a search starts"),
         (["--corruption", FAULT, "--max", "mce=0.2"], "has no confidence interval"),
         (["--corruption", FAULT, "--min", "accuracy=0.8", "--level", 0], "changes nothing at 0"),
         (["--corruption", FAULT, "--min", "accuracy=0.8", "--by", "spot"], "No such option"),

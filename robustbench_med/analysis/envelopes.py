@@ -11,7 +11,7 @@ from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.formats.envelope import Envelope, Reading
 from robustbench_med.formats.run import with_seed
 from robustbench_med.metrics.limits import Limit, check_finite, limits_of, with_their_metrics
-from robustbench_med.metrics.registry import is_metric_key, metric_names
+from robustbench_med.metrics.registry import all_metrics, is_metric_key, metric_names
 from robustbench_med.options.conditions import ConditionOptions
 from robustbench_med.options.declaration import Without
 from robustbench_med.options.files import FOR_A_SWEEP
@@ -42,10 +42,16 @@ def stated_limits(
 
 
 def check_metric_names(limits: Sequence[Limit]) -> None:
-    """Refuse a limit on a metric that no task has. It needs no results, and so comes before any inference."""
+    """Refuse a limit on a metric that no search can have. This needs no inference, and so comes first."""
+    of_corrupted_images = {metric.name for metric in all_metrics() if metric.needs_corruption}
     for limit in limits:
         if not is_metric_key(limit.metric):
             raise unknown("metric", limit.metric, metric_names())
+        if limit.metric in of_corrupted_images:
+            raise InputError(
+                f"{limit.metric} holds corrupted images against clean ones, so it has no value where a "
+                f"search starts. Choose another metric for --{limit.kind}."
+            )
 
 
 def checked_limits(limits: Sequence[Limit], clean: Results) -> tuple[Limit, ...]:
@@ -55,11 +61,6 @@ def checked_limits(limits: Sequence[Limit], clean: Results) -> tuple[Limit, ...]
     named = with_their_metrics(limits, clean.metrics)
     for limit, metric in named.items():
         _check_can_be_met(limit, clean)
-        if metric.needs_corruption:
-            raise InputError(
-                f"{metric.name} holds corrupted images against clean ones, so it has no value where a search "
-                f"starts. Choose another metric for --{limit.kind}."
-            )
         if not metric.has_interval:
             raise InputError(
                 f"{metric.name} has no confidence interval, so no level can be shown to meet a limit on it. "
