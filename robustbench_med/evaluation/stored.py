@@ -183,7 +183,8 @@ def store_searched(sweep: Sweep, slots: Sequence[Slot], out: Path, overwrite: bo
     with open_writer(out, manifest, keys, overwrite=overwrite, keeps_decisions=True) as writer:
         stored = {cell.slot for cell in writer.reusable_cells()}
         missing = {slot for slot in slots if slot not in stored or sweep.is_of_objects_in_memory(slot)}
-        for cell in sweep.cells(finished=all_keys.keys() - missing) if missing else ():
+        n_unwanted = len(all_keys) - len(keys)  # each model asks for levels of its own
+        for cell in sweep.cells(all_keys.keys() - missing, n_unwanted) if missing else ():
             writer.write(cell)
 
 

@@ -158,8 +158,11 @@ class Sweep:
             for condition in self.conditions
         }
 
-    def cells(self, finished: Container[Slot] = ()) -> Iterator[Cell]:
-        """Compute the cells that are not finished. Clean ones come first, if they pass the checks."""
+    def cells(self, finished: Container[Slot] = (), n_unwanted: int = 0) -> Iterator[Cell]:
+        """Compute the cells that are not finished. Clean ones come first, if they pass the checks.
+
+        `n_unwanted` of the finished ones are only to be skipped, and so do not count as reused.
+        """
         work = []
         for corruptor in self.corruptors:
             models = [
@@ -168,7 +171,7 @@ class Sweep:
             if models:
                 work.append((corruptor, models))
         missing = sum(len(models) for _, models in work)
-        total = len(self.conditions) * len(self.models)
+        total = len(self.conditions) * len(self.models) - n_unwanted
         reused = f"; {total - missing} reused" if missing < total else ""
         note(f"Computing {missing} of {total} cells{reused}.")
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from robustbench_med.analysis.results import CellResult, Results
 from robustbench_med.analysis.verdict import Check
+from robustbench_med.metrics.limits import Limit
 from robustbench_med.metrics.registry import MetricInfo
 
 LEAST_ANSWERED = 0.5
@@ -44,6 +45,21 @@ def failed_if_seldom_answered(
             reason = f"only {fmean(known):.1%} of {cases} are answered; a min on `answered` can accept that"
             return replace(check, passed=False, undecided=False, message=f"{check.message}, but {reason}")
     return check
+
+
+def floors_on_answers(limits: Sequence[Limit], results: Results) -> list[Limit]:
+    """The same rule as limits, which an envelope needs beside the user's. Each of those is on one metric."""
+    with_a_minimum = [limit.metric for limit in limits if limit.kind == "min"]
+    if "answered" not in results.metrics or states_least_answered(with_a_minimum):
+        return []
+    metrics = (results.metrics[limit.metric] for limit in limits)
+    keys = dict.fromkeys(
+        "answered" if name is None else f"answered_{name}"
+        for metric in metrics
+        if (metric.family or metric.name) != "answered"
+        for name in (None, *_classes_behind(metric, results.basis.classes))
+    )
+    return [Limit("min", key, LEAST_ANSWERED) for key in keys if key not in with_a_minimum]
 
 
 def _classes_behind(metric: MetricInfo, classes: Sequence[str]) -> Sequence[str]:
