@@ -10,6 +10,7 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from robustbench_med.compute.devices import inference, with_halving
+from robustbench_med.core.arrays import Floats
 from robustbench_med.core.caveats import caveat
 from robustbench_med.core.classes import class_indices
 from robustbench_med.core.console import note
@@ -63,20 +64,30 @@ def check_adaptable(models: Sequence[LoadedModel], data: Dataset, split: str) ->
 
 
 @contextmanager
-def adapted(model: LoadedModel, batches: CorruptedBatches, precision: str) -> Iterator[None]:
-    """Give a model the statistics, and perhaps the temperature, of one condition, and then its own again."""
+def adapted(twins: Sequence[LoadedModel], batches: CorruptedBatches, precision: str) -> Iterator[None]:
+    """Give models the statistics, and perhaps the temperature, of one condition, and then their own again.
+
+    Args:
+        twins: a group of `twins_among`, whose one network is adapted once. If it does not adapt, it is left.
+        batches: the images under the condition.
+        precision: of the network's arithmetic.
+    """
+    model = twins[0]
     if not model.source.settings.adapt:
         yield
         return
-    layers, calibration = _layers(model), model.base.calibration
+    layers, calibrations = _layers(model), [twin.base.calibration for twin in twins]
+    with_temperature = [twin for twin in twins if twin.source.settings.fits_temperature]
     before = [(layer, layer.momentum, [buffer.clone() for buffer in layer.buffers()]) for layer in layers]
 
     def adapt(at_a_time: int) -> None:
         parts = _validation_parts(batches.data, at_a_time)
         _take_statistics(model, layers, batches, parts, precision)
-        if model.source.settings.fits_temperature:
-            model.base.calibration = None
-            model.base.calibration = _temperature(model, batches, parts, precision)
+        if with_temperature:
+            probabilities = _probabilities(model, batches, parts, precision)
+            for twin in with_temperature:
+                twin.base.calibration = None
+                twin.base.calibration = _temperature(twin, probabilities, batches, parts)
 
     parts_of_size = partial(_validation_parts, batches.data)
     try:
@@ -84,7 +95,8 @@ def adapted(model: LoadedModel, batches: CorruptedBatches, precision: str) -> It
             with_halving(adapt, _AT_A_TIME)
             yield
     finally:
-        model.base.calibration = calibration
+        for twin, calibration in zip(twins, calibrations, strict=True):
+            twin.base.calibration = calibration
         for layer, momentum, buffers in before:
             layer.momentum, layer.training = momentum, False
             for buffer, old in zip(layer.buffers(), buffers, strict=True):
@@ -122,16 +134,23 @@ def _take_statistics(
         layer.training = False
 
 
-def _temperature(
+def _probabilities(
     model: LoadedModel, batches: CorruptedBatches, parts: list[Rows], precision: str
-) -> Calibration:
-    """The temperature that fits the validation images under one condition, in the model's class order."""
+) -> Floats:
+    """A model's probabilities for the images of all the parts, before any calibration."""
     outputs = []
     for batch in batches.of(parts):
         with inference(batches.device, precision):
             outputs.append(model.classifier.infer(batch).probabilities)
+    return torch.cat(outputs).cpu().double().numpy()
+
+
+def _temperature(
+    model: LoadedModel, probabilities: Floats, batches: CorruptedBatches, parts: list[Rows]
+) -> Calibration:
+    """The temperature that fits the model's `_probabilities` under one condition, in its class order."""
     data = batches.data
-    probabilities = stated_by(model.classifier, data, torch.cat(outputs).cpu().double().numpy())
+    probabilities = stated_by(model.classifier, data, probabilities)
     slot = model.record.slot(batches.corruptor.condition)
     with within(str(slot)):
         fitted = fit_temperature(probabilities, data.labels[np.concatenate(parts)])

@@ -49,10 +49,23 @@ class LoadedModel:
     classifier: Model
     base: OnNetwork  # the classifier without any averaging over flips or dropout
     calibration: CalibrationFile | None = None
+    twin_key: str | None = None  # of a model that adapts; see `twins_among`
 
     def with_caveats(self, caveats: Sequence[str]) -> "LoadedModel":
         """The same model, whose record holds these caveats too."""
         return replace(self, record=self.record.with_caveats(caveats))
+
+
+def twins_among(models: Sequence[LoadedModel]) -> list[list[LoadedModel]]:
+    """Group the models that make the same forward passes, such as an adapted one and it with a temperature.
+
+    Twins adapt, and differ only in a calibration or a mask threshold. `load_models` gives them one network.
+    Any other model is a group by itself: those that do not adapt share their passes through `Batch.once`.
+    """
+    groups: dict[str | int, list[LoadedModel]] = {}
+    for place, model in enumerate(models):
+        groups.setdefault(model.twin_key or place, []).append(model)
+    return list(groups.values())
 
 
 def load_models(
@@ -64,6 +77,9 @@ def load_models(
         with collected_caveats() as caveats:
             model = _load(source, target, device, precision)
         loaded.append(model.with_caveats([*source.model.reading_caveats, *caveats]))
+    for first, *others in twins_among(loaded):
+        for other in others:
+            other.base.network = first.base.network
     given = {path: each for source in sources for path, each in source.calibrations.items()}
     if idle := [path for path, each in given.items() if all(each is not m.calibration for m in loaded)]:
         raise InputError(
@@ -165,7 +181,21 @@ def _load(source: ModelSource, target: Target, device: torch.device, precision: 
             caveat(f"The calibration of {source.name} was fitted on images of another resizing or cropping.")
     paths = [*source.files, *(path for path, each in source.calibrations.items() if each is file)]
     record = record.model_copy(update={"files": {path.name: sha256_of(path) for path in paths} | external})
-    return LoadedModel(source, record, classifier, base, file)
+    twin_key = _twin_key(source, base, target) if settings.adapt else None
+    return LoadedModel(source, record, classifier, base, file, twin_key)
+
+
+def _twin_key(source: ModelSource, base: OnNetwork, target: Target) -> str | None:
+    """A digest of all that determines a model's forward passes. None if they are random."""
+    settings = source.settings.of_forward_passes()
+    if isinstance(source.model, Checkpoint):
+        return digest(source.model.network_key(), settings.changes())
+    if base.is_random:
+        return None
+    weights = _record(replace(source, settings=settings), base, target, external=()).weights
+    # No digest covers the code of objects in memory, so they must be the very same objects.
+    objects = [id(source.model.module), id(source.transform)] if source.in_memory else []
+    return digest(weights, objects)
 
 
 def _check_classes(source: ModelSource, target: Target) -> None:

@@ -29,7 +29,7 @@ from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.adaptation import adapted
 from robustbench_med.evaluation.batches import CorruptedBatches
 from robustbench_med.evaluation.class_order import check_class_order, may_be_misnamed
-from robustbench_med.evaluation.loaded_model import LoadedModel
+from robustbench_med.evaluation.loaded_model import LoadedModel, twins_among
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.pixel_outputs import kept_of, stated_by
 from robustbench_med.formats.run import (
@@ -43,7 +43,7 @@ from robustbench_med.formats.run import (
     sweep_key,
 )
 from robustbench_med.metrics import DEFAULT_BINS
-from robustbench_med.models.classifier import Batch, Model, Output
+from robustbench_med.models.classifier import Batch, Output
 from robustbench_med.tasks.task import Targets
 
 _TELLING_IMAGES = 24  # enough to check a model by, at little cost
@@ -242,8 +242,8 @@ class Sweep:
     def adapted_to(self, corruptor: Corruptor, models: Sequence[LoadedModel]) -> Iterator[None]:
         """Within this block, the models that adapt are adapted to one condition. Each rank does its own."""
         with ExitStack() as stack:
-            for model in models:
-                stack.enter_context(adapted(model, self.batches(corruptor), self.options.precision))
+            for twins in twins_among(models):
+                stack.enter_context(adapted(twins, self.batches(corruptor), self.options.precision))
             yield
 
     def _share(self) -> range:
@@ -263,12 +263,11 @@ class Sweep:
         The outputs stay on the device to the end, so the host never waits for a batch.
         """
         batches, rows = self.batches(corruptor), self.rows[share.start : share.stop]
-        classifiers = [model.classifier for model in models]
         by_model: list[list[Output]] = [[] for _ in models]
         done = 0
         while done < len(rows):
             try:
-                for images, outputs in self._pools(batches, rows[done:], classifiers):
+                for images, outputs in self._pools(batches, rows[done:], models):
                     for earlier, output in zip(by_model, outputs, strict=True):
                         earlier.append(output)
                     done += images
@@ -278,31 +277,34 @@ class Sweep:
         return [_on_host(outputs) for outputs in by_model if outputs]
 
     def _pools(
-        self, batches: CorruptedBatches, rows: NDArray[np.int64], models: Sequence[Model]
+        self, batches: CorruptedBatches, rows: NDArray[np.int64], models: Sequence[LoadedModel]
     ) -> Iterator[tuple[int, list[Output]]]:
         """For each pool of batches, its number of images and what is kept of each model's output.
 
-        A model starts on each batch, and finishes a whole pool at once.
+        A model starts on each batch, and finishes a whole pool at once. Of twins, only the first runs.
         """
         batch_size, device, precision = self.batch_size, self.options.device, self.options.precision
+        groups = twins_among(models)
+        running = [twins[0].classifier for twins in groups]
         limits = [batches_to_pool(device), self.data.task.output_rules().most_pooled_batches]
-        limits += [model.most_to_finish() // batch_size for model in models]
+        limits += [classifier.most_to_finish() // batch_size for classifier in running]
         batches_per_pool = max(1, min(limits))
 
         feed = batches.of(_in_parts(rows, batch_size))
         for pool in _in_parts(rows, batch_size * batches_per_pool):
-            started: list[list[Any]] = [[] for _ in models]
+            started: list[list[Any]] = [[] for _ in running]
             for batch in islice(feed, batches_per_pool):
                 with inference(device, precision):
-                    for model, parts in zip(models, started, strict=True):
-                        parts.append(model.start(batch))
-            without_pixels, masks, outputs = batches.named(pool), batches.moved_masks(pool), []
-            for model, parts in zip(models, started, strict=True):
+                    for classifier, parts in zip(running, started, strict=True):
+                        parts.append(classifier.start(batch))
+            without_pixels, masks, outputs = batches.named(pool), batches.moved_masks(pool), {}
+            for twins, classifier, parts in zip(groups, running, started, strict=True):
                 with inference(device, precision):
-                    output = model.finish(parts, without_pixels)
-                kept = kept_of(output.probabilities, model, self.data, pool, masks)
-                outputs.append(Output(kept, output.extras))
-            yield len(pool), outputs
+                    output = classifier.finish(parts, without_pixels)
+                for twin in twins:
+                    kept = kept_of(output.probabilities, twin.classifier, self.data, pool, masks)
+                    outputs[id(twin)] = Output(kept, output.extras)
+            yield len(pool), [outputs[id(model)] for model in models]
 
     def _cell(
         self, model: LoadedModel, condition: Condition, shares: Sequence[_HostOutput], labels: Targets

@@ -42,6 +42,10 @@ class InferenceSettings(Options):
         """The settings that determine the probabilities. A mask threshold only decides on them."""
         return self.replace(mask_threshold=None)
 
+    def of_forward_passes(self) -> Self:
+        """The settings that determine what the network computes. A temperature only rescales that."""
+        return self.of_probabilities().replace(adapt=self.adapt and self.adapt.removesuffix("+temperature"))
+
     @property
     def fits_temperature(self) -> bool:
         """Whether the adaptation to each condition ends with a temperature of its own."""
