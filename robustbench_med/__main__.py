@@ -1,5 +1,5 @@
 """`python -m robustbench_med` is the `robustmed` command."""
 
-from robustbench_med.cli import main
+from robustbench_med.cli import run
 
-main(prog_name="robustmed")
+run()

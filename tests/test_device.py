@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -140,7 +141,8 @@ def test_onnx_runtime_gets_the_device_and_no_tf32_or_says_that_it_is_on_the_cpu(
     )
     runtime = SimpleNamespace(
         get_available_providers=lambda: present,
-        InferenceSession=lambda path, providers: asked.append(providers) or session,
+        SessionOptions=mock.Mock,
+        InferenceSession=lambda path, options, providers: asked.append(providers) or session,
     )
     monkeypatch.setitem(sys.modules, "onnxruntime", runtime)
     Path("m.onnx").touch()

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import click
 
 from robustbench_med.core.errors import InputError, LostRankError, is_out_of_memory, unknown
+from robustbench_med.core.threads import thread_defaults
 from robustbench_med.core.version import __version__
 
 # What each subcommand does, by the part of the work. Its module has its name, and defines `command`.
@@ -158,3 +159,9 @@ def main() -> None:
     Example:
       robustmed evaluate --model ckpt --corruption shot --severity 1,3,5
     """
+
+
+def run() -> None:
+    """Be the program `robustmed`. Unlike `main`, it owns its process, and so sets how that uses threads."""
+    os.environ.update(thread_defaults(os.environ))  # before torch and NumPy load, and read them
+    main(prog_name="robustmed")

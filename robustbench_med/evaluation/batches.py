@@ -1,6 +1,5 @@
 """Feeds a device with corrupted batches. The host's part is done ahead, beside a GPU's work."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robustbench_med.compute.devices import to_device
+from robustbench_med.core.threads import usable_cores
 from robustbench_med.corruptions.before_resizing import faulty_images
 from robustbench_med.corruptions.corruptor import Corruptor
 from robustbench_med.corruptions.on_data import moved_masks
@@ -103,7 +103,7 @@ class CorruptedBatches:
 
 def threads_for(device: torch.device) -> int:
     """How many threads work ahead. A CPU's cores are busy with the model."""
-    return 0 if device.type == "cpu" else min(_MOST_THREADS, os.cpu_count() or 1)
+    return 0 if device.type == "cpu" else min(_MOST_THREADS, usable_cores())
 
 
 def ahead(work: Callable[[Rows], T], parts: Sequence[Rows], threads: int) -> Iterator[T]:

@@ -16,6 +16,7 @@ from PIL import Image, UnidentifiedImageError
 
 from robustbench_med.core.errors import InputError, within
 from robustbench_med.core.storage import digest
+from robustbench_med.core.threads import usable_cores
 from robustbench_med.data.images.decode import Picture, check_depth, open_picture
 from robustbench_med.data.images.dicom import MAGIC_ENDS, file_is_in_hounsfield, is_dicom, spacing_of_file
 from robustbench_med.data.images.fit import BuiltInFit, Fit
@@ -133,7 +134,7 @@ class ImageFiles:
 
     def decode(self, fit: Fit, bit_depth: int | None = None) -> Iterator[Decoded | str]:
         decode_one = partial(self._decode_one, fit=fit, bit_depth=bit_depth)
-        with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(min(16, usable_cores())) as pool:
             for start in range(0, len(self.paths), _IN_FLIGHT):
                 yield from pool.map(decode_one, self.paths[start : start + _IN_FLIGHT])
 

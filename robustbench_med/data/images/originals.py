@@ -1,6 +1,5 @@
 """A dataset's images at their own size and depth, for acquisition faults. Each is decoded once."""
 
-import os
 import pickle
 import shutil
 import tempfile
@@ -13,6 +12,7 @@ from typing import IO
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError
 from robustbench_med.core.storage import cache_dir
+from robustbench_med.core.threads import usable_cores
 from robustbench_med.data.images.fit import Fit
 from robustbench_med.data.images.original import Original
 from robustbench_med.data.source import ImageStore
@@ -55,7 +55,7 @@ class Originals:
 
     def read(self, rows: Sequence[int]) -> Iterator[Original]:
         """The images at these rows, in their order. Only a few are in memory at a time."""
-        at_once = min(_MOST_IN_FLIGHT, os.cpu_count() or 1)
+        at_once = min(_MOST_IN_FLIGHT, usable_cores())
         with ThreadPoolExecutor(at_once) as pool:  # it starts no thread until it has work
             for start in range(0, len(rows), at_once):
                 part = rows[start : start + at_once]

@@ -82,8 +82,13 @@ def load_onnx(path: Path, device: torch.device) -> Foreign:
         providers.insert(
             0, (_ON_CUDA, {"device_id": index, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"})
         )
+    # It has threads of its own, which would heed neither a CPU quota nor how OpenMP's are told to wait.
+    threads = onnxruntime.SessionOptions()
+    threads.intra_op_num_threads = torch.get_num_threads()
+    if os.environ.get("OMP_WAIT_POLICY", "").upper() == "PASSIVE":
+        threads.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
-        session = onnxruntime.InferenceSession(path, providers=providers)
+        session = onnxruntime.InferenceSession(path, threads, providers=providers)
     except Exception as error:  # its errors have no base class of their own
         raise InputError(f"{path} is damaged, cut short or not ONNX: {first_line(error)}") from error
     graph_input, *others = session.get_inputs()
