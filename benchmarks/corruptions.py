@@ -22,14 +22,19 @@ from robustbench_med.data.images.fit import BuiltInFit
 
 
 def milliseconds(work: Callable[[], object], device: torch.device, repeats: int = 3) -> float:
-    """The quickest of some runs, so the first one's set-up does not count."""
+    """The quickest of some runs, so the first one's set-up does not count.
+
+    With one thread on a CPU it is in CPU time, which other work on the machine distorts less.
+    """
+    on_one_core = device.type == "cpu" and torch.get_num_threads() == 1
+    clock = time.process_time if on_one_core else time.perf_counter
     times = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        started = clock()
         work()
         if device.type != "cpu":
             torch.accelerator.synchronize()
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     return 1000 * min(times)
 
 
@@ -53,6 +58,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="for both implementations")
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--only", default="", help="time just the names that contain this")
+    parser.add_argument("--common", action="store_true", help="time just the 15 common corruptions")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     cv2.setNumThreads(options.threads)
@@ -62,7 +68,8 @@ def main() -> None:
     images = to_device(pixels[np.arange(options.batch_size) % len(pixels)], device)
 
     measured = defaultdict(list)
-    for name in (name for name in CORRUPTIONS if options.only in name):
+    names = SUITES["imagenet-c"].corruptions if options.common else CORRUPTIONS
+    for name in (name for name in names if options.only in name):
         dataset, _, short = name.rpartition("/")
         measured[f"MedMNIST-C {short}" if dataset else name].append(compare(name, pixels, images))
     means = {

@@ -3,10 +3,11 @@
 import hashlib
 
 import numpy as np
+import pytest
 import torch
 from scipy import stats
 
-from robustbench_med.compute.randomness import PerImageRandom, splitmix64
+from robustbench_med.compute.randomness import PerImageRandom, splitmix64, splitmix64_in_torch
 
 SHAPE = (3, 224, 224)
 
@@ -27,9 +28,10 @@ def in_whole_numbers(state, count):
         yield z ^ z >> 31
 
 
-def test_the_integers_are_splitmix64s(device):
+@pytest.mark.parametrize("generate", [splitmix64, splitmix64_in_torch])
+def test_the_integers_are_splitmix64s(device, generate):
     seeds = [0, 1234567, 2**63, 2**64 - 1]
-    found = splitmix64(torch.from_numpy(np.array(seeds, np.uint64).view(np.int64)).to(device), 1000)
+    found = generate(torch.from_numpy(np.array(seeds, np.uint64).view(np.int64)).to(device), 1000)
     assert found.cpu().numpy().view(np.uint64).tolist() == [
         list(in_whole_numbers(each, 1000)) for each in seeds
     ]

@@ -11,18 +11,40 @@ from torch import Tensor
 from robustbench_med.compute.devices import to_device
 
 _BITS = 24  # of each number: all that a float32 holds
+_INCREMENT, _FIRST_FACTOR, _SECOND_FACTOR = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 
 def splitmix64(seeds: Tensor, count: int) -> Tensor:
     """The first `count` outputs of SplitMix64 (Steele, Lea and Flood, 2014) for each of N seeds: N×count.
 
     Each is a function of its seed and its place alone, in integers that wrap, so every device gives the same.
-    torch has only signed integers, which stand in for the algorithm's unsigned ones.
+    The seeds and the outputs are int64, with the bits of the algorithm's unsigned integers.
     """
+    generate = splitmix64_in_numpy if seeds.device.type == "cpu" else splitmix64_in_torch
+    return generate(seeds, count)
+
+
+def splitmix64_in_numpy(seeds: Tensor, count: int) -> Tensor:
+    """`splitmix64` for a CPU, at twice torch's speed: NumPy has unsigned shifts, and a row fits the cache."""
+    increments = np.arange(1, count + 1, dtype=np.uint64)
+    increments *= _INCREMENT
+    outputs = torch.empty(len(seeds), count, dtype=torch.int64, device=seeds.device)
+    for seed, state in zip(seeds.numpy().view(np.uint64), outputs.numpy().view(np.uint64), strict=True):
+        np.add(seed, increments, out=state)
+        state ^= state >> 30
+        state *= _FIRST_FACTOR
+        state ^= state >> 27
+        state *= _SECOND_FACTOR
+        state ^= state >> 31
+    return outputs
+
+
+def splitmix64_in_torch(seeds: Tensor, count: int) -> Tensor:
+    """`splitmix64` for any device, in a few calls for all the seeds."""
     places = torch.arange(1, count + 1, dtype=torch.int64, device=seeds.device)
-    state = seeds[:, None] + places.mul_(_signed(0x9E3779B97F4A7C15))
-    state = _xor_shift(state, 30).mul_(_signed(0xBF58476D1CE4E5B9))
-    state = _xor_shift(state, 27).mul_(_signed(0x94D049BB133111EB))
+    state = seeds[:, None] + places.mul_(_signed(_INCREMENT))
+    state = _xor_shift(state, 30).mul_(_signed(_FIRST_FACTOR))
+    state = _xor_shift(state, 27).mul_(_signed(_SECOND_FACTOR))
     return _xor_shift(state, 31)
 
 

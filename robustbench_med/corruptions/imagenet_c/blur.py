@@ -6,7 +6,7 @@ from torch import Tensor
 from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.corruptions.processing.arithmetic import truncate
 from robustbench_med.corruptions.processing.filters import defocus, streak
-from robustbench_med.corruptions.processing.separable import Trim, gaussian, zoom_taps
+from robustbench_med.corruptions.processing.separable import Trim, contiguous_floats, gaussian, zoom_taps
 from robustbench_med.corruptions.registry import corruption
 
 
@@ -58,7 +58,7 @@ def mean_of_zooms(images: Tensor, end: float, step: float, trim: Trim) -> Tensor
     """The mean of each image and its magnifications by 1, 1 + step, and so on up to `end`."""
     factors = np.arange(1, end, step).tolist()  # as published: rounding lets an end of 1.11 itself in
     total = images.float()
-    transposed = total.mT.contiguous()
+    transposed = contiguous_floats(total.mT)
     total *= 2  # the image, and its magnification by 1
     for factor in factors[1:]:
         down, across = (zoom_taps(side, factor, trim, images.device) for side in images.shape[2:])

@@ -81,6 +81,6 @@ def elastic_transform(images: Tensor, strength: float, randomness: PerImageRando
     # Read each pixel at its shifted centre. `grid_sample` takes places from −1 to 1.
     x = (shifts[:, 0] + torch.arange(0.5, width, device=device)).mul_(2 / width)
     y = (shifts[:, 1] + torch.arange(0.5, height, device=device)[:, None]).mul_(2 / height)
-    grid = torch.stack([x, y], dim=3).sub_(1)
+    grid = torch.stack([x, y], dim=1).sub_(1).permute(0, 2, 3, 1)  # stacking on the last axis is slow
     warped = functional.grid_sample(images.float(), grid, "bilinear", "reflection", align_corners=False)
     return truncate(warped)

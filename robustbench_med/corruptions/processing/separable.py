@@ -41,11 +41,30 @@ class Taps:
         starts = torch.arange(0, count * channels * height, height, dtype=torch.int32, device=images.device)
         mixed = functional.embedding_bag(
             (starts[:, None, None] + self.rows).flatten(0, 1),
-            images.float().contiguous().view(-1, width),
+            contiguous_floats(images).view(-1, width),
             per_sample_weights=self.weights.repeat(count * channels, 1),
             mode="sum",
         )
         return mixed.view(count, channels, -1, width)
+
+
+def contiguous_floats(images: Tensor) -> Tensor:
+    """`images.float().contiguous()` for N×C×H×W images, but quicker on a CPU if they are transposed ones.
+
+    torch copies a transposed tensor a value at a time. Its channel shuffle is a transposition too, and that
+    moves whole blocks. So each plane poses as one pixel, whose channels are in a group for each stored row.
+
+    Example:
+        >>> contiguous_floats(torch.arange(6).view(1, 1, 2, 3).mT).tolist()
+        [[[[0.0, 3.0], [1.0, 4.0], [2.0, 5.0]]]]
+    """
+    images = images.float()
+    if images.device.type != "cpu" or images.is_contiguous() or not images.mT.is_contiguous():
+        return images.contiguous()
+    count, channels, height, width = images.shape
+    planes_as_pixels = images.mT.view(count, channels, 1, width * height).permute(0, 3, 1, 2)
+    shuffled = functional.channel_shuffle(planes_as_pixels, groups=width)
+    return shuffled.permute(0, 2, 3, 1).contiguous().view_as(images)
 
 
 def gaussian(images: Tensor, sigma: float, radius: int | None = None, mode: str = "edge") -> Tensor:
