@@ -39,7 +39,8 @@ def store_run(out, classes, methods, seeds, conditions, images):
         logits = rng.normal(size=(images, classes)) + (3 - condition.severity / 3) * np.eye(classes)[labels]
         slot = Slot(model=f"method {method}", seed=seed, **condition._asdict())
         cells.append(Cell(slot, names, ids, ids, labels, softmax(logits, axis=1)))
-    store_imported([run_of_cells(Path("simulated"), cells, ordinal=False)], out, bins=None, overwrite=False)
+    run = run_of_cells(Path("simulated"), cells, (), ordinal=False)
+    store_imported([run], out, bins=None, overwrite=False)
 
 
 def measure(case):
