@@ -12,8 +12,8 @@ from robustbench_med.analysis.remarks import say_caveats, say_input_caveats
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.rows import Row, comparison_rows, for_each_part, summary_rows, unit_column
 from robustbench_med.analysis.shifts import with_files_of_a_model_joined
-from robustbench_med.analysis.sources import read_results
 from robustbench_med.analysis.summaries import summarise
+from robustbench_med.analysis.wanted import ALL_METRICS, for_printed_summary
 from robustbench_med.core.console import note, quietly
 from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.formats.run import UNITS, Slot
@@ -144,10 +144,17 @@ def _check_slots_differ(runs: Sequence[Run]) -> None:
 
 
 def summarise_runs(
-    sources: Sequence[RunSource], views: Views, against: str | None
+    sources: Sequence[RunSource], views: Views, against: str | None, *, only_printed: bool = False
 ) -> tuple[Results, list[Row]]:
-    """The results of runs, and the rows of each model's means."""
-    results = read_results(sources, views, as_stored=True)
+    """The results of runs, and the rows of each model's means.
+
+    Args:
+        against: the method or model that mCE is relative to.
+        only_printed: compute just the figures that the console shows, which is several times as fast.
+    """
+    runs = views(on_the_same_images(open_runs(sources, views.files)))
+    wanted = for_printed_summary(runs, against) if only_printed else ALL_METRICS
+    results = check_has_cells(measure(runs, as_stored=True, wanted=wanted))
     if not results.corruptions:
         raise InputError("There are clean results only. Evaluate with --corruption or --suite first.")
     if not any(has_weight(results, condition) for condition in results.conditions):
@@ -172,7 +179,8 @@ def compare_runs(
     corruptions: Sequence[str],
 ) -> tuple[Results, list[Row]]:
     """The results of runs, and the rows of their methods' paired differences."""
-    results = check_has_cells(measure(views(on_the_same_images(open_runs(sources, views.files)))))
+    runs = views(on_the_same_images(open_runs(sources, views.files)))
+    results = check_has_cells(measure(runs, wanted=ALL_METRICS))
     conditions = conditions_named(results, corruptions) if corruptions else None
     say_input_caveats([results])
     warn_of_unshared(results, conditions)

@@ -23,6 +23,7 @@ from robustbench_med.analysis.results import (
 )
 from robustbench_med.analysis.shifts import ShiftScorer, metrics_of_shift
 from robustbench_med.analysis.unmeasured import say_if_unmeasured
+from robustbench_med.analysis.wanted import EVERYTHING, Wanted
 from robustbench_med.core.caveats import caveat, collected_caveats
 from robustbench_med.core.conditions import Condition
 from robustbench_med.core.console import note, quietly
@@ -35,7 +36,7 @@ from robustbench_med.metrics.naming import misnaming
 from robustbench_med.metrics.prediction_sets import PredictionSets, declared_of_sets
 from robustbench_med.metrics.registry import users_keys
 from robustbench_med.metrics.sample import DEFAULT_BINS, checked_bins
-from robustbench_med.metrics.scoring import TaskSample, compute, defined
+from robustbench_med.metrics.scoring import TaskSample, defined
 from robustbench_med.runs.comparable import comparable
 from robustbench_med.runs.run import Run
 from robustbench_med.runs.scales import only_searched, shared_scales
@@ -59,7 +60,12 @@ class _ScoredModel:
 
 
 def measure(
-    runs: Sequence[Run], *, bins: int | None = None, as_stored: bool = False, names_are_methods: bool = False
+    runs: Sequence[Run],
+    *,
+    bins: int | None = None,
+    as_stored: bool = False,
+    names_are_methods: bool = False,
+    wanted: Wanted = EVERYTHING,
 ) -> Results:
     """Score runs of the same test together, and on any subgroups. An unfinished run gets a warning.
 
@@ -67,6 +73,7 @@ def measure(
         bins: of the calibration errors; by default those that the runs were stored with.
         as_stored: list models and corruptions as their cells come, not as they were asked for.
         names_are_methods: a model's name is its method's, as in a study.
+        wanted: the figures that the caller will read.
     """
     runs, bins = comparable(runs), settled_bins(runs, bins)
     for run in runs:
@@ -74,26 +81,30 @@ def measure(
     subgroups = next((run.subgroups for run in runs if run.subgroups), {})
     if subgroups:
         runs = [run.in_memory() for run in runs]
-    results = _measured(runs, bins, as_stored, names_are_methods)
+    results = _measured(runs, bins, as_stored, names_are_methods, wanted)
     say_if_unmeasured(results)
 
-    def measured_on(ids: frozenset[str]) -> Results:
-        return _measured([run.on_images(ids) for run in runs], bins, as_stored, names_are_methods)
+    def measured_on(ids: frozenset[str], wanted: Wanted) -> Results:
+        return _measured([run.on_images(ids) for run in runs], bins, as_stored, names_are_methods, wanted)
 
+    of_subgroups = replace(wanted, curves=False)  # no plot is of a subgroup
+    of_rests = replace(of_subgroups, floors=False)
     everyone = frozenset[str]().union(*subgroups.values())
     parts, rests = {}, {}
     with quietly():  # all was said of the whole
         for name, ids in subgroups.items():
-            parts[name] = measured_on(ids)
-            if ids != everyone:
-                rests[name] = measured_on(everyone - ids)
+            parts[name] = measured_on(ids, of_subgroups)
+            if wanted.gaps and ids != everyone:
+                rests[name] = measured_on(everyone - ids, of_rests)
     return results.model_copy(update={"subgroups": parts, "rests": rests})
 
 
-def _measured(runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods: bool) -> Results:
+def _measured(
+    runs: Sequence[Run], bins: int, as_stored: bool, names_are_methods: bool, wanted: Wanted
+) -> Results:
     """The results on all the runs' images, without any subgroups."""
     scales = shared_scales(runs)
-    models, stored_slots = _score_models(runs, bins)
+    models, stored_slots = _score_models(runs, bins, wanted)
     planned_slots = [slot for run in runs for slot in run.manifest.planned]
     order = stored_slots if as_stored else [*planned_slots, *stored_slots]
     models = _in_order(models, order)
@@ -153,82 +164,82 @@ def _input_caveats(
     return tuple(dict.fromkeys(caveats))
 
 
-def measure_cell(cell: Cell, bins: int, *, seen: bool = False) -> CellResult:
+def measure_cell(cell: Cell, bins: int, *, seen: bool = False, wanted: Wanted = EVERYTHING) -> CellResult:
     """Every metric of a cell's task, with its resamples and confidence interval.
 
     Args:
         cell: one model's predictions under one condition.
         bins: of the calibration errors.
         seen: whether the model met the cell's corruption in training or calibration.
+        wanted: may leave some of the figures out.
     """
     task = cell.task
     whole = task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, bins)
-    decisions, metrics = task.decisions(whole).astype(np.int16), task.metrics(cell.classes)
+    decisions = task.decisions(whole).astype(np.int16)
     sample: TaskSample | None = whole
     if cell.answered is None:
-        computed = _figures_of(cell, whole)
+        computed = _figures_of(cell, whole, wanted)
     else:
         decisions[~cell.answered] = _NO_ANSWER
-        sample, computed = _among_the_answered(cell, whole, bins)
-    metrics |= metrics_of_answers(task.name, cell.classes)
+        sample, computed = _among_the_answered(cell, whole, bins, wanted)
     values = {key: defined(resampled.values[0]) for key, resampled in computed.items()}
-    for metric in metrics.values():
+    for metric in wanted.chosen(task.declared_metrics()) if wanted.floors else ():
         if metric.floor and metric.floor_key:
             values[metric.floor_key] = metric.floor(sample) if sample else None
-    resamples = {key: resampled for key, resampled in computed.items() if metrics[key].has_interval}
+    resamples = {key: figure for key, figure in computed.items() if len(figure.resamples)}
     return CellResult(
         values=values,
         intervals=intervals_of(resamples),
         resamples=resamples,
         collapse=task.collapse(sample) if sample else "no answer to any case",
         seen=seen,
-        decisions=decisions[np.argsort(cell.ids)].tobytes(),
+        decisions=decisions[cell.rows_by_id()].tobytes(),
         groups_found=task.groups_found(sample) if sample else dict.fromkeys(task.groups_found(whole), 0),
         groups_by_class=dict(zip(cell.classes, whole.groups_by_class.tolist(), strict=True)),
-        curves=_curves(cell, sample, whole) if sample else None,
+        curves=_curves(cell, sample, whole) if sample and wanted.curves else None,
         unmeasured=task.unmeasured(cell.probabilities),
     )
 
 
-def _of_rows(cell: Cell, bins: int, rows: list[int]) -> dict[str, Resampled]:
-    """Every metric of some of a cell's cases, such as one fold's, without resamples."""
-    part = cell.take(rows)
+def _of_rows(cell: Cell, bins: int, wanted: Wanted, rows: list[int]) -> dict[str, Resampled]:
+    """The wanted metrics of some of a cell's cases, such as one fold's, without resamples."""
+    part, wanted = cell.take(rows), replace(wanted, resamples=())
     sample = part.task.sample(part.labels, part.probabilities, part.classes, part.groups, bins)
     if part.answered is None:
-        return _figures_of(part, sample, resample=False)
-    return _among_the_answered(part, sample, bins, resample=False)[1]
+        return _figures_of(part, sample, wanted)
+    return _among_the_answered(part, sample, bins, wanted)[1]
 
 
 def _among_the_answered(
-    cell: Cell, whole: TaskSample, bins: int, *, resample: bool = True
+    cell: Cell, whole: TaskSample, bins: int, wanted: Wanted
 ) -> tuple[TaskSample | None, dict[str, Resampled]]:
     """The sample of a cell's answered cases, if it has any, and the figures: theirs, and their share."""
     assert cell.answered is not None
     task = cell.task
     has_class = task.classes_in(cell.labels, cell.classes)
     answers = Answers(cell.answered, whole.groups, whole.classes, has_class, whole.groups_by_class)
-    of_answers = compute(answers, declared_of_answered(task.name), resample=resample)
+    of_answers = wanted.figures(answers, declared_of_answered(task.name))
     if not cell.answered.any():
         undefined = {
             key: replace(figure, values=np.full_like(figure.values, np.nan), groups=0, by_group=None)
-            for key, figure in _figures_of(cell, whole, resample=resample).items()
+            for key, figure in _figures_of(cell, whole, wanted).items()
         }
         return None, undefined | of_answers
     part = cell.take(np.flatnonzero(cell.answered).tolist())
     sample = part.task.sample(part.labels, part.probabilities, part.classes, part.groups, bins)
-    return sample, _figures_of(part, sample, among=answers, resample=resample) | of_answers
+    return sample, _figures_of(part, sample, wanted, among=answers) | of_answers
 
 
 def _figures_of(
-    cell: Cell, sample: TaskSample, among: Answers | None = None, *, resample: bool = True
+    cell: Cell, sample: TaskSample, wanted: Wanted, among: Answers | None = None
 ) -> dict[str, Resampled]:
     """The task's metrics of a cell's sample, and those of any conformal sets. `among` is as in `compute`."""
-    figures = compute(sample, cell.task.declared_metrics(), resample=resample, among=among)
+    figures = wanted.figures(sample, cell.task.declared_metrics(), among)
     if cell.sets is None:
         return figures
     has_class = cell.task.classes_in(cell.labels, cell.classes)
     sets = PredictionSets(cell.sets, has_class, sample.groups, sample.classes, sample.groups_by_class)
-    return figures | compute(sets, declared_of_sets(cell.task.name), resample=resample, among=among)
+    return figures | wanted.figures(sets, declared_of_sets(cell.task.name), among)
 
 
 def _curves(cell: Cell, answered: TaskSample, whole: TaskSample) -> Curves:
@@ -257,7 +268,7 @@ def check_has_cells(results: Results) -> Results:
     return results
 
 
-def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_ScoredModel], list[Slot]]:
+def _score_models(runs: Sequence[Run], bins: int, wanted: Wanted) -> tuple[list[_ScoredModel], list[Slot]]:
     """Each model, and the slots as they came. Without known weights, a model belongs to its run alone.
 
     The same weights under two decisions, as at two thresholds, are two models.
@@ -271,16 +282,17 @@ def _score_models(runs: Sequence[Run], bins: int) -> tuple[list[_ScoredModel], l
             if key not in models:
                 models[key] = _ScoredModel(record, run, record.seen_corruptions())
             model, condition = models[key], cell.slot.condition
-            result = measure_cell(cell, bins, seen=is_seen(condition.corruption, model.seen_corruptions))
+            seen = is_seen(condition.corruption, model.seen_corruptions)
+            result = measure_cell(cell, bins, seen=seen, wanted=wanted)
             if condition in model.cells and not _have_same_loss(cell, result, model.cells[condition]):
                 raise InputError(
                     f"{model.run.path} and {run.path} hold different predictions of {cell.slot}, "
                     "though its weights and code are the same. Evaluate one of them under another --name."
                 )
             model.cells[condition] = with_fold_values(
-                result, FoldRows.of(cell), partial(_of_rows, cell, bins)
+                result, FoldRows.of(cell), partial(_of_rows, cell, bins, wanted)
             )
-            model.shifts.add(cell, model.cells)
+            model.shifts.add(cell, model.cells, wanted)
             stored.append(cell.slot)
             if condition.is_clean and not record.views:
                 with collected_caveats() as model.found_caveats:

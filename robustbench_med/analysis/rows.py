@@ -39,9 +39,11 @@ def gap_columns(key: str, gap: Gap | None) -> Row:
 
 
 def figure_columns(figures: Figures, metrics: Mapping[str, MetricInfo]) -> Row:
-    """Each metric, followed by its bounds and its floor where it has them."""
+    """Each metric that was computed, followed by its bounds and its floor where it has them."""
     row: Row = {}
     for key, metric in metrics.items():
+        if key not in figures.values:
+            continue
         row[key] = figures.values[key]
         if metric.has_interval and metrics.keys().isdisjoint(bound_keys(key)):
             row |= _bound_columns(key, figures.intervals.get(key))

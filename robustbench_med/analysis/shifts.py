@@ -9,6 +9,7 @@ import numpy as np
 
 from robustbench_med.analysis.over_folds import FoldRows, with_fold_values
 from robustbench_med.analysis.results import CellResult, intervals_of
+from robustbench_med.analysis.wanted import Wanted
 from robustbench_med.core.conditions import CLEAN, Condition
 from robustbench_med.formats.run import Cell
 from robustbench_med.metrics.multi_label import FindingsSample
@@ -71,17 +72,16 @@ class ShiftScorer:
     _clean: ConfidenceShift | None = None
     _waiting: dict[Condition, ConfidenceShift] = field(default_factory=dict)  # for the clean cell
 
-    def add(self, cell: Cell, results: dict[Condition, CellResult]) -> None:
+    def add(self, cell: Cell, results: dict[Condition, CellResult], wanted: Wanted) -> None:
         """Take in a cell, and update the model's `results`, which hold that cell's other figures already.
 
         The figures stay undefined for the clean cell, and for as long as there is none.
         """
-        metrics, condition = metrics_of_shift(cell.task.name), cell.slot.condition
+        metrics, condition = wanted.chosen(metrics_of_shift(cell.task.name).values()), cell.slot.condition
         if not metrics:
             return
         undefined = {
-            key: Resampled(np.full(1 + RESAMPLES, np.nan), 0, metric.interval)
-            for key, metric in metrics.items()
+            metric.name: Resampled(np.full(1 + RESAMPLES, np.nan), 0, metric.interval) for metric in metrics
         }
         results[condition] = _with_figures(results[condition], undefined)
         if condition == CLEAN:
@@ -90,10 +90,10 @@ class ShiftScorer:
             self._waiting[condition] = _against_itself(cell)
         while self._clean and self._waiting:
             corrupted, shift = self._waiting.popitem()
-            shift, declared = replace(shift, clean=self._clean.clean), list(metrics.values())
-            pooled = _with_figures(results[corrupted], compute(shift, declared))
+            shift = replace(shift, clean=self._clean.clean)
+            pooled = _with_figures(results[corrupted], compute(shift, metrics))
             folds = FoldRows.of(cell.sorted_by_id()) if cell.folds else None
-            results[corrupted] = with_fold_values(pooled, folds, partial(_of_rows, shift, declared))
+            results[corrupted] = with_fold_values(pooled, folds, partial(_of_rows, shift, metrics))
 
 
 def _of_rows(shift: ConfidenceShift, metrics: Sequence[Metric], rows: list[int]) -> dict[str, Resampled]:
@@ -106,7 +106,7 @@ def _against_itself(cell: Cell) -> ConfidenceShift:
     """A cell's confidences on both sides, in the order of the ids, which all a model's cells share."""
     sample = cell.task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, DEFAULT_BINS)
     assert isinstance(sample, Sample | FindingsSample)
-    by_id = np.argsort(cell.ids)
+    by_id = cell.rows_by_id()
     confidence = confidence_of(sample)[by_id]
     return ConfidenceShift(confidence, confidence, sample.groups[by_id], cell.classes, sample.groups_by_class)
 

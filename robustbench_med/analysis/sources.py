@@ -1,7 +1,7 @@
 """Reads what a user gives a command as results: runs under their views, or a report's saved files."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from robustbench_med.analysis.presentation import latex_names, presentation_of, 
 from robustbench_med.analysis.remarks import say_input_caveats, warn_of_collapse
 from robustbench_med.analysis.results import Results
 from robustbench_med.analysis.results_csv import read_results_csv
+from robustbench_med.analysis.wanted import ALL_METRICS, Wanted, for_gate
 from robustbench_med.core.conditions import CLEAN
 from robustbench_med.core.console import note
 from robustbench_med.core.errors import InputError, listing, warn
@@ -27,13 +28,6 @@ from robustbench_med.views import Views
 ANALYSIS_FILE, RESULTS_FILE = "analysis.json", "results.csv"
 
 
-def read_results(sources: Sequence[RunSource], views: Views, *, as_stored: bool = False) -> Results:
-    """The results of runs of one test."""
-    return check_has_cells(
-        measure(views(on_the_same_images(open_runs(sources, views.files))), as_stored=as_stored)
-    )
-
-
 def open_against_baseline(
     run: Sequence[RunSource], baseline: Sequence[RunSource], views: Views
 ) -> tuple[list[Run], list[Run]]:
@@ -44,24 +38,31 @@ def open_against_baseline(
 
 
 def read_against_baseline(
-    new: Sequence[Run], old: Sequence[Run], views: Views, corruptions: Sequence[str]
+    new: Sequence[Run], old: Sequence[Run], views: Views, corruptions: Sequence[str], named: Iterable[str]
 ) -> tuple[Results, Results | None]:
-    """The results of runs and of their baseline under the views, for a gate on `corruptions`."""
+    """The results of runs and of their baseline under the views, with the figures that a gate judges.
+
+    Args:
+        corruptions: the user's names of those to check; all if empty.
+        named: the metrics that the user has set a tolerance or a limit on.
+    """
     runs = [*old, *new]
     if {name.lower() for name in corruptions} != {CLEAN.corruption}:
         check_same_fit(runs)
     runs = views(comparable(runs))
-    return measure_against_baseline(runs[len(old) :], runs[: len(old)])
+    return measure_against_baseline(runs[len(old) :], runs[: len(old)], for_gate(runs, named))
 
 
-def measure_against_baseline(new: Sequence[Run], old: Sequence[Run]) -> tuple[Results, Results | None]:
+def measure_against_baseline(
+    new: Sequence[Run], old: Sequence[Run], wanted: Wanted = ALL_METRICS
+) -> tuple[Results, Results | None]:
     """Score viewed runs and their baseline alike: on the same cases, and in the new runs' subgroups."""
     # The views may have treated the two sides differently, and then their cases would not pair.
     runs = [replace(run, subgroups=new[0].subgroups) for run in comparable([*old, *new])]
     bins = settled_bins(runs, None)
-    results = measure(runs[len(old) :], bins=bins)
+    results = measure(runs[len(old) :], bins=bins, wanted=wanted)
     warn_of_collapse([results])
-    return results, measure(runs[: len(old)], bins=bins) if old else None
+    return results, measure(runs[: len(old)], bins=bins, wanted=wanted) if old else None
 
 
 def analyse_runs(

@@ -21,7 +21,7 @@ def command(runs: tuple[Path, ...], against: str | None, as_json: bool, views: V
 
     Each RUN is a run folder, a study's folder or a predictions file.
     """
-    results, rows = summarise_runs(runs, views, against)
+    results, rows = summarise_runs(runs, views, against, only_printed=not as_json)
     if as_json:
         print_json(rows)
     else:

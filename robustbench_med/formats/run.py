@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
-from robustbench_med.core.arrays import Flags, Floats
+from robustbench_med.core.arrays import Flags, Floats, Indices
 from robustbench_med.core.classes import class_indices
 from robustbench_med.core.conditions import Condition, ConditionKey, Scale, scales_of
 from robustbench_med.core.groups import numbered
@@ -329,8 +330,12 @@ class Cell:
     answered: Flags | None = None  # of a view that leaves some cases unanswered; never stored
     sets: Flags | None = None  # N×C, the classes in each case's conformal set; never stored
 
+    def rows_by_id(self) -> Indices:
+        """N: the rows in the order of their ids."""
+        return np.array(sorted(range(len(self.ids)), key=self.ids.__getitem__), dtype=np.int64)
+
     def sorted_by_id(self) -> "Cell":
-        return self.take(sorted(range(len(self.ids)), key=self.ids.__getitem__))
+        return self.take(self.rows_by_id().tolist())
 
     def take(self, order: list[int]) -> "Cell":
         """The cell with just these rows, in this order."""

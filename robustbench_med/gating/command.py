@@ -35,7 +35,8 @@ def gate_runs(
         verdict = plan_verdict(plan, data_sets)
     else:
         new, old = open_against_baseline(run, baseline, views)
-        results, of_baseline = read_against_baseline(new, old, views, rules.corruptions)
+        named = [*rules.tolerances, *(limit.metric for limit in rules.limits)]
+        results, of_baseline = read_against_baseline(new, old, views, rules.corruptions, named)
         verdict = gate(results, of_baseline, rules)
         records = [gated_data(name_of(new), new, old, results, of_baseline, views.metadata)]
     return replace(verdict, data=records, versions=gate_versions())

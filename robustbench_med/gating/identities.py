@@ -77,7 +77,7 @@ def _sha256_of_data(runs: Sequence[Run], fingerprint: str | None, metadata: Path
 def _gated_models(run: Run) -> Iterator[GatedModel]:
     digests: dict[ModelKey, dict[str, str]] = {model.key: {} for model in run.manifest.models}
     for cell in run.cells():
-        predictions = cell.sorted_by_id().probabilities.tobytes()
+        predictions = cell.probabilities[cell.rows_by_id()].tobytes()
         digests[cell.slot.model_key][cell.slot.condition.key] = hashlib.sha256(predictions).hexdigest()
     for model in run.manifest.models:
         by_condition = json.dumps(digests[model.key], sort_keys=True)

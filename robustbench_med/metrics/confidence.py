@@ -23,6 +23,7 @@ from robustbench_med.stats.intervals import (
 )
 
 _FLOOR_TRIALS = 200
+_FLOOR_TRIALS_AT_A_TIME = 20
 
 
 def equal_width_bins(probabilities: Floats, bins: int) -> Indices:
@@ -104,12 +105,12 @@ def ece_floor(sample: Sample) -> float:
     stated = np.sort(sample.stated)
     _, bin_starts = np.unique(equal_width_bins(stated, sample.bins), return_index=True)
     rng = np.random.default_rng(0)
-    totals = []
-    for _ in range(_FLOOR_TRIALS):
-        happened = rng.random(len(stated)) < stated
-        gap_by_bin = np.add.reduceat(happened - stated, bin_starts)
-        totals.append(np.abs(gap_by_bin).sum())
-    return float(np.mean(totals) / len(stated))
+    expected_by_bin, total_gap = np.add.reduceat(stated, bin_starts), 0.0
+    for _ in range(_FLOOR_TRIALS // _FLOOR_TRIALS_AT_A_TIME):
+        happened = rng.random((_FLOOR_TRIALS_AT_A_TIME, len(stated))) < stated
+        happened_by_bin = np.add.reduceat(happened, bin_starts, axis=1, dtype=np.int32)
+        total_gap += np.abs(happened_by_bin - expected_by_bin).sum()
+    return float(total_gap / _FLOOR_TRIALS / len(stated))
 
 
 @metric(

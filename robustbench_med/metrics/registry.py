@@ -99,12 +99,16 @@ class Metric(MetricInfo):
         """
         if not self.per_class:
             return [self]
-        return [self._of_class(class_name) for class_name in classes]
+        return list(map(self._of_class, classes, self.figure_keys(classes)))
 
-    def _of_class(self, class_name: str) -> "Metric":
+    def figure_keys(self, classes: Sequence[str]) -> list[str]:
+        """The names of `for_classes`, which are the keys of its figures."""
+        return [f"{self.name}_{class_name}" for class_name in classes] if self.per_class else [self.name]
+
+    def _of_class(self, class_name: str, key: str) -> "Metric":
         return self.model_copy(
             update={
-                "name": f"{self.name}_{class_name}",
+                "name": key,
                 "title": f"{self.title} {class_name}",
                 "words": f"{self.words} of {class_name}",
                 "family": self.name,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,9 +78,9 @@ class Sample:
 
     def count_groups(self, among: Flags) -> Indices:
         """C: the number of groups that have an image of each class, among the images that N flags pick."""
-        n_classes = len(self.classes)
-        pairs = np.unique(self.groups[among] * n_classes + self.labels[among])  # one number for both
-        return np.bincount(pairs % n_classes, minlength=n_classes)
+        has_class = np.zeros((len(self.classes), self.groups.max() + 1), bool)
+        has_class[self.labels[among], self.groups[among]] = True
+        return np.asarray(has_class.sum(axis=1))
 
 
 @dataclass(frozen=True)
@@ -153,17 +153,21 @@ def placement_values(scores: Floats, positive: Flags) -> Floats:
         >>> placement_values(np.array([0.1, 0.4, 0.35, 0.8]), np.array([False, False, True, True])).tolist()
         [1.0, 0.5, 0.5, 1.0]
     """
-    placements = np.zeros(len(scores))
-    placements[positive] = _share_below(scores[positive], among=scores[~positive])
-    placements[~positive] = _share_below(-scores[~positive], among=-scores[positive])
+    order = scores.argsort()  # sorted values are searched for much faster than others
+    is_positive = positive[order]
+    positives, negatives = order[is_positive], order[~is_positive]  # their rows, the lowest score first
+    of_positives, of_negatives = scores[positives], scores[negatives]
+    placements = np.empty(len(scores))
+    placements[positives] = _count_below(of_positives, of_negatives) / max(1, len(negatives))
+    positives_above = len(positives) - _count_below(of_negatives, of_positives)
+    placements[negatives] = positives_above / max(1, len(positives))
     return placements
 
 
-def _share_below(scores: Floats, among: Floats) -> Floats:
-    """For each score, the share of the others that are lower. A tie counts as half."""
-    others = np.sort(among)
-    lower, lower_or_equal = others.searchsorted(scores, "left"), others.searchsorted(scores, "right")
-    return np.asarray((lower + lower_or_equal) / max(1, 2 * len(others)))
+def _count_below(scores: Floats, sorted_others: Floats) -> Floats:
+    """For each score, the number of the others that are lower. A tie counts as half."""
+    lower, lower_or_equal = sorted_others.searchsorted(scores), sorted_others.searchsorted(scores, "right")
+    return np.asarray((lower + lower_or_equal) / 2)
 
 
 def group_numbers(groups: ArrayLike) -> Indices:
@@ -173,7 +177,13 @@ def group_numbers(groups: ArrayLike) -> Indices:
         >>> group_numbers(["P7", "P2", "P7"]).tolist()
         [1, 0, 1]
     """
-    _, numbers = np.unique(np.asarray(groups), return_inverse=True)
+    names = groups if isinstance(groups, list) else np.ravel(groups).tolist()
+    return _numbers_of(tuple(names)).copy()
+
+
+@lru_cache(maxsize=2)  # all the cells of a run have the same groups, and sorting their names is slow
+def _numbers_of(names: tuple[object, ...]) -> Indices:
+    _, numbers = np.unique(np.asarray(names), return_inverse=True)
     return numbers.astype(np.int64)
 
 
@@ -237,7 +247,7 @@ def _check_probabilities(rows: Floats) -> None:
 def _check_labels(labels: Floats, n_images: int, n_classes: int) -> None:
     if labels.shape not in ((n_images,), (n_images, 1)):
         raise InputError(f"There are {n_images} rows of probabilities, but labels of shape {labels.shape}.")
-    strangers = np.setdiff1d(labels, np.arange(n_classes))
-    if len(strangers):
-        found = listing(f"{label:g}" for label in strangers)
+    is_class = (labels >= 0) & (labels < n_classes) & (labels == labels.round())
+    if not is_class.all():
+        found = listing(f"{label:g}" for label in np.unique(labels[~is_class]))
         raise InputError(f"Labels must be class indices from 0 to {n_classes - 1}; found {found}.")

@@ -105,8 +105,7 @@ def compute(
                 figures = _with_parts_of_shares(figures, metric, sample, per_image)
         if among is not None:  # the groups' parts pair only between shares of the same cases
             figures = [replace(figure, by_group=None, is_of_answered=True) for figure in figures]
-        keys = [named.name for named in metric.for_classes(sample.classes)]
-        by_key.update(zip(keys, figures, strict=True))
+        by_key.update(zip(metric.figure_keys(sample.classes), figures, strict=True))
     return by_key
 
 

@@ -84,14 +84,27 @@ class Run:
 
     def on_images(self, ids: Container[str]) -> "Run":
         """The run on just those of its images."""
-        part = self.changed(
-            lambda cell: cell.take([row for row, image in enumerate(cell.ids) if image in ids])
-        )
+        known_ids: list[str] = []
+        rows: list[int] = []
+
+        def part_of(cell: Cell) -> Cell:
+            nonlocal known_ids, rows
+            if cell.ids != known_ids:  # as a rule, all the cells list the images in one order
+                known_ids, rows = cell.ids, [row for row, image in enumerate(cell.ids) if image in ids]
+            return cell.take(rows)
+
+        part = self.changed(part_of)
         return replace(part.with_protocol(limit=part.manifest.protocol.n), subgroups={})
 
     def in_memory(self) -> "Run":
         """The same run, which reads its cells no more."""
-        cells = list(self.cells())
+        cells: list[Cell] = []
+        for cell in self.cells():
+            if cells and (cell.ids, cell.groups) == (cells[0].ids, cells[0].groups):
+                # The names of the images take more memory than their probabilities, so they are kept once.
+                cells.append(replace(cell, ids=cells[0].ids, groups=cells[0].groups))
+            else:
+                cells.append(cell)
         return replace(self, cells=lambda: iter(cells))
 
     def in_class_order(self, classes: tuple[str, ...]) -> "Run":
@@ -113,6 +126,5 @@ class Run:
             return run
         after = next(changed_cells())
         images = after.numbered_digest()
-        return (
-            run if images == before.numbered_digest() else run.with_protocol(images=images, n=len(after.ids))
-        )
+        is_unchanged = len(after.ids) == len(before.ids) and images == before.numbered_digest()
+        return run if is_unchanged else run.with_protocol(images=images, n=len(after.ids))

@@ -36,7 +36,8 @@ def resampled_sums(per_image: Floats, groups: Indices) -> Floats:
         ((1000, 1), [2.0, 4.0, 6.0])
     """
     n_images = len(groups)
-    membership = sparse.csr_array((np.ones(n_images), (groups, np.arange(n_images))))  # groups × images
+    # Groups × images. Each image's column has one entry, in the row of its group.
+    membership = sparse.csc_array((np.ones(n_images), groups, np.arange(n_images + 1)))
     per_group = membership @ per_image
     n_groups = len(per_group)
     if RESAMPLES * n_groups <= _MOST_COUNTS_AS_FLOATS:

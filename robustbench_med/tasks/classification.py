@@ -125,9 +125,8 @@ class Classification(Task):
         return None
 
     def groups_found(self, sample: Sample) -> dict[str, int]:
-        recalls = metric_named(self.name, "recall").for_classes(sample.classes)
-        counts = sample.count_groups(sample.correct).tolist()
-        return {recall.name: count for recall, count in zip(recalls, counts, strict=True)}
+        recalls = metric_named(self.name, "recall").figure_keys(sample.classes)
+        return dict(zip(recalls, sample.count_groups(sample.correct).tolist(), strict=True))
 
     def better_naming(self, sample: Sample) -> dict[str, str]:
         return better_naming(sample.probabilities, sample.one_hot, sample.classes, sample.groups)
