@@ -23,6 +23,7 @@ _stderr = _Stderr(stderr=True, markup=False, highlight=False, emoji=False)
 # Stacks, with an entry for each `with` block that is open. Only the innermost counts.
 _prefixes: list[str | None] = [""]
 _on_stderr = [False]
+_shows_details = [True]
 
 
 @contextmanager
@@ -44,6 +45,22 @@ def note(message: str, style: str | None = None) -> None:
         _stderr.print(prefix + message, style=style, soft_wrap=True)
     else:
         _logger.info("%s%s", prefix, message)
+
+
+def detail(message: str) -> None:
+    """A note on routine progress, such as an epoch's figures, which `without_details` drops."""
+    if _shows_details[-1]:
+        note(message)
+
+
+@contextmanager
+def without_details() -> Iterator[None]:
+    """Drop the notes on routine progress. Other notes, warnings and progress bars still show."""
+    _shows_details.append(False)
+    try:
+        yield
+    finally:
+        _shows_details.pop()
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from robustbench_med.compute.devices import autocast, halved, inference, with_halving
 from robustbench_med.compute.ranks import Ranks, is_lost_rank
-from robustbench_med.core.console import format_value, note, progress
+from robustbench_med.core.console import detail, format_value, note, progress
 from robustbench_med.core.errors import InputError, listing
 from robustbench_med.core.references import Reference, users_code
 from robustbench_med.formats.header import Epoch
@@ -130,7 +130,7 @@ class Loop:
                     saved_at = time.monotonic()
         self.network.load_state_dict(self.ranks.broadcast(state.best_weights))
         title = metric_named(self.task, self.select).title
-        note(f"Keeping epoch {state.best_epoch}, the best by validation {title}.")
+        detail(f"Keeping epoch {state.best_epoch}, the best by validation {title}.")
 
     def _restore_modules(self, state: State, state_path: Path, *, strict: bool) -> None:
         try:
@@ -250,7 +250,7 @@ class Loop:
         figures = ", ".join(
             f"{metric_named(self.task, key).title} {format_value(values[key])}" for key in shown
         )
-        note(
+        detail(
             f"{name.capitalize()} epoch {epoch}/{self.stage.epochs} ({state.epoch_seconds:.0f} s): "
             f"loss {loss:.3f}; validation {figures}"
         )

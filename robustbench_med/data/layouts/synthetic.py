@@ -23,6 +23,7 @@ _LESIONS = ((0, 0), (1, 2), (4, 6), (9, 12), (17, 22))  # fewest and most, by gr
 _GRADE_SHARES = (0.36, 0.18, 0.2, 0.14, 0.12)
 _MASK_CLASSES = ("background", "disc", "lesion")
 _LABEL_NOISE = 0.1  # the share of labels moved a grade up or down, within 0 to 4
+_REACH = 3  # in a shape's widths; further out, its paint is too thin to change a float64
 
 
 def read(spec: DataSpec) -> Source | None:
@@ -89,9 +90,11 @@ def draw_with_mask(
     def paint(
         distance: NDArray[np.float64], width: float, colour: tuple[int, ...], cover: float, label: int = 0
     ) -> None:
-        mask[(distance < 0.9 * width) & (label > 0)] = label
-        alpha = cover * np.exp(-((distance / width) ** 4))[..., None]
-        image[:] = image * (1 - alpha) + alpha * colour
+        if label:
+            mask[distance < 0.9 * width] = label
+        near = np.nonzero(np.abs(distance) < _REACH * width)
+        alpha = cover * np.exp(-((distance[near] / width) ** 4))[..., None]
+        image[near] = image[near] * (1 - alpha) + alpha * colour
 
     disc_x, disc_y = rng.choice([-0.55, 0.55]), rng.uniform(-0.1, 0.1)
     for bend in rng.uniform((0.8, 2.5), (1.6, 5.0)):

@@ -22,6 +22,16 @@ def echo(text: str, *, nl: bool = True, color: bool | None = None) -> None:
 
 
 @contextmanager
+def results_dropped() -> Iterator[None]:
+    """Print no results, for a step of a command that shows them in a shorter form afterwards."""
+    _for_results.insert(0, io.StringIO())
+    try:
+        yield
+    finally:
+        del _for_results[0]
+
+
+@contextmanager
 def stdout_reserved() -> Iterator[None]:
     """Send all output to stderr but that of `echo`: Python's, compiled code's and other programs'."""
     with ExitStack() as stack:
