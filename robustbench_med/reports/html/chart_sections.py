@@ -40,6 +40,8 @@ def confidence(page: Page) -> Json | None:
     about = {
         "risk_of": results.headlines.risk_of,
         "unit": wording.in_counted_units(results.headlines.unit, results),
+        "one": (results.headlines.unit == "images" and results.basis.per)
+        or results.headlines.unit.removesuffix("s"),
     }
     return {"curves": curves, "stored": any(map(any, curves)), **about}
 

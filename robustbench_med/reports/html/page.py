@@ -19,6 +19,8 @@ from robustbench_med.reports import wording
 from robustbench_med.reports.html.page_content import Json, Page, figure_json
 from robustbench_med.reports.html.sections import SECTIONS
 
+_SHARED_SCRIPTS = ("elements", "charts", "looks", "reading", "view")
+
 
 def page(analysis: Analysis, images: Sequence[Path]) -> str:
     """The page's HTML, with `images` as pictures near its end."""
@@ -33,7 +35,7 @@ def page(analysis: Analysis, images: Sequence[Path]) -> str:
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and keys in their own order
-    sources = [templates / "elements.js", templates / "charts.js", templates / "view.js", *scripts.values()]
+    sources = [*(templates / f"{name}.js" for name in _SHARED_SCRIPTS), *scripts.values()]
     return environment.get_template("report.html").render(
         title=analysis.presentation.title or about.default_title,
         analysis=analysis,

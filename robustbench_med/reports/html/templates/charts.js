@@ -1,6 +1,5 @@
-// Draws charts with Plotly. The tooltip is our own, so that a small chart does not clip it.
+// Draws charts with Plotly. reading.js lets a reader take values from them.
 
-const tooltip = document.getElementById("tooltip");
 const colourOf = (role) => getComputedStyle(document.documentElement).getPropertyValue(`--${role}`).trim();
 const undrawn = []; // Plotly needs a chart's place in the page, so it draws once the sections are in theirs
 
@@ -10,20 +9,22 @@ const axis = (title, settings = {}) => ({
   title: { text: title, standoff: 4 }, fixedrange: true, zeroline: false, automargin: true, ...settings,
 });
 
-// `onHover` gets the points under the pointer, and gives the tooltip's content.
-function chart({ label, traces, layout, onHover, height = 210 }) {
-  const node = html("div", { class: "chart", style: `height:${height}px`, role: "img", "aria-label": label });
+// `read` gets the point that the reader is at, and gives the tooltip's content. See `seriesOf` for a point's fields.
+function chart({ label, traces, layout, read, height = 210 }) {
+  const node = html("div", {
+    class: "chart", style: `height:${height}px`, tabindex: 0, role: "application",
+    "aria-roledescription": "chart", "aria-label": label, "aria-describedby": "chart-keys",
+  });
   const clear = "rgba(0,0,0,0)";
-  const shared = { margin: { l: 8, r: 10, t: 6, b: 8 }, font: { size: 11 }, showlegend: false, dragmode: false };
+  const shared = { margin: { l: 8, r: 10, t: 6, b: 8 }, font: { size: 11 }, showlegend: false };
   undrawn.push(async () => {
     await Plotly.newPlot(
       node,
-      traces.map((trace) => ({ hoverinfo: "none", ...trace })),
-      { ...shared, paper_bgcolor: clear, plot_bgcolor: clear, hovermode: "x", hoverdistance: -1, ...layout },
-      { displayModeBar: false, responsive: true },
+      traces.map((trace, place) => ({ uid: `-${place}`, ...trace })),
+      { ...shared, paper_bgcolor: clear, plot_bgcolor: clear, ...layout },
+      { staticPlot: true, responsive: true },
     );
-    node.on("plotly_hover", ({ points, event }) => showTooltip(onHover(points), event));
-    node.on("plotly_unhover", () => (tooltip.hidden = true));
+    makeReadable(node, read);
     node.on("plotly_afterplot", () => makeScalable(node));
     makeScalable(node);
   });
@@ -38,23 +39,17 @@ function makeScalable(node) {
   }
 }
 
-function showTooltip(content, { clientX, clientY }) {
-  tooltip.replaceChildren(...content);
-  Object.assign(tooltip.style, { left: 0, top: 0 });
-  tooltip.hidden = false;
-  const { width, height } = tooltip.getBoundingClientRect();
-  const room = document.documentElement;
-  const left = clientX + 16 + width < room.clientWidth ? clientX + 16 : clientX - 16 - width;
-  const top = Math.min(clientY + 16, room.clientHeight - height - 6);
-  Object.assign(tooltip.style, { left: `${Math.max(6, left)}px`, top: `${Math.max(6, top)}px` });
+// `look` is one of looks.js, or the name of a role.
+function line(look, x, y, { markers = true, ...rest } = {}) {
+  const { color, width, dashes, symbol, size } = typeof look === "string" ? lookOfRole(look) : look;
+  const dash = dashes.map((length) => `${length}px`).join() || "solid";
+  return { x, y, mode: markers ? "lines+markers" : "lines", line: { color, width, dash }, marker: { color, symbol, size }, cliponaxis: false, ...rest };
 }
 
-// A role is `chosen`, `against` or `other`. The first two differ in more than colour.
-function line(role, x, y, { markers = true, ...rest } = {}) {
-  const color = colourOf(role);
-  const [width, dash, symbol] = { chosen: [2.6, "solid", "circle"], against: [2.2, "dash", "square"], other: [1, "solid", "circle"] }[role];
-  const marker = { color, symbol, size: role === "other" ? 3 : 6 };
-  return { x, y, mode: markers ? "lines+markers" : "lines", line: { color, width, dash }, marker, cliponaxis: false, ...rest };
+// A method's line. One of many points has a few markers, by which it is known on paper.
+function lineOf(method, x, y, rest = {}) {
+  const drawn = line(lookOf(method), x, y, { meta: method, ...rest });
+  return x.length > 20 ? { ...drawn, marker: { ...drawn.marker, maxdisplayed: 6 } } : drawn;
 }
 
 function band(role, x, figures) {

@@ -14,6 +14,7 @@ const note = (text) => html("p", { class: "note" }, text);
 const format = (value) => (value == null ? "n/a" : value.toFixed(3).replace(/^-(?=0\.000)/, "").replace("-", "−"));
 const signed = (value) => (/[1-9]/.test(format(value)) && value > 0 ? "+" : "") + format(value);
 const percent = (share) => (share == null ? "n/a" : `${(100 * share).toFixed(1)}%`);
+const countOf = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 const bounds = (low, high, style = format) =>
   low == null ? null : html("span", { class: "interval" }, `${style(low)} to ${style(high)}`);
 

@@ -39,22 +39,26 @@ function readView() {
 }
 
 // Choosing the method that is compared against, or the other way round, swaps the two.
-function choose(changes) {
-  const next = { ...view, ...changes };
-  if (next.model === next.against && view.model !== view.against) {
-    if ("against" in changes) next.model = view.against;
-    else if (data.references.includes(data.methods[view.model])) next.against = view.model;
+// With `inPlaceOf`, the changes are to that earlier view and replace the last ones, so Back has no further step.
+function choose(changes, inPlaceOf = null) {
+  readView(); // the last choice may not have been drawn yet
+  const last = inPlaceOf ?? view;
+  const next = { ...last, ...changes };
+  if (next.model === next.against && last.model !== last.against) {
+    if ("against" in changes) next.model = last.against;
+    else if (data.references.includes(data.methods[last.model])) next.against = last.model;
   }
   const fragment = new URLSearchParams({ metric: next.metric, condition: scopeKeys[next.scope] });
   if (data.methods.length > 1) fragment.set("model", data.methods[next.model]);
   if (next.against >= 0) fragment.set("against", data.methods[next.against]);
   for (const method of next.hidden) fragment.append("hide", data.methods[method]);
   if (next.sort) fragment.set("sort", next.sort);
-  location.hash = fragment;
+  if (inPlaceOf) location.replace(`#${fragment}`);
+  else location.hash = fragment;
+  return last;
 }
 
 const roleOf = (method) => (method === view.model ? "chosen" : method === view.against ? "against" : "other");
-const swatch = (method) => html("span", { class: `swatch ${roleOf(method)}` });
 const highlighted = () => [...new Set([view.model, view.against])].filter((method) => method >= 0);
 const described = (method, scope, metric, options) =>
   describe(figureOf(method, scope, metric), { marks: data.marks[method][scope], ...options });
@@ -84,7 +88,7 @@ const methodButton = (method, key, ...before) =>
 
 function draw() {
   readView();
-  tooltip.hidden = true;
+  stopReading();
   const focused = document.activeElement?.dataset?.key;
   const names = {
     metric: headingOf(view.metric),
@@ -94,13 +98,13 @@ function draw() {
     meaning: data.metrics[view.metric].meaning,
   };
   for (const node of document.querySelectorAll("[data-name]")) node.textContent = names[node.dataset.name];
-  for (const each of sections) {
-    const choices = JSON.stringify(each.follows.map((key) => view[key]));
-    const place = document.querySelector(`#${each.name} .drawn`);
-    if (!place || choices === each.shown) continue;
-    each.shown = choices;
+  for (const part of sections) {
+    const choices = JSON.stringify(part.follows.map((key) => view[key]));
+    const place = document.querySelector(`#${part.name} .drawn`);
+    if (!place || choices === part.shown) continue;
+    part.shown = choices;
     for (const node of place.querySelectorAll(".chart")) Plotly.purge(node);
-    place.replaceChildren(...each.draw(data.sections[each.name]).filter(Boolean));
+    place.replaceChildren(...part.draw(data.sections[part.name]).filter(Boolean));
   }
   for (const drawChart of undrawn.splice(0)) drawChart();
   if (focused) [...document.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });

@@ -30,9 +30,8 @@ section("classes", ["model", "against", "scope"], ({ names, matrices, left_out: 
     layout: {
       xaxis: axis(isCramped ? "Prediction, in the same order" : "Prediction", { ...ticks, showticklabels: !isCramped, ...(isLarge ? { tickangle: -90 } : {}) }),
       yaxis: axis("Label", { ...ticks, autorange: "reversed" }),
-      hovermode: "closest",
     },
-    onHover: ([{ x, y, z }]) => [`${names[y]} taken for ${names[x]}: ${count(matrix[y][x])} of its ${data.counted}, ${percent(z)}`],
+    read: ({ x, y, z }) => [`${names[y]} taken for ${names[x]}: ${count(matrix[y][x])} of its ${data.counted}, ${percent(z)}`],
   });
   const mistakes = places.flatMap((label) => places.map((taken) => [label, taken, matrix[label][taken]]))
     .filter(([label, taken, images]) => label !== taken && images).sort((a, b) => b[2] - a[2]).slice(0, MOST_MISTAKES)

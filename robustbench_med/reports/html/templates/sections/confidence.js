@@ -1,4 +1,4 @@
-section("confidence", ["model", "against", "scope"], ({ curves, stored, risk_of: riskOf, unit: counted }) => {
+section("confidence", ["model", "against", "scope"], ({ curves, stored, risk_of: riskOf, unit: counted, one }) => {
   if (!stored) return [note("The reliability diagram and the risk–coverage curve are left out: they need the run folders, and a results.csv does not hold them.")];
   if (data.scopes[view.scope].mean) return [note(ONE_CONDITION)];
   const curvesOf = (method) => curves[method][view.scope];
@@ -16,11 +16,14 @@ section("confidence", ["model", "against", "scope"], ({ curves, stored, risk_of:
     traces: [
       { type: "bar", x: counts.map((_, bin) => (bin + 0.5) / counts.length), y: counts.map((count) => count / total), marker: { color: colourOf("other") }, opacity: 0.35, hoverinfo: "skip" },
       { ...line("other", [0, 1], [0, 1], { markers: false }), hoverinfo: "skip" },
-      ...[...pair].reverse().map((method) => line(roleOf(method), curvesOf(method).confidence, curvesOf(method).accuracy, { meta: method, connectgaps: true })),
+      ...[...pair].reverse().map((method) => lineOf(method, curvesOf(method).confidence, curvesOf(method).accuracy, { connectgaps: true })),
     ],
-    layout: { xaxis: axis(`Stated ${stated}`, unit), yaxis: axis(`Share that is ${observed}`, unit), hovermode: "closest", bargap: 0.1 },
-    onHover: ([{ data: { meta: method }, pointIndex: bin, x, y }]) =>
-      [named(method), html("div", {}, `${Math.round(curvesOf(method).counts[bin]) || "Under 1"} ${counted}: ${stated} ${format(x)}, ${observed} ${format(y)}`)],
+    layout: { xaxis: axis(`Stated ${stated}`, unit), yaxis: axis(`Share that is ${observed}`, unit), bargap: 0.1 },
+    read: ({ trace: { meta: method }, index: bin, x, y }) => {
+      const count = Math.round(curvesOf(method).counts[bin]);
+      const cases = count ? countOf(count, one, counted) : `Under 1 ${one}`;
+      return [named(method), html("div", {}, `${cases}: ${stated} ${format(x)}, ${observed} ${format(y)}`)];
+    },
   });
 
   const reading = riskOf

@@ -1,10 +1,24 @@
-section("controls", ["metric", "scope", "model", "against"], ({ many, conditions, against }) => {
+// The lists are drawn once. A list that was drawn anew would forget the letters that had been typed in it.
+section("controls", [], ({ many, conditions, against }) => {
   // An option is [the value of the choice, its text].
   function select(label, choice, options) {
-    const onchange = (event) => choose({ [choice]: options[event.target.selectedIndex][0] });
-    const nodes = options.map(([value, text]) => html("option", { selected: value === view[choice] }, text));
-    const id = choice === "scope" ? "condition" : choice;
-    return html("label", {}, label, html("select", { id, "data-key": id, onchange }, ...nodes));
+    const list = html("select", { id: choice === "scope" ? "condition" : choice }, ...options.map(([, text]) => html("option", {}, text)));
+    // All the keys that are pressed in one visit to a list are one step for Back.
+    let [byKeyboard, visit] = [false, null];
+    list.onkeydown = () => (byKeyboard = true);
+    list.onpointerdown = list.onblur = () => ([byKeyboard, visit] = [false, null]);
+    list.onchange = () => {
+      const goesOn = byKeyboard && visit?.hash === location.hash;
+      const start = choose({ [choice]: options[list.selectedIndex][0] }, goesOn ? visit.start : null);
+      visit = { start, hash: location.hash };
+    };
+    function follow() {
+      const place = options.findIndex(([value]) => value === view[choice]);
+      if (list.selectedIndex !== place) list.selectedIndex = place;
+    }
+    addEventListener("hashchange", follow); // after `draw`, which reads the view
+    follow();
+    return html("label", {}, html("span", {}, label), list);
   }
   const methods = data.methods.map((name, method) => [method, name]);
   return [

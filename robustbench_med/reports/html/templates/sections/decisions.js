@@ -6,7 +6,7 @@ section("decisions", ["model", "against", "scope"], ({ curves, stored, rates, gr
   const pair = highlighted().filter((method) => curves[method][view.scope]).reverse();
   const key = data.methods.length > 1 ? () => legendOf([...pair].reverse()) : () => null;
   const valueOf = (scope, metric) => figureOf(view.model, scope, metric)?.[0] ?? null;
-  const curveOf = (method, x, name) => line(roleOf(method), x, curves[method][view.scope][name], { markers: false });
+  const curveOf = (method, x, name) => lineOf(method, x, curves[method][view.scope][name], { markers: false });
   const figure = (title, legend, words, settings) =>
     html("figure", {}, html("figcaption", {}, title), legend, chart({ label: title, height: 320, ...settings }), note(words));
 
@@ -24,10 +24,10 @@ section("decisions", ["model", "against", "scope"], ({ curves, stored, rates, gr
         ...(cleanScope >= 0 ? [marked(cleanScope, { symbol: "diamond", size: 12 })] : []),
         ...(view.scope !== cleanScope ? [marked(view.scope, { symbol: "circle-open", size: 14, line: { width: 2 } })] : []),
       ],
-      layout: { xaxis: axis(labels[0], unit), yaxis: axis(labels[1], unit), hovermode: "closest" },
-      onHover: ([{ customdata: scope }]) => [
-        data.scopes[scope].title,
-        table([], ["sensitivity", "specificity", "ppv"].map((metric) => ({ name: data.metrics[metric].words, cells: [described(view.model, scope, metric)] })), ""),
+      layout: { xaxis: axis(labels[0], unit), yaxis: axis(labels[1], unit) },
+      read: ({ trace: { customdata: scopes }, index }) => [
+        data.scopes[scopes[index]].title,
+        table([], ["sensitivity", "specificity", "ppv"].map((metric) => ({ name: data.metrics[metric].words, cells: [described(view.model, scopes[index], metric)] })), ""),
       ],
     });
   }
@@ -40,22 +40,22 @@ section("decisions", ["model", "against", "scope"], ({ curves, stored, rates, gr
       ...pair.map((method) => curveOf(method, grid, "benefit")),
     ],
     layout: { xaxis: axis("Threshold", unit), yaxis: axis("Net benefit", { range: [-0.25 * top, top] }), shapes },
-    onHover: ([{ pointIndex }]) => [
-      `At a threshold of ${grid[pointIndex].toFixed(2)}`,
+    read: ({ index }) => [
+      `At a threshold of ${grid[index].toFixed(2)}`,
       table([], [
-        ...pair.map((method) => ({ name: data.methods[method], cells: [format(curves[method][view.scope].benefit[pointIndex])] })),
-        { name: "flag all", cells: [format(own.benefit_of_all[pointIndex])] },
+        ...pair.map((method) => ({ name: data.methods[method], cells: [format(curves[method][view.scope].benefit[index])] })),
+        { name: "flag all", cells: [format(own.benefit_of_all[index])] },
       ], ""),
     ],
   });
 
   const width = 1 / own.positives.length;
   const sides = [["other", own.negatives], ["chosen", own.positives]];
-  const names = html("div", { class: "legend" }, ...sides.map(([role], label) => html("span", {}, html("span", { class: `swatch ${role}` }), classes[label])));
+  const names = html("div", { class: "legend" }, ...sides.map(([role], label) => html("span", {}, html("span", { class: `patch ${role}` }), classes[label])));
   const risks = figure("Risks by outcome", names, "Each class's bars sum to 1. Cases at or to the right of the dotted threshold are flagged.", {
     traces: sides.map(([role, y]) => ({ type: "bar", x: y.map((_, bin) => (bin + 0.5) * width), y, opacity: 0.6, marker: { color: colourOf(role) } })),
     layout: { xaxis: axis("Risk", unit), yaxis: axis("Share of the class"), shapes, barmode: "overlay", bargap: 0.05 },
-    onHover: ([{ pointIndex: bin }]) => [
+    read: ({ index: bin }) => [
       `Risks of ${(bin * width).toFixed(2)} to ${((bin + 1) * width).toFixed(2)}`,
       table([], sides.map(([, shares], label) => ({ name: classes[label], cells: [percent(shares[bin])] })), ""),
     ],

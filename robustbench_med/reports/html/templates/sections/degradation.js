@@ -1,5 +1,4 @@
 section("degradation", ["metric", "model", "against", "hidden"], () => {
-  const MOST_IN_TOOLTIP = 16;
   const methods = drawnMethods();
   const banded = highlighted().filter((method) => data.seeds[method] !== 2);
   const panels = scopesByCorruption();
@@ -9,16 +8,12 @@ section("degradation", ["metric", "model", "against", "hidden"], () => {
     ...banded.flatMap((method) => figuresOf(method, panels.flat()).flatMap((figure) => figure?.slice(2) ?? [])),
   ]);
 
-  function hover(scope) {
-    const value = (method) => figureOf(method, scope, view.metric)[0];
-    const known = methods.filter((method) => figureOf(method, scope, view.metric));
-    const rows = known.slice(-MOST_IN_TOOLTIP).sort((a, b) => value(b) - value(a)).map((method) => ({
-      name: named(method), role: roleOf(method), cells: [described(method, scope, view.metric)],
-    }));
+  function valuesAt(scope, lit) {
+    const badness = (method) => badnessOf(data.metrics[view.metric], figureOf(method, scope, view.metric)[0]);
+    const known = methods.filter((method) => figureOf(method, scope, view.metric)).sort((a, b) => badness(a) - badness(b));
     const { title, severity, sweep, unit } = data.scopes[scope];
     const where = sweep || unit || scope === cleanScope ? title : `${data.scopes[scope].group}, severity ${severity}`;
-    const more = known.length - rows.length;
-    return [html("div", {}, `${where}: ${data.metrics[view.metric].title}`), table([], rows, ""), more ? note(`and ${more} more`) : ""];
+    return [html("div", {}, `${where}: ${data.metrics[view.metric].title}`), methodsAtPoint(known, lit, (method) => described(method, scope, view.metric))];
   }
 
   function panel(scopes) {
@@ -27,12 +22,12 @@ section("degradation", ["metric", "model", "against", "hidden"], () => {
     const seers = everyMethod.filter((method) => data.marks[method][scopes.at(-1)].includes("‡")).map((method) => data.methods[method]);
     const traces = [
       ...banded.map((method) => band(roleOf(method), x, figuresOf(method, scopes))),
-      ...methods.map((method) => line(roleOf(method), x, figuresOf(method, scopes).map((figure) => figure?.[0] ?? null), { meta: method, connectgaps: Boolean(unit) })),
+      ...methods.map((method) => lineOf(method, x, figuresOf(method, scopes).map((figure) => figure?.[0] ?? null), { connectgaps: Boolean(unit) })),
     ];
     const layout = { xaxis: axis(unit ? asLabel(unit) : sweep ? "σ" : "Severity", { range: spanning(x), ...(sweep || unit ? {} : { tickvals: x }) }), yaxis: axis("", { range }) };
-    const onHover = (points) => hover(scopes[points[0].pointIndex]);
+    const read = ({ trace, index }) => valuesAt(scopes[index], trace.meta);
     const caption = html("figcaption", {}, group, seers.length ? html("span", { class: "note" }, ` ‡ seen by ${seers.join(", ")}`) : null);
-    return html("figure", {}, caption, chart({ label: `${headingOf(view.metric)} under ${group}`, traces, layout, onHover }));
+    return html("figure", {}, caption, chart({ label: `${headingOf(view.metric)} under ${group}`, traces, layout, read }));
   }
 
   const legend = everyMethod.map((method) => {

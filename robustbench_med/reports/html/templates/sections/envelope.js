@@ -14,7 +14,7 @@ section("envelope", ["model", "against", "hidden"], ({ charts }) => {
   }
 
   function reach(curve, height) {
-    const color = colourOf(roleOf(curve.method));
+    const color = lookOf(curve.method).color;
     const end = { color, size: [0, 9], symbol: curve.at_least ? "triangle-right" : "line-ns", line: { color, width: 1.5 }, opacity: 1 };
     const bar = { x: [curve.levels[0], curve.holds_to], y: [height, height], mode: "lines+markers", line: { color, width: 4 }, marker: end };
     const cross = { mode: "markers", marker: { symbol: "x-thin", size: 9, line: { color: colourOf("text"), width: 1.5 } } };
@@ -29,19 +29,19 @@ section("envelope", ["model", "against", "hidden"], ({ charts }) => {
     const barHeight = (place) => range[0] + (range[1] - range[0]) * Math.min(BAR, 0.5 / curves.length) * (place + 0.7);
     const traces = [
       ...curves.filter(isBanded).map((curve) => band(roleOf(curve.method), curve.levels, curve.figures)),
-      ...curves.map((curve, place) => line(roleOf(curve.method), curve.levels, curve.figures.map(([value]) => value), { meta: place })),
+      ...curves.map((curve, place) => lineOf(curve.method, curve.levels, curve.figures.map(([value]) => value), { curve: place })),
       ...curves.flatMap((curve, place) => reach(curve, barHeight(place))),
     ];
     const shapes = [...new Set(curves.flatMap((curve) => curve.limits))].map((limit) => ({
       type: "line", xref: "paper", x0: 0, x1: 1, y0: limit, y1: limit, line: { color: colourOf("muted"), width: 1, dash: "dash" },
     }));
     const xaxis = axis(asLabel(panel.unit), { range: spanning(curves.flatMap((curve) => curve.levels)), ...(panel.is_whole ? { dtick: 1 } : {}) });
-    function onHover([point]) {
-      const curve = curves[point.data.meta];
-      return [html("div", {}, `${curve.name}, at ${point.x} (${panel.unit})`), describe(curve.figures[point.pointIndex])];
+    function read({ trace, index, x }) {
+      const curve = curves[trace.curve];
+      return [html("div", {}, swatch(curve.method), `${curve.name}, at ${x} (${panel.unit})`), describe(curve.figures[index])];
     }
-    const layout = { xaxis, yaxis: axis("", { range }), shapes, hovermode: "closest" };
-    return html("figure", {}, html("figcaption", {}, panel.title), chart({ label: `${metricTitle} under ${panel.title}`, traces, layout, onHover }));
+    const layout = { xaxis, yaxis: axis("", { range }), shapes };
+    return html("figure", {}, html("figcaption", {}, panel.title), chart({ label: `${metricTitle} under ${panel.title}`, traces, layout, read }));
   }
 
   const drawn = charts.flatMap(({ title, panels }) => {

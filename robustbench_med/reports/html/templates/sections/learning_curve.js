@@ -15,9 +15,9 @@ section("learning_curve", ["metric", "model", "against", "scope"], ({ curves }) 
         xaxis: axis("Share of the training images", { range: spanning(x), tickvals: x, ticktext: shares.map(inPerCent) }),
         yaxis: axis("", { range }),
       },
-      onHover: ([{ pointIndex }]) => [
-        html("div", {}, `${inPerCent(shares[pointIndex])} of the training images`),
-        described(methods[pointIndex], view.scope, view.metric),
+      read: ({ index }) => [
+        html("div", {}, `${inPerCent(shares[index])} of the training images`),
+        described(methods[index], view.scope, view.metric),
       ],
     }));
   }

@@ -6,11 +6,11 @@ section("spread", ["model", "against", "scope", "hidden"], ({ quantiles, shares 
   const picture = chart({
     label: "The spread of Dice",
     height: 260,
-    traces: methods.map((method) => line(roleOf(method), shares, quantiles[method][view.scope], { markers: false })),
+    traces: methods.map((method) => lineOf(method, shares, quantiles[method][view.scope])),
     layout: { xaxis: axis("Share of images", { range: [-0.02, 1.02] }), yaxis: axis("Dice", { range: [-0.02, 1.02] }) },
-    onHover: ([{ pointIndex }]) => [
-      `The worst ${percent(shares[pointIndex])} of the images reach at most`,
-      table([], methods.slice(-16).reverse().map((method) => ({ name: named(method), cells: [at(method, pointIndex)] })), ""),
+    read: ({ trace, index }) => [
+      `The worst ${percent(shares[index])} of the images reach at most`,
+      methodsAtPoint([...methods].reverse(), trace.meta, (method) => at(method, index)),
     ],
   });
   const rows = [...methods].reverse().map((method) => ({ name: named(method), cells: marks.map((place) => at(method, place)) }));

@@ -13,9 +13,9 @@ section("training", ["model", "metric"], ({ histories, derived }) => {
       label: `Training the ${stage}`,
       traces: seeds.map(([, epochs]) => line("chosen", epochs.map((_, index) => index + 1), valuesOf(epochs), { markers: longest < 30 })),
       layout: { xaxis: axis("Epoch", { dtick: Math.ceil(longest / 6) }), yaxis: axis("", { range }) },
-      onHover: ([{ pointIndex }]) => [
-        `Epoch ${pointIndex + 1}`,
-        table([], seeds.map(([seed, epochs]) => ({ name: `seed ${seed}`, cells: [format(valuesOf(epochs)[pointIndex])] })), ""),
+      read: ({ index }) => [
+        `Epoch ${index + 1}`,
+        table([], seeds.map(([seed, epochs]) => ({ name: `seed ${seed}`, cells: [format(valuesOf(epochs)[index])] })), ""),
       ],
     }));
   });

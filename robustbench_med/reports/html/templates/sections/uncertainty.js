@@ -24,16 +24,16 @@ section("uncertainty", ["model", "against", "scope", "hidden"], ({ risks, covera
       label: "Risk and coverage",
       height: 290,
       traces: [
-        ...methods.map((method) => line(roleOf(method), coverages, risks[method][view.scope], { markers: false })),
+        ...methods.map((method) => lineOf(method, coverages, risks[method][view.scope])),
         ...cuts.map((method) => diamond(roleOf(method), cutOf(method, view.scope), { hoverinfo: "skip" })),
       ],
       layout: { xaxis: shareAxis(), yaxis: errorAxis() },
-      onHover: ([{ pointIndex }]) => [
-        html("div", {}, `Error with ${percent(coverages[pointIndex])} answered`),
-        table([], methods.slice(-16).reverse().map((method) => ({ name: named(method), cells: [format(risks[method][view.scope][pointIndex])] })), ""),
+      read: ({ trace, index }) => [
+        html("div", {}, `Error with ${percent(coverages[index])} answered`),
+        methodsAtPoint([...methods].reverse(), trace.meta, (method) => format(risks[method][view.scope][index])),
       ],
     });
-    return captioned(`Risk and coverage: ${titleOf(view.scope)}`, data.methods.length > 1 ? legendOf(pair) : null, drawn, note(
+    return captioned(`Risk and coverage: ${titleOf(view.scope)}`, data.methods.length > 1 ? legendOf([...methods].reverse()) : null, drawn, note(
       `The error if the least confident ${data.counted} are passed to a person. The lower the curve, the better the model knows when it is wrong.` +
       (hasCut ? " The diamond is the chosen cut." : "")));
   }
@@ -59,8 +59,8 @@ section("uncertainty", ["model", "against", "scope", "hidden"], ({ risks, covera
         ...trails.map(trail),
         cleanCut && diamond("chosen", cleanCut, { customdata: [cleanScope] }),
       ].filter(Boolean),
-      layout: { xaxis: shareAxis(), yaxis: errorAxis(), hovermode: "closest" },
-      onHover: ([{ customdata: scope, x, y }]) => [html("div", {}, `${titleOf(scope)}: ${percent(x)} answered, error ${format(y)}`)],
+      layout: { xaxis: shareAxis(), yaxis: errorAxis() },
+      read: ({ trace, index, x, y }) => [html("div", {}, `${titleOf(trace.customdata[index])}: ${percent(x)} answered, error ${format(y)}`)],
     });
     return captioned("Where each corruption moves the cut", drawn, note(
       "Each trail leaves the clean cut, on the clean curve, at rising severities. A move to the left defers more cases. A move up is damage that deferral does not catch."));
