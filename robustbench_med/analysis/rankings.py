@@ -3,12 +3,13 @@
 A method that has collapsed is never ranked: always saying the commonest class, at its rate, has an ECE of 0.
 """
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from robustbench_med.analysis.analysis import Analysis
-from robustbench_med.analysis.comparisons import scope_key
+from robustbench_med.analysis.comparisons import Comparison, scope_key
 from robustbench_med.analysis.marks import Marks
 from robustbench_med.analysis.means import Mean, Scope, tested_scope
 from robustbench_med.analysis.over_seeds import Estimate
@@ -49,9 +50,20 @@ class Winner:
         return self.estimate.leads if self.not_beaten is None else not self.not_beaten
 
 
-def winner(analysis: Analysis, scope: Scope, key: str) -> Winner | None:
-    """The first of the `ranking`, and how its tests came out; None if no method is ranked."""
-    scope = tested_scope(scope)
+def winners(
+    analysis: Analysis, scopes: Iterable[Scope], keys: Sequence[str]
+) -> list[dict[str, Winner | None]]:
+    """For each scope, by metric: the first of the `ranking` with its tests; None if no method is ranked."""
+    tests: dict[object, list[Comparison]] = defaultdict(list)
+    for comparison in analysis.comparisons:
+        tests[comparison.scope_key, comparison.metric].append(comparison)
+    return [
+        {key: _winner(analysis, scope, key, tests[scope_key(scope), key]) for key in keys}
+        for scope in map(tested_scope, scopes)
+    ]
+
+
+def _winner(analysis: Analysis, scope: Scope, key: str, tests: Sequence[Comparison]) -> Winner | None:
     ranked = ranking(analysis, scope, key)
     if not ranked:
         return None
@@ -59,11 +71,10 @@ def winner(analysis: Analysis, scope: Scope, key: str) -> Winner | None:
     estimate = analysis.estimate(best, scope, key)
     assert estimate is not None
     is_beaten = {}
-    for comparison in analysis.comparisons:
-        if comparison.metric == key and comparison.scope_key == scope_key(scope):
-            rival = comparison.rival_of(best)
-            if rival is not None and rival in rivals:
-                is_beaten[rival] = comparison.better == best
+    for comparison in tests:
+        rival = comparison.rival_of(best)
+        if rival is not None and rival in rivals:
+            is_beaten[rival] = comparison.better == best
     not_beaten = [rival for rival, beaten in is_beaten.items() if not beaten]
     is_settled = bool(not_beaten) or len(is_beaten) == len(rivals)
     return Winner(best, estimate, len(rivals), not_beaten if is_settled else None)

@@ -1,6 +1,7 @@
 """Where a method is at its worst. How much is too much is for the user to say, with an envelope or a gate."""
 
 from dataclasses import dataclass
+from math import inf
 
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.core.conditions import Condition
@@ -14,17 +15,23 @@ class Weakness:
 
     tested: bool  # under any corruption
     least_agreement: Worst | None  # with its agreement with the labels, such as its kappa
-    collapses: list[Condition]
+    collapses: list[Condition]  # that with the least agreement first
     worst_calibrated: Worst | None  # with its calibration error
 
 
 def weakness(analysis: Analysis, method: str) -> Weakness:
     """Where a method agrees least with the labels, collapses, and is worst calibrated."""
     headlines, cells = analysis.results.headlines, analysis.method_cells[method]
+
+    def harm(condition: Condition) -> float:
+        agreement = cells[condition].estimates.get(headlines.agreement)
+        return analysis.results.metrics[headlines.agreement].badness(agreement.mean) if agreement else inf
+
+    collapses = [condition for condition, cell in cells.items() if cell.collapsed]
     return Weakness(
         tested=any(not condition.is_clean for condition in cells),
         least_agreement=worst(analysis, method, headlines.agreement),
-        collapses=[condition for condition, cell in cells.items() if cell.collapsed],
+        collapses=sorted(collapses, key=harm, reverse=True),
         worst_calibrated=worst(analysis, method, headlines.calibration) if headlines.calibration else None,
     )
 

@@ -94,6 +94,11 @@ def where(scope: Scope) -> str:
     return "on clean images" if scope.is_clean else f"under {condition_title(scope)}"
 
 
+def figure(value: float) -> str:
+    """A value as the page prints it."""
+    return f"{value:z.3f}".replace("-", "\N{MINUS SIGN}")
+
+
 def spelled_out(metric: MetricInfo) -> str:
     """A metric's name in words, with the abbreviation that tables use where that is not plain from them."""
     plain = metric.family or metric.title.lower() in metric.words.lower()

@@ -9,8 +9,6 @@ from robustbench_med.core.errors import listing
 from robustbench_med.reports import wording
 from robustbench_med.reports.html.page_content import Json, Page
 
-_NOT_TESTED, _UNDER_NONE = "not tested", "under none that was tested"
-
 
 def overview(page: Page) -> Json | None:
     """One model's headline figures."""
@@ -21,22 +19,33 @@ def overview(page: Page) -> Json | None:
 
 
 def ranking(page: Page) -> Json | None:
-    """The methods in a table that can be sorted, and whether the best one's lead is significant."""
+    """The methods in a table that can be sorted, and whether the best one's lead is significant.
+
+    `leads` and `bold` are by scope, and then by metric.
+    """
     if page.is_of_one:
         return None
     analysis, results = page.analysis, page.analysis.results
-    columns, leads = [], []
-    for position, scope in enumerate(page.overall):
-        for key in analysis.shown_metrics():
-            columns.append([position, key])
-            question = f"Best {results.metrics[key].words} {wording.where(scope)}"
-            leads.append({"question": question, "answer": _lead(analysis, scope, key)})
+    columns = [[place, key] for place in range(len(page.overall)) for key in analysis.shown_metrics()]
+    leads = [
+        {key: _lead(analysis, scope, key, best) for key, best in by_metric.items()}
+        for scope, by_metric in zip(
+            page.scopes, rankings.winners(analysis, page.scopes, list(page.metrics)), strict=True
+        )
+    ]
+    bold = [{key: _best_methods(analysis, scope, key) for key in page.metrics} for scope in page.scopes]
     notes = _notes(page)
     if any(len(models) == 1 for models in results.methods.values()):
         notes.append(
             "Where a method has one seed, tests are about that one model. Another may rank differently."
         )
-    return {"columns": columns, "leads": leads, "notes": notes}
+    return {"columns": columns, "leads": leads, "bold": bold, "notes": notes}
+
+
+def _best_methods(analysis: Analysis, scope: Scope, key: str) -> list[int]:
+    """The positions of the methods whose figures are bold, as they are in the tables."""
+    column = rankings.standings_in(analysis, analysis.methods, scope, key)
+    return [position for position, standing in enumerate(column) if standing and standing.rank == "best"]
 
 
 def _notes(page: Page) -> list[str]:
@@ -51,19 +60,23 @@ def _notes(page: Page) -> list[str]:
     ]
 
 
-def _lead(analysis: Analysis, scope: Scope, key: str) -> str:
+def _lead(analysis: Analysis, scope: Scope, key: str, best: rankings.Winner | None) -> str:
+    """A sentence on which method is best in one metric, and on whether its lead is significant."""
+    what = f"the best {analysis.results.metrics[key].words} {wording.where(scope)}"
     if key in analysis.results.unranked:
-        return "none: it is at each model's own threshold. Compare the decision curves."
-    best = rankings.winner(analysis, scope, key)
+        return f"No method has {what}: each is at its own threshold. Compare the decision curves."
     if best is None:
-        return "none: each method predicts nearly one class, or has no value."
+        return f"No method has {what}: each predicts nearly one class, or has no value."
+    opening = f"{best.method} has {what}"
     if not best.rivals:
-        return f"{best.method}, as every other predicts nearly one class, or has no value."
+        return f"{opening}, as every other predicts nearly one class, or has no value."
     if best.leads:
-        return f"{best.method}, significantly ahead of all the others."
-    if best.not_beaten:
-        return f"{best.method}, but not clearly ahead of {listing(best.not_beaten, 3)}."
-    return f"{best.method}; its lead {'was not tested' if best.estimate.lead_p is None else 'may be noise'}."
+        return f"{opening}, and is significantly ahead of all the others."
+    if not best.not_beaten:
+        return f"{opening}. Its lead {'was not tested' if best.estimate.lead_p is None else 'may be noise'}."
+    if len(best.not_beaten) == best.rivals > 1:
+        return f"{opening}, but is not clearly ahead of any other."
+    return f"{opening}, but is not clearly ahead of {listing(best.not_beaten, best.rivals)}."
 
 
 def differences(page: Page) -> Json | None:
@@ -113,16 +126,15 @@ def weaknesses(page: Page) -> Json | None:
     return {"rows": rows, "tested": bool(analysis.results.corruptions)}
 
 
-def _weakness_in_words(analysis: Analysis, method: str) -> list[str]:
+def _weakness_in_words(analysis: Analysis, method: str) -> Json:
     found = weakness(analysis, method)
-    collapses = listing(map(wording.condition_title, found.collapses), 8)
-    if not found.tested:
-        return [_NOT_TESTED, collapses or f"not on clean images; else {_NOT_TESTED}", _NOT_TESTED]
-    return [_at_worst(found.least_agreement), collapses or _UNDER_NONE, _at_worst(found.worst_calibrated)]
+    return {
+        "tested": found.tested,
+        "agreement": _at_worst(found.least_agreement),
+        "collapses": [wording.condition_title(condition) for condition in found.collapses],
+        "calibration": _at_worst(found.worst_calibrated),
+    }
 
 
-def _at_worst(worst: Worst | None) -> str:
-    if worst is None:
-        return _NOT_TESTED
-    condition, value = worst
-    return f"{value:.3f}: {wording.condition_title(condition)}"
+def _at_worst(worst: Worst | None) -> str | None:
+    return None if worst is None else f"{wording.figure(worst[1])}, {wording.where(worst[0])}"

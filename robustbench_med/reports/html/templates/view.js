@@ -32,6 +32,7 @@ function readView() {
     against,
     hidden: everyMethod.filter((method) => fragment.getAll("hide").includes(data.methods[method])),
     sort: fragment.get("sort"),
+    sort_classes: fragment.get("sort_classes"),
   };
   const banner = document.getElementById("stray");
   banner.hidden = !strays.length;
@@ -52,7 +53,8 @@ function choose(changes, inPlaceOf = null) {
   if (data.methods.length > 1) fragment.set("model", data.methods[next.model]);
   if (next.against >= 0) fragment.set("against", data.methods[next.against]);
   for (const method of next.hidden) fragment.append("hide", data.methods[method]);
-  if (next.sort) fragment.set("sort", next.sort);
+  if ("metric" in changes || "scope" in changes) next.sort = null; // the ranking follows the choice
+  for (const choice of ["sort", "sort_classes"]) if (next[choice]) fragment.set(choice, next[choice]);
   if (inPlaceOf) location.replace(`#${fragment}`);
   else location.hash = fragment;
   return last;
@@ -85,6 +87,20 @@ function drawnMethods() {
 const methodButton = (method, key, ...before) =>
   html("button", { "data-key": `${key} ${method}`, "aria-pressed": `${method === view.model}`, onclick: () => choose({ model: method }) },
     ...before, data.methods[method]);
+
+// How a table is sorted. `view[choice]` is one of its columns' `keys`, with a minus before it for the reverse order.
+function sortingOf(choice, keys, usualKey) {
+  const asked = view[choice]?.replace(/^-/, "");
+  const [key, reversed] = keys.includes(asked) ? [asked, view[choice].startsWith("-")] : [usualKey, false];
+  // A column's head. `rises` says whether its values rise when it is not reversed.
+  function head(own, words, rises, ...lines) {
+    const onclick = () => choose({ [choice]: own === key && !reversed ? `-${own}` : own });
+    const sorted = own === key && (rises !== reversed ? "ascending" : "descending");
+    const button = html("button", { "data-key": `${choice} ${own}`, onclick }, ...(lines.length ? lines : [words]));
+    return html("th", { scope: "col", "aria-sort": sorted, "data-head": words }, button);
+  }
+  return { key, reversed, head };
+}
 
 function draw() {
   readView();

@@ -1,50 +1,39 @@
 // The view's `sort` is "SCOPE:METRIC" or "name", with a minus before it for the reverse order.
-section("ranking", ["metric", "scope", "model", "against", "sort"], ({ columns: usual }) => {
+section("ranking", ["metric", "scope", "model", "against", "sort"], ({ columns: usual, leads, bold }) => {
   const keyOf = ([scope, metric]) => `${scopeKeys[scope]}:${metric}`;
   const chosen = [view.scope, view.metric];
-  const columns = usual.map(keyOf).includes(keyOf(chosen)) ? usual : [...usual, chosen];
-  const underCorruption = usual.find(([scope]) => data.scopes[scope].mean);
-  const asked = view.sort?.replace(/^-/, "");
-  const isKnown = asked === "name" || columns.map(keyOf).includes(asked);
-  const sort = isKnown ? asked : keyOf(columns === usual && underCorruption ? underCorruption : chosen);
-  const reversed = isKnown && view.sort.startsWith("-");
+  const others = usual.filter((column) => keyOf(column) !== keyOf(chosen));
+  const columns = others.length < usual.length ? usual : [chosen, ...usual];
+  const sorting = sortingOf("sort", ["name", ...columns.map(keyOf)], keyOf(chosen));
 
   const hasCollapsed = (method, scope) => data.marks[method][scope].includes("†");
   function badness(method, [scope, metric]) {
     const figure = figureOf(method, scope, metric);
     return figure ? badnessOf(data.metrics[metric], figure[0]) : Infinity;
   }
-  // As in the LaTeX tables: by the printed figures, and none if all are equal.
-  function bestOf(column) {
-    const field = everyMethod.filter((method) => !hasCollapsed(method, column[0]) && badness(method, column) < Infinity);
-    const printed = field.map((method) => Number(badness(method, column).toFixed(3)));
-    const allEqual = new Set(printed).size < 2 && !everyMethod.some((method) => hasCollapsed(method, column[0]));
-    return allEqual || !data.metrics[column[1]].ranks ? [] : field.filter((_, index) => printed[index] === Math.min(...printed));
-  }
-  const by = columns.find((column) => keyOf(column) === sort);
+  const by = columns.find((column) => keyOf(column) === sorting.key);
   const order = [...everyMethod].sort((a, b) =>
     by ? hasCollapsed(a, by[0]) - hasCollapsed(b, by[0]) || badness(a, by) - badness(b, by) || a - b
        : data.methods[a].localeCompare(data.methods[b]),
   );
 
-  function head(key, words, rises, ...lines) {
-    const onclick = () => choose({ sort: key === sort && !reversed ? `-${key}` : key });
-    const sorted = key === sort && (rises !== reversed ? "ascending" : "descending");
-    return html("th", { scope: "col", "aria-sort": sorted, "data-head": words }, html("button", { "data-key": `sort ${key}`, onclick }, ...lines));
-  }
+  const titleOf = ([scope, metric]) => `${data.scopes[scope].title}: ${headingOf(metric)}`;
   const heads = columns.map(([scope, metric]) =>
-    head(keyOf([scope, metric]), `${data.scopes[scope].title}: ${headingOf(metric)}`, !data.metrics[metric].higher,
-      `${data.scopes[scope].title}:`, html("br"), headingOf(metric)),
+    sorting.head(keyOf([scope, metric]), titleOf([scope, metric]), !data.metrics[metric].higher, `${data.scopes[scope].title}:`, html("br"), headingOf(metric)),
   );
-  const best = columns.map(bestOf);
-  const rows = (reversed ? order.reverse() : order).map((method) => ({
+  const rows = (sorting.reversed ? order.reverse() : order).map((method) => ({
     name: methodButton(method, "rank"),
     role: roleOf(method),
-    cells: columns.map((column, index) => described(method, ...column, { best: best[index].includes(method) })),
+    cells: columns.map(([scope, metric]) => described(method, scope, metric, { best: bold[scope][metric].includes(method) })),
   }));
+  const sorted = by ? `“${titleOf(by)}”, ${sorting.reversed ? "from the worst to the best" : "from the best to the worst"}` : "name";
+  const leadOf = ([scope, metric]) => html("li", {}, leads[scope][metric]);
   const anyCollapsed = columns.some(([scope]) => everyMethod.some((method) => hasCollapsed(method, scope)));
   return [
-    table([head("name", "Method", true, "Method"), ...heads], rows),
+    html("p", { id: "lead" }, leads[view.scope][view.metric]),
+    note(`The methods are sorted by ${sorted}.`),
+    table([sorting.head("name", "Method", true), ...heads], rows),
+    others.length && html("details", {}, html("summary", {}, "The best in the other columns"), html("ul", {}, ...others.map(leadOf))),
     anyCollapsed && note("† Nearly all its predictions are one class (in a mean, under at least half of the conditions), so it is not ranked there."),
   ];
 });
