@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import inf
 
 from robustbench_med.analysis.analysis import Analysis
+from robustbench_med.analysis.means import Scope
 from robustbench_med.core.conditions import Condition
 
 Worst = tuple[Condition, float]  # a condition, with the value of a metric under it
@@ -43,3 +44,19 @@ def worst(analysis: Analysis, method: str, key: str) -> Worst | None:
         condition: cell.estimates[key].mean for condition, cell in cells.items() if key in cell.estimates
     }
     return max(values.items(), key=lambda pair: metric.badness(pair[1]), default=None)
+
+
+def weakest_classes(analysis: Analysis, method: str, scope: Scope, family: str) -> list[str]:
+    """The classes with the worst printed value of a metric; none if all are equal.
+
+    Args:
+        family: the metric that each class has, such as `recall`.
+    """
+    estimates = analysis.estimates(method, scope)
+    badness = {
+        metric.class_name: round(metric.badness(round(estimates[key].mean, 3)), 3)
+        for key, metric in analysis.results.metrics.items()
+        if metric.family == family and metric.class_name and key in estimates
+    }
+    levels = sorted(set(badness.values()))
+    return [name for name in badness if badness[name] == levels[-1]] if len(levels) > 1 else []

@@ -13,11 +13,13 @@ from robustbench_med.analysis.means import (
     Scope,
     has_weight,
 )
-from robustbench_med.analysis.results import Results
+from robustbench_med.analysis.results import ModelResults, Results
 from robustbench_med.analysis.weaknesses import worst
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition, amounts, parts_of
 from robustbench_med.core.errors import listing
 from robustbench_med.core.names import medmnist_c_levels
+from robustbench_med.formats.decision import DEFAULT_THRESHOLD, plural
+from robustbench_med.metrics.multi_label import AT_THRESHOLDS
 from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.runs.seen import is_seen, relatives
 
@@ -223,6 +225,28 @@ def thresholds(results: Results, method: str) -> str:
     """A method's threshold, or its seeds'."""
     numbers = dict.fromkeys(f"{model.threshold:.6g}" for model in results.methods[method])
     return f"{'its seeds’ thresholds' if len(numbers) > 1 else 'a threshold'} of {listing(numbers, 10)}"  # noqa: RUF001
+
+
+def is_of_findings(results: Results) -> bool:
+    """Whether these are multi-label results."""
+    return results.basis.task in ("multi-label", AT_THRESHOLDS)
+
+
+def finding_thresholds(models: Sequence[ModelResults], finding: str) -> str:
+    """The threshold of one finding in a method's model, or in each of its seeds."""
+    numbers = (f"{model.thresholds.get(finding, DEFAULT_THRESHOLD):.6g}" for model in models)
+    return ", ".join(dict.fromkeys(numbers))
+
+
+def means_over_findings(results: Results) -> str:
+    """What multi-label figures are means over, and at what threshold. It is empty for other results."""
+    if not is_of_findings(results):
+        return ""
+    findings = counted(len(results.basis.classes), "finding")
+    means = f"A figure that names no finding is a mean over the {findings}, or over those that have it."
+    if not any(model.thresholds for model in results.models):
+        return f"{means} A finding is flagged above a probability of {DEFAULT_THRESHOLD}."
+    return f"{means} Each finding is flagged at its own threshold, which the table of findings gives."
 
 
 def clean_and_worst(analysis: Analysis, method: str, key: str) -> str:

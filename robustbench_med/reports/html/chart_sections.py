@@ -5,10 +5,18 @@ from collections.abc import Sequence
 import seaborn as sns
 
 from robustbench_med.analysis.results import ModelResults
+from robustbench_med.analysis.weaknesses import weakest_classes
 from robustbench_med.metrics.curves import MOST_CLASSES_DRAWN, RATES
 from robustbench_med.reports import wording
 from robustbench_med.reports.grid import strips
 from robustbench_med.reports.html.page_content import Json, Page
+
+_OF_TRAINING = (  # a training is shown by the first of these that it has, where not by the chosen metric
+    ("dice", "Dice"),
+    ("qwk", "Quadratic weighted kappa over all the classes"),
+    ("kappa", "Cohen's kappa over all the classes"),
+    ("auroc", "Mean AUROC over all the findings"),
+)
 
 
 def degradation(page: Page) -> Json | None:
@@ -56,7 +64,28 @@ def by_class(page: Page) -> Json | None:
     """Each class's own figures, where the headline metrics are means of such."""
     results = page.analysis.results
     families = [key for key in page.metrics if results.is_mean_of_classes(key)]
-    return {"names": results.basis.classes, "families": families} if families else None
+    if not families:
+        return None
+    thresholds = [
+        [wording.finding_thresholds(models, name) for name in results.basis.classes]
+        for models in results.methods.values()
+    ]
+    return {
+        "names": results.basis.classes,
+        "noun": "finding" if wording.is_of_findings(results) else "class",
+        "families": families,
+        "weakest": {family: _weakest(page, family) for family in families},
+        "thresholds": thresholds if any(model.thresholds for model in results.models) else None,
+    }
+
+
+def _weakest(page: Page, family: str) -> list[list[list[str]]]:
+    """The weakest classes in one metric, by method and then by scope."""
+    analysis = page.analysis
+    return [
+        [weakest_classes(analysis, method, scope, family) for scope in page.scopes]
+        for method in analysis.methods
+    ]
 
 
 def classes(page: Page) -> Json | None:
@@ -71,7 +100,7 @@ def classes(page: Page) -> Json | None:
         left_out = f"{len(names)} classes are more than the {MOST_CLASSES_DRAWN} that can be read"
     elif not any(map(any, matrices)):
         left_out = "it needs the run folders, and a results.csv does not hold it"
-    return {"names": names, "matrices": matrices, "left_out": left_out}
+    return {"names": names, "matrices": matrices, "left_out": left_out, "weakest": _weakest(page, "recall")}
 
 
 def training(page: Page) -> Json | None:
@@ -81,7 +110,15 @@ def training(page: Page) -> Json | None:
         return None
     histories = [_history_by_stage(models) for models in results.methods.values()]
     derived = [bool(models[0].history and not models[0].own_history) for models in results.methods.values()]
-    return {"histories": histories, "derived": derived}
+    # Training measured the model alone, so after a view or a decision its figures are not the page's.
+    has_decisions = results.has_thresholds or any(map(_has_decision, results.models))
+    is_as_trained = not (has_decisions or results.basis.per or results.views or results.notes)
+    own_metrics = [(key, words) for key, words in _OF_TRAINING if key != "qwk" or results.basis.ordinal]
+    return {"histories": histories, "derived": derived, "as_trained": is_as_trained, "own": own_metrics}
+
+
+def _has_decision(model: ModelResults) -> bool:
+    return bool(model.thresholds or (model.decision and str(model.decision)))
 
 
 def _history_by_stage(models: Sequence[ModelResults]) -> Json:

@@ -68,10 +68,12 @@ def _shared_data(about: Page) -> Json:
 
 def _metrics(about: Page) -> Json:
     results = about.analysis.results
+    of_findings = filter(results.is_mean_of_classes, about.metrics) if wording.is_of_findings(results) else ()
+    endings = dict.fromkeys(of_findings, ", mean over findings")
     return {
         key: {
             "title": metric.title,
-            "words": wording.spelled_out(metric),
+            "words": wording.spelled_out(metric) + endings.get(key, ""),
             "meaning": wording.in_counted_units(meaning_of(results.basis.task, metric), results),
             "higher": metric.higher_is_better,
             "ideal": metric.ideal,

@@ -14,6 +14,7 @@ const note = (text) => html("p", { class: "note" }, text);
 const format = (value) => (value == null ? "n/a" : value.toFixed(3).replace(/^-(?=0\.000)/, "").replace("-", "−"));
 const signed = (value) => (/[1-9]/.test(format(value)) && value > 0 ? "+" : "") + format(value);
 const percent = (share) => (share == null ? "n/a" : `${(100 * share).toFixed(1)}%`);
+const capitalised = (words) => words.replace(/^./, (letter) => letter.toUpperCase());
 const countOf = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 const bounds = (low, high, style = format) =>
   low == null ? null : html("span", { class: "interval" }, `${style(low)} to ${style(high)}`);
@@ -26,6 +27,9 @@ function describe(figure, { marks = "", best = false } = {}) {
   const text = html("span", { class: "figure" }, value, sd == null ? "" : ` ± ${format(sd)}`, marks && ` ${marks}`);
   return html("span", {}, text, " ", bounds(low, high));
 }
+
+const describeClass = (figure, isWeakest) =>
+  html("span", {}, describe(figure), " ", isWeakest ? html("span", { class: "mark" }, "weakest") : null);
 
 // A head is text or a whole th. A row has a name, its cells, and perhaps a class.
 function table(heads, rows, kind = "cards") {

@@ -1,11 +1,11 @@
-section("classes", ["model", "against", "scope"], ({ names, matrices, left_out: leftOut }) => {
+section("classes", ["model", "against", "scope"], ({ names, matrices, left_out: leftOut, weakest }) => {
   const MOST_MISTAKES = 8;
   const MOST_WITH_COUNTS = 12;
   const count = (value) => Number(value.toFixed(1)).toString();
   const recall = html("div", { id: "recall" },
     html("h3", {}, `Recall: the share of a class's ${data.counted} that are found`),
     table(["Class", ...highlighted().map((method) => data.methods[method])],
-      names.map((name) => ({ name, cells: highlighted().map((method) => describe(figureOf(method, view.scope, `recall_${name}`))) }))),
+      names.map((name) => ({ name, cells: highlighted().map((method) => describeClass(figureOf(method, view.scope, `recall_${name}`), weakest[method][view.scope].includes(name))) }))),
   );
   const matrix = matrices[view.model][view.scope];
   if (!matrix) {
@@ -39,7 +39,7 @@ section("classes", ["model", "against", "scope"], ({ names, matrices, left_out: 
   const confusion = html("div", { id: "confusion", style: isLarge ? "grid-column:1/-1" : null },
     html("figure", {}, html("figcaption", {}, "Confusion matrix"), picture,
       note(`Stronger colour is a larger share of the label's ${data.counted}.` + (data.seeds[view.model] > 1 ? " Counts are means over seeds." : ""))),
-    ...(mistakes.length && names.length > 2 ? [html("h3", {}, "The most frequent mistakes"), table(["Label → prediction", data.counted.replace(/^./, (letter) => letter.toUpperCase()), "Of the class"], mistakes, "")] : []),
+    ...(mistakes.length && names.length > 2 ? [html("h3", {}, "The most frequent mistakes"), table(["Label → prediction", capitalised(data.counted), "Of the class"], mistakes, "")] : []),
   );
   return [recall, confusion];
 });
