@@ -59,6 +59,7 @@ class Analysis(Record):
     presentation: Presentation = Presentation()
     gate: Verdict | None = None
     subgroup_sizes: dict[str, int] = Field(default={})
+    subgroup_positives: dict[str, int] = Field(default={})  # independent ones; only at an operating point
     # By method, then by condition, then by subgroup.
     subgroups: dict[str, dict[StoredCondition, dict[str, SubgroupCell]]] = Field(default={})
     external: tuple[External, ...] = ()
@@ -219,6 +220,9 @@ def analyse(results: Results, against: str | None = None, stored_leads: Leads | 
         comparisons=tuple(comparisons),
         reference=reference,
         subgroup_sizes={name: part.basis.n for name, part in results.subgroups.items()},
+        subgroup_positives={
+            name: part.positives for name, part in results.subgroups.items() if part.positives is not None
+        },
         subgroups=subgroups,
         date=date.today().isoformat(),
     )

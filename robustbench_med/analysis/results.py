@@ -269,6 +269,11 @@ class Results(Record):
         return any(model.threshold is not None for model in self.models)
 
     @property
+    def positives(self) -> int | None:
+        """At an operating point, how many lesions, patients or independent images are positive."""
+        return self.basis.groups_by_class.get(self.basis.classes[-1]) if self.has_thresholds else None
+
+    @property
     def has_several_seeds(self) -> bool:
         """Whether any method has more than one model."""
         return len(self.models) > len(self.methods)

@@ -34,7 +34,7 @@ def heatmap(page: Page) -> Json | None:
         }
         for strip in strips(page.analysis.results)
     ]
-    return {"ramp": sns.color_palette("viridis", 24).as_hex(), "strips": tables} if tables else None
+    return {"ramp": sns.color_palette("Reds", 24).as_hex(), "strips": tables} if tables else None
 
 
 def confidence(page: Page) -> Json | None:

@@ -1,24 +1,7 @@
-"""The page's sections on an operating point. See `sections`."""
+"""The page's section on an operating point. See `sections`."""
 
 from robustbench_med.metrics.curves import RATES, THRESHOLDS
-from robustbench_med.reports import wording
 from robustbench_med.reports.html.page_content import Json, Page
-
-
-def threshold(page: Page) -> Json | None:
-    """Each method's threshold, with its sensitivity, specificity and any share answered: clean and worst."""
-    analysis, results = page.analysis, page.analysis.results
-    if not results.has_thresholds:
-        return None
-    keys = [key for key in (*results.headlines.leading, "answered") if key in results.metrics]
-    return {
-        "sentences": {
-            f"{method}, at {wording.thresholds(results, method)}": [
-                wording.clean_and_worst(analysis, method, key) for key in keys
-            ]
-            for method in analysis.methods
-        }
-    }
 
 
 def decisions(page: Page) -> Json | None:

@@ -118,7 +118,7 @@ def _why_no_winner(comparison: Comparison) -> str:
 
 
 def weaknesses(page: Page) -> Json | None:
-    """Where each method is at its worst. An operating point has `threshold`, and a search `envelope`."""
+    """Where each method is at its worst. An operating point has `answer`, and a search `envelope`."""
     analysis = page.analysis
     if analysis.results.has_thresholds or (analysis.results.searched and not analysis.results.corruptions):
         return None

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from robustbench_med.core.errors import InputError
+from robustbench_med.reports.html.answer_section import answer
 from robustbench_med.reports.html.chart_sections import (
     by_class,
     classes,
@@ -21,7 +22,7 @@ from robustbench_med.reports.html.chart_sections import (
 from robustbench_med.reports.html.envelope_section import envelope
 from robustbench_med.reports.html.gap_sections import external, subgroups
 from robustbench_med.reports.html.gate_section import gate
-from robustbench_med.reports.html.operating_point_sections import decisions, threshold
+from robustbench_med.reports.html.operating_point_sections import decisions
 from robustbench_med.reports.html.page_content import Json, Page
 from robustbench_med.reports.html.ranking_sections import differences, overview, ranking, weaknesses
 from robustbench_med.reports.html.study_sections import folds, learning_curve
@@ -56,9 +57,9 @@ def provenance(page: Page) -> Json:
 SECTIONS: dict[str, Callable[[Page], Json | None]] = {
     section.__name__: section
     for section in (
+        answer,
         gate,
         overview,
-        threshold,
         controls,
         envelope,
         ranking,

@@ -50,4 +50,3 @@ function table(heads, rows, kind = "cards") {
 // A gap is [difference, lower bound, upper bound].
 const describeGap = (gap) =>
   gap ? html("span", {}, html("span", { class: "figure" }, signed(gap[0])), " ", bounds(gap[1], gap[2], signed)) : "n/a";
-const isClear = (gap) => gap?.[1] > 0 || gap?.[2] < 0;

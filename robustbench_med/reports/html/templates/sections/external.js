@@ -4,8 +4,8 @@ section("external", ["metric", "model", "against", "scope"], ({ first, others })
     { name: data.methods[method], role: roleOf(method), cells: [first, described(method, view.scope, view.metric), ""] },
     ...others.map(({ title, cells }) => {
       const cell = cells[method][view.scope];
-      const [figure, gap] = cell?.[view.metric] ?? [];
-      const difference = html("span", { class: isClear(gap) ? "mark" : null }, describeGap(gap));
+      const [figure, gap, isClear] = cell?.[view.metric] ?? [];
+      const difference = html("span", { class: isClear ? "mark" : null }, describeGap(gap));
       return { name: data.methods[method], role: roleOf(method), cells: [title, ...(cell ? [describe(figure), difference] : ["not tested", ""])] };
     }),
   ]);
