@@ -17,7 +17,7 @@ from robustbench_med.core.version import __version__
 from robustbench_med.metrics import meaning_of
 from robustbench_med.reports import wording
 from robustbench_med.reports.html.page_content import Json, Page, figure_json
-from robustbench_med.reports.html.sections import SECTIONS
+from robustbench_med.reports.html.sections import SECTIONS, TITLES
 
 _SHARED_SCRIPTS = ("elements", "charts", "looks", "reading", "view")
 
@@ -42,6 +42,7 @@ def page(analysis: Analysis, images: Sequence[Path]) -> str:
         results=analysis.results,
         wording=wording,
         contents=contents,
+        titles={name: TITLES[name] for name in contents if name in TITLES},
         data=_plain(_shared_data(about) | {"sections": {name: contents[name] for name in scripts}}),
         style=(templates / "report.css").read_text(encoding="utf-8"),
         library=get_plotlyjs(),

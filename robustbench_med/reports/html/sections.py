@@ -2,6 +2,7 @@
 
 A section is a function in `SECTIONS`, templates/sections/NAME.html and, if it follows the reader's choices,
 NAME.js. The function gives what those show, as `content`; or None, and then the page has no such section.
+`TITLES` has its name in the list of contents.
 """
 
 import base64
@@ -53,6 +54,32 @@ def _embedded(path: Path) -> str:
 def provenance(page: Page) -> Json:
     return {"one": page.is_of_one}
 
+
+TITLES = {  # of the sections in the list of contents
+    "answer": "The answer",
+    "gate": "Gate",
+    "overview": "At a glance",
+    "envelope": "Your limits",
+    "ranking": "Ranking",
+    "differences": "Differences",
+    "folds": "Folds",
+    "weaknesses": "Worst conditions",
+    "decisions": "Decisions",
+    "degradation": "As images get worse",
+    "heatmap": "Heat map",
+    "subgroups": "Subgroups",
+    "external": "External data",
+    "metrics": "Every metric",
+    "spread": "Spread of Dice",
+    "confidence": "Confidence",
+    "uncertainty": "When not to answer",
+    "classes": "Recall and confusion",
+    "by_class": "Each class or finding",
+    "learning_curve": "Learning curve",
+    "training": "Training",
+    "pictures": "Pictures",
+    "provenance": "Provenance",
+}
 
 SECTIONS: dict[str, Callable[[Page], Json | None]] = {
     section.__name__: section

@@ -122,13 +122,37 @@ function draw() {
     for (const node of place.querySelectorAll(".chart")) Plotly.purge(node);
     place.replaceChildren(...part.draw(data.sections[part.name]).filter(Boolean));
   }
+  fitTables();
   for (const drawChart of undrawn.splice(0)) drawChart();
   if (focused) [...document.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });
+}
+
+// A table that is wider than its place, as any is on a phone, is stacked: each row becomes a small card.
+function fitTables() {
+  if (matchMedia("print").matches) return;
+  const tables = [...document.querySelectorAll("table.cards")];
+  for (const node of tables) node.classList.remove("stacked");
+  const isPhone = document.documentElement.clientWidth <= 720;
+  const tooWide = tables.filter((node) => isPhone || node.offsetWidth > node.parentElement.clientWidth + 1);
+  for (const node of tooWide) node.classList.add("stacked");
+}
+
+// A link within the page leaves the URL alone, since that holds the reader's choices.
+function followLink(event) {
+  event.preventDefault();
+  const target = document.querySelector(event.currentTarget.hash);
+  target.scrollIntoView();
+  target.focus({ preventScroll: true });
 }
 
 function start() {
   let closed = [];
   addEventListener("hashchange", draw);
+  addEventListener("resize", fitTables);
+  addEventListener("toggle", fitTables, true);
+  for (const link of document.querySelectorAll('a[href^="#"]')) link.onclick = followLink;
+  const controls = document.getElementById("controls");
+  new ResizeObserver(() => document.documentElement.style.setProperty("--controls", `${controls.offsetHeight}px`)).observe(controls);
   addEventListener("beforeprint", () => {
     closed = [...document.querySelectorAll("details:not([open])")];
     for (const node of closed) node.open = true;

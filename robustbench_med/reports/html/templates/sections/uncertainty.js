@@ -73,7 +73,7 @@ section("uncertainty", ["model", "against", "scope", "hidden"], ({ risks, covera
       role: scope === view.scope ? "chosen" : null,
       cells: heads.map(([, key]) => cellOf(scope, key)),
     }));
-    const content = [html("div", { style: "overflow-x:auto" }, table(["Condition", ...heads.map(([head]) => head)], rows)), note(remark)];
+    const content = [table(["Condition", ...heads.map(([head]) => head)], rows), note(remark)];
     if (rows.length > 16) return html("details", {}, html("summary", {}, caption), ...content);
     return html("div", {}, html("h3", {}, caption), ...content);
   }
