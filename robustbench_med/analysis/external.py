@@ -1,5 +1,6 @@
 """The same methods on other test sets, and how their figures differ from those on the first."""
 
+import os
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -81,6 +82,21 @@ def name_of(runs: Sequence[Run]) -> str:
     """A study's name for a test set, else that of its data, else that of its run."""
     folder, data = Path(runs[0].path).resolve().name, runs[0].manifest.dataset
     return folder.removeprefix(EXTERNAL) if folder.startswith(EXTERNAL) or not data else data.name
+
+
+def distinct_names(test_sets: Sequence[Sequence[Run]]) -> list[str]:
+    """Each test set's name. Those that share one get the part of their runs' paths that tells them apart."""
+    names = [name_of(runs) for runs in test_sets]
+    paths = [Path(runs[0].path).resolve() for runs in test_sets]
+
+    def distinct(name: str, path: Path) -> str:
+        namesakes = [other for other_name, other in zip(names, paths, strict=True) if other_name == name]
+        if len(namesakes) == 1:
+            return name
+        place = path.relative_to(os.path.commonpath(namesakes)).as_posix()
+        return place if path.name == name else f"{name} ({place})"
+
+    return list(map(distinct, names, paths))
 
 
 def external_of(name: str, other: Results, first: Results) -> External:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from robustbench_med.analysis.analysis import Analysis, analyse
 from robustbench_med.analysis.envelopes import with_envelopes
-from robustbench_med.analysis.external import by_test_set, check_are_no_folds, external_of, name_of
+from robustbench_med.analysis.external import by_test_set, check_are_no_folds, distinct_names, external_of
 from robustbench_med.analysis.means import warn_of_unshared
 from robustbench_med.analysis.measure import check_has_cells, measure, settled_bins
 from robustbench_med.analysis.presentation import latex_names, presentation_of, shown_names
@@ -80,16 +80,17 @@ def analyse_runs(
     results = with_envelopes(results, first)
     if any(run.manifest.envelopes for test_set in others for run in test_set):
         warn("Only the first test set's envelopes are shown. For another's, give its run first.")
+    first_name, *other_names = distinct_names([first, *others])
     if others:
         check_are_no_folds([first, *others])
-        note(f"The report is on {name_of(first)}, with {listing(map(name_of, others))} as external data.")
+        note(f"The report is on {first_name}, with {listing(other_names)} as external data.")
     external = tuple(
         external_of(
-            name_of(test_set),
+            name,
             measure(test_set, bins=results.basis.bins, names_are_methods=names_are_methods),
             results,
         )
-        for test_set in others
+        for name, test_set in zip(other_names, others, strict=True)
     )
     names = shown_names(options, results)
     against = options.against

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from statistics import mode
 
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.means import (
@@ -142,15 +143,66 @@ def cautions(results: Results) -> list[str]:
 
 def counted(count: int, noun: str) -> str:
     """A number with its noun: 1 seed, 3 seeds."""
-    return f"{count} {noun}{'s' if count > 1 else ''}"
+    return f"{count:,} {noun if count == 1 else plural(noun)}"
+
+
+def cases(count: int, results: Results) -> str:
+    """A number of what the results count: 1 image, 300 lesions."""
+    return counted(count, results.basis.per or "image")
+
+
+def basis_in_sentences(analysis: Analysis) -> str:
+    """What the figures rest on, as `basis` has it, for a reader who is not short of room."""
+    results, facts = analysis.results, analysis.results.basis
+    splits = {"": "", "all": ", all of the data"}
+    split = splits.get(facts.split, f" of the {facts.split} split")
+    sentences = [
+        f"{data_name(analysis)}: the figures rest on {cases(facts.n, results)}{split}.",
+        _seeds_in_a_sentence(results),
+        f"Intervals are 95%, {what_intervals_are_over(results)}.",
+    ]
+    if results.headlines.calibration:
+        sentences.append(f"ECE has {counted(facts.bins, 'bin')}.")
+    return " ".join(sentences)
+
+
+def what_intervals_are_over(results: Results) -> str:
+    """What was resampled, as in "over lesions or patients, and over seeds"."""
+    facts = results.basis
+    # Where each case has one class, fewer groups than cases show that some cases share one.
+    has_one_class = results.has_thresholds or facts.task == "classification"
+    if has_one_class and 0 < sum(facts.groups_by_class.values()) < facts.n:
+        units = f"over {'patients' if facts.per == 'lesion' else 'lesions or patients'}, not {facts.counted}"
+    else:
+        units = f"over {facts.counted} (any that are known to share a lesion or patient count as one)"
+    return units + (", and over seeds" if results.runs and results.has_several_seeds else "")
+
+
+def _seeds_in_a_sentence(results: Results) -> str:
+    """The seeds' numbers or, if the methods differ in them, the usual count and the exceptions."""
+    seed_sets = _seed_sets(results)
+    if len(seed_sets) == 1:
+        numbers = seed_sets.pop()
+        if not numbers:
+            return "The seeds are not on record."
+        return f"The {'seeds are' if len(numbers) > 1 else 'seed is'} {listing(numbers, 20)}."
+    counts = {name: len(models) for name, models in results.methods.items()}
+    usual = mode(counts.values())
+    exceptions = [f"{name} ({count})" for name, count in counts.items() if count != usual]
+    but = f", except {listing(exceptions, 20)}" if exceptions else ""
+    return f"Each method has {counted(usual, 'seed')}{but}."
+
+
+def _seed_sets(results: Results) -> set[tuple[int, ...]]:
+    return {
+        tuple(sorted(model.seed for model in models if model.seed is not None))
+        for models in results.methods.values()
+    }
 
 
 def _seeds(results: Results) -> str:
     """The seeds' numbers or, if the methods differ in them, how many each has."""
-    seed_sets = {
-        tuple(sorted(model.seed for model in models if model.seed is not None))
-        for models in results.methods.values()
-    }
+    seed_sets = _seed_sets(results)
     if len(seed_sets) > 1:
         return listing(
             (f"{counted(len(models), 'seed')} of {name}" for name, models in results.methods.items()), 20

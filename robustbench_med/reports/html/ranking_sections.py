@@ -50,10 +50,9 @@ def _best_methods(analysis: Analysis, scope: Scope, key: str) -> list[int]:
 
 def _notes(page: Page) -> list[str]:
     results = page.analysis.results
-    over = f"test {results.basis.counted}{' and seeds' if results.runs and results.has_several_seeds else ''}"
     deviation = "; ± is the standard deviation over seeds" if results.has_several_seeds else ""
     return [
-        f"Intervals are 95%, over {over}{deviation}.",
+        f"Intervals are 95%, {wording.what_intervals_are_over(results)}{deviation}.",
         results.basis.why_no_intervals() or "",
         *wording.what_means_are_over(results, page.means),
         *wording.seen_notes(results),
