@@ -1,5 +1,6 @@
-"""report.html in a real browser, with ten methods and with one model."""
+"""report.html in a real browser, with many methods and with one model."""
 
+import gzip
 import re
 import subprocess
 from pathlib import Path
@@ -7,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import calibrated, make_run, patients, program, results
+from helpers import ROOT, calibrated, make_run, patients, program, results
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from task_intervals import discs
 from worlds import World
 
 import robustbench_med as rm
+from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.formats.run import Cell, Slot
 from robustbench_med.runs.predictions.importing import run_of_cells, store_imported
 from robustbench_med.tasks import SEGMENTATION
@@ -23,7 +25,10 @@ LONG = "convnext_base_in22k_ft_dermoscopy_mixup0.2_lr3e-4_ema_fold3_seedavg_fina
 NAMES = ["baseline", "a&b #1 <b>50%</b>", LONG, *(f"net {index}" for index in range(6)), "constant"]
 CLASSES = ["</script><img src=x>", "<a href='x'>b</a>", "@c", "_d", "e"]
 CONDITIONS = [("clean", 0), *((name, step) for name in ("fog", "shot_noise") for step in (1, 3, 5))]
-expect.set_options(timeout=30_000)
+LONG_CORRUPTION = "hospital_scanner_firmware_recompression_with_gamma_drift"
+FINDINGS = {"Edema": 1.0, "Mass": 0.2, "Hernia": 2.5}  # with how well each is told
+PATIENCE = 120_000  # ms. Nothing waits this long unless it fails
+expect.set_options(timeout=PATIENCE)
 
 
 def skill(index):
@@ -33,6 +38,30 @@ def skill(index):
         return lambda logits, _: np.zeros_like(logits) + np.log(counts)
     noise = np.random.default_rng(index).normal(size=(300, 5))
     return lambda logits, severity: 1.5 * logits + noise * (0.3 + index * severity / 8)
+
+
+def page_of(source, out, **options):
+    return rm.report(source, out, formats=["html"], **options)
+
+
+def further_pages(folder):
+    """Eleven published methods; five with long names under long conditions; and three findings."""
+    saved = folder / "analysis.json"
+    saved.write_bytes(gzip.decompress((ROOT / "reports/table-1/analysis.json.gz").read_bytes()))
+    five = {(f"{LONG}_{index}", 1): skill(index) for index in range(5)}
+    conditions = [("clean", 0), (LONG_CORRUPTION, 3), ("dermamnist/jpeg_compression", 3), ("fog", 3)]
+    make_run(folder / "long", five, conditions, 300)
+    rng, columns = np.random.default_rng(0), {}
+    for name, signal in FINDINGS.items():
+        columns[f"label_{name}"] = labels = rng.integers(0, 2, 200)
+        columns[f"logit_{name}"] = signal * (2 * labels - 1) + rng.normal(size=200)
+    pd.DataFrame(columns).to_csv(folder / "findings.csv", index=False)
+    thresholds = {"Edema": 0.4, "Mass": 0.55, "Hernia": 0.3}
+    return {
+        "eleven": page_of(saved, folder / "eleven-report"),
+        "long": page_of(folder / "long", folder / "long-report"),
+        "findings": page_of(folder / "findings.csv", folder / "findings-report", threshold=thresholds),
+    }
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +74,8 @@ def reports(tmp_path_factory):
     sources = {name: folder / name for name in ("ten", "one", "clean")} | {
         "csv": folder / "ten-report/results.csv"
     }
-    pages = {name: rm.report(source, folder / f"{name}-report") for name, source in sources.items()}
+    pages = {name: page_of(source, folder / f"{name}-report") for name, source in sources.items()}
+    pages |= further_pages(folder)
     for name, first_id in (("home", 0), ("away", 5000)):
         table = pd.concat(
             [patients(0, first_id=first_id), patients(1, noise=2, first_id=first_id).assign(model=LONG)]
@@ -66,9 +96,10 @@ def reports(tmp_path_factory):
     store_imported(
         [run_of_cells(folder, cells, (), ordinal=False)], folder / "masks", bins=None, overwrite=False
     )
-    pages["masks"] = rm.report(folder / "masks", folder / "masks-report")
+    pages["masks"] = page_of(folder / "masks", folder / "masks-report")
     view = {"positive": "mel", "threshold": 0.25, "by": ["sex", "site"]}
-    return pages | {"clinical": rm.report([folder / "home", folder / "away"], folder / "clinical", **view)}
+    view["gate"] = rm.gate(folder / "home", min={"sensitivity": 0.7}, **view)
+    return pages | {"clinical": page_of([folder / "home", folder / "away"], folder / "clinical", **view)}
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +116,7 @@ def visit(browser, reports):
 
     def opened(name, fragment="", width=1280, **options):
         pages.append(page := browser.new_page(viewport={"width": width, "height": 900}, **options))
+        page.set_default_timeout(PATIENCE)
         page.on("console", lambda message: events.append(message.text))
         page.on("pageerror", lambda error: events.append(str(error)))
         page.on(
@@ -171,7 +203,7 @@ def test_the_view_survives_reload_and_back_and_can_be_sent(visit, reports, name)
 @pytest.mark.parametrize("name", ["ten", "one"])
 def test_tab_passes_every_control_in_order_and_enter_keeps_the_focus(visit, name):
     page = visit(name)
-    controls = "[...document.querySelectorAll('select, button, input:enabled, summary')]"
+    controls = "[...document.querySelectorAll('a, select, button, input:enabled, summary, .chart')]"
     for index in range(page.evaluate(f"{controls}.length")):
         page.keyboard.press("Tab")
         assert page.evaluate(f"{controls}.indexOf(document.activeElement)") == index
@@ -188,13 +220,24 @@ OUTSIDE = """() => [...document.querySelectorAll("th, td, select, .figure, .char
     .map((node) => node.textContent)"""
 
 
-@pytest.mark.parametrize("width", [320, 760, 1280])
-@pytest.mark.parametrize("name", ["ten", "one", "clinical"])
-def test_every_number_is_on_the_screen(visit, name, width):
-    page = visit(name, "#metric=brier&condition=fog+3", width)
+def assert_fits(page, width):
+    """Waits, since charts and tables are fitted a moment after the window or a folded part has changed."""
+    page.wait_for_function(
+        f"() => ({OUTSIDE})().length == 0 && document.documentElement.scrollWidth == {width}"
+    )
+
+
+@pytest.mark.parametrize("name", ["long", "one", "clinical"])
+def test_every_number_is_on_the_screen_and_the_controls_stay_in_view(visit, name):
+    condition = LONG_CORRUPTION if name == "long" else "fog"
+    page = visit(name, f"#metric=brier&condition={condition}+3", 320)
+    expect(page.locator("#stray")).to_be_hidden()
     page.evaluate("document.querySelectorAll('details').forEach((node) => (node.open = true))")
-    assert page.evaluate(OUTSIDE) == []
-    assert page.evaluate("document.documentElement.scrollWidth") == width
+    for width in (320, 768, 1024):
+        page.set_viewport_size({"width": width, "height": 900})
+        assert_fits(page, width)
+        page.evaluate("scrollTo(0, document.body.scrollHeight)")
+        expect(page.locator("#condition")).to_be_in_viewport(ratio=1)
 
 
 @pytest.mark.parametrize("name", ["ten", "one"])
@@ -222,7 +265,7 @@ def test_printing_keeps_every_column_and_the_dark_cells(visit, reports, name):
 
 def test_the_ranking_leads_can_be_sorted_and_passes_over_a_collapse(visit, reports):
     page, clean = visit("ten"), cells_of(reports, "ten").xs(("clean", 0), level=[1, 2])
-    assert page.locator("h2").first.inner_text() == "Ranking"
+    assert page.locator("h2").first.inner_text() == "Ranking by Cohen's kappa ↑: Clean images"
     assert clean.ece.idxmin() == "constant"
     order = [*clean.ece.drop("constant").sort_values().index, "constant"]
     head = page.locator("#ranking thead button").nth(2)
@@ -231,9 +274,17 @@ def test_the_ranking_leads_can_be_sorted_and_passes_over_a_collapse(visit, repor
         expect(page.locator("#ranking tbody th")).to_have_text(expected)
     assert page.locator("#ranking tr:has(td:nth-child(3) strong) th").all_inner_texts() == order[:1]
     assert page.locator("strong").count() == page.locator("#ranking strong").count()
-    assert (
-        f"Best expected calibration error on clean images: {order[0]}" in page.locator("#leads").inner_text()
+    page.select_option("#metric", label="Expected calibration error (ECE)")
+    expect(page.locator("#lead")).to_contain_text(
+        f"{order[0]} has the best expected calibration error on clean images"
     )
+    page.select_option("#condition", label="Fog 5")
+    fog = cells_of(reports, "ten").xs(("fog", 5), level=[1, 2]).ece.drop("constant").sort_values()
+    expect(page.locator("#lead")).to_contain_text(
+        f"{fog.index[0]} has the best expected calibration error under"
+    )
+    expect(page.locator("#ranking tbody th")).to_have_text([*fog.index, "constant"])
+    expect(page.locator("#ranking [aria-sort=ascending]")).to_contain_text("Fog 5")
 
 
 def test_differences_and_recalls_follow_the_chosen_method_and_condition(visit, reports):
@@ -286,8 +337,7 @@ def test_the_operating_point_its_subgroups_and_external_data_follow_the_choices(
         cells_of(reports, "clinical").loc["net"],
     )
     assert (
-        f"Sensitivity is {shown(cells.sensitivity.iloc[0])} on clean"
-        in page.locator("#threshold").inner_text()
+        f"Sensitivity is {shown(cells.sensitivity.iloc[0])} on clean" in page.locator("#answer").inner_text()
     )
     traces = page.locator("#decisions .chart").first.evaluate("node => node.data")
     trail = next(each for each in traces if each["mode"] == "lines+markers")
@@ -316,3 +366,172 @@ def test_a_segmentation_shows_the_spread_of_its_dice_and_each_class(visit, repor
     expect(page.locator("#by_class tbody tr").last).to_contain_text("<b>x</b>" + shown(dice))
     assert "The pixels are grouped" in page.locator("#confidence").inner_text()
     assert page.evaluate(OUTSIDE) == []
+
+
+def test_a_tap_names_and_lights_the_line_and_gives_its_value(visit, reports):
+    page = visit("eleven", width=360, has_touch=True)
+    chart = page.locator("#degradation .chart").first
+    chart.evaluate("node => node.scrollIntoView({block: 'center'})")
+    boxes = [point.bounding_box() for point in chart.locator(".point").all()]
+    lowest = max(boxes, key=lambda box: box["y"])
+    page.touchscreen.tap(lowest["x"] + lowest["width"] / 2, lowest["y"] + lowest["height"] / 2)
+    kappa = cells_of(reports, "eleven").xs(("shot_noise", 3), level=[1, 2]).kappa.groupby("method").mean()
+    expect(page.locator("#tooltip .lit th")).to_have_text(kappa.idxmin())
+    expect(page.locator("#tooltip .lit td")).to_contain_text(shown(kappa.min()))
+    expect(page.locator("#tooltip")).to_be_in_viewport(ratio=0.99)
+    assert lowest in [point.bounding_box() for point in chart.locator(".lit .point").all()]
+    assert chart.locator(".dimmed:has(.point)").count() == 10
+    page.locator("#degradation h2").tap()
+    expect(page.locator("#tooltip")).to_be_hidden()
+
+
+def test_a_list_can_be_typed_in_and_its_keys_are_one_step_back(visit):
+    page = visit("eleven", "#model=baseline-robust&against=baseline-temperature")
+    start, steps = page.url, page.evaluate("history.length")
+    page.focus("#condition")
+    # A list forgets letters after a second, by the keys' own times. So those are set, whatever the load.
+    keyboard, now = page.context.new_cdp_session(page), page.evaluate("Date.now() / 1000")
+    for letter in "Motion":
+        keyboard.send(
+            "Input.dispatchKeyEvent", {"type": "keyDown", "key": letter, "text": letter, "timestamp": now}
+        )
+        chosen = page.locator("#condition option:checked").inner_text()
+        expect(page.locator("#metrics h2")).to_contain_text(chosen)
+    assert chosen == "Motion blur 3"
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#metrics h2")).to_contain_text("Defocus blur 3")
+    assert page.evaluate("history.length") == steps + 1
+    page.go_back()
+    expect(page.locator("#condition")).to_have_value("Clean images")
+    assert page.url == start
+
+    page.focus("#model")
+    for method in ("baseline-temperature", "baseline"):  # past the method that it is compared against
+        page.keyboard.press("ArrowUp")
+        expect(page.locator("#metrics h2")).to_contain_text(f"of {method}:")
+    expect(page.locator("#against")).to_have_value("baseline-temperature")
+
+
+def test_charts_are_read_by_keyboard(visit, reports):
+    page, kappa = visit("ten", "#model=net+3"), cells_of(reports, "ten").kappa
+    page.locator("#degradation .legend button").last.focus()
+    for key, method, condition in (
+        ("Tab", "net 3", ("clean", 0)),
+        ("ArrowRight", "net 3", ("fog", 1)),
+        ("End", "net 3", ("fog", 5)),
+        ("ArrowDown", "baseline", ("fog", 5)),
+        ("ArrowLeft", "baseline", ("fog", 3)),
+        ("Tab", "net 3", ("clean", 0)),
+        ("ArrowRight", "net 3", ("shot_noise", 1)),
+    ):
+        page.keyboard.press(key)
+        expect(page.locator("#tooltip .lit th")).to_have_text(method)
+        expect(page.locator("#tooltip .lit td")).to_contain_text(shown(kappa[method, *condition]))
+    page.keyboard.press("Escape")
+    expect(page.locator("#tooltip")).to_be_hidden()
+    page.locator("#confusion .chart").focus()
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#tooltip")).to_contain_text(f"{CLASSES[1]} taken for {CLASSES[0]}")
+
+
+@pytest.mark.parametrize("name", ["clinical", "masks"])
+def test_every_chart_answers_a_key_and_every_section_is_in_the_contents(visit, name):
+    page = visit(name, "#metric=nll")
+    for chart in page.locator(".chart").all():
+        chart.focus()
+        page.keyboard.press("End")
+        expect(page.locator("#tooltip")).to_be_visible()
+        assert re.search(r"\d", text := page.locator("#tooltip").inner_text())
+        assert not re.search("NaN|undefined|null", text)
+    sections = page.locator("section:has(h2)").evaluate_all("nodes => nodes.map((node) => `#${node.id}`)")
+    assert page.locator("nav a").evaluate_all("links => links.map((link) => link.hash)") == sections
+    page.get_by_role("link", name="Every metric").click()
+    expect(page.locator("#metrics h2")).to_be_in_viewport()
+    controls = page.locator("#controls").bounding_box()
+    assert page.locator("#metrics h2").bounding_box()["y"] >= controls["y"] + controls["height"]
+    assert page.url.endswith("#metric=nll")
+
+
+def test_eleven_methods_differ_in_grey_and_a_printed_legend_has_only_those_drawn(visit):
+    page = visit("eleven")
+    traces = page.locator("#degradation .chart").first.evaluate("node => node.data")
+    lines = [trace for trace in traces if "meta" in trace]
+    assert len({line["marker"]["symbol"] for line in lines}) == 11
+    assert len({line["line"]["color"] for line in lines}) == 11
+    in_legend = page.locator("#degradation .swatch path + path").evaluate_all(
+        "paths => paths.map((path) => path.getAttribute('d') + path.style.fill.startsWith('var'))"
+    )
+    assert len(set(in_legend)) == 11
+    assert "Each method has 3 seeds, except ensemble (1)." in page.locator("header").inner_text()
+
+    names = page.locator("#model option").all_inner_texts()
+    page.get_by_label("Show ohem").click()
+    expect(page.locator("#degradation .chart").first.locator(".trace:has(.point)")).to_have_count(10)
+    page.pdf(path="page.pdf", format="A4")
+    text = subprocess.check_output([program("pdftotext"), "-raw", "page.pdf", "-"], text=True)
+    legend = text.partition("as the images get worse")[2].partition("Shot noise")[0].split()
+    assert [name for name in names if name not in legend] == ["ohem"]
+
+
+def test_a_clinical_page_opens_with_the_answer_and_counts_the_positives(visit, reports):
+    page = visit("clinical", "#model=net")
+    assert page.locator("h2").first.inner_text() == "The answer"
+    expect(page.locator("#answer .failed")).to_contain_text("The gate failed")
+    expect(page.locator("#answer .failed li").first).to_contain_text("the min of 0.7")
+    cases = patients(0).query("corruption == 'fog' and severity == 3 and label == 'mel'")
+    men = cases.query("sex == 'male'")
+    answer = page.locator("#answer details").first.inner_text()
+    assert f"at its worst {shown((cases.prob_mel >= 0.25).mean())}, under Fog 3" in answer
+    assert f"subgroup is sex=male under Fog 3, at {shown((men.prob_mel >= 0.25).mean())}" in answer
+    row = page.locator("#subgroups tbody tr", has_text="sex=male")
+    expect(row.locator("[data-head=Positives]")).to_have_text(str(len(men)))
+
+    def middle(node):
+        box = node.bounding_box()
+        return box["x"] + box["width"] / 2
+
+    ticks = page.locator("#subgroups thead .tick").all()
+    scale = np.polyfit([middle(tick) for tick in ticks], [float(tick.inner_text()) for tick in ticks], 1)
+    value = float(row.locator("[data-head=Value] .figure").inner_text())
+    assert np.polyval(scale, middle(row.locator(".point"))) == pytest.approx(value, abs=0.003)
+
+
+def test_the_heat_map_paints_only_harm_red(visit, reports):
+    page, kappa = visit("ten", "#model=baseline"), cells_of(reports, "ten").kappa["baseline"].round(3)
+    changes = kappa.drop("clean") - kappa["clean", 0]
+    assert changes.min() < 0 < changes.max()
+    colours = page.locator("#heatmap button").evaluate_all(
+        "cells => cells.map((cell) => cell.style.background)"
+    )
+    for change, colour in zip(changes, colours, strict=True):
+        red, _, blue = map(int, re.findall(r"\d+", colour)) if change else (0, 0, 0)
+        assert np.sign(blue - red) == np.sign(change)
+
+
+def test_collapses_beyond_the_first_three_can_be_opened(visit):
+    row = visit("ten").locator("#weaknesses tbody tr", has_text="constant")
+    row.get_by_text("4 more conditions").click()
+    assert len(re.findall(r"Clean images|Fog \d|Shot noise \d", row.locator("td").nth(1).inner_text())) == 7
+
+
+def test_findings_can_be_sorted_and_have_their_thresholds(visit):
+    page = visit("findings")
+    expect(page.locator("#findings")).to_contain_text("a mean over the 3 findings")
+    expect(page.locator("#overview")).to_contain_text("Sensitivity, mean over findings")
+    page.locator("#by_class").get_by_role("button", name="AUROC").click()
+    expect(page.locator("#by_class tbody th")).to_have_text(sorted(FINDINGS, key=FINDINGS.get))
+    expect(page.locator("#by_class td[data-head=Threshold]")).to_have_text(["0.55", "0.4", "0.3"])
+    marks = page.locator('#by_class td[data-head="AUROC ↑"]').all_inner_texts()
+    assert ["weakest" in text for text in marks] == [True, False, False]
+
+
+def test_training_at_an_operating_point_is_named_for_what_it_measured(visit, reports, checkpoint):
+    rm.evaluate(checkpoint, out="run", limit=40)
+    (model,) = Analysis.load(page_of("run", "plain").with_name("analysis.json")).results.models
+    positive = pd.read_csv("plain/results.csv").filter(like="recall_").columns[0].removeprefix("recall_")
+    reports["trained"] = page_of("run", "report", positive=positive).resolve()
+    page = visit("trained", "#metric=accuracy")  # which training has too, but of other classes
+    expect(page.locator("#training h3")).to_contain_text("kappa over all the classes")
+    (line,) = page.locator("#training .chart").evaluate("node => node.data")
+    key = "qwk" if "weighted" in page.locator("#training h3").inner_text() else "kappa"
+    assert line["y"] == pytest.approx([epoch.validation[key] for epoch in model.history], abs=1e-6)

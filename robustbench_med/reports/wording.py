@@ -154,10 +154,10 @@ def cases(count: int, results: Results) -> str:
 def basis_in_sentences(analysis: Analysis) -> str:
     """What the figures rest on, as `basis` has it, for a reader who is not short of room."""
     results, facts = analysis.results, analysis.results.basis
-    splits = {"": "", "all": ", all of the data"}
+    splits = {"": "", "all": ", which are all that it has"}
     split = splits.get(facts.split, f" of the {facts.split} split")
     sentences = [
-        f"{data_name(analysis)}: the figures rest on {cases(facts.n, results)}{split}.",
+        f"Data: {data_name(analysis)}. The figures rest on {cases(facts.n, results)}{split}.",
         _seeds_in_a_sentence(results),
         f"Intervals are 95%, {what_intervals_are_over(results)}.",
     ]
@@ -295,7 +295,7 @@ def means_over_findings(results: Results) -> str:
     if not is_of_findings(results):
         return ""
     findings = counted(len(results.basis.classes), "finding")
-    means = f"A figure that names no finding is a mean over the {findings}, or over those that have it."
+    means = f"A figure that names no finding is a mean over the {findings}, less any where it is undefined."
     if not any(model.thresholds for model in results.models):
         return f"{means} A finding is flagged above a probability of {DEFAULT_THRESHOLD}."
     return f"{means} Each finding is flagged at its own threshold, which the table of findings gives."

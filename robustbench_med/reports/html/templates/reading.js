@@ -37,16 +37,18 @@ function stopReading() {
   for (const trace of document.querySelectorAll(".chart :is(.lit, .dimmed)")) trace.classList.remove("lit", "dimmed");
 }
 
-function showTooltip(content, { left: x, top: y }) {
+// It stands below the chart or above it, so that it hides no line, unless the window has no room there.
+function showTooltip(content, { left: x, top: y }, chartBox) {
   const place = (node, left, top) => Object.assign(node.style, { left: `${scrollX + left}px`, top: `${scrollY + top}px` });
   tooltip.replaceChildren(...content);
   place(tooltip, 0, 0);
   tooltip.hidden = cursor.hidden = false;
   const { width, height } = tooltip.getBoundingClientRect();
   const room = document.documentElement;
-  const left = x + 16 + width < room.clientWidth ? x + 16 : x - 16 - width;
-  const top = y + 16 + height < room.clientHeight ? y + 16 : y - 16 - height;
-  place(tooltip, Math.max(6, left), Math.max(6, top));
+  const left = Math.min(x - width / 2, room.clientWidth - width - 6);
+  const tops = [chartBox.bottom, chartBox.top - height, y + 16, y - 16 - height];
+  const top = tops.find((edge) => edge >= 0 && edge + height <= room.clientHeight) ?? 6;
+  place(tooltip, Math.max(6, left), top);
   place(cursor, x, y);
 }
 
@@ -62,7 +64,7 @@ function makeReadable(node, read) {
         trace.classList.add(trace.classList.contains(`trace${point.trace.uid}`) ? "lit" : "dimmed");
       }
     }
-    showTooltip(read(point), point);
+    showTooltip(read(point), point, node.getBoundingClientRect());
   }
 
   function pointAt({ clientX, clientY }) {

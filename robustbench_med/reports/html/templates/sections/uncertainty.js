@@ -35,7 +35,7 @@ section("uncertainty", ["model", "against", "scope", "hidden"], ({ risks, covera
     });
     return captioned(`Risk and coverage: ${titleOf(view.scope)}`, data.methods.length > 1 ? legendOf([...methods].reverse()) : null, drawn, note(
       `The error if the least confident ${data.counted} are passed to a person. The lower the curve, the better the model knows when it is wrong.` +
-      (hasCut ? " The diamond is the chosen cut." : "")));
+      (hasCut ? " The large diamond is the chosen cut." : "")));
   }
 
   function movesOfCut() {
