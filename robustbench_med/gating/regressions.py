@@ -176,8 +176,8 @@ def _small_test_set_notes(tested: Sequence[tuple[Change, Evidence]], basis: Basi
             detectable = min(detectable, widest_difference(weakest.metric.range))
             yield (
                 f"The test set ({basis.n:,} {basis.counted}) is too small to detect the {family} tolerance "
-                f"of {weakest.tolerance:g} in {len(weak)} {'check' if len(weak) == 1 else 'checks'}. There a worsening must reach "
-                f"up to {detectable:.3f} to be caught 4 times in 5."
+                f"of {weakest.tolerance:g} in {len(weak)} {'check' if len(weak) == 1 else 'checks'}. "
+                f"There a worsening must reach up to {detectable:.3f} to be caught 4 times in 5."
             )
 
 

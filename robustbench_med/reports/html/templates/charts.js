@@ -46,10 +46,11 @@ function line(look, x, y, { markers = true, ...rest } = {}) {
   return { x, y, mode: markers ? "lines+markers" : "lines", line: { color, width, dash }, marker: { color, symbol, size }, cliponaxis: false, ...rest };
 }
 
-// A method's line. One of many points has a few markers, by which it is known on paper.
+// A method's line. One of many points has only a few markers, to tell it from the others on paper.
 function lineOf(method, x, y, rest = {}) {
   const drawn = line(lookOf(method), x, y, { meta: method, ...rest });
-  return x.length > 20 ? { ...drawn, marker: { ...drawn.marker, maxdisplayed: 6 } } : drawn;
+  if (x.length <= 20) return drawn;
+  return data.methods.length > 1 ? { ...drawn, marker: { ...drawn.marker, maxdisplayed: 6 } } : { ...drawn, mode: "lines" };
 }
 
 function band(role, x, figures) {
