@@ -16,6 +16,7 @@ from helpers import (
     imported_by,
     make_run,
     page_data,
+    patients,
     refusal,
     results,
     robustmed,
@@ -272,3 +273,11 @@ def test_the_console_marks_an_adapted_model_once_as_reports_do(report, capsys, n
 def test_the_page_explains_a_metric_as_its_own_task_defines_it():
     page = rm.report(ROOT / "tests/fixtures/release-b0f2dfa/multi-label", "report")
     assert "findings" in page_data(page.parent)["metrics"]["auroc"]["meaning"]
+
+
+def test_test_sets_of_one_name_are_told_apart():
+    for place, first_id in (("home", 0), ("away", 5000)):
+        patients(0, 100, first_id=first_id).to_csv(f"{place}.csv", index=False)
+        robustmed("score", f"{place}.csv", "--out", f"{place}/mel")
+    said = robustmed("report", "home/mel", "away/mel", "--formats", "html", "--out", "report").stderr
+    assert "The report is on home/mel, with away/mel as external data." in said

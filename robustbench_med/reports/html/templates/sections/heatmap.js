@@ -1,6 +1,6 @@
 section("heatmap", ["metric", "model", "scope"], ({ ramp, strips }) => {
   const scopes = strips.flatMap(({ rows }) => rows.flatMap((row) => row.scopes)).filter((scope) => scope != null);
-  const GAIN = "#dcebfa";
+  const GAIN = "#f2f8ff"; // in grey it is as pale as the least harm, and its frame tells it from that
   const badness = (method, scope) => {
     const figure = figureOf(method, scope, view.metric);
     return figure ? badnessOf(data.metrics[view.metric], Number(figure[0].toFixed(3))) : NaN;
@@ -14,7 +14,7 @@ section("heatmap", ["metric", "model", "scope"], ({ ramp, strips }) => {
     const share = harmOf(view.model, scope) / most;
     if (share > 0) return `background:${ramp[Math.round(share * (ramp.length - 1))]};color:${share < 0.68 ? "#000" : "#fff"}`;
     const hasCollapsed = data.marks[view.model][scope].includes("†"); // which can look like a gain
-    return share < 0 && !hasCollapsed ? `background:${GAIN};color:#000` : "background:var(--panel)";
+    return share < 0 && !hasCollapsed ? `background:${GAIN};color:#000;border:1px solid var(--chosen)` : "background:var(--panel)";
   }
 
   function cell(scope) {
@@ -31,7 +31,7 @@ section("heatmap", ["metric", "model", "scope"], ({ ramp, strips }) => {
   const filled = (cells) => [...cells, ...Array(columns - cells.length).fill("")];
   const clean = cleanScope >= 0 && figureOf(view.model, cleanScope, view.metric);
   const key = note(clean
-    ? `On clean images it is ${format(clean[0])}. Red is worse than that, and the darkest red is worse by ${format(most)}. Blue is better.`
+    ? `On clean images it is ${format(clean[0])}. Red is worse than that, and the darkest red is worse by ${format(most)}. A blue frame is better.`
     : "There is no figure on clean images to compare with, so no cell is coloured.");
   const tables = strips.map(({ heads: [stub, ...steps], rows }) =>
     table([stub, ...filled(steps)], rows.map((row) => ({ name: row.name, cells: filled(row.scopes.map(cell)) })), "heat"),
