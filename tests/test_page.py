@@ -496,16 +496,16 @@ def test_a_clinical_page_opens_with_the_answer_and_counts_the_positives(visit, r
     assert np.polyval(scale, middle(row.locator(".point"))) == pytest.approx(value, abs=0.003)
 
 
-def test_the_heat_map_paints_only_harm_red(visit, reports):
-    page, kappa = visit("ten", "#model=baseline"), cells_of(reports, "ten").kappa["baseline"].round(3)
-    changes = kappa.drop("clean") - kappa["clean", 0]
-    assert changes.min() < 0 < changes.max()
+@pytest.mark.parametrize(("method", "usual_sign"), [("baseline", 1), ("net 5", -1)])
+def test_the_heat_map_paints_only_harm_red(visit, reports, method, usual_sign):
+    page, kappa = visit("ten", f"#model={method}"), cells_of(reports, "ten").kappa[method].round(3)
+    signs = np.sign(kappa.drop("clean") - kappa["clean", 0])
+    assert signs.median() == usual_sign  # one method gains under corruption, and the other loses
     colours = page.locator("#heatmap button").evaluate_all(
-        "cells => cells.map((cell) => cell.style.background)"
+        "cells => cells.map((cell) => getComputedStyle(cell).backgroundColor)"
     )
-    for change, colour in zip(changes, colours, strict=True):
-        red, _, blue = map(int, re.findall(r"\d+", colour)) if change else (0, 0, 0)
-        assert np.sign(blue - red) == np.sign(change)
+    channels = np.array([re.findall(r"\d+", colour) for colour in colours], int)
+    assert (channels[:, 0] > channels[:, 2]).tolist() == (signs < 0).tolist()
 
 
 def test_collapses_beyond_the_first_three_can_be_opened(visit):
