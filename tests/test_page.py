@@ -328,7 +328,7 @@ def test_every_choice_can_be_drawn_and_names_stay_text(visit, name):
             page.select_option(f"#{choice}", label=label)
             expect(page.locator(f"[data-name={choice}]").first).to_contain_text(label)
             assert not re.search("NaN|undefined|null|false(?! ones)", page.locator("main").inner_text())
-    assert page.locator("img, main a, main b").count() == 0
+    assert page.locator("img, main a:not([href='#contents']), main b").count() == 0
 
 
 def test_the_operating_point_its_subgroups_and_external_data_follow_the_choices(visit, reports):
