@@ -16,6 +16,7 @@ from helpers import (
     imported_by,
     make_run,
     page_data,
+    patients,
     refusal,
     results,
     robustmed,
@@ -211,7 +212,7 @@ def test_many_methods_get_the_leads_of_all_pairs_from_far_fewer_tests(monkeypatc
     assert len(leads(every)) > 2
     for scope in (CLEAN, *few.means):
         for metric in ("nll", "ece", "kappa"):
-            first, second = (rankings.winner(each, scope, metric) for each in (few, every))
+            first, second = (rankings.winners(each, [scope], [metric])[0][metric] for each in (few, every))
             assert (first.estimate.mean, bool(first.not_beaten)) == (
                 second.estimate.mean,
                 bool(second.not_beaten),
@@ -272,3 +273,11 @@ def test_the_console_marks_an_adapted_model_once_as_reports_do(report, capsys, n
 def test_the_page_explains_a_metric_as_its_own_task_defines_it():
     page = rm.report(ROOT / "tests/fixtures/release-b0f2dfa/multi-label", "report")
     assert "findings" in page_data(page.parent)["metrics"]["auroc"]["meaning"]
+
+
+def test_test_sets_of_one_name_are_told_apart():
+    for place, first_id in (("home", 0), ("away", 5000)):
+        patients(0, 100, first_id=first_id).to_csv(f"{place}.csv", index=False)
+        robustmed("score", f"{place}.csv", "--out", f"{place}/mel")
+    said = robustmed("report", "home/mel", "away/mel", "--formats", "html", "--out", "report").stderr
+    assert "The report is on home/mel, with away/mel as external data." in said

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from statistics import mode
 
 from robustbench_med.analysis.analysis import Analysis
 from robustbench_med.analysis.means import (
@@ -13,11 +14,13 @@ from robustbench_med.analysis.means import (
     Scope,
     has_weight,
 )
-from robustbench_med.analysis.results import Results
+from robustbench_med.analysis.results import ModelResults, Results
 from robustbench_med.analysis.weaknesses import worst
 from robustbench_med.core.conditions import CLEAN, SWEEP, Condition, amounts, parts_of
 from robustbench_med.core.errors import listing
 from robustbench_med.core.names import medmnist_c_levels
+from robustbench_med.formats.decision import DEFAULT_THRESHOLD, plural
+from robustbench_med.metrics.multi_label import AT_THRESHOLDS
 from robustbench_med.metrics.registry import MetricInfo
 from robustbench_med.runs.seen import is_seen, relatives
 
@@ -94,6 +97,11 @@ def where(scope: Scope) -> str:
     return "on clean images" if scope.is_clean else f"under {condition_title(scope)}"
 
 
+def figure(value: float) -> str:
+    """A value as the page prints it."""
+    return f"{value:z.3f}".replace("-", "\N{MINUS SIGN}")
+
+
 def spelled_out(metric: MetricInfo) -> str:
     """A metric's name in words, with the abbreviation that tables use where that is not plain from them."""
     plain = metric.family or metric.title.lower() in metric.words.lower()
@@ -135,15 +143,66 @@ def cautions(results: Results) -> list[str]:
 
 def counted(count: int, noun: str) -> str:
     """A number with its noun: 1 seed, 3 seeds."""
-    return f"{count} {noun}{'s' if count > 1 else ''}"
+    return f"{count:,} {noun if count == 1 else plural(noun)}"
+
+
+def cases(count: int, results: Results) -> str:
+    """A number of what the results count: 1 image, 300 lesions."""
+    return counted(count, results.basis.per or "image")
+
+
+def basis_in_sentences(analysis: Analysis) -> str:
+    """What the figures rest on, as `basis` has it, for a reader who is not short of room."""
+    results, facts = analysis.results, analysis.results.basis
+    splits = {"": "", "all": ", which are all that it has"}
+    split = splits.get(facts.split, f" of the {facts.split} split")
+    sentences = [
+        f"Data: {data_name(analysis)}. The figures rest on {cases(facts.n, results)}{split}.",
+        _seeds_in_a_sentence(results),
+        f"Intervals are 95%, {what_intervals_are_over(results)}.",
+    ]
+    if results.headlines.calibration:
+        sentences.append(f"ECE has {counted(facts.bins, 'bin')}.")
+    return " ".join(sentences)
+
+
+def what_intervals_are_over(results: Results) -> str:
+    """What was resampled, as in "over lesions or patients, and over seeds"."""
+    facts = results.basis
+    # Where each case has one class, fewer groups than cases show that some cases share one.
+    has_one_class = results.has_thresholds or facts.task == "classification"
+    if has_one_class and 0 < sum(facts.groups_by_class.values()) < facts.n:
+        units = f"over {'patients' if facts.per == 'lesion' else 'lesions or patients'}, not {facts.counted}"
+    else:
+        units = f"over {facts.counted} (any that are known to share a lesion or patient count as one)"
+    return units + (", and over seeds" if results.runs and results.has_several_seeds else "")
+
+
+def _seeds_in_a_sentence(results: Results) -> str:
+    """The seeds' numbers or, if the methods differ in them, the usual count and the exceptions."""
+    seed_sets = _seed_sets(results)
+    if len(seed_sets) == 1:
+        numbers = seed_sets.pop()
+        if not numbers:
+            return "The seeds are not on record."
+        return f"The {'seeds are' if len(numbers) > 1 else 'seed is'} {listing(numbers, 20)}."
+    counts = {name: len(models) for name, models in results.methods.items()}
+    usual = mode(counts.values())
+    exceptions = [f"{name} ({count})" for name, count in counts.items() if count != usual]
+    but = f", except {listing(exceptions, 20)}" if exceptions else ""
+    return f"Each method has {counted(usual, 'seed')}{but}."
+
+
+def _seed_sets(results: Results) -> set[tuple[int, ...]]:
+    return {
+        tuple(sorted(model.seed for model in models if model.seed is not None))
+        for models in results.methods.values()
+    }
 
 
 def _seeds(results: Results) -> str:
     """The seeds' numbers or, if the methods differ in them, how many each has."""
-    seed_sets = {
-        tuple(sorted(model.seed for model in models if model.seed is not None))
-        for models in results.methods.values()
-    }
+    seed_sets = _seed_sets(results)
     if len(seed_sets) > 1:
         return listing(
             (f"{counted(len(models), 'seed')} of {name}" for name, models in results.methods.items()), 20
@@ -218,6 +277,28 @@ def thresholds(results: Results, method: str) -> str:
     """A method's threshold, or its seeds'."""
     numbers = dict.fromkeys(f"{model.threshold:.6g}" for model in results.methods[method])
     return f"{'its seeds’ thresholds' if len(numbers) > 1 else 'a threshold'} of {listing(numbers, 10)}"  # noqa: RUF001
+
+
+def is_of_findings(results: Results) -> bool:
+    """Whether these are multi-label results."""
+    return results.basis.task in ("multi-label", AT_THRESHOLDS)
+
+
+def finding_thresholds(models: Sequence[ModelResults], finding: str) -> str:
+    """The threshold of one finding in a method's model, or in each of its seeds."""
+    numbers = (f"{model.thresholds.get(finding, DEFAULT_THRESHOLD):.6g}" for model in models)
+    return ", ".join(dict.fromkeys(numbers))
+
+
+def means_over_findings(results: Results) -> str:
+    """What multi-label figures are means over, and at what threshold. It is empty for other results."""
+    if not is_of_findings(results):
+        return ""
+    findings = counted(len(results.basis.classes), "finding")
+    means = f"A figure that names no finding is a mean over the {findings}, less any where it is undefined."
+    if not any(model.thresholds for model in results.models):
+        return f"{means} A finding is flagged above a probability of {DEFAULT_THRESHOLD}."
+    return f"{means} Each finding is flagged at its own threshold, which the table of findings gives."
 
 
 def clean_and_worst(analysis: Analysis, method: str, key: str) -> str:

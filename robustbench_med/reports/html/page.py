@@ -17,7 +17,9 @@ from robustbench_med.core.version import __version__
 from robustbench_med.metrics import meaning_of
 from robustbench_med.reports import wording
 from robustbench_med.reports.html.page_content import Json, Page, figure_json
-from robustbench_med.reports.html.sections import SECTIONS
+from robustbench_med.reports.html.sections import SECTIONS, TITLES
+
+_SHARED_SCRIPTS = ("elements", "charts", "looks", "reading", "view")
 
 
 def page(analysis: Analysis, images: Sequence[Path]) -> str:
@@ -33,13 +35,14 @@ def page(analysis: Analysis, images: Sequence[Path]) -> str:
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and keys in their own order
-    sources = [templates / "elements.js", templates / "charts.js", templates / "view.js", *scripts.values()]
+    sources = [*(templates / f"{name}.js" for name in _SHARED_SCRIPTS), *scripts.values()]
     return environment.get_template("report.html").render(
         title=analysis.presentation.title or about.default_title,
         analysis=analysis,
         results=analysis.results,
         wording=wording,
         contents=contents,
+        titles={name: TITLES[name] for name in contents if name in TITLES},
         data=_plain(_shared_data(about) | {"sections": {name: contents[name] for name in scripts}}),
         style=(templates / "report.css").read_text(encoding="utf-8"),
         library=get_plotlyjs(),
@@ -66,10 +69,12 @@ def _shared_data(about: Page) -> Json:
 
 def _metrics(about: Page) -> Json:
     results = about.analysis.results
+    of_findings = filter(results.is_mean_of_classes, about.metrics) if wording.is_of_findings(results) else ()
+    endings = dict.fromkeys(of_findings, ", mean over findings")
     return {
         key: {
             "title": metric.title,
-            "words": wording.spelled_out(metric),
+            "words": wording.spelled_out(metric) + endings.get(key, ""),
             "meaning": wording.in_counted_units(meaning_of(results.basis.task, metric), results),
             "higher": metric.higher_is_better,
             "ideal": metric.ideal,

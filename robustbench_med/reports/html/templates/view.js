@@ -32,6 +32,7 @@ function readView() {
     against,
     hidden: everyMethod.filter((method) => fragment.getAll("hide").includes(data.methods[method])),
     sort: fragment.get("sort"),
+    sort_classes: fragment.get("sort_classes"),
   };
   const banner = document.getElementById("stray");
   banner.hidden = !strays.length;
@@ -39,22 +40,27 @@ function readView() {
 }
 
 // Choosing the method that is compared against, or the other way round, swaps the two.
-function choose(changes) {
-  const next = { ...view, ...changes };
-  if (next.model === next.against && view.model !== view.against) {
-    if ("against" in changes) next.model = view.against;
-    else if (data.references.includes(data.methods[view.model])) next.against = view.model;
+// With `inPlaceOf`, the changes are to that earlier view and replace the last ones, so Back has no further step.
+function choose(changes, inPlaceOf = null) {
+  readView(); // the last choice may not have been drawn yet
+  const last = inPlaceOf ?? view;
+  const next = { ...last, ...changes };
+  if (next.model === next.against && last.model !== last.against) {
+    if ("against" in changes) next.model = last.against;
+    else if (data.references.includes(data.methods[last.model])) next.against = last.model;
   }
   const fragment = new URLSearchParams({ metric: next.metric, condition: scopeKeys[next.scope] });
   if (data.methods.length > 1) fragment.set("model", data.methods[next.model]);
   if (next.against >= 0) fragment.set("against", data.methods[next.against]);
   for (const method of next.hidden) fragment.append("hide", data.methods[method]);
-  if (next.sort) fragment.set("sort", next.sort);
-  location.hash = fragment;
+  if ("metric" in changes || "scope" in changes) next.sort = null; // the ranking follows the choice
+  for (const choice of ["sort", "sort_classes"]) if (next[choice]) fragment.set(choice, next[choice]);
+  if (inPlaceOf) location.replace(`#${fragment}`);
+  else location.hash = fragment;
+  return last;
 }
 
 const roleOf = (method) => (method === view.model ? "chosen" : method === view.against ? "against" : "other");
-const swatch = (method) => html("span", { class: `swatch ${roleOf(method)}` });
 const highlighted = () => [...new Set([view.model, view.against])].filter((method) => method >= 0);
 const described = (method, scope, metric, options) =>
   describe(figureOf(method, scope, metric), { marks: data.marks[method][scope], ...options });
@@ -82,9 +88,23 @@ const methodButton = (method, key, ...before) =>
   html("button", { "data-key": `${key} ${method}`, "aria-pressed": `${method === view.model}`, onclick: () => choose({ model: method }) },
     ...before, data.methods[method]);
 
+// How a table is sorted. `view[choice]` is one of its columns' `keys`, with a minus before it for the reverse order.
+function sortingOf(choice, keys, usualKey) {
+  const asked = view[choice]?.replace(/^-/, "");
+  const [key, reversed] = keys.includes(asked) ? [asked, view[choice].startsWith("-")] : [usualKey, false];
+  // A column's head. `rises` says whether its values rise when it is not reversed.
+  function head(own, words, rises, ...lines) {
+    const onclick = () => choose({ [choice]: own === key && !reversed ? `-${own}` : own });
+    const sorted = own === key && (rises !== reversed ? "ascending" : "descending");
+    const button = html("button", { "data-key": `${choice} ${own}`, onclick }, ...(lines.length ? lines : [words]));
+    return html("th", { scope: "col", "aria-sort": sorted, "data-head": words }, button);
+  }
+  return { key, reversed, head };
+}
+
 function draw() {
   readView();
-  tooltip.hidden = true;
+  stopReading();
   const focused = document.activeElement?.dataset?.key;
   const names = {
     metric: headingOf(view.metric),
@@ -94,21 +114,45 @@ function draw() {
     meaning: data.metrics[view.metric].meaning,
   };
   for (const node of document.querySelectorAll("[data-name]")) node.textContent = names[node.dataset.name];
-  for (const each of sections) {
-    const choices = JSON.stringify(each.follows.map((key) => view[key]));
-    const place = document.querySelector(`#${each.name} .drawn`);
-    if (!place || choices === each.shown) continue;
-    each.shown = choices;
+  for (const part of sections) {
+    const choices = JSON.stringify(part.follows.map((key) => view[key]));
+    const place = document.querySelector(`#${part.name} .drawn`);
+    if (!place || choices === part.shown) continue;
+    part.shown = choices;
     for (const node of place.querySelectorAll(".chart")) Plotly.purge(node);
-    place.replaceChildren(...each.draw(data.sections[each.name]).filter(Boolean));
+    place.replaceChildren(...part.draw(data.sections[part.name]).filter(Boolean));
   }
+  fitTables();
   for (const drawChart of undrawn.splice(0)) drawChart();
   if (focused) [...document.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });
+}
+
+// A table that is wider than its place, as any is on a phone, is stacked: each row becomes a small card.
+function fitTables() {
+  if (matchMedia("print").matches) return;
+  const tables = [...document.querySelectorAll("table.cards")];
+  for (const node of tables) node.classList.remove("stacked");
+  const isPhone = document.documentElement.clientWidth <= 720;
+  const tooWide = tables.filter((node) => isPhone || node.offsetWidth > node.parentElement.clientWidth + 1);
+  for (const node of tooWide) node.classList.add("stacked");
+}
+
+// A link within the page leaves the URL alone, since that holds the reader's choices.
+function followLink(event) {
+  event.preventDefault();
+  const target = document.querySelector(event.currentTarget.hash);
+  target.scrollIntoView();
+  target.focus({ preventScroll: true });
 }
 
 function start() {
   let closed = [];
   addEventListener("hashchange", draw);
+  addEventListener("resize", fitTables);
+  addEventListener("toggle", fitTables, true);
+  for (const link of document.querySelectorAll('a[href^="#"]')) link.onclick = followLink;
+  const controls = document.getElementById("controls");
+  new ResizeObserver(() => document.documentElement.style.setProperty("--controls", `${controls.offsetHeight}px`)).observe(controls);
   addEventListener("beforeprint", () => {
     closed = [...document.querySelectorAll("details:not([open])")];
     for (const node of closed) node.open = true;

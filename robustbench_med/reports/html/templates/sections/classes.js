@@ -1,11 +1,11 @@
-section("classes", ["model", "against", "scope"], ({ names, matrices, left_out: leftOut }) => {
+section("classes", ["model", "against", "scope"], ({ names, matrices, left_out: leftOut, weakest }) => {
   const MOST_MISTAKES = 8;
   const MOST_WITH_COUNTS = 12;
   const count = (value) => Number(value.toFixed(1)).toString();
   const recall = html("div", { id: "recall" },
     html("h3", {}, `Recall: the share of a class's ${data.counted} that are found`),
     table(["Class", ...highlighted().map((method) => data.methods[method])],
-      names.map((name) => ({ name, cells: highlighted().map((method) => describe(figureOf(method, view.scope, `recall_${name}`))) }))),
+      names.map((name) => ({ name, cells: highlighted().map((method) => describeClass(figureOf(method, view.scope, `recall_${name}`), weakest[method][view.scope].includes(name))) }))),
   );
   const matrix = matrices[view.model][view.scope];
   if (!matrix) {
@@ -30,9 +30,8 @@ section("classes", ["model", "against", "scope"], ({ names, matrices, left_out: 
     layout: {
       xaxis: axis(isCramped ? "Prediction, in the same order" : "Prediction", { ...ticks, showticklabels: !isCramped, ...(isLarge ? { tickangle: -90 } : {}) }),
       yaxis: axis("Label", { ...ticks, autorange: "reversed" }),
-      hovermode: "closest",
     },
-    onHover: ([{ x, y, z }]) => [`${names[y]} taken for ${names[x]}: ${count(matrix[y][x])} of its ${data.counted}, ${percent(z)}`],
+    read: ({ x, y, z }) => [`${names[y]} taken for ${names[x]}: ${count(matrix[y][x])} of its ${data.counted}, ${percent(z)}`],
   });
   const mistakes = places.flatMap((label) => places.map((taken) => [label, taken, matrix[label][taken]]))
     .filter(([label, taken, images]) => label !== taken && images).sort((a, b) => b[2] - a[2]).slice(0, MOST_MISTAKES)
@@ -40,7 +39,7 @@ section("classes", ["model", "against", "scope"], ({ names, matrices, left_out: 
   const confusion = html("div", { id: "confusion", style: isLarge ? "grid-column:1/-1" : null },
     html("figure", {}, html("figcaption", {}, "Confusion matrix"), picture,
       note(`Stronger colour is a larger share of the label's ${data.counted}.` + (data.seeds[view.model] > 1 ? " Counts are means over seeds." : ""))),
-    ...(mistakes.length && names.length > 2 ? [html("h3", {}, "The most frequent mistakes"), table(["Label → prediction", data.counted.replace(/^./, (letter) => letter.toUpperCase()), "Of the class"], mistakes, "")] : []),
+    ...(mistakes.length && names.length > 2 ? [html("h3", {}, "The most frequent mistakes"), table(["Label → prediction", capitalised(data.counted), "Of the class"], mistakes, "")] : []),
   );
   return [recall, confusion];
 });
