@@ -50,7 +50,7 @@ def command(
     from robustbench_med.evaluation.profiling import FLOP_CONVENTION, profile_command
 
     sources = read_sources(models, naming, foreign, inference, pick_device(compute.device))
-    costs = profile_command(sources, reading, compute.replace(batch_size=batch_size), rounds, out)
+    costs = profile_command(sources, reading, compute, batch_size, rounds, out)
     if as_json:
         print_json([cost.model_dump() for cost in costs])
         return

@@ -54,6 +54,12 @@ class LoadedModel:
         """The same model, whose record holds these caveats too."""
         return replace(self, record=self.record.with_caveats(caveats))
 
+    @property
+    def passes_per_image(self) -> int:
+        """The number of the network's outputs that one prediction is the mean of."""
+        settings = self.source.settings
+        return (Flips.passes if settings.tta else 1) * (settings.mc_dropout or 1)
+
 
 def load_models(
     sources: Sequence[ModelSource], target: Target, device: torch.device, precision: str

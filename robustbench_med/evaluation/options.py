@@ -21,7 +21,7 @@ class EvaluationOptions:
     split: str = "test"
     seed: int = 0  # of the corruptions
     limit: int | None = None
-    batch_size: int = 64
+    batch_size: int | None = None  # None leaves it to `default_batch_size`
     precision: str = "fp32"
     ranks: Ranks = ALONE
 

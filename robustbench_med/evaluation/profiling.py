@@ -36,6 +36,7 @@ def profile_command(
     sources: Sequence[ModelSource],
     reading: DataOptions,
     compute: ComputeOptions,
+    batch_size: int,
     rounds: int,
     out: Path | None,
 ) -> list[Cost]:
@@ -59,7 +60,7 @@ def profile_command(
         each.record.name for each in loaded if held is not None and each.record.weights not in held
     ]:
         raise InputError(f"The run {out} holds no results of {', '.join(strangers)}. Evaluate first.")
-    costs = profile(loaded, device, precision, compute.batch_size, rounds)
+    costs = profile(loaded, device, precision, batch_size, rounds)
     if out:
         RunFolder(out).add_costs(costs)
     return costs

@@ -27,6 +27,7 @@ from robustbench_med.corruptions.on_data import check_faults
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.adaptation import adapted
+from robustbench_med.evaluation.batch_size import default_batch_size
 from robustbench_med.evaluation.batches import CorruptedBatches
 from robustbench_med.evaluation.class_order import check_class_order, may_be_misnamed
 from robustbench_med.evaluation.loaded_model import LoadedModel
@@ -66,7 +67,8 @@ class Sweep:
     def __init__(self, models: Sequence[LoadedModel], data: Dataset, options: EvaluationOptions) -> None:
         self.models, self.data, self.options = models, data, options
         self.corruptors = options.plan.corruptors(data.record.name)
-        self.batch_size = options.batch_size  # halved if the device runs out of memory
+        # It is halved if the device runs out of memory.
+        self.batch_size = options.batch_size or default_batch_size(models, data, options.device)
         self.own_predictions: OwnPredictions | None = None  # those of --check-against
         self.agreements: dict[Slot, Agreement] = {}  # of each clean cell with those
         check_size(self.corruptors, data.size)

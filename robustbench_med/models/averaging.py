@@ -39,6 +39,8 @@ def _mean(outputs: Sequence[Output]) -> Output:
 class Flips(_Averaging):
     """Test-time augmentation: the mean of the probabilities of an image and of its three flips."""
 
+    passes = 1 + len(_FLIPS)
+
     def infer(self, batch: Batch) -> Output:
         outputs = [self.inner.infer(batch)]
         for axes in _FLIPS:

@@ -175,6 +175,7 @@ class OnNetwork(Model):
     explained_score: ClassVar[str] = "the logit of the predicted class"  # what `scores` gives
     network: nn.Module
     is_random = False  # it draws numbers that robustmed does not seed, so no two passes are the same
+    varies_with_batch = False  # by more than rounding, an image's output depends on the images beside it
     batch_sizes = range(1, sys.maxsize)  # of one pass. A graph fills a smaller batch, and splits a larger
 
     @property

@@ -32,8 +32,11 @@ class ComputeOptions(Options):
         "Where to compute: cpu, mps or cuda[:N]. auto takes a GPU if there is one.", "auto", metavar="NAME"
     )
     precision: Literal["fp32", "bf16"] = option("The network's arithmetic.", "fp32")
-    batch_size: int = option(
-        "How many images a model gets at a time. It is halved if memory runs out.", 64, metavar="N", least=1
+    batch_size: int | None = option(
+        "How many images a model gets at a time. It is halved if memory runs out. Default: up to 64, chosen "
+        "for the device and the models.",
+        metavar="N",
+        least=1,
     )
 
     @field_validator("device", mode="before")

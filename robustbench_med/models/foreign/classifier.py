@@ -72,7 +72,7 @@ class ForeignClassifier(OnNetwork):
         with weights_watched(name, self.network):
             self.inputs, self._trial = self._first_that_runs(ways_to_prepare(foreign, fit, device), device)
             self._layout = self._trial.fastest_layout()
-        self.is_random = self._trial.is_random
+        self.is_random, self.varies_with_batch = self._trial.is_random, self._trial.varies_with_batch
         self.check_unchanged()
         self._say_how_it_runs(device)
 

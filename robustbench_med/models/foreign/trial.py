@@ -27,6 +27,7 @@ class Trial:
         values: the finite outputs for usual and extreme inputs, with a row for each image or pixel.
         tolerance: the rounding that the outputs' type allows.
         depends_on_batch: an input's output changes with the inputs beside it.
+        varies_with_batch: the same, but even by a little more than rounding, as a quantised model's does.
         is_random: the network draws random numbers, and its outputs vary with them.
     """
 
@@ -46,6 +47,9 @@ class Trial:
         self.tolerance = max(1e-4, 2 * torch.finfo(self.outputs.dtype).eps)
         self.depends_on_batch = not torch.allclose(
             self.outputs[:2], of_first_two, rtol=0.02, atol=0.02, equal_nan=True
+        )
+        self.varies_with_batch = not torch.allclose(
+            self.outputs[:2], of_first_two, self.tolerance, self.tolerance, equal_nan=True
         )
         self.is_random = random_state(device) != state_before and not self.repeats()
         rows = torch.cat([self.outputs, of_extremes]).cpu().double().movedim(1, -1).flatten(0, -2)
