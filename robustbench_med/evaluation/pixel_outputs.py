@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from robustbench_med.compute.devices import to_device
 from robustbench_med.core.arrays import Floats, Indices
 from robustbench_med.core.classes import class_indices
 from robustbench_med.data.dataset import Dataset
@@ -18,6 +19,15 @@ _PIXELS_TO_FIT_ON = 2_000_000  # of a split, for a temperature
 def stated_by(model: Model, data: Dataset, probabilities: Floats) -> Floats:
     """The probabilities that a model states for those of its network: calibrated, in the data's order."""
     return model.calibrated(probabilities)[:, class_indices(data.classes, model.classes)]
+
+
+def _pixels_stated_by(model: Model, data: Dataset, probabilities: Tensor) -> Tensor:
+    """As `stated_by`, for a segmenter's N×C×H×W probabilities on their device."""
+    calibrated = model.calibrated_pixels(probabilities)
+    order = np.array(class_indices(data.classes, model.classes))
+    if np.array_equal(order, np.arange(calibrated.shape[1])):
+        return calibrated
+    return calibrated.index_select(1, to_device(order, calibrated.device))
 
 
 def predicted_masks(model: Model, data: Dataset, probabilities: Floats) -> Indices:
@@ -38,7 +48,7 @@ def kept_of(
     """
     if masks is None and data.masks is not None:
         masks = data.masks[rows]
-    state, decide = partial(stated_by, model, data), partial(model.mask_rule, classes=data.classes)
+    state, decide = partial(_pixels_stated_by, model, data), partial(model.mask_rule, classes=data.classes)
     return data.task.output_rules().reduce_batch(probabilities, state, decide, masks)
 
 

@@ -6,7 +6,7 @@ Every segmentation metric follows from these, so a run stays small, and the mode
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,31 +42,45 @@ BY_BIN = (
 WIDTH = len(SUMS) + len(BY_BIN) * DEFAULT_BINS
 
 
-def pixel_sums(
-    probabilities: NDArray[Any], mask: NDArray[np.uint8], background: int, decided: Indices | None = None
-) -> Floats:
-    """Reduce one segmented image to the sums that are kept of it.
+class PixelMaps(NamedTuple):
+    """All that the sums need of one image's C×H×W probabilities. It is small enough to leave a device."""
+
+    predicted: NDArray[Any]  # H×W: each pixel's predicted class
+    confidence: NDArray[Any]  # H×W: the probability of that class
+    of_label: NDArray[Any]  # H×W: the probability of the true class; anything where that is `IGNORED`
+    brier: NDArray[Any]  # C: see `SUMS`
+
+
+def pixel_sums(probabilities: NDArray[Any], mask: NDArray[np.uint8], background: int) -> Floats:
+    """Reduce one segmented image to the sums that are kept of it. Each pixel has its most probable class.
 
     Args:
         probabilities: C×H×W.
         mask: H×W, each pixel's true class or `IGNORED`.
         background: the index of the class that is no lesion.
-        decided: H×W, each pixel's predicted class, if that is not the most probable one.
 
     Returns:
         C×WIDTH: for each class its `SUMS`, and then the bins of each of `BY_BIN`.
     """
-    n_classes, known = len(probabilities), mask != IGNORED
-    predicted_mask = np.where(known, probabilities.argmax(axis=0) if decided is None else decided, IGNORED)
+    is_label = mask == np.arange(len(probabilities))[:, None, None]
+    maps = PixelMaps(
+        predicted=probabilities.argmax(axis=0),
+        confidence=probabilities.max(axis=0),
+        of_label=(probabilities * is_label).sum(axis=0),
+        brier=np.square(probabilities.astype(np.float64) - is_label)[:, mask != IGNORED].sum(axis=1),
+    )
+    return sums_of_maps(maps, mask, background)
+
+
+def sums_of_maps(maps: PixelMaps, mask: NDArray[np.uint8], background: int) -> Floats:
+    """As `pixel_sums`, for probabilities that have been reduced to their maps already."""
+    n_classes, known = len(maps.brier), mask != IGNORED
+    predicted_mask = np.where(known, maps.predicted, IGNORED)
 
     # From here on, the P known pixels stand in a row.
-    scores = probabilities.reshape(n_classes, -1).compress(known.ravel(), axis=1).astype(np.float64)  # C×P
-    labels, predicted = mask[known].astype(np.int64), predicted_mask[known]
-    confidence, of_label = scores[[predicted, labels], np.arange(len(labels))]
+    labels, predicted = mask[known].astype(np.int64), predicted_mask[known].astype(np.int64)
+    confidence, of_label = maps.confidence[known].astype(np.float64), maps.of_label[known].astype(np.float64)
     class_and_bin = predicted * DEFAULT_BINS + equal_width_bins(confidence, DEFAULT_BINS)
-
-    def by_true_class(weights: Floats | None) -> NDArray[Any]:
-        return np.bincount(labels, weights, minlength=n_classes)
 
     def by_predicted_class_and_bin(weights: NDArray[Any] | None) -> NDArray[Any]:
         return np.bincount(class_and_bin, weights, minlength=n_classes * DEFAULT_BINS).reshape(n_classes, -1)
@@ -75,8 +89,8 @@ def pixel_sums(
     kept = {
         **_sums_of_shapes(predicted_mask, mask, n_classes, background),
         "overlap": correct.sum(axis=1),
-        "nll": by_true_class(-np.log(of_label.clip(EPSILON, 1))),
-        "brier": np.square(scores).sum(axis=1) - 2 * by_true_class(of_label) + by_true_class(None),
+        "nll": np.bincount(labels, -np.log(of_label.clip(EPSILON, 1)), minlength=n_classes),
+        "brier": maps.brier,
         "predicted": by_predicted_class_and_bin(None),
         "confidence": by_predicted_class_and_bin(confidence),
         "correct": correct,

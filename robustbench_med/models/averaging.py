@@ -26,6 +26,9 @@ class _Averaging(Model):
     def calibrated(self, probabilities: Floats) -> Floats:
         return self.inner.calibrated(probabilities)
 
+    def calibrated_pixels(self, probabilities: Tensor) -> Tensor:
+        return self.inner.calibrated_pixels(probabilities)
+
 
 def _mean(outputs: Sequence[Output]) -> Output:
     """The mean of outputs for the same images. A row that is `IMPROPER` in any of them stays so."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from robustbench_med.compute.devices import to_device
 from robustbench_med.compute.pixels import check_images, content_ids, luminance
 from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.core.arrays import Floats
@@ -158,6 +159,14 @@ class Model(ABC):
     def calibrated(self, probabilities: Floats) -> Floats:
         """The probabilities that the model states, from those of `infer`, in the order of its classes."""
         return self.calibration(probabilities) if self.calibration else probabilities
+
+    def calibrated_pixels(self, probabilities: Tensor) -> Tensor:
+        """As `calibrated`, on the device, for a segmenter's N×C×H×W probabilities and its temperature."""
+        if not self.calibration:
+            return probabilities
+        floors = np.array(self.calibration.floors or [0], np.float32).clip(np.finfo(np.float32).tiny)
+        logs = probabilities.maximum(to_device(floors, probabilities.device).view(-1, 1, 1)).log_()
+        return logs.mul_(self.calibration.scales[0]).softmax(1)
 
     def predict(self, images: Tensor) -> Tensor:
         """uint8 N×C×H×W, with 1 or 3 channels → N×classes probabilities, on the images' device."""

@@ -14,16 +14,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from robustbench_med.compute.devices import widest_float
+from robustbench_med.compute.devices import to_device, widest_float
 from robustbench_med.core.arrays import Floats
 from robustbench_med.core.classes import class_indices, same_classes
 from robustbench_med.core.errors import InputError, listing
-from robustbench_med.metrics.mask_sums import BACKGROUND, pixel_sums
+from robustbench_med.metrics.mask_sums import BACKGROUND, IGNORED, PixelMaps, sums_of_maps
 
 # From a network's probabilities to those that its model states: calibrated, in the data's order of classes.
 Stating = Callable[[Floats], Floats]
-# From one image's stated C×H×W probabilities to its predicted H×W mask.
-Deciding = Callable[[Floats], NDArray[np.int64]]
+# The same for a segmenter's N×C×H×W probabilities, which stay on their device.
+StatingPixels = Callable[[Tensor], Tensor]
+# From stated C×N×H×W probabilities to the predicted N×H×W masks.
+Deciding = Callable[[Tensor], Tensor]
 
 
 class OutputRules(ABC):
@@ -91,7 +93,7 @@ class OutputRules(ABC):
         """A foreign model's probabilities, with one for each class, and with their rounding mended."""
 
     def reduce_batch(
-        self, probabilities: Tensor, state: Stating, decide: Deciding, masks: NDArray[Any] | None
+        self, probabilities: Tensor, state: StatingPixels, decide: Deciding, masks: NDArray[Any] | None
     ) -> Tensor:
         """What is kept of one batch. Here that is all of it, on its device, so the host need not wait."""
         return probabilities
@@ -193,14 +195,27 @@ class PixelOutputs(SoftmaxOutputs):
             )
 
     def reduce_batch(
-        self, probabilities: Tensor, state: Stating, decide: Deciding, masks: NDArray[Any] | None
+        self, probabilities: Tensor, state: StatingPixels, decide: Deciding, masks: NDArray[Any] | None
     ) -> Tensor:
-        """Each image's `pixel_sums` against its H×W mask."""
+        """Each image's `pixel_sums` against its H×W mask.
+
+        All that grows with the number of classes is done on the device. The host, which must trace edges and
+        lesions, gets three maps of each image.
+        """
         assert masks is not None
-        stated = state(probabilities.cpu().numpy())
+        stated = state(probabilities).detach()
+        labels = to_device(np.array(masks), stated.device)[:, None]  # N×1×H×W
+        is_ignored = labels == IGNORED
+        labels = labels.masked_fill(is_ignored, 0).long()
+        predicted = decide(stated.movedim(1, 0))
+        confidence, of_label = stated.gather(1, predicted[:, None]), stated.gather(1, labels)
+        errors = stated.scatter(1, labels, of_label - 1).masked_fill_(is_ignored, 0)
+        brier = errors.square_().sum(3).sum(2, dtype=widest_float(stated.device))
+        on_device = predicted.byte(), confidence[:, 0], of_label[:, 0], brier
+        by_image = zip(*(values.cpu().numpy() for values in on_device), strict=True)
         sums = [
-            pixel_sums(image, mask, background=0, decided=decide(image))
-            for image, mask in zip(stated, masks, strict=True)
+            sums_of_maps(PixelMaps(*maps), mask, background=0)
+            for maps, mask in zip(by_image, masks, strict=True)
         ]
         return torch.from_numpy(np.stack(sums))
 

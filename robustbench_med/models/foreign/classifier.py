@@ -316,12 +316,20 @@ class ForeignClassifier(OnNetwork):
         return Output(rules.probabilities_by_class(outputs).where(passes[:, None], IMPROPER), {})
 
     def calibrated(self, probabilities: Floats) -> Floats:
+        self._refuse_improper(probabilities)
+        return super().calibrated(probabilities)
+
+    def calibrated_pixels(self, probabilities: Tensor) -> Tensor:
+        if self.outputs != "logits":
+            self._refuse_improper(probabilities.detach().amin((2, 3)).cpu().numpy())
+        return super().calibrated_pixels(probabilities)
+
+    def _refuse_improper(self, probabilities: Floats) -> None:
         """Refuse the rows that `infer` marked. To refuse them there, the host would have had to wait."""
         if (probabilities < 0).any():
             raise InputError(
                 f"The outputs of {self.name} are not probabilities after all. Pass --outputs logits."
             )
-        return super().calibrated(probabilities)
 
     def check_unchanged(self) -> None:
         """Whatever the model keeps its state in, a change of it shows in the outputs of its trial."""
