@@ -13,7 +13,9 @@ from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.loaded_model import LoadedModel
 
 _MOST_IMAGES = 64
-_MOST_PIXELS_ON_CPU = 8 * 224**2  # in a larger batch, a layer's output has left the cache before it is read
+# In a larger batch, a layer's output has left the cache before it is read. In one of fewer than 16 images,
+# torch on one thread does 1×1 convolutions without oneDNN, which is much slower on some processors.
+_MOST_PIXELS_ON_CPU = 16 * 224**2
 _MOST_PIXELS_ON_GPU = 64 * 224**2
 _MOST_PROBABILITIES = 2**25  # of segmenters' pixels: 128 MB, of which a few copies exist at once
 
