@@ -74,6 +74,10 @@ def build_command(name: str, summary: str, function: Callable[..., None]) -> cli
 def _flag(option: Option, section: cloup.OptionGroup) -> click.Option:
     """The command line's form of a declared option."""
     settings: dict[str, Any] = {"help": option.field.description, "group": section}
+    if option.has_negation:
+        return cloup.Option(
+            [f"{option.flag}/--no-{option.flag.removeprefix('--')}"], default=None, **settings
+        )
     if option.value_type is bool:
         return cloup.Option([option.flag], is_flag=True, **settings)
     kind = option.spelling.typed_as or option.value_type

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Annotated
 
 import click
 
@@ -10,6 +11,7 @@ from robustbench_med.core.console import note
 from robustbench_med.core.storage import check_free
 from robustbench_med.data.masks.lesions import LesionMasks
 from robustbench_med.data.masks.search import place_of_masks
+from robustbench_med.options.declaration import Without
 from robustbench_med.options.sweep import SweepOptions
 from robustbench_med.reports.console.printing import print_json
 from robustbench_med.reports.console.results import print_by_model
@@ -40,7 +42,7 @@ def command(
     show: int,
     overwrite: bool,
     as_json: bool,
-    options: SweepOptions,
+    options: Annotated[SweepOptions, Without("compile")],
 ) -> None:
     """\b
     Example:

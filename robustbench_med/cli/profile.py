@@ -39,7 +39,7 @@ def command(
     foreign: ForeignOptions,
     inference: Annotated[Sampling, Without("adapt", "mask_threshold")],
     reading: Annotated[DataOptions, Only("size", "fit")],
-    compute: ComputeOptions,
+    compute: Annotated[ComputeOptions, Without("compile")],
 ) -> None:
     """\b
     Example:

@@ -106,6 +106,7 @@ def _fitted(sweep: Sweep, method: str) -> Calibration:
 def _temperature_of_pixels(sweep: Sweep) -> Calibration:
     """A segmenter's temperature. Its pixels are not stored, so it is fitted on a sample of them."""
     (model,), data = sweep.models, sweep.data
+    sweep.plan_compiling(model, len(sweep.rows) * len(sweep.corruptors))
     samples = []
     for corruptor in sweep.corruptors:
         with sweep.adapted_to(corruptor, sweep.models):

@@ -24,6 +24,7 @@ class EvaluationOptions:
     batch_size: int | None = None  # None leaves it to `default_batch_size`
     precision: str = "fp32"
     ranks: Ranks = ALONE
+    compile: bool | None = None  # None leaves it to `compile_if_it_pays`
 
     def __post_init__(self) -> None:
         check_precision(self.precision, self.device)
@@ -42,6 +43,7 @@ class EvaluationOptions:
             batch_size=compute.batch_size,
             precision=compute.precision,
             ranks=ranks,
+            compile=compute.compile,
         )
 
 

@@ -30,6 +30,7 @@ from robustbench_med.evaluation.adaptation import adapted
 from robustbench_med.evaluation.batch_size import default_batch_size
 from robustbench_med.evaluation.batches import CorruptedBatches
 from robustbench_med.evaluation.class_order import check_class_order, may_be_misnamed
+from robustbench_med.evaluation.compile_choice import compile_if_it_pays
 from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.pixel_outputs import kept_of, stated_by
@@ -179,6 +180,9 @@ class Sweep:
         note(f"Computing {missing} of {total} cells{reused}.")
 
         share = self._share()
+        for model in self.models:
+            conditions = sum(model.record.slot(condition) not in finished for condition in self.conditions)
+            self.plan_compiling(model, conditions * len(share))
         with freed_memory_kept(), progress("Evaluating", missing * len(share)) as advance:
             for corruptor, models in work:
                 with self.adapted_to(corruptor, models):
@@ -197,6 +201,11 @@ class Sweep:
                     model.base.check_unchanged()
                     self.check_clean(cell)
                 yield from cells
+
+    def plan_compiling(self, model: LoadedModel, images: int) -> None:
+        """Decide whether to compile a model's network, to which this rank will now show so many images."""
+        if images:
+            compile_if_it_pays(model, images, self.batch(NO_CORRUPTION, slice(1)).images, self.options)
 
     def check_clean(self, cell: Cell) -> None:
         """Refuse clean predictions that are not the user's own, or whose classes are in the wrong order."""

@@ -186,6 +186,9 @@ class OnNetwork(Model):
     is_random = False  # it draws numbers that robustmed does not seed, so no two passes are the same
     varies_with_batch = False  # by more than rounding, an image's output depends on the images beside it
     batch_sizes = range(1, sys.maxsize)  # of one pass. A graph fills a smaller batch, and splits a larger
+    # What `infer` calls in place of `network`, once a sweep has decided on compiling. Nothing else calls it.
+    compiled: Callable[[Tensor], Any] | None = None
+    planned_passes = 0  # of single images, in all its sweeps so far
 
     @property
     @abstractmethod
@@ -208,6 +211,10 @@ class OnNetwork(Model):
     def weights(self) -> list[Tensor] | None:
         """The network's parameters; None if they are not torch's."""
         return list(self.network.parameters())
+
+    def obstacle_to_compiling(self) -> str | None:
+        """Why this kind of model is never compiled, as a clause such as "it is random"; else None."""
+        return None
 
     def check_unchanged(self) -> None:
         """Refuse to go on if predicting has changed the model. Our own networks never change."""
@@ -271,7 +278,8 @@ class NetworkClassifier(OnNetwork):
 
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
-        logits = batch.once(("logits", self.network_key), lambda: self.network(self.shared_inputs(batch)))
+        network = self.compiled or self.network
+        logits = batch.once(("logits", self.network_key), lambda: network(self.shared_inputs(batch)))
         return Output.of_logits(at_size_of(logits, batch.images), self.task)
 
 

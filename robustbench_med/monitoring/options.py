@@ -78,6 +78,7 @@ ImageOptions = Annotated[
             "device",
             "precision",
             "batch_size",
+            "compile",
         ),
     ),
 ]

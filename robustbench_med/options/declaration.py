@@ -40,7 +40,7 @@ def option(
     """Declare a field of an `Options` class as an option.
 
     The field's type says how it is given: a `bool` is a flag, a `Literal` has choices, and a `tuple` takes
-    several values.
+    several values. A `bool | None` is a pair of flags, `--NAME` and `--no-NAME`.
 
     Args:
         help: whole sentences that can be read alone.
@@ -78,6 +78,11 @@ class Option:
         """The type of one value: `int` for a field of `tuple[int, ...] | None`."""
         annotation = _without_none(self.field.annotation)
         return get_args(annotation)[0] if self.takes_several else annotation
+
+    @property
+    def has_negation(self) -> bool:
+        """Whether it is a flag with three states: on, off by `--no-NAME`, and left to robustmed."""
+        return self.value_type is bool and self.field.default is None
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -248,8 +253,8 @@ def _without_none(annotation: Any) -> Any:
 
 
 def _is_unset(value: Any, option: Option) -> bool:
-    """None is no value, and neither is a flag that is off."""
-    return value is None or (value is False and option.value_type is bool)
+    """None is no value, and neither is a flag that is off, unless it has a `--no-` form."""
+    return value is None or (value is False and option.value_type is bool and not option.has_negation)
 
 
 def _first_fault(error: ValidationError) -> str:

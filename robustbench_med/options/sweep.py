@@ -38,6 +38,10 @@ class ComputeOptions(Options):
         metavar="N",
         least=1,
     )
+    compile: bool | None = option(
+        "Compile the networks with torch.compile, or do not. Default: where the sweep is long enough to "
+        "repay it."
+    )
 
     @field_validator("device", mode="before")
     @classmethod

@@ -38,4 +38,5 @@ class TrainingOptions(Options):
     )
 
 
-AllTrainingOptions = Annotated[TrainingOptions, Without("batch_size")]  # that is a key of the recipe
+# The batch size is a key of the recipe, and a network that is being trained has no weights to freeze.
+AllTrainingOptions = Annotated[TrainingOptions, Without("batch_size", "compile")]

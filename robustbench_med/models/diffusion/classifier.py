@@ -45,6 +45,9 @@ class DiffusionClassifier(NetworkClassifier):
     def backbone(self) -> nn.Module:
         return self.network.encoder.backbone
 
+    def obstacle_to_compiling(self) -> str:
+        return "another rounding could make a diffusion model choose other patches"
+
     def infer(self, batch: Batch) -> Output:
         return self.read_out(self.start(batch), batch)
 

@@ -1,6 +1,6 @@
 """A model from elsewhere, made ready for a sweep: uint8 images in, probabilities out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -272,12 +272,12 @@ class ForeignClassifier(OnNetwork):
     def input_shape(self) -> tuple[int, ...]:
         return self._fitted_shape if self._foreign.transform else self.inputs.shape[1:]
 
-    def _run(self, inputs: Tensor) -> Tensor:
+    def _run(self, inputs: Tensor, compiled: Callable[[Tensor], Any] | None = None) -> Tensor:
         """The outputs that are scored, in the task's shape, and with the axes of the inputs."""
         transposes = self._foreign.transposes
         if transposes:
             inputs = inputs.transpose(2, 3).contiguous()
-        returned = self.network(inputs.to(self._dtype))
+        returned = (compiled or self.network)(inputs.to(self._dtype))
         outputs = select_output(returned, self._foreign.selected_output, self._rules.suits, self.name)
         if not outputs.is_floating_point() or outputs.shape[:1] != inputs.shape[:1]:
             raise InputError(
@@ -293,7 +293,7 @@ class ForeignClassifier(OnNetwork):
 
     def _outputs_for(self, images: Tensor) -> Tensor:
         """The outputs for uint8 images. A map lies on its image, and has its size."""
-        outputs = self._run(self.inputs.prepare(images).contiguous(memory_format=self._layout))
+        outputs = self._run(self.inputs.prepare(images).contiguous(memory_format=self._layout), self.compiled)
         return at_size_of(self._turned_back.undo(outputs), images).to(self._rules.float_type(images.device))
 
     @torch.no_grad()
@@ -330,6 +330,11 @@ class ForeignClassifier(OnNetwork):
             raise InputError(
                 f"The outputs of {self.name} are not probabilities after all. Pass --outputs logits."
             )
+
+    def obstacle_to_compiling(self) -> str | None:
+        if self._foreign.is_graph:
+            return "it is a saved graph"
+        return "it draws random numbers" if self.is_random else None
 
     def check_unchanged(self) -> None:
         """Whatever the model keeps its state in, a change of it shows in the outputs of its trial."""

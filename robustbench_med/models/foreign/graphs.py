@@ -68,7 +68,8 @@ def _as_foreign(
     if height != width:
         raise InputError(f"{path} takes images of {height}×{width}, but the protocol's are square.")
     sizes = range(batch, batch + 1) if batch else sizes
-    return Foreign(_Graph(run, sizes, dtype), Facts(input_size=height), channels or 3, batch_sizes=sizes)
+    module, facts = _Graph(run, sizes, dtype), Facts(input_size=height)
+    return Foreign(module, facts, channels or 3, is_graph=True, batch_sizes=sizes)
 
 
 def load_onnx(path: Path, device: torch.device) -> Foreign:

@@ -46,6 +46,7 @@ class Foreign:
     processor_name: str = "its own"  # as a run records it
     transform: Pipeline | None = None  # the user's way, which goes before any other
     is_torch: bool = True  # its work is torch's, so that it has gradients and can be counted
+    is_graph: bool = False  # it was saved as a graph, and its module only feeds that
     graph_weights: tuple[Tensor, ...] = ()  # parameters that the module does not list
     batch_sizes: range = range(1, sys.maxsize)  # that a graph was exported for
     computes_on: str | None = None  # the type of device, if not the one that it is given

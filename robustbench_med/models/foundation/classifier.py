@@ -63,6 +63,9 @@ class Probe(NetworkClassifier):
         super().stop_sharing()
         self.frozen_digest = None
 
+    def obstacle_to_compiling(self) -> str:
+        return "a probe's features are cached, for later runs too"
+
     def start(self, batch: Batch) -> Tensor | Output:
         """The images wait for `finish`, so that the host waits for a GPU once in a pool of batches."""
         return batch.images if self.frozen_digest else self.infer(batch)
