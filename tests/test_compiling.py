@@ -13,7 +13,7 @@ import robustbench_med as rm
 from robustbench_med.compute import compiling
 from robustbench_med.compute.compiling import CompiledNetwork
 from robustbench_med.compute.devices import inference
-from robustbench_med.evaluation import compile_choice
+from robustbench_med.evaluation import when_to_compile
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 CPU = torch.device("cpu")
@@ -61,9 +61,9 @@ def test_it_compiles_once_and_a_last_short_batch_runs_plainly(checkpoint, compil
 
 
 def test_by_default_the_work_decides(checkpoint, compiled_batches, monkeypatch, notes):
-    monkeypatch.setattr(compile_choice, "_FEWEST_PASSES", 0)
+    monkeypatch.setattr(when_to_compile, "_FEWEST_PASSES", 0)
     evaluated(checkpoint, None, "little-work")
-    monkeypatch.setattr(compile_choice, "_FLOPS_OF_A_THREAD", 1)
+    monkeypatch.setattr(when_to_compile, "_FLOPS_OF_A_THREAD", 1)
     evaluated(checkpoint, None, "declined", compile=False)
     robustmed("evaluate", "--model", checkpoint, "--limit", 10, "--no-compile", "--device", "cpu")
     evaluated(checkpoint, None, "bf16", precision="bf16")

@@ -27,7 +27,7 @@ def obstacle_in(network: nn.Module) -> str | None:
     Example:
         >>> layer = nn.Linear(2, 2)
         >>> _ = layer.register_forward_hook(print)
-        >>> obstacle_in(nn.Linear(2, 2)), obstacle_in(layer)
+        >>> obstacle_in(nn.Linear(2, 2).eval()), obstacle_in(layer)
         (None, 'it has hooks')
     """
     modules = list(network.modules())

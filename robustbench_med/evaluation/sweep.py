@@ -30,10 +30,10 @@ from robustbench_med.evaluation.adaptation import adapted
 from robustbench_med.evaluation.batch_size import default_batch_size
 from robustbench_med.evaluation.batches import CorruptedBatches
 from robustbench_med.evaluation.class_order import check_class_order, may_be_misnamed
-from robustbench_med.evaluation.compile_choice import compile_if_it_pays
 from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.pixel_outputs import kept_of, stated_by
+from robustbench_med.evaluation.when_to_compile import compile_if_it_pays
 from robustbench_med.formats.run import (
     GENERATOR,
     Cell,
@@ -205,7 +205,7 @@ class Sweep:
     def plan_compiling(self, model: LoadedModel, images: int) -> None:
         """Decide whether to compile a model's network, to which this rank will now show so many images."""
         if images:
-            compile_if_it_pays(model, images, self.batch(NO_CORRUPTION, slice(1)).images, self.options)
+            compile_if_it_pays(model, images, self.data.images(self.rows[:1]), self.options)
 
     def check_clean(self, cell: Cell) -> None:
         """Refuse clean predictions that are not the user's own, or whose classes are in the wrong order."""

@@ -6,11 +6,12 @@ makes the same choice as an idle one.
 
 from contextlib import suppress
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from robustbench_med.compute.compiling import CompiledNetwork, obstacle_in, say_runs_plainly
-from robustbench_med.compute.devices import inference
+from robustbench_med.compute.devices import inference, to_device
 from robustbench_med.evaluation.loaded_model import LoadedModel
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.models.classifier import Batch
@@ -20,13 +21,15 @@ _LEAST_SECONDS = 300  # of the plain network. Compiling takes up to a minute, an
 _FLOPS_OF_A_THREAD, _FLOPS_OF_A_GPU = 1e11, 2e13  # in a second, roughly
 
 
-def compile_if_it_pays(model: LoadedModel, images: int, sample: Tensor, options: EvaluationOptions) -> None:
+def compile_if_it_pays(
+    model: LoadedModel, images: int, sample: NDArray[np.uint8], options: EvaluationOptions
+) -> None:
     """Have a model's network compiled at its next batch, if the options ask for that or the work repays it.
 
     Args:
         model: it keeps the choice, and the count of its passes, for later sweeps such as an envelope's.
         images: the number that this rank is about to show it, over all the conditions.
-        sample: one of them, as uint8 1×C×H×W on the device.
+        sample: one of them, 1×C×H×W.
         options: the sweep's.
     """
     base, name = model.base, model.record.name
@@ -42,7 +45,7 @@ def compile_if_it_pays(model: LoadedModel, images: int, sample: Tensor, options:
         base.compiled = CompiledNetwork(base.network, name, options.precision)
 
 
-def _repays(model: LoadedModel, sample: Tensor, options: EvaluationOptions) -> bool:
+def _repays(model: LoadedModel, sample: NDArray[np.uint8], options: EvaluationOptions) -> bool:
     """Whether the plain network would be busy for long enough, by the operations of one image."""
     base, device = model.base, options.device
     if base.planned_passes < _FEWEST_PASSES or device.type == "mps" or base.obstacle_to_compiling():
@@ -52,7 +55,7 @@ def _repays(model: LoadedModel, sample: Tensor, options: EvaluationOptions) -> b
     counter = FlopCounterMode(display=False)
     # A network that cannot be counted has no operations here, and the sweep reports any fault of its own.
     with suppress(Exception), inference(device, options.precision), counter:
-        base.infer(Batch(sample))
+        base.infer(Batch(to_device(sample, device)))
     rate = _FLOPS_OF_A_THREAD * torch.get_num_threads() if device.type == "cpu" else _FLOPS_OF_A_GPU
     return bool(base.planned_passes * counter.get_total_flops() / rate >= _LEAST_SECONDS)
 
