@@ -27,11 +27,13 @@ from robustbench_med.corruptions.on_data import check_faults
 from robustbench_med.corruptions.suites import Plan
 from robustbench_med.data.dataset import Dataset
 from robustbench_med.evaluation.adaptation import adapted
+from robustbench_med.evaluation.batch_size import default_batch_size
 from robustbench_med.evaluation.batches import CorruptedBatches
 from robustbench_med.evaluation.class_order import check_class_order, may_be_misnamed
 from robustbench_med.evaluation.loaded_model import LoadedModel, twins_among
 from robustbench_med.evaluation.options import EvaluationOptions
 from robustbench_med.evaluation.pixel_outputs import kept_of, stated_by
+from robustbench_med.evaluation.when_to_compile import compile_if_it_pays
 from robustbench_med.formats.run import (
     GENERATOR,
     Cell,
@@ -66,7 +68,8 @@ class Sweep:
     def __init__(self, models: Sequence[LoadedModel], data: Dataset, options: EvaluationOptions) -> None:
         self.models, self.data, self.options = models, data, options
         self.corruptors = options.plan.corruptors(data.record.name)
-        self.batch_size = options.batch_size  # halved if the device runs out of memory
+        # It is halved if the device runs out of memory.
+        self.batch_size = options.batch_size or default_batch_size(models, data, options.device)
         self.own_predictions: OwnPredictions | None = None  # those of --check-against
         self.agreements: dict[Slot, Agreement] = {}  # of each clean cell with those
         check_size(self.corruptors, data.size)
@@ -177,6 +180,9 @@ class Sweep:
         note(f"Computing {missing} of {total} cells{reused}.")
 
         share = self._share()
+        for model in self.models:
+            conditions = sum(model.record.slot(condition) not in finished for condition in self.conditions)
+            self.plan_compiling(model, conditions * len(share))
         with freed_memory_kept(), progress("Evaluating", missing * len(share)) as advance:
             for corruptor, models in work:
                 with self.adapted_to(corruptor, models):
@@ -195,6 +201,11 @@ class Sweep:
                     model.base.check_unchanged()
                     self.check_clean(cell)
                 yield from cells
+
+    def plan_compiling(self, model: LoadedModel, images: int) -> None:
+        """Decide whether to compile a model's network, to which this rank will now show so many images."""
+        if images:
+            compile_if_it_pays(model, images, self.data.images(self.rows[:1]), self.options)
 
     def check_clean(self, cell: Cell) -> None:
         """Refuse clean predictions that are not the user's own, or whose classes are in the wrong order."""

@@ -26,6 +26,9 @@ class _Averaging(Model):
     def calibrated(self, probabilities: Floats) -> Floats:
         return self.inner.calibrated(probabilities)
 
+    def calibrated_pixels(self, probabilities: Tensor) -> Tensor:
+        return self.inner.calibrated_pixels(probabilities)
+
 
 def _mean(outputs: Sequence[Output]) -> Output:
     """The mean of outputs for the same images. A row that is `IMPROPER` in any of them stays so."""
@@ -38,6 +41,8 @@ def _mean(outputs: Sequence[Output]) -> Output:
 
 class Flips(_Averaging):
     """Test-time augmentation: the mean of the probabilities of an image and of its three flips."""
+
+    passes = 1 + len(_FLIPS)
 
     def infer(self, batch: Batch) -> Output:
         outputs = [self.inner.infer(batch)]

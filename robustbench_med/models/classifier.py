@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from robustbench_med.compute.devices import to_device
 from robustbench_med.compute.pixels import check_images, content_ids, luminance
 from robustbench_med.compute.randomness import PerImageRandom
 from robustbench_med.core.arrays import Floats
@@ -159,6 +160,14 @@ class Model(ABC):
         """The probabilities that the model states, from those of `infer`, in the order of its classes."""
         return self.calibration(probabilities) if self.calibration else probabilities
 
+    def calibrated_pixels(self, probabilities: Tensor) -> Tensor:
+        """As `calibrated`, on the device, for a segmenter's N×C×H×W probabilities and its temperature."""
+        if not self.calibration:
+            return probabilities
+        floors = np.array(self.calibration.floors or [0], np.float32).clip(np.finfo(np.float32).tiny)
+        logs = probabilities.maximum(to_device(floors, probabilities.device).view(-1, 1, 1)).log_()
+        return logs.mul_(self.calibration.scales[0]).softmax(1)
+
     def predict(self, images: Tensor) -> Tensor:
         """uint8 N×C×H×W, with 1 or 3 channels → N×classes probabilities, on the images' device."""
         check_images(images)
@@ -175,7 +184,11 @@ class OnNetwork(Model):
     explained_score: ClassVar[str] = "the logit of the predicted class"  # what `scores` gives
     network: nn.Module
     is_random = False  # it draws numbers that robustmed does not seed, so no two passes are the same
+    varies_with_batch = False  # by more than rounding, an image's output depends on the images beside it
     batch_sizes = range(1, sys.maxsize)  # of one pass. A graph fills a smaller batch, and splits a larger
+    # What `infer` calls in place of `network`, once a sweep has decided on compiling. Nothing else calls it.
+    compiled: Callable[[Tensor], Any] | None = None
+    planned_passes = 0  # of single images, in all its sweeps so far
 
     @property
     @abstractmethod
@@ -198,6 +211,10 @@ class OnNetwork(Model):
     def weights(self) -> list[Tensor] | None:
         """The network's parameters; None if they are not torch's."""
         return list(self.network.parameters())
+
+    def obstacle_to_compiling(self) -> str | None:
+        """Why this kind of model is never compiled, as a clause such as "it is random"; else None."""
+        return None
 
     def check_unchanged(self) -> None:
         """Refuse to go on if predicting has changed the model. Our own networks never change."""
@@ -261,7 +278,8 @@ class NetworkClassifier(OnNetwork):
 
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
-        logits = batch.once(("logits", self.network_key), lambda: self.network(self.shared_inputs(batch)))
+        network = self.compiled or self.network
+        logits = batch.once(("logits", self.network_key), lambda: network(self.shared_inputs(batch)))
         return Output.of_logits(at_size_of(logits, batch.images), self.task)
 
 
