@@ -91,6 +91,27 @@ def test_a_network_that_changes_or_is_watched_runs_plainly(folders, compiled_bat
     assert f"runs without compiling: {reason}" in notes.text
 
 
+class WithoutLength(nn.Module):
+    """It has no truth value, like the wrapper that `torch.compile` puts around most modules."""
+
+    def __init__(self):
+        super().__init__()
+        self._orig_mod = small_network()
+
+    def __len__(self):
+        raise TypeError("Net does not support len()")
+
+    def forward(self, inputs):
+        return self._orig_mod(inputs)
+
+
+def test_a_module_that_its_user_has_compiled_runs_as_it_is(folders, compiled_batches, notes):
+    plain = evaluated(small_network(), folders, "plain", size=32)
+    np.testing.assert_array_equal(evaluated(WithoutLength(), folders, "own", size=32, compile=True), plain)
+    assert compiled_batches == []
+    assert "it has been through torch.compile already" in notes.text
+
+
 def test_a_diffusion_model_runs_plainly_beside_one_that_compiles(checkpoint, simplex, compiled_batches):
     said = robustmed("evaluate", "--model", checkpoint, simplex, "--limit", 10, "--compile").stderr
     assert "Compiling tiny" in said

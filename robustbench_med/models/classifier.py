@@ -278,7 +278,7 @@ class NetworkClassifier(OnNetwork):
 
     @torch.no_grad()
     def infer(self, batch: Batch) -> Output:
-        network = self.compiled or self.network
+        network = self.network if self.compiled is None else self.compiled
         logits = batch.once(("logits", self.network_key), lambda: network(self.shared_inputs(batch)))
         return Output.of_logits(at_size_of(logits, batch.images), self.task)
 

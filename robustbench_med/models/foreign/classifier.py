@@ -277,7 +277,8 @@ class ForeignClassifier(OnNetwork):
         transposes = self._foreign.transposes
         if transposes:
             inputs = inputs.transpose(2, 3).contiguous()
-        returned = (compiled or self.network)(inputs.to(self._dtype))
+        network = self.network if compiled is None else compiled  # a module may have no truth value
+        returned = network(inputs.to(self._dtype))
         outputs = select_output(returned, self._foreign.selected_output, self._rules.suits, self.name)
         if not outputs.is_floating_point() or outputs.shape[:1] != inputs.shape[:1]:
             raise InputError(
