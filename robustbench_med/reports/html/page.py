@@ -29,6 +29,8 @@ def page(analysis: Analysis, images: Sequence[Path]) -> str:
     about, templates = Page(analysis, images), files(__package__) / "templates"
     sections = {name: section(about) for name, section in SECTIONS.items()}
     contents = {name: content for name, content in sections.items() if content is not None}
+    if "gate" in contents and contents["gate"]["has_plan"]:  # a plan's record comes before all else
+        contents = {"gate": contents["gate"]} | contents
     script_paths = {name: templates / "sections" / f"{name}.js" for name in contents}
     scripts = {name: path for name, path in script_paths.items() if path.is_file()}
     environment = jinja2.Environment(
