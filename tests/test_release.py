@@ -41,6 +41,7 @@ SPLIT_BY_THE_DATA = {
     ("outlines", "--split"),
     ("evaluate", "split"),
 }
+BATCH_SIZE = {"--batch-size", "batch_size"}  # it was 64, and is now chosen for the device and the models
 # The help's text used to give these defaults.
 DECLARED_DEFAULTS = {
     "--fit": "crop",
@@ -64,7 +65,8 @@ def test_every_option_is_still_taken(command, old):
     new = release.options(command)
     for name in old.keys() - REMOVED:
         was, now = old[name], new[name]
-        default = None if (command, name) in SPLIT_BY_THE_DATA else was["default"]
+        is_chosen_now = (command, name) in SPLIT_BY_THE_DATA or (name in BATCH_SIZE and was["default"] == 64)
+        default = None if is_chosen_now else was["default"]
         assert now["flag"] == was["flag"], name
         assert now["flag"] or now["default"] == (
             DECLARED_DEFAULTS.get(name) if default is None else default
@@ -86,7 +88,8 @@ def test_every_call_is_still_valid(name, old):
     for key, kind, default in old:
         if kind == "KEYWORD_ONLY" and key not in REMOVED:
             assert key in defaults
-            assert default in ("None", defaults[key]) or (name, key) in SPLIT_BY_THE_DATA, key
+            is_chosen_now = (name, key) in SPLIT_BY_THE_DATA or (key in BATCH_SIZE and default == "64")
+            assert default in ("None", defaults[key]) or is_chosen_now, key
 
 
 def test_the_public_classes_keep_their_bases():
