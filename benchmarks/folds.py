@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import expit
 
 from robustbench_med.analysis.differences import difference
-from robustbench_med.analysis.over_folds import with_fold_values
+from robustbench_med.analysis.over_folds import FoldRows, with_fold_values
 from robustbench_med.analysis.results import CellResult
 from robustbench_med.data.splits import assign_folds, splits_of_fold
 from robustbench_med.formats.run import Cell, Slot
@@ -79,12 +79,19 @@ def drawn_images(setting, rng):
     return labels, [str(patient) for patient in patients], halves
 
 
-def measured(cell):
-    """A cell's result in just `METRICS`: as if it had no folds, and with them."""
+def figures_of(cell, resample):
+    """A cell's figures in just `METRICS`."""
     sample = cell.task.sample(cell.labels, cell.probabilities, cell.classes, cell.groups, DEFAULT_BINS)
-    resamples = compute(sample, [metric for metric in cell.task.declared_metrics() if metric.name in METRICS])
+    metrics = [metric for metric in cell.task.declared_metrics() if metric.name in METRICS]
+    return compute(sample, metrics, resample=resample)
+
+
+def measured(cell):
+    """A cell's result: as if it had no folds, and with them."""
+    resamples = figures_of(cell, resample=True)
     result = CellResult(values={key: figure.value for key, figure in resamples.items()}, resamples=resamples)
-    return result, with_fold_values(result, cell, DEFAULT_BINS)
+    folds = FoldRows.of(cell)
+    return result, with_fold_values(result, folds, lambda rows: figures_of(cell.take(rows), resample=False))
 
 
 def trial(setting, rng):
