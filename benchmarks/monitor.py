@@ -79,10 +79,13 @@ def print_alarms(path, trials, rng):
     table = pd.read_csv(path)
     logits = (table.logit1 - table.logit0).to_numpy()
     print("images a patient, patients: alarms; p < 0.05; p < 0.05 by a plain KS test")
-    for images_each, sizes in (
-        *(((each, each), (size, size)) for each in (1, 4) for size in (100, len(logits) // each // 2)),
-        ((1, 4), (100, 2000)),
-    ):
+    equal_halves = [
+        ((images_per_patient, images_per_patient), (patients, patients))
+        for images_per_patient in (1, 4)
+        for patients in (100, len(logits) // images_per_patient // 2)
+    ]
+    unequal_halves = ((1, 4), (100, 2000))
+    for images_each, sizes in (*equal_halves, unequal_halves):
         shares = false_alarms(logits, images_each, sizes, trials, rng)
         print(f"{images_each}, {sizes}: {'; '.join(f'{share:.1%}' for share in shares)}")
 

@@ -212,7 +212,9 @@ def test_many_methods_get_the_leads_of_all_pairs_from_far_fewer_tests(monkeypatc
     assert len(leads(every)) > 2
     for scope in (CLEAN, *few.means):
         for metric in ("nll", "ece", "kappa"):
-            first, second = (rankings.winners(each, [scope], [metric])[0][metric] for each in (few, every))
+            first, second = (
+                rankings.winners(compared, [scope], [metric])[0][metric] for compared in (few, every)
+            )
             assert (first.estimate.mean, bool(first.not_beaten)) == (
                 second.estimate.mean,
                 bool(second.not_beaten),

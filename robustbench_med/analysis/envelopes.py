@@ -11,7 +11,7 @@ from robustbench_med.core.errors import InputError, listing, unknown, warn
 from robustbench_med.formats.envelope import Envelope, Reading
 from robustbench_med.formats.run import with_seed
 from robustbench_med.metrics.limits import Limit, check_finite, limits_of, with_their_metrics
-from robustbench_med.metrics.registry import all_metrics, is_metric_key, metric_names
+from robustbench_med.metrics.registry import OPTIONS_BEHIND_METRICS, all_metrics, is_metric_key, metric_names
 from robustbench_med.options.conditions import ConditionOptions
 from robustbench_med.options.declaration import Without
 from robustbench_med.options.files import FOR_A_SWEEP
@@ -23,8 +23,7 @@ from robustbench_med.views import Views
 ViewsOfASearch = Annotated[Views, Without(*FOR_A_SWEEP.names, "by")]
 _OPTION_BEHIND = {
     **dict.fromkeys(("sensitivity", "specificity", "ppv", "npv"), "--positive, to say what is flagged"),
-    **dict.fromkeys(("coverage", "set_size"), "--conformal"),
-    "answered": "--defer or --abstain",
+    **OPTIONS_BEHIND_METRICS,
 }
 _SAME_FIGURE = 1e-6  # allows for a calibration that is fitted again on another machine
 

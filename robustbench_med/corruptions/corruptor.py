@@ -82,6 +82,11 @@ class Corruptor:
         return self.parts[len(leading) :]
 
     @property
+    def has_faults(self) -> bool:
+        """Whether it is an acquisition fault, or an `A+B` with one among its parts."""
+        return any(part.fault for part in self.parts)
+
+    @property
     def moves_masks(self) -> bool:
         return any(part.fault and part.fault.moves_masks for part in self.parts)
 

@@ -73,7 +73,7 @@ class Sweep:
         self.own_predictions: OwnPredictions | None = None  # those of --check-against
         self.agreements: dict[Slot, Agreement] = {}  # of each clean cell with those
         check_size(self.corruptors, data.size)
-        if any(part.fault for corruptor in self.corruptors for part in corruptor.parts):
+        if any(corruptor.has_faults for corruptor in self.corruptors):
             caveats = check_faults(self.corruptors, data.originals, self.rows.tolist())
             self.models = [model.with_caveats(caveats) for model in models]
 

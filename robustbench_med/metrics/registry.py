@@ -315,14 +315,17 @@ def metrics_named(names: Iterable[str], known: Mapping[str, MetricInfo], kind: s
     return list(chosen.values())
 
 
+# The metrics that results have only under a view, each with the option that asks for that view.
+OPTIONS_BEHIND_METRICS = {
+    "answered": "--defer or --abstain",
+    "coverage": "--conformal",
+    "set_size": "--conformal",
+}
+
+
 def _what_it_needs(name: str, known: Mapping[str, MetricInfo]) -> str | None:
     """For a metric that only some results have, a sentence on how to get it."""
-    needs = {
-        "answered": "--defer or --abstain",
-        "coverage": "--conformal",
-        "set_size": "--conformal",
-        "shift_auroc": "a corruption, and a classifier's probabilities",
-    }
+    needs = OPTIONS_BEHIND_METRICS | {"shift_auroc": "a corruption, and a classifier's probabilities"}
     for family, need in needs.items():
         if family not in known and (name == family or name.startswith(f"{family}_")):
             return f"Results have it only with {need}."

@@ -115,7 +115,11 @@ class Evaluate:
 
 def evaluate_together(seeds: Sequence[Evaluate], overwrite: bool) -> None:
     """Run the same evaluation of one or more seeds in one sweep."""
-    sources = [step.model_source(entry, each.options) for each in seeds for entry, step in each.models]
+    sources = [
+        step.model_source(entry, evaluation.options)
+        for evaluation in seeds
+        for entry, step in evaluation.models
+    ]
     data, options = seeds[0].data, seeds[0].options
     sweep = prepare(sources, data, options, is_said_to_be_held_out=options.split == "all")
     if len(sweep.data.rows(options.split)) < len(data.rows(options.split)):
@@ -123,7 +127,7 @@ def evaluate_together(seeds: Sequence[Evaluate], overwrite: bool) -> None:
             f"A model that the study is given was trained on some images of {data.record.name} that it would "
             "score. Remove those images, or evaluate that model apart."
         )
-    store_sweep(sweep, {each.seed: each.out for each in seeds}, overwrite)
+    store_sweep(sweep, {evaluation.seed: evaluation.out for evaluation in seeds}, overwrite)
 
 
 def _is_of(record: ModelRecord, entry: Entry, step: Step) -> bool:

@@ -168,7 +168,9 @@ def _placed(step: Train, spare: Sequence[Path]) -> Train:
 def _encoder_source(step: Train, candidates: Sequence[Train]) -> Train | None:
     """The first of the candidates that ends up with the encoder that `step` would train, if not itself."""
     keys = step.training.recipe.encoder_keys()
-    source = next((each for each in candidates if each.training.recipe.encoder_keys() == keys), step)
+    source = next(
+        (candidate for candidate in candidates if candidate.training.recipe.encoder_keys() == keys), step
+    )
     return None if source is step else source
 
 

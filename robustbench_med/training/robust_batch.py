@@ -38,7 +38,7 @@ class RobustBatch:
         rng: np.random.Generator,
     ) -> None:
         self._data, self._rows, self._corruptors, self._share, self._rng = data, rows, corruptors, share, rng
-        self._has_faults = any(part.fault for corruptor in corruptors for part in corruptor.parts)
+        self._has_faults = any(corruptor.has_faults for corruptor in corruptors)
         self._drawn, self._seed = (
             draw_corruptions(len(rows), corruptors, share, rng) if self._has_faults else ([], 0)
         )
